@@ -1,0 +1,1 @@
+"""Models: small torch modules that turn encoded rows into logits."""

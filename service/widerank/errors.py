@@ -1,0 +1,31 @@
+"""Errors that are the caller's to fix. Each message is one line: the cause, then the remedy."""
+
+
+class WiderankError(Exception):
+    """The command line prints these without a traceback."""
+
+
+class InputError(WiderankError, ValueError):
+    """A file, an option or a config cannot be used as given."""
+
+
+class RepositoryError(WiderankError):
+    """A model repository or one of its versions cannot be used."""
+
+
+class RequestError(WiderankError, ValueError):
+    """A request cannot be answered as sent."""
+
+    def __init__(self, message: str, code: str = "invalid_request") -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class OverloadedError(WiderankError):
+    """There is no time to answer within the budget; the same request may succeed later."""
+
+
+def quoted(value: object, limit: int = 60) -> str:
+    """A user's value as it may stand in a message: on one line, and short."""
+    text = repr(value)
+    return text if len(text) <= limit else text[: limit - 1] + "…"

@@ -1,0 +1,82 @@
+"""What a model's features are, and where each sits in an encoded row."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+Codes = NDArray[np.int32]
+Floats = NDArray[np.float32]
+
+# Every feature is encoded as codes of its own. MISSING also pads a multi-valued feature.
+MISSING = 0
+UNKNOWN = 1
+FIRST_KNOWN = 2
+
+
+class Kind(StrEnum):
+    CATEGORY = "category"
+    NUMBER = "number"
+    MULTI = "multi"
+
+
+class Side(StrEnum):
+    """What a feature's value changes with. Members are in the order of `Rows`."""
+
+    USER = "user"
+    IMPRESSION = "impression"
+    ITEM = "item"
+
+
+class Feature(msgspec.Struct, frozen=True, omit_defaults=True):
+    name: str
+    kind: Kind
+    side: Side
+    width: int = 1
+    """Columns in an encoded row: for a multi-valued feature, the most values that it keeps."""
+    separator: str = "|"
+    """What parts a multi-valued feature's values when they come as one string."""
+    edges: tuple[float, ...] = ()
+    """A number's rising bucket edges; a value on an edge falls in the bucket above."""
+
+
+class Spec(msgspec.Struct, frozen=True):
+    features: tuple[Feature, ...]
+    label: str
+    user_id: str | None = None
+    item_id: str | None = None
+    left_out: dict[str, str] = {}
+    """The log's other columns, each with the reason why it is no feature."""
+
+    def on(self, side: Side) -> tuple[Feature, ...]:
+        return tuple(feature for feature in self.features if feature.side is side)
+
+    def id_column(self, side: Side) -> str | None:
+        return {Side.USER: self.user_id, Side.ITEM: self.item_id}.get(side)
+
+    def names(self) -> frozenset[str]:
+        """Every name that a request may carry."""
+        ids = filter(None, (self.user_id, self.item_id))
+        return frozenset([*(feature.name for feature in self.features), *ids, *self.left_out])
+
+
+class Rows(NamedTuple):
+    """Encoded rows: a matrix for each side. In serving, a side of one row is shared by all."""
+
+    user: Codes
+    impression: Codes
+    item: Codes
+
+    def on(self, side: Side) -> Codes:
+        codes: Codes = getattr(self, side)
+        return codes
+
+    def take(self, index: slice | NDArray[np.integer]) -> "Rows":
+        return Rows(*(codes if len(codes) == 1 else codes[index] for codes in self))
+
+
+def fold(name: str) -> str:
+    """A column name without what people vary: `User ID` and `user_id` fold alike."""
+    return "_".join(name.casefold().replace("_", " ").replace("-", " ").split())

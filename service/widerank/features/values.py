@@ -1,0 +1,80 @@
+"""What a raw value means. A cell of a log and the same value in JSON mean the same."""
+
+import math
+import re
+from collections.abc import Sequence
+
+from widerank.errors import quoted
+
+Scalar = str | int | float | bool | None
+Value = Scalar | Sequence[Scalar]
+
+MISSING_NUMBERS = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "\\n"])
+"""How files spell a missing number, in lower case. In a category these are ordinary values."""
+
+NUMBER = re.compile(r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?|inf|infinity)")
+"""How files spell a number, in lower case."""
+
+_WHOLE = re.compile(r"(-?[0-9]+)\.0+")
+_TRUTHS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
+
+
+class BadValueError(ValueError):
+    """A value is not of its feature's kind. Callers add where it came from."""
+
+
+def id_token(value: object) -> str | None:
+    """An id as text. Ids are opaque: `42` is `"42"`, and `"042"` is another id."""
+    if isinstance(value, str):
+        return value.strip() or None
+    if value is None:
+        return None
+    if isinstance(value, int) and not isinstance(value, bool):
+        return str(value)
+    raise BadValueError(f"an id is a string or an integer, not {quoted(value)}")
+
+
+def token(value: object) -> str | None:
+    """A category as text, or None if missing. `1995`, `1995.0` and `"1995.0"` are `"1995"`."""
+    if isinstance(value, str):
+        text = value.strip()
+        if text.endswith("0") and "." in text and (whole := _WHOLE.fullmatch(text)):
+            return whole[1]
+        return _TRUTHS.get(text, text) or None
+    if value is None:
+        return None
+    if isinstance(value, int):
+        return token(str(value))
+    if isinstance(value, float):
+        if math.isnan(value):
+            return None
+        return str(int(value)) if value.is_integer() else repr(float(value))
+    raise BadValueError(f"expected one string or number, not {quoted(value)}")
+
+
+def tokens(value: object, separator: str) -> list[str]:
+    """A multi-valued feature's categories, from a list or from text such as `a|b`."""
+    parts: Sequence[object]
+    if isinstance(value, str):
+        parts = value.split(separator)
+    else:
+        parts = value if isinstance(value, list | tuple) else [value]
+    return [text for part in parts if (text := token(part)) is not None]
+
+
+def number(value: object) -> float:
+    """A number as a float, or NaN if missing."""
+    if isinstance(value, float):
+        return value
+    if value is None:
+        return math.nan
+    if isinstance(value, bool):
+        return float(value)
+    if isinstance(value, str | int):
+        # Through text, an integer too large for a float becomes infinite instead of raising.
+        text = str(value).strip().lower()
+        if NUMBER.fullmatch(text):
+            return float(text)
+        if text in MISSING_NUMBERS:
+            return math.nan
+    raise BadValueError(f"expected a number, not {quoted(value)}")

@@ -1,0 +1,123 @@
+"""Tokens and their codes."""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import count, repeat
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+from widerank.features.arrays import Texts, map_array
+from widerank.features.spec import FIRST_KNOWN, MISSING, UNKNOWN, Codes
+
+HELD_WHOLE = 1_100_000
+"""Up to this many tokens are held in a dict; a larger vocabulary is searched in its files."""
+
+CACHED = 200_000
+"""How many answers a vocabulary that is not held whole remembers."""
+
+Tokenise = Callable[[object], str | None]
+
+_UNSEEN = -1
+
+
+def _hash(token: str) -> int:
+    return xxh3_64_intdigest(token.encode(errors="surrogatepass"))
+
+
+class Vocabulary:
+    """The i-th token has the code FIRST_KNOWN + i; any other token has the code UNKNOWN.
+
+    Tokens must be distinct and already in the form that `values.token` or `id_token` gives.
+    """
+
+    def __init__(self, tokens: Texts, hashes: NDArray[np.uint64], order: Codes) -> None:
+        self.tokens = tokens
+        self._hashes = hashes  # Sorted; `order` gives the place of each one's token.
+        self._order = order
+        self._codes: dict[Any, int] = {}
+        self.held = False
+
+    @classmethod
+    def of(cls, tokens: Iterable[str]) -> Self:
+        texts = Texts.of(tokens)
+        hashes = np.fromiter(map(_hash, texts), np.uint64, len(texts))
+        order = np.argsort(hashes, kind="stable").astype(np.int32)
+        return cls(texts, hashes[order], order)
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        hashes, order = map_array(folder / "hashes.npy"), map_array(folder / "order.npy")
+        return cls(Texts.open(folder), hashes, order)
+
+    def save(self, folder: Path) -> None:
+        self.tokens.save(folder)
+        np.save(folder / "hashes.npy", self._hashes)
+        np.save(folder / "order.npy", self._order)
+
+    @property
+    def size(self) -> int:
+        """The number of codes, MISSING and UNKNOWN included."""
+        return FIRST_KNOWN + len(self.tokens)
+
+    def hold(self, tokens: Iterable[str] | None = None) -> None:
+        """Make lookups as fast as they can be, unless the vocabulary is too large for that.
+
+        `tokens` is a verified copy of this vocabulary's own, to read in place of its files.
+        """
+        if not self.held and len(self.tokens) <= HELD_WHOLE:
+            self._codes = dict(zip(self.tokens if tokens is None else tokens, count(FIRST_KNOWN)))
+            self.held = True
+
+    def remember(self, token: str, code: int) -> None:
+        if len(self._codes) >= CACHED:
+            self._codes = {}
+        self._codes[token] = code
+
+    def remembers(self, token: str) -> bool:
+        """Whether `token` can be looked up without touching the files."""
+        return self.held or token in self._codes
+
+    def code(self, value: object, tokenise: Tokenise) -> int:
+        if type(value) is str and (code := self._codes.get(value)):
+            return code
+        token = tokenise(value)
+        if token is None:
+            return MISSING
+        return self._codes.get(token) or (UNKNOWN if self.held else self._search([token])[0])
+
+    def codes(self, values: Sequence[object], tokenise: Tokenise) -> Codes:
+        """The same as `code` for each value, many times faster."""
+        types = set(map(type, values))
+        keys: Iterable[object] = values
+        if int in types and types <= {int, str}:
+            keys = map(str, values)
+        elif not types <= {str, type(None)}:
+            keys = map(tokenise, values)
+        codes = np.fromiter(map(self._codes.get, keys, repeat(_UNSEEN)), np.int32, len(values))
+        unseen = (codes == _UNSEEN).nonzero()[0]
+        if len(unseen):
+            tokens = [tokenise(values[index]) for index in unseen.tolist()]
+            given = [token for token in tokens if token is not None]
+            found = iter(
+                map(self._codes.get, given, repeat(UNKNOWN)) if self.held else self._search(given)
+            )
+            codes[unseen] = [MISSING if token is None else next(found) for token in tokens]
+        return codes
+
+    def _search(self, tokens: list[str]) -> list[int]:
+        hashes = list(map(_hash, tokens))
+        places = self._hashes.searchsorted(np.array(hashes, np.uint64)).tolist()
+        return list(map(self._confirm, tokens, hashes, places))
+
+    def _confirm(self, token: str, hashed: int, place: int) -> int:
+        while place < len(self._hashes) and self._hashes.item(place) == hashed:
+            index: int = self._order.item(place)
+            if self.tokens[index] == token:
+                # Only known tokens are remembered: their length is not the caller's to choose.
+                self.remember(token, FIRST_KNOWN + index)
+                return FIRST_KNOWN + index
+            place += 1
+        return UNKNOWN

@@ -1,0 +1,1 @@
+"""The ranking engine. It knows nothing of HTTP or Redis."""

@@ -1,0 +1,1 @@
+"""Model repositories: immutable versions, and the routing that says which take traffic."""

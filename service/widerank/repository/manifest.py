@@ -1,0 +1,94 @@
+"""A version's manifest: what it holds, how it was made, and how to tell that it is whole."""
+
+import hashlib
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from widerank.errors import RepositoryError
+from widerank.features.spec import Spec
+
+FORMAT = 1
+FILE_NAME = "manifest.json"
+
+Precision = Literal["fp32", "int8"]
+
+
+class Reference(msgspec.Struct, frozen=True):
+    """A request, and its candidates' logits from each set of graphs, in the order sent."""
+
+    context: dict[str, Any]
+    candidates: list[Any]
+    logits: dict[str, list[float]]
+
+
+class Trial(msgspec.Struct, frozen=True):
+    """How one way of compressing the model compared with fp32 on validation rows."""
+
+    name: str
+    auc_loss: float
+    rate_shift: float
+    top_10_kept: float
+    passed: bool
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    created: str
+    model: str
+    spec: Spec
+    crosses: tuple[tuple[str, str], ...] = ()
+    precision: Precision = "fp32"
+    """What is served on a CPU that reproduces its reference logits. fp32 is always there too."""
+    trials: tuple[Trial, ...] = ()
+    first_pass_recall: float | None = None
+    """The share of the true top 10 of 500 that is among the first pass's best 50."""
+    training: dict[str, Any] = {}
+    """The settings and the course of training, for people to read. Serving does not use it."""
+    metrics: dict[str, float | None] = {}
+    """Measured on the validation rows, through the graphs that are served."""
+    references: tuple[Reference, ...] = ()
+    checksums: dict[str, str] = {}
+    """SHA-256 of every other file in the version, by relative path."""
+
+
+class _Header(msgspec.Struct):
+    format: int
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / FILE_NAME
+    try:
+        data = path.read_bytes()
+        found = msgspec.json.decode(data, type=_Header).format
+        if found > FORMAT:
+            raise RepositoryError(
+                f"{folder} has format {found}, and this release reads up to {FORMAT}; "
+                "upgrade widerank"
+            )
+        return msgspec.json.decode(data, type=Manifest)
+    except (OSError, ValueError) as error:
+        raise RepositoryError(f"cannot read {path} ({error}); copy the version again") from error
+
+
+def seal(folder: Path, manifest: Manifest) -> None:
+    """Write the manifest, with the checksum of every file that is in `folder` now."""
+    files = sorted(p for p in folder.rglob("*") if p.is_file() and p != folder / FILE_NAME)
+    checksums = {path.relative_to(folder).as_posix(): _sha256(path) for path in files}
+    sealed = msgspec.structs.replace(manifest, checksums=checksums)
+    (folder / FILE_NAME).write_bytes(msgspec.json.format(msgspec.json.encode(sealed)))
+
+
+def verify_files(folder: Path, manifest: Manifest) -> None:
+    for name, expected in manifest.checksums.items():
+        path = folder / name
+        if not path.is_file():
+            raise RepositoryError(f"{path} is missing; copy the version again")
+        if _sha256(path) != expected:
+            raise RepositoryError(f"{path} does not match its checksum; copy the version again")
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

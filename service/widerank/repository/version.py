@@ -1,0 +1,58 @@
+"""A version's folder, opened."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from widerank.features.crosses import Cross
+from widerank.features.encoder import Encoder
+from widerank.features.spec import Side
+from widerank.features.table import Table
+from widerank.repository.manifest import Manifest, read_manifest, seal, verify_files
+
+FIRST_PASS = "first-pass"
+PLAIN_GRAPH = "plain.onnx"
+
+
+@dataclass(frozen=True)
+class Version:
+    folder: Path
+    manifest: Manifest
+    encoder: Encoder
+    tables: dict[Side, Table]
+    """One for each side that has an id column."""
+    crosses: tuple[Cross, ...]
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        """Map a version's arrays, after checking every file against its checksum."""
+        manifest = read_manifest(folder)
+        verify_files(folder, manifest)
+        spec = manifest.spec
+        encoder = Encoder.open(spec, folder / "vocabularies")
+        tables = {
+            side: Table.open(folder / "tables" / side) for side in Side if spec.id_column(side)
+        }
+        crosses = tuple(
+            Cross.open(encoder.fields[left], encoder.fields[right], folder / "crosses" / str(index))
+            for index, (left, right) in enumerate(manifest.crosses)
+        )
+        return cls(folder, manifest, encoder, tables, crosses)
+
+    def save(self) -> None:
+        """Write the arrays beside the graphs that are already in the folder, and seal it."""
+        self.encoder.save(self.folder / "vocabularies")
+        for side, table in self.tables.items():
+            table.save(self.folder / "tables" / side)
+        for index, cross in enumerate(self.crosses):
+            cross.save(self.folder / "crosses" / str(index))
+        seal(self.folder, self.manifest)
+
+    @property
+    def number(self) -> int:
+        """0 until the version is added to a repository."""
+        return int(self.folder.name) if self.folder.name.isdecimal() else 0
+
+    @property
+    def graphs(self) -> Path:
+        return self.folder / "graphs"
