@@ -1,0 +1,123 @@
+"""How to read a log: the `[data]` and `[features.NAME]` tables of a config, and their options."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+from msgspec import Meta
+
+from widerank.errors import InputError, quoted
+from widerank.features.spec import Kind, Side, fold
+
+Count = Annotated[int, Meta(ge=1)]
+Buckets = Annotated[int, Meta(ge=2, le=4096)]
+Width = Annotated[int, Meta(ge=1, le=4096)]
+
+
+class FeatureConfig(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What is not given is inferred. A column that has an entry is never left out by inference."""
+
+    kind: Kind | None = None
+    side: Side | None = None
+    separator: Annotated[str, Meta(min_length=1)] | None = None
+    width: Width | None = None
+    min_count: Count | None = None
+    buckets: Buckets | None = None
+    allow_leak: bool = False
+    """Train on the column even if it gives the label away."""
+
+
+class DataConfig(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """For the id, time and position columns, None means "find it by name" and "" means none."""
+
+    label: str
+    positive: str | None = None
+    users: Path | None = None
+    items: Path | None = None
+    valid: Path | None = None
+    user_id: str | None = None
+    item_id: str | None = None
+    time: str | None = None
+    time_format: str | None = None
+    weight: str | None = None
+    position: str | None = None
+    ignore: tuple[str, ...] = ()
+    valid_share: Annotated[float, Meta(gt=0, le=0.5)] = 0.1
+    min_count: Count = 3
+    buckets: Buckets = 128
+    max_width: Width = 512
+    features: dict[str, FeatureConfig] = {}
+
+    def feature(self, name: str) -> FeatureConfig | None:
+        return next((own for key, own in self.features.items() if fold(key) == fold(name)), None)
+
+    def table(self, side: Side) -> Path | None:
+        return {Side.USER: self.users, Side.ITEM: self.items}.get(side)
+
+
+class Config(NamedTuple):
+    data: DataConfig
+    model: dict[str, Any]
+    """The `[model]` table as it was written; training checks it."""
+
+
+def load_config(path: Path | None = None, **options: str | Path | int | None) -> Config:
+    """The config at `path`, if any, under the command line's `options` that are not None.
+
+    Options are named as `DataConfig`'s fields. `ignore` is `"a,b"`, and adds to the file's list.
+    Paths in the file are relative to its folder.
+    """
+    document = _read(path) if path else {}
+    where = f"{path}: " if path else ""
+    _check_keys(document, ["data", "features", "model"], f"{where}the file")
+    data, features, model = (document.get(name, {}) for name in ("data", "features", "model"))
+    _check_keys(data, set(DataConfig.__struct_fields__) - {"features"}, f"{where}[data]")
+    _check_keys(model, model, f"{where}[model]")
+    _check_keys(features, features, f"{where}[features]")
+    for name, entry in features.items():
+        _check_keys(entry, FeatureConfig.__struct_fields__, f"{where}[features.{name}]")
+        features[name] = _convert(entry, FeatureConfig, f"{where}[features.{name}]: ")
+    for key in ("users", "items", "valid"):
+        if path and isinstance(data.get(key), str):
+            data[key] = os.path.normpath(path.parent / data[key])
+    ignore = [name.strip() for name in str(options.pop("ignore", None) or "").split(",")]
+    data |= {key: value for key, value in options.items() if value is not None}
+    if "label" not in data:
+        raise InputError("no label column was named; pass --label COL, or set label under [data]")
+    config = _convert(data, DataConfig, f"{where}[data]: ")
+    ignored = (*config.ignore, *filter(None, ignore))
+    return Config(msgspec.structs.replace(config, ignore=ignored, features=features), model)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
+
+
+def _check_keys(table: object, known: Any, where: str) -> None:
+    if not isinstance(table, Mapping):
+        raise InputError(f"{where} must be a table of settings, not {quoted(table)}")
+    for key in table:
+        if key not in known:
+            near = get_close_matches(fold(key), known, 1)
+            remedy = f"did you mean {near[0]}?" if near else f"it takes {', '.join(sorted(known))}"
+            raise InputError(f"{where} has an unknown key {quoted(key)}; {remedy}")
+
+
+def _convert(table: Mapping[str, Any], kind: Any, where: str) -> Any:
+    try:
+        return msgspec.convert(table, kind, dec_hook=lambda _, value: Path(value))
+    except msgspec.ValidationError as error:
+        message = str(error).replace(" - at `$.", " for `").replace("`", "")
+        for name, choices in (("kind", Kind), ("side", Side)):
+            if message.endswith(f" for {name}"):
+                message += f"; choose from {', '.join(choices)}"
+        raise InputError(where + message) from None

@@ -1,0 +1,1 @@
+"""Measuring and scoring logs with the model as it is served."""

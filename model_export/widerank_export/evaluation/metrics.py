@@ -1,0 +1,108 @@
+"""Ranking metrics on arrays. Each is None where it is undefined, such as AUC on one class.
+
+`labels` are 0 or 1. `scores` are anything that orders rows; `logits` must be logits. A row's
+group is any integer, usually its user.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Doubles = NDArray[np.float64]
+Metrics = dict[str, float | None]
+
+
+def auc(labels: Array, scores: Array, weights: Array | None = None) -> float | None:
+    """The chance that a positive row outscores a negative one, a tie counting half."""
+    return gauc(labels, scores, None, weights)
+
+
+def gauc(
+    labels: Array, scores: Array, groups: Array | None, weights: Array | None = None
+) -> float | None:
+    """The mean AUC of the groups that have both classes, each weighted by its rows."""
+    if not len(labels):
+        return None
+    order, ties, firsts = _rank(scores, groups)
+    weight = np.ones(len(order)) if weights is None else weights[order].astype(np.float64)
+    positive = np.add.reduceat(weight * (labels[order] != 0), ties)
+    negative = np.add.reduceat(weight * (labels[order] == 0), ties)
+    above = _before(positive, firsts) + positive / 2
+    positives, negatives = np.add.reduceat(positive, firsts), np.add.reduceat(negative, firsts)
+    both = (positives > 0) & (negatives > 0)
+    if not both.any():
+        return None
+    areas = np.add.reduceat(above * negative, firsts)[both] / (positives * negatives)[both]
+    return float(np.average(areas, weights=(positives + negatives)[both]))
+
+
+def ndcg(labels: Array, scores: Array, groups: Array, k: int = 10) -> float | None:
+    """The mean NDCG@k of the groups that have a positive row. Tied rows share their gain."""
+    if not np.any(labels):
+        return None
+    order, ties, firsts = _rank(scores, groups)
+    sizes = np.diff(ties, append=len(order)).astype(np.float64)
+    gains = np.add.reduceat((labels[order] != 0).astype(np.float64), ties)
+    discounts = np.concatenate([[0], np.cumsum(1 / np.log2(np.arange(2, k + 2)))])
+
+    def top(places: Doubles) -> Doubles:
+        return discounts[np.minimum(places, k).astype(np.intp)]
+
+    start = _before(sizes, firsts)
+    found = np.add.reduceat(gains / sizes * (top(start + sizes) - top(start)), firsts)
+    best = top(np.add.reduceat(gains, firsts))
+    return float(np.mean(found[best > 0] / best[best > 0]))
+
+
+def logloss(labels: Array, logits: Array, weights: Array | None = None) -> float | None:
+    if not len(labels) or (weights is not None and not weights.any()):
+        return None
+    losses = np.logaddexp(0, np.where(labels, -logits, logits).astype(np.float64))
+    return float(np.average(losses, weights=weights))
+
+
+def calibration(labels: Array, logits: Array, weights: Array | None = None) -> float | None:
+    """Predicted positives over actual ones: 1 is right, and more is too hopeful."""
+    weight = 1.0 if weights is None else weights.astype(np.float64)
+    actual = np.sum(weight * (labels != 0))
+    predicted = np.sum(weight * np.exp(-np.logaddexp(0, -logits.astype(np.float64))))
+    return float(predicted / actual) if actual else None
+
+
+def measure(
+    labels: Array, logits: Array, users: Array | None = None, weights: Array | None = None
+) -> Metrics:
+    """Every metric. Rows whose user is 0, the missing one, are left out of the per-user ones."""
+    users = np.zeros(len(labels), np.int8) if users is None else users
+    named = users != 0
+    grouped = labels[named], logits[named], users[named]
+    return {
+        "rows": len(labels),
+        "auc": auc(labels, logits, weights),
+        "logloss": logloss(labels, logits, weights),
+        "gauc": gauc(*grouped, None if weights is None else weights[named]),
+        "ndcg@10": ndcg(*grouped),
+        "calibration": calibration(labels, logits, weights),
+    }
+
+
+def _rank(scores: Array, groups: Array | None) -> tuple[Array, Array, Array]:
+    """Rows by group and falling score, where each run of ties starts, and each group's first."""
+    order = np.argsort(scores)[::-1]
+    opens = np.zeros(len(order), np.bool_)
+    opens[0] = True
+    if groups is not None:
+        order = order[np.argsort(groups[order], kind="stable")]
+        opens[1:] = groups[order[1:]] != groups[order[:-1]]
+    ranked = scores[order]
+    ties = np.flatnonzero(opens | np.concatenate([[True], ranked[1:] != ranked[:-1]]))
+    return order, ties, np.flatnonzero(opens[ties])
+
+
+def _before(amounts: Doubles, firsts: Array) -> Doubles:
+    """The sum of the earlier amounts in the same group."""
+    earlier = np.cumsum(amounts) - amounts
+    within: Doubles = earlier - np.repeat(earlier[firsts], np.diff(firsts, append=len(amounts)))
+    return within
