@@ -1,1 +1,1 @@
-"""Models: small torch modules that turn encoded rows into logits."""
+"""The networks: small modules that turn encoded rows into logits, and know nothing of training."""

@@ -1,0 +1,86 @@
+"""Cross networks, written so that as little as possible is left to do for each candidate."""
+
+import torch
+from torch import Tensor, nn
+
+
+def _matrix(rows: int, columns: int) -> nn.Parameter:
+    return nn.Parameter(torch.randn(rows, columns) / rows**0.5)
+
+
+class CrossNetwork(nn.Module):
+    """DCN (Wang et al. 2017): layers of `x' = x0·(xᵀw) + b + x`, and a linear head.
+
+    Every layer's x is `scale·x0` plus the sum of the earlier biases, so only dot products with
+    x0 are needed.
+    """
+
+    def __init__(self, width: int, layers: int) -> None:
+        super().__init__()
+        self.weight = _matrix(width, layers + 1)
+        """A column for each layer's w, then the head's."""
+        self.bias = nn.Parameter(torch.zeros(width, layers))
+        self.register_buffer("earlier", torch.ones(layers, layers + 1).triu(1), persistent=False)
+
+    def forward(self, x0: Tensor) -> Tensor:
+        """[N, width] -> [N]"""
+        dots = x0 @ self.weight
+        shifts = (self.bias @ self.get_buffer("earlier") * self.weight).sum(0)
+        scale = 1 + dots[:, 0]
+        for layer in range(1, self.bias.shape[1]):
+            scale = scale * (1 + dots[:, layer]) + shifts[layer]
+        return scale * dots[:, -1] + shifts[-1]
+
+
+class CrossLayer(nn.Module):
+    """DCN-V2 (Wang et al. 2021): `x' = x0 ⊙ (Wx + b) + x`, with `W = UVᵀ` if given a rank."""
+
+    def __init__(self, width: int, rank: int | None) -> None:
+        super().__init__()
+        shapes = [(width, width)] if rank is None else [(width, rank), (rank, width)]
+        self.factors = nn.ParameterList(_matrix(*shape) for shape in shapes)
+        """W is their product."""
+        self.bias = nn.Parameter(torch.zeros(width))
+
+    def forward(self, x0: Tensor, x: Tensor) -> Tensor:
+        """[N, width] twice -> [N, width]"""
+        mixed = x
+        for factor in reversed(self.factors):
+            mixed = mixed @ factor.T
+        return x0 * (mixed + self.bias) + x
+
+    def read(self, head: Tensor, x0: Tensor, x: Tensor) -> Tensor:
+        """`forward(x0, x) @ head`, with every matrix product on x0, where it splits by side."""
+        pulled = x0 * head
+        for factor in self.factors:
+            pulled = pulled @ factor
+        return ((pulled + head) * x).sum(1) + (x0 @ (head * self.bias)[:, None]).squeeze(1)
+
+
+class CrossStack(nn.Module):
+    """DCN-V2's layers, for a deep part to read."""
+
+    def __init__(self, width: int, layers: int, rank: int | None) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(CrossLayer(width, rank) for _ in range(layers))
+
+    def forward(self, x0: Tensor) -> Tensor:
+        """[N, width] -> [N, width]"""
+        x = x0
+        for layer in self.layers:
+            x = layer(x0, x)
+        return x
+
+
+class CrossNetworkV2(nn.Module):
+    """DCN-V2's layers and a linear head, to stand beside a deep part."""
+
+    def __init__(self, width: int, layers: int, rank: int | None) -> None:
+        super().__init__()
+        self.stack = CrossStack(width, layers - 1, rank)
+        self.last = CrossLayer(width, rank)
+        self.head = nn.Parameter(torch.randn(width) / width**0.5)
+
+    def forward(self, x0: Tensor) -> Tensor:
+        """[N, width] -> [N]"""
+        return self.last.read(self.head, x0, self.stack(x0))
