@@ -26,6 +26,16 @@ class Field:
         """This feature's codes: [rows, width]."""
         return rows.on(self.feature.side)[:, self.columns]
 
+    def readable(self, value: object) -> object:
+        """A stored value, or None if it is not of this feature's kind, as it may not be when
+        it was stored for another version."""
+        try:
+            if value is not UNSET:
+                self.codec.one(value)
+        except BadValueError:
+            return None
+        return value
+
 
 class Encoder:
     def __init__(self, spec: Spec, vocabularies: Mapping[str, Vocabulary]) -> None:

@@ -69,6 +69,11 @@ class Rows(NamedTuple):
     impression: Codes
     item: Codes
 
+    @property
+    def size(self) -> int:
+        lengths = [len(codes) for codes in self]
+        return max(lengths) if min(lengths) else 0
+
     def on(self, side: Side) -> Codes:
         codes: Codes = getattr(self, side)
         return codes

@@ -4,7 +4,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +12,7 @@ import msgspec
 from filelock import FileLock
 
 from widerank.errors import RepositoryError
+from widerank.repository.manifest import read_manifest
 from widerank.repository.routing import Routing
 from widerank.repository.version import Version
 
@@ -52,6 +53,14 @@ class Repository:
     def open(self, number: int | None = None) -> Version:
         """A version, by default the live one."""
         return Version.open(self.folder(self.live() if number is None else number))
+
+    def feature_names(self) -> set[str]:
+        """Every name that any readable version knows, so that a rollback breaks no client."""
+        names: set[str] = set()
+        for number in self.versions():
+            with suppress(RepositoryError):
+                names |= read_manifest(self.folder(number)).spec.names()
+        return names
 
     def lock(self) -> FileLock:
         """Held by whoever changes the repository. Readers need no lock."""

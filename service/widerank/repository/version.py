@@ -12,6 +12,7 @@ from widerank.repository.manifest import Manifest, read_manifest, seal, verify_f
 
 FIRST_PASS = "first-pass"
 PLAIN_GRAPH = "plain.onnx"
+"""In `Version.graphs`: the whole model, crosses included, as one ordinary graph."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,162 @@
+"""From a query's ids and raw values to encoded rows."""
+
+import difflib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+from msgspec import UNSET
+from numpy.typing import NDArray
+
+from widerank.errors import RequestError, quoted
+from widerank.features.encoder import Field
+from widerank.features.spec import FIRST_KNOWN, UNKNOWN, Codes, Rows, Side, fold
+from widerank.features.values import BadValueError, id_token
+from widerank.ranking.catalog import Catalog, Found, live_record
+from widerank.ranking.query import Id, Query
+from widerank.repository.version import Version
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    rows: Rows
+    """The item side has a row for each candidate; the others have one, unless they vary."""
+    slots: Codes
+    live: NDArray[np.object_] | None
+    """See `Found`: the live records that went into `rows`."""
+    unknown_ids: list[Id]
+
+
+class Assembler:
+    """A value comes from the first of: the candidate, the context, live features, the tables."""
+
+    def __init__(self, version: Version) -> None:
+        self._encoder = encoder = version.encoder
+        self._spec = spec = encoder.spec
+        self._users = version.tables.get(Side.USER)
+        items = version.tables.get(Side.ITEM)
+        self.catalog = Catalog(encoder, items) if items else None
+        self._own = {fold(name): name for name in spec.names()}
+        self._exact = spec.names()
+        self._others: dict[str, str] = {}
+        # An id is encoded by its row in a table, which has every id of its vocabulary.
+        self._fields = {
+            name: field
+            for name, field in encoder.fields.items()
+            if name not in (spec.user_id, spec.item_id)
+        }
+
+    def accept(self, names: Iterable[str]) -> None:
+        """Let requests carry these names too, which this version then ignores."""
+        self._others = {fold(name): name for name in names}
+
+    def hold_vocabularies(self) -> None:
+        for name, vocabulary in self._encoder.vocabularies.items():
+            if name in self._fields:
+                vocabulary.hold()
+        for table in filter(None, (self._users, self.catalog and self.catalog.table)):
+            table.ids.hold()
+
+    def canonical(self, name: str) -> str:
+        """A request's name as the log spelt it. Raises if nothing knows it."""
+        if name in self._exact:
+            return name
+        folded = fold(name)
+        if known := self._own.get(folded) or self._others.get(folded):
+            return known
+        names = self._others | self._own
+        nearest = difflib.get_close_matches(folded[:100], names, n=1, cutoff=0)
+        remedy = f"did you mean {quoted(names[nearest[0]])}?" if nearest else "leave it out"
+        raise RequestError(f"{quoted(name)} is not a known feature; {remedy}", "unknown_feature")
+
+    def user_id(self, context: Mapping[str, object]) -> str | None:
+        """The id of the user that a request is for, if it names one."""
+        try:
+            return id_token(self._renamed(context).get(self._spec.user_id or ""))
+        except BadValueError as error:
+            raise RequestError(f"{self._spec.user_id}: {error}") from None
+
+    def batch(self, query: Query) -> Batch:
+        try:
+            return self._batch(query)
+        except BadValueError as error:
+            raise RequestError(str(error)) from None
+
+    def _batch(self, query: Query) -> Batch:
+        context, columns = self._renamed(query.context), self._renamed(query.columns)
+        found = self._find_items(query.ids, columns.get(self._spec.item_id or ""))
+        sides = {
+            Side.USER: self._user_codes(context, columns.get(self._spec.user_id or "")),
+            Side.IMPRESSION: self._encoder.blank(Side.IMPRESSION, 1),
+            Side.ITEM: found.codes,
+        }
+        size = len(query.ids)
+        for name, value in query.stored.items():
+            if field := self._stored_field(name):
+                self._encoder.write_value(sides[field.feature.side], field, field.readable(value))
+        if self.catalog and self.catalog.foreign and found.live is not None:
+            records = list(map(live_record, found.live))
+            for name in self.catalog.foreign:
+                if field := self._stored_field(name):
+                    values = [field.readable(record.get(name, UNSET)) for record in records]
+                    self._write_column(sides, field, values, size)
+        for name, value in context.items():
+            if field := self._fields.get(name):
+                self._encoder.write_value(sides[field.feature.side], field, value)
+        for name, column in columns.items():
+            if field := self._fields.get(name):
+                self._write_column(sides, field, column, size)
+        rows = Rows(*sides.values())
+        return Batch(rows, found.slots, found.live, _unknown_ids(query, found.slots))
+
+    def _renamed(self, named: Mapping[str, _T]) -> Mapping[str, _T]:
+        if self._exact.issuperset(named):
+            return named
+        return {self.canonical(name): value for name, value in named.items()}
+
+    def _stored_field(self, name: str) -> Field | None:
+        return self._fields.get(name) or self._fields.get(self._own.get(fold(name), ""))
+
+    def _write_column(
+        self, sides: dict[Side, Codes], field: Field, values: Sequence[object], size: int
+    ) -> None:
+        side = field.feature.side
+        if len(sides[side]) != size:
+            sides[side] = sides[side].repeat(size, 0)
+        self._encoder.write_column(sides[side], field, values)
+
+    def _find_items(self, ids: Sequence[Id], own: Sequence[object] | None) -> Found:
+        if self.catalog is None:
+            slots = np.full(len(ids), UNKNOWN, np.int32)
+            return Found(slots, self._encoder.blank(Side.ITEM, len(ids)), None)
+        if own is None:
+            return self.catalog.find(ids)
+        try:
+            return self.catalog.find(
+                [a if b is UNSET else b for a, b in zip(ids, own, strict=True)]
+            )
+        except BadValueError as error:
+            raise BadValueError(f"{self._spec.item_id}: {error}") from None
+
+    def _user_codes(self, context: Mapping[str, object], own: Sequence[object] | None) -> Codes:
+        if self._users is None:
+            return self._encoder.blank(Side.USER, 1)
+        shared = context.get(self._spec.user_id or "")
+        try:
+            if own is None:
+                row = self._users.ids.code(shared, id_token)
+                return self._users.codes[row : row + 1].copy()
+            ids = [shared if value is UNSET else value for value in own]
+            return self._users.codes.take(self._users.ids.codes(ids, id_token), 0)
+        except BadValueError as error:
+            raise BadValueError(f"{self._spec.user_id}: {error}") from None
+
+
+def _unknown_ids(query: Query, slots: Codes) -> list[Id]:
+    places = (slots < FIRST_KNOWN).nonzero()[0].tolist()
+    for column in query.columns.values():
+        places = [place for place in places if column[place] is UNSET]
+    return list(dict.fromkeys([query.ids[place] for place in places]))

@@ -1,0 +1,40 @@
+"""What work costs on this host at this moment, learnt from the work itself."""
+
+from dataclasses import dataclass
+
+_LEARNING_RATE = 0.05
+_MOST_SURPRISE = 3.0  # One stall must not make the next hundred requests look unaffordable.
+
+
+@dataclass(slots=True)
+class Cost:
+    """Seconds for n rows: `rate * (overhead + n)`."""
+
+    rate: float = 1e-6
+    overhead: float = 50.0
+
+    @classmethod
+    def through(cls, few: tuple[int, float], many: tuple[int, float]) -> "Cost":
+        """The line through two measurements of (rows, seconds)."""
+        rate = max((many[1] - few[1]) / (many[0] - few[0]), 1e-8)
+        return cls(rate, max(0.0, few[1] / rate - few[0]))
+
+    def of(self, rows: int) -> float:
+        return self.rate * (self.overhead + rows)
+
+    def rows_in(self, seconds: float) -> int:
+        return int(min(seconds / self.rate - self.overhead, 1e9))
+
+    def learn(self, rows: int, seconds: float) -> None:
+        surprise = min(seconds / self.of(rows), _MOST_SURPRISE)
+        self.rate *= 1 + _LEARNING_RATE * (surprise - 1)
+
+
+@dataclass(frozen=True, slots=True)
+class Costs:
+    """Each step of a job, by its number of candidates."""
+
+    encode: Cost
+    first_pass: Cost
+    model: Cost
+    answer: Cost

@@ -1,0 +1,63 @@
+"""A version made ready to take requests: verified, precomputed and measured."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from widerank.features.spec import Side
+from widerank.features.values import Value
+from widerank.ranking.costs import Cost, Costs
+from widerank.ranking.item_rows import ItemRows
+from widerank.ranking.model import Model
+from widerank.ranking.sessions import Provider
+from widerank.repository.manifest import FILE_NAME
+from widerank.repository.version import FIRST_PASS, Version
+
+
+@dataclass(frozen=True)
+class EngineOptions:
+    provider: Provider = "cpu"
+    exact: bool = False
+    """Serve fp32 even if the version has int8 graphs."""
+    item_cache_mb: int = 2048
+    """The most memory for the full model's precomputed item rows; the first pass's take up to
+    a quarter as much again."""
+    shared: Path | None = None
+    """A private folder in which the workers of one server share those rows."""
+
+
+class Engine:
+    def __init__(self, version: Version, options: EngineOptions) -> None:
+        self.version = version
+        self.number = version.number
+        self.model = Model(version, options.provider, options.exact)
+        self.assembler = self.model.assembler
+        self.assembler.hold_vocabularies()
+        table = version.tables.get(Side.ITEM)
+        codes = table.codes if table else version.encoder.blank(Side.ITEM, 1)
+        digest = hashlib.sha256((version.folder / FILE_NAME).read_bytes()).hexdigest()[:16]
+        self._files = [
+            options.shared and options.shared / f"{digest}-{name}.rows"
+            for name in (self.model.precision, FIRST_PASS)
+        ]
+        cap = options.item_cache_mb << 20
+        self.full = ItemRows(self.model.graphs, codes, cap, self._files[0])
+        self.first_pass = ItemRows(self.model.proved(FIRST_PASS), codes, cap // 4, self._files[1])
+        self.costs = {inline: Costs(Cost(), Cost(), Cost(), Cost()) for inline in (False, True)}
+        """For candidates that are ids alone (False), and for those with features (True)."""
+
+    def update_items(self, records: Mapping[str, Mapping[str, Value]]) -> None:
+        """Lay live values over the item table; each record replaces that item's last one.
+
+        Requests may run meanwhile, but only one thread at a time may update.
+        """
+        if self.assembler.catalog and records:
+            slots, codes = self.assembler.catalog.update(records)
+            self.full.write(slots, codes)
+            self.first_pass.write(slots, codes)
+
+    def retire(self) -> None:
+        """Remove the shared rows' files. Whoever has them mapped can go on using them."""
+        for file in filter(None, self._files):
+            file.unlink(missing_ok=True)

@@ -1,0 +1,72 @@
+"""A version's full model, on the fastest graphs that this host is proved to run correctly."""
+
+import logging
+
+import numpy as np
+from numpy.typing import NDArray
+
+from widerank.errors import RepositoryError
+from widerank.features.spec import Rows
+from widerank.ranking.assembler import Assembler
+from widerank.ranking.graphs import Graphs
+from widerank.ranking.query import Query
+from widerank.ranking.sessions import Provider
+from widerank.repository.version import FIRST_PASS, Version
+
+Logits = NDArray[np.float64]
+
+# Another CPU rounds the float layers differently, which can move an int8 activation by a step.
+_TOLERANCE = {"fp32": 1e-3, "int8": 0.05, FIRST_PASS: 1e-2}
+
+_log = logging.getLogger(__name__)
+
+
+def probabilities(logits: Logits) -> NDArray[np.float64]:
+    """In float64, since float32 ties and reverses neighbours far from 0."""
+    return 1 / (1 + np.exp(np.minimum(-logits, 700)))
+
+
+class Model:
+    def __init__(self, version: Version, provider: Provider = "cpu", exact: bool = False) -> None:
+        """With `exact`, or on CUDA, the fp32 graphs are used even if the version has int8."""
+        self.version = version
+        self.assembler = Assembler(version)
+        self._provider = provider
+        if version.manifest.precision == "int8" and provider == "cpu" and not exact:
+            try:
+                self.graphs = self.proved("int8")
+                return
+            except RepositoryError as error:
+                _log.warning("serving fp32 in place of int8: %s", error)
+        self.graphs = self.proved("fp32")
+
+    @property
+    def precision(self) -> str:
+        return self.graphs.name
+
+    def proved(self, name: str) -> Graphs:
+        """One of the version's sets of graphs, once it has reproduced its reference logits."""
+        graphs = Graphs(self.version.graphs, name, self._provider)
+        for reference in self.version.manifest.references:
+            rows = self.assembler.batch(Query.of(reference.context, reference.candidates)).rows
+            logits = graphs.logits(rows) + self.cross_logits(rows)
+            error = np.abs(logits - reference.logits[name]).max()
+            if not error <= _TOLERANCE[name]:
+                raise RepositoryError(
+                    f"on this host the {name} graphs of {self.version.folder} miss their "
+                    f"reference logits by {error:.3g}"
+                )
+        return graphs
+
+    def cross_logits(self, rows: Rows) -> Logits:
+        logits = np.zeros(rows.size)
+        for cross in self.version.crosses:
+            logits += cross.logits(rows)
+        return logits
+
+    def logits(self, rows: Rows) -> Logits:
+        """The served logits of any number of encoded rows."""
+        step = 16 * self.graphs.chunk  # Bounds the memory that multi-valued crosses take.
+        chunks = (rows.take(slice(start, start + step)) for start in range(0, rows.size, step))
+        parts = [self.graphs.logits(chunk) + self.cross_logits(chunk) for chunk in chunks]
+        return np.concatenate(parts) if parts else np.empty(0)

@@ -1,0 +1,91 @@
+"""A request, as the engine takes it: candidates in columns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from operator import itemgetter
+from typing import Any, Self
+
+from msgspec import UNSET
+
+from widerank.errors import RequestError, quoted
+
+Id = str | int
+Candidates = Sequence[Id | Mapping[str, Any]] | Mapping[str, Sequence[Any]]
+"""Ids, objects with an `id` and features of their own, or the same as columns."""
+
+MAX_NAMES = 2_000
+
+
+@dataclass(slots=True)
+class Query:
+    ids: Sequence[Id]
+    context: Mapping[str, object]
+    columns: Mapping[str, Sequence[object]] = field(default_factory=dict)
+    """A value for each candidate, or `msgspec.UNSET` where it has none of its own."""
+    top_k: int | None = None
+    stored: Mapping[str, object] = field(default_factory=dict)
+    """The user's live features: they give way to the context, and beat the version's table."""
+
+    @classmethod
+    def of(
+        cls, context: Mapping[str, object], candidates: Candidates, top_k: int | None = None
+    ) -> Self:
+        if top_k is not None and top_k < 0:
+            raise RequestError(f"top_k is {top_k}; send 0 or more, or leave it out for all")
+        columns: dict[str, Sequence[Any]]
+        if isinstance(candidates, Mapping):
+            columns = _checked(candidates)
+        elif isinstance(candidates, str):
+            raise RequestError("candidates is one string; send a list of ids or objects")
+        elif set(map(type, candidates)) <= {str, int}:
+            ids: Sequence[Any] = candidates
+            return cls(ids, context, {}, top_k)
+        else:
+            columns = _transposed(candidates)
+        ids = columns.pop("id")
+        if not set(map(type, ids)) <= {str, int}:
+            _require_ids(ids)
+        return cls(ids, context, columns, top_k)
+
+
+def _require_ids(ids: Sequence[object]) -> None:
+    for place, value in enumerate(ids):
+        if value is UNSET:
+            raise RequestError(f'candidates[{place}] has no "id"; give it a string or an integer')
+        if isinstance(value, bool) or not isinstance(value, str | int):
+            raise RequestError(
+                f"candidates[{place}] has the id {quoted(value)}; use a string or an integer"
+            )
+
+
+def _checked(columns: Mapping[str, Sequence[Any]]) -> dict[str, Sequence[Any]]:
+    if "id" not in columns:
+        raise RequestError('candidates has no "id" column; add one, or send a list of candidates')
+    for name in ("id", *columns):
+        if not isinstance(columns[name], list | tuple):
+            raise RequestError(f"candidates column {quoted(name)} is not a list; send it as one")
+        if len(columns[name]) != len(columns["id"]):
+            raise RequestError(
+                f"candidates column {quoted(name)} has {len(columns[name])} values for "
+                f"{len(columns['id'])} ids; send one for each, with null where it is missing"
+            )
+    return dict(columns)
+
+
+def _transposed(candidates: Sequence[Any]) -> dict[str, Sequence[Any]]:
+    objects = candidates
+    if set(map(type, candidates)) != {dict}:
+        objects = [each if isinstance(each, Mapping) else {"id": each} for each in candidates]
+    names = list(objects[0])
+    if len(names) > 1 and "id" in names and set(map(len, objects)) == {len(names)}:
+        try:
+            return dict(
+                zip(names, zip(*map(itemgetter(*names), objects), strict=True), strict=True)
+            )
+        except KeyError:
+            pass  # As many names in each, but not the same ones.
+    every = dict.fromkeys(chain(["id"], chain.from_iterable(objects)))
+    if len(every) > MAX_NAMES:
+        raise RequestError(f"candidates have {len(every)} feature names; the limit is {MAX_NAMES}")
+    return {name: [each.get(name, UNSET) for each in objects] for name in every}

@@ -1,0 +1,72 @@
+"""The engine, for Python callers."""
+
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from time import perf_counter
+from typing import Self
+
+from widerank.errors import RequestError
+from widerank.ranking.answer import Ranking
+from widerank.ranking.cores import usable_cores
+from widerank.ranking.engine import Engine, EngineOptions
+from widerank.ranking.job import Job
+from widerank.ranking.query import Candidates, Query
+from widerank.ranking.scheduler import Scheduler
+from widerank.ranking.sessions import Provider
+from widerank.ranking.warmup import warmed
+from widerank.repository.repository import Repository
+
+
+def new_request_id() -> str:
+    return os.urandom(16).hex()
+
+
+class Ranker:
+    """One version of a model. Any number of threads may call `rank` at once."""
+
+    def __init__(self, engine: Engine, threads: int) -> None:
+        self.engine = engine
+        self._scheduler = Scheduler(threads)
+
+    @classmethod
+    def load(
+        cls,
+        models: str | os.PathLike[str],
+        version: int | None = None,
+        *,
+        threads: int | None = None,
+        provider: Provider = "cpu",
+        exact: bool = False,
+    ) -> Self:
+        """Load a repository's live version, or the one given.
+
+        A large request is scored on up to `threads` threads, by default one for each usable
+        core. With `exact`, fp32 is used even if the version has int8 graphs.
+        """
+        repository = Repository(Path(models))
+        engine = warmed(repository.open(version), EngineOptions(provider, exact))
+        engine.assembler.accept(repository.feature_names())
+        return cls(engine, threads or usable_cores())
+
+    @property
+    def version(self) -> int:
+        return self.engine.number
+
+    def rank(
+        self,
+        context: Mapping[str, object] | None = None,
+        candidates: Candidates = (),
+        top_k: int | None = None,
+        budget_ms: float | None = None,
+    ) -> Ranking:
+        """Rank as `POST /v1/rank` does, except that there is no budget unless one is given."""
+        arrival = perf_counter()
+        if budget_ms is not None and not budget_ms > 0:
+            raise RequestError(f"budget_ms is {budget_ms}; give more than 0, or None for no budget")
+        query = Query.of(context or {}, candidates, top_k)
+        seconds = math.inf if budget_ms is None else budget_ms / 1000
+        job = Job(self.engine, query, new_request_id(), arrival, seconds)
+        self._scheduler.run(job)
+        return job.ranking

@@ -1,0 +1,149 @@
+"""Runs jobs on a fixed number of threads, a turn at a time, so that none waits long."""
+
+import math
+import threading
+from bisect import insort
+from concurrent.futures import ThreadPoolExecutor
+from time import perf_counter
+
+from widerank.errors import OverloadedError
+from widerank.ranking import budget
+from widerank.ranking.job import Job
+
+MAX_WAITING = 1024
+MAX_WAITING_CANDIDATES = 500_000
+
+_TURN = 0.004  # Seconds of the full model after which other jobs get their chance.
+_BRIEF = 0.0006  # Work of fewer seconds costs more to hand to a thread than it blocks the caller.
+
+
+class Scheduler:
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self._pool = ThreadPoolExecutor(threads, "widerank")
+        self._lock = threading.Lock()
+        self._waiting: list[tuple[float, Job]] = []
+        self._busy = 0
+
+    @property
+    def idle(self) -> bool:
+        return not self._busy
+
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
+
+    def is_brief(self, job: Job) -> bool:
+        """Whether the caller had better `run` the job than `submit` it."""
+        return not self._busy and budget.fixed_seconds(job) + budget.model_seconds(job) < _BRIEF
+
+    def run(self, job: Job) -> None:
+        """Finish a job, or raise its error. Other threads help only with a long one."""
+        if self.threads == 1 or budget.model_seconds(job) < _BRIEF:
+            while self._turn(job, shared=False):
+                pass
+        else:
+            done = threading.Event()
+            job.on_done = lambda _: done.set()
+            self.submit(job)
+            done.wait()
+        if job.error:
+            raise job.error
+
+    def submit(self, job: Job) -> None:
+        """Queue a job; its `on_done` is called on another thread. Raises if there is no time."""
+        with self._lock:
+            if self._waiting:
+                self._admit(job)
+            self._enqueue(job)
+
+    def _admit(self, job: Job) -> None:
+        rank = budget.priority(job)
+        ahead = sum(budget.least_seconds(other) for key, other in self._waiting if key <= rank)
+        candidates = sum(other.size for _, other in self._waiting)
+        time_left = budget.time_left(job, perf_counter())
+        late = ahead and ahead / self.threads + budget.least_seconds(job) > time_left
+        if late or len(self._waiting) >= MAX_WAITING or candidates > MAX_WAITING_CANDIDATES:
+            raise OverloadedError("there is more work waiting than fits the budget; retry later")
+
+    def _enqueue(self, job: Job) -> None:
+        insort(self._waiting, (budget.priority(job), job), key=lambda entry: entry[0])
+        if self._busy < self.threads:
+            self._busy += 1
+            self._pool.submit(self._work)
+
+    def _work(self) -> None:
+        queued = False
+        while True:
+            with self._lock:
+                if not self._waiting:
+                    self._busy -= 1
+                    return
+                _, job = self._waiting.pop(0)
+            if queued and not job.encoded and perf_counter() > job.deadline:
+                job.error = OverloadedError("the budget ran out behind other work; retry later")
+            self._turn(job, shared=True)
+            queued = True
+
+    def _turn(self, job: Job, shared: bool) -> bool:
+        """Do a job's next piece of work, and say whether there is more.
+
+        One thread at a time plans a job. With `shared` it requeues what it leaves before it
+        starts scoring, so that idle threads score the rest in parallel.
+        """
+        count, more = 0, False
+        try:
+            if not job.error and not job.abandoned:
+                count, more = self._plan(job, shared)
+        except Exception as error:
+            job.error = error
+        places = job.claim(count)
+        with self._lock:
+            job.running += 1
+            job.open = more
+            if more and shared:
+                self._enqueue(job)
+        try:
+            if count:
+                job.score(places)
+        except Exception as error:
+            job.error = error
+        with self._lock:
+            job.running -= 1
+            last = not job.running and not job.open
+        if last:
+            self._finish(job)
+        return more
+
+    def _plan(self, job: Job, shared: bool) -> tuple[int, bool]:
+        """How many candidates to score in this turn, and whether another turn should follow."""
+        if not job.encoded:
+            job.encode()
+        rest = job.size - job.claimed
+        if not rest:
+            return 0, False
+        threads = self.threads if shared else 1
+        now = perf_counter()
+        count = budget.affordable(job, [other for _, other in self._waiting], now, threads)
+        turn = max(budget.least_depth(job), job.costs.model.rows_in(_TURN))
+        # A long job that may yet be cut short starts with its best candidates.
+        at_risk = rest > turn and 2 * budget.model_seconds(job) > budget.time_left(job, now)
+        if not job.shortlisted and (count < rest or at_risk):
+            job.shortlist()
+        helpers = threads - self._busy if shared else 0
+        if helpers and job.costs.model.of(count) > _BRIEF:
+            turn = min(turn, math.ceil(count / (helpers + 1)))
+        if count > turn:
+            return math.ceil(count / math.ceil(count / turn)), True
+        # With nobody waiting the plan is made again, in case the estimate was too gloomy.
+        return count, 0 < count < rest and not self._waiting
+
+    def _finish(self, job: Job) -> None:
+        try:
+            if not job.error and not job.abandoned:
+                job.answer()
+        except Exception as error:
+            job.error = error
+        if job.on_done:
+            job.on_done(job)
+            job.on_done = None

@@ -1,0 +1,52 @@
+"""Runs a new engine before it takes traffic, so that its first request is not a slow one."""
+
+from itertools import cycle, islice
+
+import numpy as np
+
+from widerank.features.spec import Side
+from widerank.ranking.costs import Cost, Costs
+from widerank.ranking.engine import Engine, EngineOptions
+from widerank.ranking.job import Job
+from widerank.ranking.query import Query
+from widerank.repository.version import Version
+
+_SIZES = (8, 256)
+_REPEATS = 3
+
+
+def warmed(version: Version, options: EngineOptions) -> Engine:
+    """An engine that has scored requests of each kind, and knows what they cost here."""
+    engine = Engine(version, options)
+    for inline in engine.costs:
+        few, many = (_measure(engine, _query(version, size, inline)) for size in _SIZES)
+        lines = (
+            Cost.through((_SIZES[0], a), (_SIZES[1], b)) for a, b in zip(few, many, strict=True)
+        )
+        engine.costs[inline] = Costs(*lines)
+    return engine
+
+
+def _query(version: Version, size: int, inline: bool) -> Query:
+    reference = version.manifest.references[-1]
+    table = version.tables.get(Side.ITEM)
+    if inline or table is None:
+        return Query.of(reference.context, list(islice(cycle(reference.candidates), size)))
+    ids = table.ids.tokens
+    return Query([ids[i * len(ids) // size] for i in range(size)], reference.context)
+
+
+def _measure(engine: Engine, query: Query) -> list[float]:
+    """The best time of each step, in the order of `Costs`."""
+    times = []
+    for _ in range(_REPEATS):
+        job = Job(engine, query)
+        job.encode()
+        job.shortlist()
+        job.score(job.claim(job.size))
+        job.answer()
+        times.append(
+            (job.encode_seconds, job.first_pass_seconds, job.model_seconds, job.answer_seconds)
+        )
+    best: list[float] = np.min(times, axis=0).tolist()
+    return best
