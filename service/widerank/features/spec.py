@@ -49,6 +49,10 @@ class Spec(msgspec.Struct, frozen=True):
     item_id: str | None = None
     left_out: dict[str, str] = {}
     """The log's other columns, each with the reason why it is no feature."""
+    positive: str | None = None
+    """The rule that made the label 0 or 1, such as `>=4`, if it took one."""
+    weight: str | None = None
+    """The column that weighed the rows."""
 
     def on(self, side: Side) -> tuple[Feature, ...]:
         return tuple(feature for feature in self.features if feature.side is side)

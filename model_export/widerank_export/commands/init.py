@@ -1,0 +1,70 @@
+"""`widerank init`: infer a log's features and write them as a config to edit."""
+
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+from widerank.errors import InputError
+from widerank_export.commands import options
+
+app = typer.Typer(add_completion=False)
+
+
+@app.command()
+def init(
+    logs: options.Logs,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The config to write.")] = Path(
+        "widerank.toml"
+    ),
+    force: Annotated[bool, typer.Option("--force", help="Replace an existing file.")] = False,
+    config: options.ConfigFile = None,
+    label: options.Label = None,
+    positive: options.Positive = None,
+    users: options.Users = None,
+    items: options.Items = None,
+    valid: options.Valid = None,
+    user_id: options.UserId = None,
+    item_id: options.ItemId = None,
+    time: options.Time = None,
+    time_format: options.TimeFormat = None,
+    weight: options.Weight = None,
+    position: options.Position = None,
+    ignore: options.Ignore = None,
+) -> None:
+    """Infer a log's features and write them as a config to edit."""
+    from widerank_export.data.config import load_config
+    from widerank_export.data.output import draft_of
+    from widerank_export.data.prepare import survey
+    from widerank_export.data.summary import print_summary
+    from widerank_export.data.template import render
+
+    settings = load_config(
+        config,
+        label=label,
+        positive=positive,
+        users=users,
+        items=items,
+        valid=valid,
+        user_id=user_id,
+        item_id=item_id,
+        time=time,
+        time_format=time_format,
+        weight=weight,
+        position=position,
+        ignore=ignore,
+    )
+    inputs = filter(None, [*logs, settings.data.users, settings.data.items, settings.data.valid])
+    if out.resolve() in [path.resolve() for path in inputs]:
+        raise InputError(f"{out} is an input, and would be overwritten; choose another --out")
+    with tempfile.TemporaryDirectory(prefix="widerank-") as scratch:
+        data = survey(logs, settings.data, Path(scratch))
+        print_summary(data, Console())
+        text = render(data, settings, out.parent).encode()
+    if out.is_file() and not force and out.read_bytes() != text:
+        raise InputError(f"{out} exists and may hold edits; choose another --out, or pass --force")
+    with draft_of(out) as draft:
+        draft.write_bytes(text)
+    typer.echo(f"Wrote {out}. Edit it, then pass it to `widerank train` with --config.")

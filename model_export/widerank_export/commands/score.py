@@ -1,0 +1,33 @@
+"""`widerank score`: add the served model's score to each row of a log."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from widerank_export.commands import options
+
+app = typer.Typer(add_completion=False)
+
+
+@app.command()
+def score(
+    models: options.Models,
+    logs: options.Logs,
+    out: Annotated[
+        Path, typer.Option(metavar="FILE", help="Where to write; the extension sets the format.")
+    ],
+    column: Annotated[str, typer.Option(metavar="NAME", help="The new column's name.")] = "score",
+    version: options.VersionNumber = None,
+) -> None:
+    """Write the log's rows, in order, with the served model's probability for each."""
+    from widerank.repository.repository import Repository
+    from widerank_export.evaluation.logs import absence_notes, open_logs
+    from widerank_export.evaluation.score import score as write_scores
+
+    opened = Repository(models).open(version)
+    sources = open_logs(logs, opened.encoder.spec)
+    rows = write_scores(opened, sources, out, column)
+    for note in absence_notes(sources, opened.encoder.spec):
+        typer.echo(note, err=True)
+    typer.echo(f"Wrote {rows:,} rows to {out}, scored by version {opened.number}.")

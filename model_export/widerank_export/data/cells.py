@@ -1,0 +1,159 @@
+"""A column held as its distinct texts, so that each is parsed and encoded only once."""
+
+import ast
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from widerank.errors import InputError, quoted
+from widerank.features.spec import Feature, fold
+from widerank.features.values import BadValueError, number, tokens
+from widerank_export.data.numbers import marks_shown, respell
+
+Mask = NDArray[np.bool_]
+Doubles = NDArray[np.float64]
+Integers = NDArray[np.integer[Any]]
+
+NUMBER_REMEDY = (
+    'write plain numbers such as 1234.5 and leave missing ones empty, or set kind = "category" '
+    "for it in a config"
+)
+
+
+@dataclass(frozen=True)
+class Origin:
+    path: Path
+    column: str
+    decimal_mark: str | None = None
+    """What the file's other numbers suggest."""
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Row i holds `texts[index[i]]`. A missing value is "", and `texts` are in no fixed order."""
+
+    texts: pl.Series
+    index: Integers
+    origin: Origin
+    rows: Sequence[int] | Integers
+    """Each row's number in its file, from 1."""
+
+    @classmethod
+    def of(cls, column: pl.Series, origin: Origin, rows: Sequence[int] | Integers) -> Self:
+        categories = pl.Categories.random()
+        # polars forgets the categories as soon as no series uses them, so `coded` needs its name.
+        coded = column.fill_null("").cast(pl.Categorical(categories))
+        texts, index = categories.to_series(), coded.to_physical().to_numpy()
+        return cls(texts, index.astype(np.min_scalar_type(len(texts))), origin, rows)
+
+    @classmethod
+    def join(cls, parts: Sequence["Cells"]) -> Self:
+        column = pl.concat([part.texts.gather(part.index) for part in parts])
+        return cls.of(column, parts[0].origin, np.concatenate([part.rows for part in parts]))
+
+    def take(self, rows: Mask | Integers) -> Self:
+        index = self.index[rows]
+        used = np.bincount(index, minlength=len(self.texts)) > 0
+        return replace(
+            self,
+            texts=self.texts.filter(used),
+            index=(used.cumsum(dtype=np.int32) - 1)[index],
+            rows=np.asarray(self.rows)[rows],
+        )
+
+    def counts(self, rows: Mask | slice = slice(None)) -> NDArray[np.intp]:
+        return np.bincount(self.index[rows], minlength=len(self.texts))
+
+    def error(self, wrong: Mask | int, problem: str) -> InputError:
+        """An error about the first row that holds one of the `wrong` texts, named at `{}`."""
+        at = int(np.argmax(self.index == wrong if isinstance(wrong, int) else wrong[self.index]))
+        text = self.texts[int(self.index[at])]
+        return InputError(
+            f"{self.origin.path}, column {quoted(self.origin.column)}, row {self.rows[at]}: "
+            + problem.replace("{}", quoted(text) if text.strip() else "an empty cell", 1)
+        )
+
+    def try_numbers(self) -> tuple[Doubles, dict[int, str]]:
+        """Each text as a number or NaN, and by place, what is wrong with those that are neither."""
+        texts = self.texts.str.strip_chars()
+        numbers = texts.cast(pl.Float64, strict=False)
+        unusual = numbers.is_null()
+        if self.origin.decimal_mark == "," or texts.str.contains(",", literal=True).any():
+            unusual |= texts.str.contains(".", literal=True)
+        spellings = texts.filter(unusual).to_list()
+        shown = marks_shown(spellings)
+        mark = max(shown) if shown else self.origin.decimal_mark
+        values, problems = numbers.to_numpy(writable=True), {}
+        for place, text in zip(unusual.arg_true(), spellings, strict=True):
+            try:
+                values[place] = number(respell(text, mark))
+            except BadValueError as error:
+                problems[place] = str(error)
+        return values, problems
+
+    def numbers(self, remedy: str = NUMBER_REMEDY) -> Doubles:
+        values, problems = self.try_numbers()
+        if problems:
+            first = int(self.index[np.isin(self.index, list(problems)).argmax()])
+            raise self.error(first, f"{problems[first].replace('{}', '{ }')}; {remedy}")
+        return values
+
+    def lists(self, feature: Feature) -> list[list[str]]:
+        """Each text as a multi-valued feature's tokens."""
+        lists: list[list[str]] = []
+        try:
+            for text in self.texts.to_list():
+                lists.append(tokens(as_list(text), feature.separator))
+        except BadValueError:
+            raise self.error(len(lists), "{} is not a flat list; list plain values") from None
+        return lists
+
+
+def as_list(text: str) -> list[Any] | str:
+    """The list that text spells in JSON or as Python prints it; any other text as it is."""
+    inner = text.strip()
+    if not (inner.startswith("[") and inner.endswith("]")):
+        return text
+    try:
+        return msgspec.json.decode(inner, type=list)
+    except (msgspec.DecodeError, RecursionError):
+        pass
+    try:
+        # numpy prints no commas, and Python would join `'a' 'b'` into one string.
+        with warnings.catch_warnings(action="ignore"):
+            value = ast.literal_eval(inner.replace("' '", "', '").replace("'\n '", "', '"))
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        return inner[1:-1].split("," if "," in inner else None)
+    return value if isinstance(value, list) else text
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Neighbouring rows of one file. A column is loaded when it is asked for, and not kept."""
+
+    length: int
+    columns: Mapping[str, Callable[[], Cells]]
+    """By folded name."""
+
+    def __contains__(self, name: str | None) -> bool:
+        return name is not None and fold(name) in self.columns
+
+    def __getitem__(self, name: str) -> Cells:
+        return self.columns[fold(name)]()
+
+    def take(self, rows: Mask) -> "Batch":
+        if rows.all():
+            return self
+        columns = {key: partial(self._taken, key, rows) for key in self.columns}
+        return Batch(int(rows.sum()), columns)
+
+    def _taken(self, key: str, rows: Mask) -> Cells:
+        return self.columns[key]().take(rows)

@@ -1,0 +1,180 @@
+"""Which columns become features, of what kind and on which side."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from widerank.errors import InputError, quoted
+from widerank.features.spec import Feature, Kind, Side, Spec, fold
+from widerank.features.values import token
+from widerank_export.data.cells import Cells, Integers
+from widerank_export.data.config import DataConfig, FeatureConfig
+from widerank_export.data.files import missing_column
+from widerank_export.data.kinds import judge
+from widerank_export.data.log import Log
+from widerank_export.data.sides import Repeats, infer_side
+from widerank_export.data.tables import TableFile
+
+SAMPLED_ROWS = 100_000
+
+_OCCASIONS = {f"{name}id" for name in ("request", "session", "impression", "event", "trace")}
+_ANSWERS = ("score", "version")
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The features, as yet without widths and edges, and the reason for each other column."""
+
+    features: list[Feature]
+    left_out: dict[str, str]
+
+
+def choose_features(
+    log: Log, files: Mapping[Side, TableFile], config: DataConfig, was: Spec | None
+) -> Choice:
+    """After `was`, the features are that spec's, so that its weights still fit."""
+    columns = log.columns()
+    for file in files.values():
+        columns |= {key: cells.origin.column for key, cells in file.columns.items()} | columns
+    _check_names(columns, log, config, was)
+    roles = set(map(fold, log.roles.names()))
+    others = {key: name for key, name in columns.items() if key not in roles}
+    ignored = {key: "ignored" for key in map(fold, config.ignore)}
+    left_out = log.roles.left_out()
+    if was:
+        _check_unchanged(was, columns, roles, config)
+        known = {fold(feature.name) for feature in was.features}
+        reasons = {fold(name): reason for name, reason in was.left_out.items()} | ignored
+        for key in [key for key in others if key not in known]:
+            left_out[others[key]] = reasons.get(key, "new since the version started from")
+        return Choice(list(was.features), was.left_out | left_out)
+
+    features = [Feature(name, Kind.CATEGORY, side) for side, name in log.roles.ids.items()]
+    sample = _Sample(log)
+    for key, name in others.items():
+        outcome = ignored.get(key) or _infer(name, sample, files, config.feature(name))
+        if isinstance(outcome, str):
+            left_out[name] = outcome
+        else:
+            features.append(outcome)
+    if not features:
+        reasons_given = "; ".join(f"{quoted(name)}: {why}" for name, why in left_out.items())
+        raise InputError(
+            f"{log.sources[0].path} has no column to learn from ({reasons_given or 'only a label'})"
+            "; add ids or features to it"
+        )
+    return Choice(features, left_out)
+
+
+class _Sample:
+    def __init__(self, log: Log) -> None:
+        self.log = log
+        share = SAMPLED_ROWS / log.rows
+        self._parts = [(part, part.spread(share)) for part in log.parts]
+        times = [own[rows] for part, rows in self._parts if (own := part.times()) is not None]
+        timed = np.concatenate(times) if len(times) == len(log.parts) else None
+        self.ids = {}
+        for side, name in log.roles.ids.items():
+            cells, values = self.column(name)
+            self.ids[side] = np.where(_is_empty(cells), -1, values)
+        self.repeats = {side: Repeats(ids, timed) for side, ids in self.ids.items()}
+
+    def column(self, name: str) -> tuple[Cells, Integers]:
+        """The cells, and for each sampled row a number for its value, or -1 if its file has none."""
+        parts = [(part.batch, rows) for part, rows in self._parts]
+        cells = Cells.join([batch[name].take(rows) for batch, rows in parts if name in batch])
+        present = np.concatenate([np.full(rows.sum(), name in batch) for batch, rows in parts])
+        values = np.full(len(present), -1)
+        values[present] = cells.texts.str.strip_chars().rank("dense").to_numpy()[cells.index]
+        return cells, values
+
+    def whole(self, name: str) -> Iterator[Cells]:
+        return (part.batch[name] for part in self.log.parts if name in part.batch)
+
+
+def _infer(
+    name: str, sample: _Sample, files: Mapping[Side, TableFile], own: FeatureConfig | None
+) -> Feature | str:
+    """The feature, or why the column is none."""
+    key, logged = fold(name), sample.log.columns()
+    if own is None and key.replace("_", "") in _OCCASIONS:
+        return "names one occasion, which never comes again"
+    if own is None and key in _ANSWERS and key in logged and "request_id" in logged:
+        return "the ranker's own answer to the request, unknown before it ranks"
+    holders = [side for side, file in files.items() if key in file.columns]
+    if len(holders) > 1:
+        raise InputError(
+            f"{files[Side.USER].path} and {files[Side.ITEM].path} both have a column "
+            f"{quoted(name)}; rename one, or leave both out with --ignore"
+        )
+    if holders:
+        side, cells = holders[0], files[holders[0]].columns[key]
+        owners, total = int((~_is_empty(cells)).sum()), len(cells.index)
+        everything: Iterable[Cells] = [cells]
+    else:
+        cells, values = sample.column(name)
+        side = (own and own.side) or infer_side(values, sample.repeats)
+        ids = sample.ids.get(side, np.arange(len(values)))[values >= 0]
+        owners, total = len(np.unique(ids[~_is_empty(cells)])), sample.log.rows
+        everything = sample.whole(name)
+    seen: set[str | None] = set()
+    for part in everything:
+        seen.update(map(token, part.texts.head(20)))
+        if len(seen) > 1:
+            break
+    if own is None and len(seen) < 2:
+        return "empty" if None in seen else "a constant"
+    per = side.value if side in sample.ids else "row"
+    verdict = judge(cells, owners=owners, per=per, total=total)
+    if own is None:
+        return verdict.objection or Feature(name, verdict.kind, side, separator=verdict.separator)
+    if holders and own.side not in (None, side):
+        raise InputError(
+            f"{quoted(name)} is a column of {files[side].path}, so its side is {side}; "
+            "remove its side from the config"
+        )
+    kind = own.kind or (Kind.MULTI if own.separator or own.width else verdict.kind)
+    return Feature(name, kind, side, separator=own.separator or verdict.separator)
+
+
+def _is_empty(cells: Cells) -> np.typing.NDArray[np.bool_]:
+    return (cells.texts.str.strip_chars() == "").to_numpy()[cells.index]
+
+
+def _check_names(columns: dict[str, str], log: Log, config: DataConfig, was: Spec | None) -> None:
+    known = {*columns, *map(fold, was.names() if was else ())}
+    ids = {fold(name): side for side, name in log.roles.ids.items()}
+    for setting, names in (("--ignore", config.ignore), ("[features]", config.features)):
+        for name in names:
+            if fold(name) not in known:
+                remedy = f"correct it in {setting}"
+                raise missing_column(str(log.sources[0].path), [*columns.values()], name, remedy)
+    for name, own in config.features.items():
+        if side := ids.get(fold(name)):
+            if own.kind not in (None, Kind.CATEGORY) or own.side not in (None, side):
+                raise InputError(
+                    f"{quoted(name)} is the {side} id, so it is a category on the {side} side; "
+                    "remove its kind and side from the config"
+                )
+        elif fold(name) in map(fold, log.roles.names()):
+            raise InputError(
+                f"{quoted(name)} is the label, time, weight or position, so it is no feature; "
+                "remove it from [features]"
+            )
+
+
+def _check_unchanged(
+    was: Spec, columns: dict[str, str], roles: set[str], config: DataConfig
+) -> None:
+    remedy = "train without --warm-start to change the features"
+    for feature in was.features:
+        key, own = fold(feature.name), config.feature(feature.name) or FeatureConfig()
+        start = f"the version to start from has the feature {quoted(feature.name)}"
+        if key not in columns and not was.id_column(feature.side):
+            raise InputError(f"{start}, which the log lacks; add the column, or {remedy}")
+        is_id = feature.name in (was.user_id, was.item_id)
+        if key in map(fold, config.ignore) or (key in roles and not is_id):
+            raise InputError(f"{start}, which is now left out; {remedy}")
+        if own.kind not in (None, feature.kind) or own.side not in (None, feature.side):
+            raise InputError(f"{start} as a {feature.side} {feature.kind}; {remedy}")

@@ -1,0 +1,100 @@
+"""From log files to everything that training needs."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from widerank.errors import InputError, quoted
+from widerank.features.encoder import Encoder
+from widerank.features.spec import Side, Spec
+from widerank.features.table import Table
+from widerank.repository.version import Version
+from widerank_export.data.config import DataConfig, FeatureConfig
+from widerank_export.data.examples import Examples
+from widerank_export.data.fitting import fit
+from widerank_export.data.inference import choose_features
+from widerank_export.data.leaks import find_leaks
+from widerank_export.data.log import Log, read_log
+from widerank_export.data.shards import write_examples
+from widerank_export.data.tables import TableDraft, TableFile
+
+
+@dataclass(frozen=True)
+class Prepared:
+    encoder: Encoder
+    tables: dict[Side, Table]
+    train: Examples
+    valid: Examples
+    log: Log
+    """The raw rows, which another version can encode in its own way."""
+    distinct: dict[str, int]
+    """By feature, the values in the training rows, rare ones included."""
+    leaks: dict[str, float]
+    """The features that give the label away and that the config does not allow, with their AUC."""
+
+
+def prepare(
+    logs: Sequence[Path], config: DataConfig, scratch: Path, previous: Version | None = None
+) -> Prepared:
+    """Read, infer, split, fit and encode. The result reads from `scratch`, so keep that.
+
+    After `previous`, the features and their order are that version's, known tokens keep their
+    codes, new ones are appended, edges stay, and its tables carry over. Lists may grow wider.
+    """
+    data = survey(logs, config, scratch, previous)
+    for name, score in data.leaks.items():
+        raise InputError(
+            f"{logs[0]}: column {quoted(name)} gives the label {quoted(config.label)} away (alone "
+            f"it has AUC {score:.3f}); leave it out with --ignore, or if it is truly known before "
+            "ranking, set allow_leak = true for it under [features] in a config"
+        )
+    return data
+
+
+def survey(
+    logs: Sequence[Path], config: DataConfig, scratch: Path, previous: Version | None = None
+) -> Prepared:
+    """`prepare`, but a column that gives the label away is only reported."""
+    scratch.mkdir(parents=True, exist_ok=True)
+    folder = Path(tempfile.mkdtemp(prefix="data-", dir=scratch))
+    was = previous.encoder.spec if previous else None
+    log = read_log(logs, config, folder / "log", was)
+    files = {
+        side: TableFile.read(path, side, name)
+        for side, name in log.roles.ids.items()
+        if (path := config.table(side))
+    }
+    choice = choose_features(log, files, config, was)
+    drafts = {
+        side: TableDraft(
+            side, choice.features, log, files.get(side), previous.tables[side] if previous else None
+        )
+        for side in log.roles.ids
+    }
+    fitted = [
+        fit(feature, log, drafts, config, previous.encoder if previous else None)
+        for feature in choice.features
+    ]
+    spec = Spec(
+        features=tuple(own.feature for own in fitted),
+        label=log.roles.label,
+        user_id=log.roles.ids.get(Side.USER),
+        item_id=log.roles.ids.get(Side.ITEM),
+        left_out=choice.left_out,
+        positive=log.positive,
+        weight=log.roles.weight,
+    )
+    vocabularies = {own.feature.name: own.vocabulary for own in fitted if own.vocabulary}
+    for vocabulary in vocabularies.values():
+        vocabulary.hold()
+    encoder = Encoder(spec, vocabularies)
+    tables = {side: draft.finish(encoder) for side, draft in drafts.items()}
+    train, valid = write_examples(log, encoder, tables, folder)
+    leaks = {
+        name: score
+        for name, score in find_leaks(encoder, train).items()
+        if not (config.feature(name) or FeatureConfig()).allow_leak
+    }
+    distinct = {own.feature.name: own.distinct for own in fitted}
+    return Prepared(encoder, tables, train, valid, log, distinct, leaks)

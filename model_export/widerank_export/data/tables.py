@@ -1,0 +1,161 @@
+"""The user and item tables: every id seen anywhere, with its latest raw values."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from widerank.errors import InputError, quoted
+from widerank.features.arrays import Texts
+from widerank.features.encoder import Encoder
+from widerank.features.spec import FIRST_KNOWN, UNKNOWN, Feature, Kind, Side, fold
+from widerank.features.table import Table
+from widerank.features.values import Value, id_token, token
+from widerank.features.vocabulary import Vocabulary
+from widerank_export.data.cells import Cells
+from widerank_export.data.encoding import table_rows
+from widerank_export.data.files import Source
+from widerank_export.data.log import Log
+
+Values = NDArray[np.object_]
+
+_ENCODED_AT_ONCE = 1 << 16
+
+
+@dataclass(frozen=True)
+class TableFile:
+    """A file given as --users or --items."""
+
+    path: Path
+    ids: Cells
+    columns: dict[str, Cells]
+    """The other columns, by folded name."""
+
+    @classmethod
+    def read(cls, path: Path, side: Side, id_name: str) -> Self:
+        source = Source(path, [id_name, "id"])
+        if id_name not in source and "id" in source:
+            id_name = "id"
+        source.require(id_name, f"the {side} table needs the same id column as the log")
+        batches = list(source.batches())
+        columns = {key: Cells.join([batch[key] for batch in batches]) for key in source.columns}
+        ids = columns.pop(fold(id_name))
+        names = ids.texts.str.strip_chars()
+        if (empty := (names == "").to_numpy()).any():
+            raise ids.error(empty, "the id is empty; fill it in or remove the row")
+        each = names.gather(ids.index)
+        if (repeats := ~each.is_first_distinct()).any():
+            again = repeats.arg_true()[0]
+            raise InputError(
+                f"{path}, column {quoted(ids.origin.column)}: rows {each.index_of(each[again]) + 1}"  # type: ignore[operator]
+                f" and {again + 1} have the same id {quoted(each[again])}; keep one row for each id"
+            )
+        return cls(path, ids, columns)
+
+
+class TableDraft:
+    """A value comes from the first of: the file, the id's latest row, the previous table."""
+
+    def __init__(
+        self,
+        side: Side,
+        features: Sequence[Feature],
+        log: Log,
+        file: TableFile | None,
+        previous: Table | None,
+    ) -> None:
+        self._side = side
+        self._id = log.roles.ids[side]
+        self._features = [own for own in features if own.side is side and own.name != self._id]
+        self.ids = self._gather_ids(log, file, previous)
+        self.values = {own.name: np.full(self.ids.size, None, object) for own in self._features}
+        """By feature, the raw value in each of the table's rows."""
+        for row in range(FIRST_KNOWN, previous.ids.size if previous else 0):
+            for name, value in previous.record(row).items() if previous else ():
+                self.values[name][row] = value
+        self._take_latest(log)
+        if file:
+            rows = table_rows(file.ids, self.ids)
+            for feature in self._features:
+                if cells := file.columns.get(fold(feature.name)):
+                    self.values[feature.name][rows] = _values(cells, feature)
+
+    def finish(self, encoder: Encoder) -> Table:
+        codes = encoder.blank(self._side, self.ids.size)
+        id_field = encoder.fields[self._id]
+        codes[UNKNOWN, id_field.columns] = UNKNOWN
+        encoder.write_column(codes[FIRST_KNOWN:], id_field, list(self.ids.tokens))
+        for name, values in self.values.items():
+            for start in range(0, len(codes), _ENCODED_AT_ONCE):
+                some = slice(start, start + _ENCODED_AT_ONCE)
+                encoder.write_column(codes[some], encoder.fields[name], values[some].tolist())
+        return Table(self.ids, codes, Texts.of(self._records()))
+
+    def _records(self) -> Iterator[str]:
+        for row in range(FIRST_KNOWN, self.ids.size):
+            record = {name: own[row] for name, own in self.values.items() if own[row] is not None}
+            yield msgspec.json.encode(record).decode()
+
+    def _gather_ids(self, log: Log, file: TableFile | None, previous: Table | None) -> Vocabulary:
+        texts: set[str] = set()
+        for part in log.parts:
+            texts.update(part.batch[self._id].texts.to_list())
+        ids = set(filter(None, map(id_token, texts)))
+        if file:
+            listed = set(filter(None, map(id_token, file.ids.texts)))
+            if ids and ids.isdisjoint(listed):
+                raise InputError(
+                    f"{file.path}, column {quoted(file.ids.origin.column)}: no id is in the log "
+                    f"(it has {quoted(min(listed))}, the log {quoted(min(ids))}); "
+                    "write ids the same way in both"
+                )
+            ids |= listed
+        known = list(previous.ids.tokens) if previous else []
+        vocabulary = Vocabulary.of([*known, *sorted(ids.difference(known))])
+        vocabulary.hold()
+        return vocabulary
+
+    def _take_latest(self, log: Log) -> None:
+        newest: dict[str, NDArray[np.float64]] = {}
+        for part in log.parts:
+            logged = [feature for feature in self._features if feature.name in part.batch]
+            if not logged:
+                continue
+            rows = table_rows(part.batch[self._id], self.ids)
+            times = part.times()
+            if times is None:
+                times = np.full(len(rows), np.inf)
+            backwards = np.argsort(times, kind="stable")[::-1]
+            lasts = backwards[np.unique(rows[backwards], return_index=True)[1]]
+            lasts = lasts[rows[lasts] >= FIRST_KNOWN]
+            for feature in logged:
+                if feature.name not in newest:
+                    newest[feature.name] = np.full(self.ids.size, -np.inf)
+                newer = lasts[times[lasts] >= newest[feature.name][rows[lasts]]]
+                newest[feature.name][rows[newer]] = times[newer]
+                if len(newer):
+                    cells = part.batch[feature.name].take(newer)
+                    self.values[feature.name][rows[newer]] = _values(cells, feature)
+
+
+def _values(cells: Cells, feature: Feature) -> Values:
+    """Each row's value as it would stand in a request, or None."""
+    values: Sequence[Any]
+    if feature.kind is Kind.NUMBER:
+        values = list(map(_json_number, cells.numbers().tolist()))
+    elif feature.kind is Kind.MULTI:
+        values = [parts or None for parts in cells.lists(feature)]
+    else:
+        values = list(map(token, cells.texts))
+    return np.fromiter(values, object, len(values))[cells.index]
+
+
+def _json_number(value: float) -> Value:
+    if not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return int(value) if value.is_integer() and abs(value) < 2**53 else value

@@ -1,0 +1,94 @@
+"""Metrics of a version as it is served, on a log or on a run's validation rows."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from widerank.features.spec import UNKNOWN, Side
+from widerank.features.values import id_token
+from widerank.ranking.model import Model
+from widerank.repository.version import Version
+from widerank_export.data.cells import Batch, Cells, Doubles
+from widerank_export.data.encoding import encode
+from widerank_export.data.files import Source
+from widerank_export.data.outcomes import read_labels, read_weights
+from widerank_export.data.prepare import Prepared
+from widerank_export.evaluation.metrics import Array, Metrics, auc, calibration, logloss, measure
+
+
+@dataclass(frozen=True)
+class _Columns:
+    label: str
+    positive: str | None
+    weight: str | None
+    user_id: str | None
+
+
+def evaluate(version: Version, sources: Sequence[Source], positive: str | None = None) -> Metrics:
+    """`measure`'s metrics, and some for the rows whose user or item is new to the version.
+
+    Labels are read by `positive`, else as in training; so are weights, if the log has them.
+    """
+    spec = version.encoder.spec
+    for source in sources:
+        source.require(spec.label, "evaluation needs the label that the model was trained on")
+    weight = spec.weight if any(spec.weight in own for own in sources if spec.weight) else None
+    columns = _Columns(spec.label, positive or spec.positive, weight, spec.user_id)
+    return _measure(version, chain.from_iterable(own.batches() for own in sources), columns)
+
+
+def validate(version: Version, data: Prepared) -> Metrics:
+    """`evaluate` on this run's validation rows, for any version, which encodes them its own way."""
+    roles = data.log.roles
+    columns = _Columns(roles.label, data.log.positive, roles.weight, roles.ids.get(Side.USER))
+    return _measure(version, data.log.validation(), columns)
+
+
+def validation_logits(version: Version, data: Prepared) -> Doubles:
+    """Any version's logit for each row of `data.valid`, in that order."""
+    model = Model(version)
+    batches = (encode(own, version.encoder, version.tables)[0] for own in data.log.validation())
+    logits = np.concatenate([model.logits(rows) for rows in batches])
+    if data.valid.times is None:
+        return logits
+    times = [np.asarray(part.times())[part.held] for part in data.log.parts if part.held.any()]
+    return logits[np.argsort(np.concatenate(times), kind="stable")]
+
+
+def _measure(version: Version, batches: Iterable[Batch], columns: _Columns) -> Metrics:
+    model, encoder = Model(version), version.encoder
+    parts: dict[str, list[Array]] = defaultdict(list)
+    for batch in batches:
+        rows, _ = encode(batch, encoder, version.tables)
+        parts["labels"].append(read_labels(batch[columns.label], columns.positive))
+        parts["logits"].append(model.logits(rows))
+        if columns.weight:
+            parts["weights"].append(read_weights(batch, columns.weight))
+        if columns.user_id and columns.user_id in batch:
+            parts["users"].append(_groups(batch[columns.user_id]))
+        else:
+            parts["users"].append(np.zeros(batch.length, np.uint64))
+        for side in Side:
+            if name := encoder.spec.id_column(side):
+                parts[f"new_{side}s"].append(encoder.fields[name].of(rows)[:, 0] == UNKNOWN)
+
+    whole = {name: np.concatenate(parts.pop(name)) for name in list(parts)}
+    labels, logits, users = (whole.pop(name) for name in ("labels", "logits", "users"))
+    weights = whole.pop("weights", None)
+    metrics = measure(labels, logits, users, weights)
+    for name, new in whole.items():
+        some = labels[new], logits[new], None if weights is None else weights[new]
+        metrics[f"{name}_rows"] = int(new.sum())
+        metrics |= {f"{name}_{own.__name__}": own(*some) for own in (auc, logloss, calibration)}
+    return metrics
+
+
+def _groups(ids: Cells) -> Array:
+    """A number for each user that is the same in every batch, and 0 for a missing one."""
+    tokens = map(id_token, ids.texts.to_list())
+    hashes = (xxh3_64_intdigest(token.encode()) if token else 0 for token in tokens)
+    return np.fromiter(hashes, np.uint64, len(ids.texts))[ids.index]

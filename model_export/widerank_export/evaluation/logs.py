@@ -1,0 +1,39 @@
+"""Logs opened for a version that is already trained."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from widerank.errors import InputError
+from widerank.features.spec import Spec
+from widerank_export.data.files import Source
+from widerank_export.data.summary import absence_note
+
+
+def open_logs(paths: Sequence[Path], spec: Spec) -> list[Source]:
+    """Refuses a file whose rows the model could not tell apart, or that lacks a whole side."""
+    if not paths:
+        raise InputError("no log was given; name at least one file")
+    sources = [Source(path, [spec.label, *spec.names()]) for path in paths]
+    for source in sources:
+        for feature in spec.features:
+            id_name = spec.id_column(feature.side)
+            if id_name and not any(own.name in source for own in spec.on(feature.side)):
+                source.require(id_name, f"add it, or the {feature.side}'s own features")
+        if not any(feature.name in source for feature in spec.features):
+            source.require(
+                spec.features[0].name, "give it the columns that the model was trained on"
+            )
+    return sources
+
+
+def absence_notes(sources: Sequence[Source], spec: Spec) -> Iterator[str]:
+    """A line for each file that lacks features which no table can supply."""
+    for source in sources:
+        lacking = [
+            feature.name
+            for feature in spec.features
+            if feature.name not in source
+            and not ((id_name := spec.id_column(feature.side)) and id_name in source)
+        ]
+        if lacking:
+            yield absence_note(source.path, lacking)
