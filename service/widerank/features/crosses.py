@@ -1,6 +1,7 @@
 """Cross-product features: a weight for each pair of two features' values."""
 
 import threading
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
 
@@ -18,6 +19,7 @@ KEY_BASE = 1 << 32
 
 # Spreading one stored weight costs about this fraction of searching for one pair.
 _SPREAD_COST = 1 / 8
+_MOST_PAIRS = 1 << 20  # In memory at once.
 
 
 def pair_keys(left: Codes, right: Codes) -> Keys:
@@ -69,6 +71,10 @@ class Cross:
                 counts = self.keys.searchsorted(firsts + KEY_BASE) - starts
                 if counts.sum() * _SPREAD_COST < left.size * right.size:
                     return self._spread(starts, counts, right)
+        step = max(1, _MOST_PAIRS // (left.shape[1] * right.shape[1]))
+        if rows.size > step:
+            parts = (rows.take(slice(at, at + step)) for at in range(0, rows.size, step))
+            return np.concatenate([np.resize(self.logits(part), part.size) for part in parts])
         sums: NDArray[np.float64] = self.lookup(pair_keys(left, right)).sum(1, dtype=np.float64)
         return sums
 
@@ -86,3 +92,11 @@ class Cross:
         sums: NDArray[np.float64] = totals.take(right).sum(1)
         totals[codes] = 0
         return sums
+
+
+def cross_logits(crosses: Iterable[Cross], rows: Rows) -> NDArray[np.float64]:
+    """What all of a model's crosses add to each row's logit."""
+    logits = np.zeros(rows.size)
+    for cross in crosses:
+        logits += cross.logits(rows)
+    return logits

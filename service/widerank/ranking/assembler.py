@@ -36,6 +36,7 @@ class Assembler:
     def __init__(self, version: Version) -> None:
         self._encoder = encoder = version.encoder
         self._spec = spec = encoder.spec
+        self._tables = version.tables
         self._users = version.tables.get(Side.USER)
         items = version.tables.get(Side.ITEM)
         self.catalog = Catalog(encoder, items) if items else None
@@ -57,7 +58,7 @@ class Assembler:
         for name, vocabulary in self._encoder.vocabularies.items():
             if name in self._fields:
                 vocabulary.hold()
-        for table in filter(None, (self._users, self.catalog and self.catalog.table)):
+        for table in self._tables.values():
             table.ids.hold()
 
     def canonical(self, name: str) -> str:

@@ -7,6 +7,7 @@ from time import perf_counter
 import numpy as np
 from numpy.typing import NDArray
 
+from widerank.features.crosses import cross_logits
 from widerank.ranking.answer import Item, Ranking
 from widerank.ranking.assembler import Batch
 from widerank.ranking.engine import Engine
@@ -69,8 +70,7 @@ class Job:
         self.started = perf_counter()
         self.batch = self.engine.assembler.batch(self.query)
         self.logits = np.full(self.size, np.nan)
-        rows = self.batch.rows
-        self._crosses = self.engine.model.cross_logits(rows)
+        self._crosses = cross_logits(self.engine.version.crosses, self.batch.rows)
         self._shared = self._request_side(self.engine.full)
         self.encode_seconds = perf_counter() - self.started
         self.costs.encode.learn(self.size, self.encode_seconds)

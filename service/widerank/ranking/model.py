@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from widerank.errors import RepositoryError
+from widerank.features.crosses import cross_logits
 from widerank.features.spec import Rows
 from widerank.ranking.assembler import Assembler
 from widerank.ranking.graphs import Graphs
@@ -23,7 +24,8 @@ _log = logging.getLogger(__name__)
 
 def probabilities(logits: Logits) -> NDArray[np.float64]:
     """In float64, since float32 ties and reverses neighbours far from 0."""
-    return 1 / (1 + np.exp(np.minimum(-logits, 700)))
+    odds_against: Logits = np.exp(np.minimum(-logits, 700))
+    return 1 / (1 + odds_against)
 
 
 class Model:
@@ -49,7 +51,7 @@ class Model:
         graphs = Graphs(self.version.graphs, name, self._provider)
         for reference in self.version.manifest.references:
             rows = self.assembler.batch(Query.of(reference.context, reference.candidates)).rows
-            logits = graphs.logits(rows) + self.cross_logits(rows)
+            logits = graphs.logits(rows) + cross_logits(self.version.crosses, rows)
             error = np.abs(logits - reference.logits[name]).max()
             if not error <= _TOLERANCE[name]:
                 raise RepositoryError(
@@ -58,15 +60,6 @@ class Model:
                 )
         return graphs
 
-    def cross_logits(self, rows: Rows) -> Logits:
-        logits = np.zeros(rows.size)
-        for cross in self.version.crosses:
-            logits += cross.logits(rows)
-        return logits
-
     def logits(self, rows: Rows) -> Logits:
         """The served logits of any number of encoded rows."""
-        step = 16 * self.graphs.chunk  # Bounds the memory that multi-valued crosses take.
-        chunks = (rows.take(slice(start, start + step)) for start in range(0, rows.size, step))
-        parts = [self.graphs.logits(chunk) + self.cross_logits(chunk) for chunk in chunks]
-        return np.concatenate(parts) if parts else np.empty(0)
+        return self.graphs.logits(rows) + cross_logits(self.version.crosses, rows)

@@ -27,6 +27,8 @@ class Trial(msgspec.Struct, frozen=True):
     """How one way of compressing the model compared with fp32 on validation rows."""
 
     name: str
+    units: tuple[int, ...]
+    """How many each hidden layer kept."""
     auc_loss: float
     rate_shift: float
     top_10_kept: float

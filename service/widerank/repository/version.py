@@ -12,7 +12,7 @@ from widerank.repository.manifest import Manifest, read_manifest, seal, verify_f
 
 FIRST_PASS = "first-pass"
 PLAIN_GRAPH = "plain.onnx"
-"""In `Version.graphs`: the whole model, crosses included, as one ordinary graph."""
+"""In `Version.graphs`: the network as torch exported it, before any pass."""
 
 
 @dataclass(frozen=True)

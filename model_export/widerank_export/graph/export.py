@@ -1,0 +1,100 @@
+"""From a trained network to a sealed version."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from torch import nn
+
+from widerank.features.crosses import Cross, cross_logits
+from widerank.features.spec import Rows
+from widerank.ranking.assembler import Assembler
+from widerank.ranking.graphs import Graphs
+from widerank.ranking.model import Logits
+from widerank.ranking.query import Query
+from widerank.ranking.sessions import Session
+from widerank.repository.manifest import Manifest
+from widerank.repository.version import FIRST_PASS, PLAIN_GRAPH, Version
+from widerank_export.data.prepare import Prepared
+from widerank_export.graph.compress import compress
+from widerank_export.graph.distribute import distribute
+from widerank_export.graph.files import GraphFolder, as_feed
+from widerank_export.graph.first_pass import distil
+from widerank_export.graph.graph import Graph
+from widerank_export.graph.references import reference_requests
+from widerank_export.graph.samples import Sampler, top_10_kept
+from widerank_export.graph.simplify import simplify
+from widerank_export.graph.split import write_split
+from widerank_export.graph.trace import trace
+from widerank_export.graph.verify import verify
+
+
+def export_exact(folder: GraphFolder, network: nn.Module, rows: Rows) -> Graph:
+    """Write the plain graph and its fp32 split, prove both on `rows`, and return what was split."""
+    graph = trace(network.cpu().eval(), rows)
+    folder.write(folder.path / PLAIN_GRAPH, graph, as_feed(rows), {graph.output: None})
+    if not any(node.subgraphs for node in graph.nodes):
+        graph = simplify(graph, folder.shapes(graph, rows))
+        graph = distribute(graph, folder.shapes(graph, rows))
+    write_split(folder, "fp32", graph, rows)
+    verify(network, Session(folder.path / PLAIN_GRAPH), Graphs(folder.path, "fp32"), rows)
+    return graph
+
+
+def export_version(
+    folder: Path,
+    network: nn.Module,
+    crosses: Sequence[Cross],
+    data: Prepared,
+    *,
+    model: str,
+    precision: Literal["auto", "fp32", "int8"],
+    seed: int,
+) -> Version:
+    """With "auto", int8 is served only if it passes the gate; with "int8", in any case."""
+
+    def score(graphs: Graphs, rows: Rows) -> Logits:
+        return graphs.logits(rows) + cross_logits(crosses, rows)
+
+    manifest = Manifest(
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        model=model,
+        spec=data.encoder.spec,
+        crosses=tuple((cross.left.feature.name, cross.right.feature.name) for cross in crosses),
+    )
+    version = Version(folder, manifest, data.encoder, data.tables, tuple(crosses))
+    files, sampler = GraphFolder(version.graphs), Sampler(data, seed)
+    rows = sampler.calibration(3000)
+    graph = export_exact(files, network, rows)
+
+    trials = [] if precision == "fp32" else compress(files, graph, sampler, score)
+    int8 = bool(trials) and (trials[-1].passed or precision == "int8")
+    if not int8:
+        for file in files.path.glob("int8.*"):
+            file.unlink()
+    served = Graphs(files.path, "int8" if int8 else "fp32")
+
+    write_split(files, FIRST_PASS, distil(files, graph, served, sampler, seed), rows)
+    files.sweep()
+    graphs = {name: Graphs(files.path, name) for name in ("fp32", served.name, FIRST_PASS)}
+    lists = sampler.lists(100)
+    full, rough = ([score(each, rows) for rows in lists] for each in (served, graphs[FIRST_PASS]))
+
+    references, assembler = reference_requests(sampler), Assembler(version)
+    for reference in references:
+        batch = assembler.batch(Query.of(reference.context, reference.candidates))
+        for name, each in graphs.items():
+            reference.logits[name] = score(each, batch.rows).tolist()
+    manifest = msgspec.structs.replace(
+        manifest,
+        precision="int8" if int8 else "fp32",
+        trials=tuple(trials),
+        first_pass_recall=top_10_kept(full, rough, depth=50),
+        references=tuple(references),
+    )
+    version = replace(version, manifest=manifest)
+    version.save()
+    return version

@@ -1,0 +1,80 @@
+"""Rows like those that serving will see, for calibrating and for checking."""
+
+import numpy as np
+
+from widerank.features.spec import FIRST_KNOWN, MISSING, UNKNOWN, Codes, Kind, Rows, Side
+from widerank_export.data.examples import Examples
+from widerank_export.data.prepare import Prepared
+from widerank_export.graph.graph import Array
+
+LIST_LENGTH = 500
+_ODD_SHARE = 0.15
+
+
+class Sampler:
+    def __init__(self, data: Prepared, seed: int) -> None:
+        self.data = data
+        self.random = np.random.default_rng(seed)
+        self.varying = [side for side in Side if data.encoder.widths[side]][-1]
+        """The side on which candidates differ: the item's, if the log has one."""
+
+    def logged(self, examples: Examples, count: int) -> Rows:
+        """Rows as they were logged, in random order."""
+        rows = examples.rows(np.sort(self.random.integers(len(examples), size=count)))
+        return rows.take(self.random.permutation(count))
+
+    def candidates(self, examples: Examples, count: int) -> Codes:
+        """Half as often as they were shown, and half from anywhere in the catalog."""
+        codes = self.logged(examples, count).on(self.varying).copy()
+        if self.varying is Side.ITEM and (table := self.data.tables.get(Side.ITEM)):
+            anywhere = self.random.integers(FIRST_KNOWN, table.ids.size, len(codes[::2]))
+            codes[::2] = table.codes[anywhere]
+        return codes
+
+    def paired(self, requests: Rows, candidates: Codes) -> Rows:
+        return requests._replace(**{self.varying.value: candidates})
+
+    def odd(self, rows: Rows) -> Rows:
+        """The same rows with many ids unknown, and some values unknown, missing or extreme."""
+        rows, spec = Rows(*(codes.copy() for codes in rows)), self.data.encoder.spec
+        for name, field in self.data.encoder.fields.items():
+            codes = field.of(rows)
+            share = 0.5 if name in (spec.user_id, spec.item_id) else _ODD_SHARE
+            hit = self.random.random(len(codes)) < share
+            extremes = [FIRST_KNOWN, field.codec.size - 1]
+            odd = [MISSING, *(extremes if field.feature.kind is Kind.NUMBER else [UNKNOWN] * 2)]
+            codes[hit] = MISSING
+            codes[hit, 0] = self.random.choice(odd, hit.sum())
+        return rows
+
+    def calibration(self, count: int) -> Rows:
+        """Logged rows, requests with candidates that they were never shown, and odd rows."""
+        train, third = self.data.train, count // 3
+        fresh = [
+            self.paired(self.logged(train, third), self.candidates(train, third)) for _ in "12"
+        ]
+        parts = (self.logged(train, third), fresh[0], self.odd(fresh[1]))
+        return Rows(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def lists(self, count: int) -> list[Rows]:
+        """Validation requests, each with its own distinct candidates."""
+        requests = self.logged(self.data.valid, count)
+        pool = self.random.permutation(np.unique(self.candidates(self.data.valid, 20_000), axis=0))
+        length = min(LIST_LENGTH, len(pool))
+        return [
+            self.paired(
+                requests.take(slice(row, row + 1)),
+                pool[self.random.choice(len(pool), length, replace=False)],
+            )
+            for row in range(count)
+        ]
+
+
+def top_10_kept(exact: list[Array], rough: list[Array], depth: int = 10) -> float:
+    """The share of each list's true top 10 that is among the best `depth` by `rough`."""
+    shares = []
+    for truth, guess in zip(exact, rough, strict=True):
+        top = np.sort(truth)[-10:]
+        found = truth[np.argsort(-guess, kind="stable")[:depth]] >= top[0]
+        shares.append(min(1.0, found.sum() / len(top)))
+    return float(np.mean(shares))

@@ -1,0 +1,87 @@
+"""Cuts a graph into three, by what each node depends on: the request, the item, or both."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from widerank.features.spec import Rows, Side
+from widerank.ranking.graphs import LOGIT, PARTS, SLOTS, part_path
+from widerank_export.graph.files import GraphFolder, Shapes
+from widerank_export.graph.graph import Graph, Node, Sides, is_mixed
+
+_BROADCASTING = {
+    *("Add", "And", "Div", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max"),
+    *("Min", "Mul", "Or", "Pow", "QLinearAdd", "Sub", "Sum", "Where"),
+}
+
+
+def write_split(folder: GraphFolder, name: str, graph: Graph, rows: Rows) -> None:
+    """Write the three graphs that `widerank.ranking.graphs.Graphs` runs."""
+    graph = _broadcast(graph, folder.shapes(graph, rows))
+    examples = folder.shapes(graph, rows).examples
+    sides = graph.sides()
+    # Only a value with a row for each input row can be cached by item, or shared by candidates.
+    apart = {
+        value: example
+        for value, example in examples.items()
+        if value != graph.output and not is_mixed(sides[value])
+    }
+    per_pair = graph.needed_for([graph.output], given=apart).nodes
+    crossing = {value: apart[value] for node in per_pair for value in node.reads if value in apart}
+    request = {value: each for value, each in crossing.items() if Side.ITEM not in sides[value]}
+    item = {value: each for value, each in crossing.items() if Side.ITEM in sides[value]}
+    paths = [part_path(folder.path, name, part) for part in PARTS]
+    if request:
+        inputs = {side.value: examples[side] for side in (Side.USER, Side.IMPRESSION)}
+        folder.write(paths[0], graph, inputs, request)
+    if item:
+        folder.write(paths[1], graph, {Side.ITEM.value: examples[Side.ITEM]}, item)
+    pair = graph.emptied()
+    picked = {value: pair.add("Gather", value, SLOTS, axis=0) for value in item}
+    pair.nodes += [_reading(node, picked) for node in per_pair]
+    inputs = {**crossing, SLOTS: np.zeros(1, np.int32)}
+    folder.write(paths[2], pair, inputs, {LOGIT: examples[LOGIT]})
+
+
+def _reading(node: Node, instead: dict[str, str]) -> Node:
+    return replace(node, inputs=tuple(instead.get(name, name) for name in node.inputs))
+
+
+def _broadcast(graph: Graph, shapes: Shapes) -> Graph:
+    """Let a side have one row while another has many, by repeating it only where it must be.
+
+    A node that is not known to work row by row gets inputs as long as the longest side, so it
+    sees just what it saw in the original graph.
+    """
+    result, sides, examples = graph.emptied(), graph.sides(), shapes.examples
+    used = [side for side in Side if examples[side].shape[1]]
+    everything: Sides = frozenset(used)
+    opaque = any(node.subgraphs for node in graph.nodes)
+    first = [result.constant([bound], np.int64) for bound in (0, 1, 1)]
+    yardsticks = {side: result.add("Slice", side.value, *first) for side in used}
+    repeated: dict[tuple[str, Sides], str] = {}
+
+    def stretched(name: str, to: Sides) -> str:
+        if name not in examples or to <= sides[name]:
+            return name
+        if (name, to) not in repeated:
+            ones = result.constant([1] * (examples[name].ndim - 1), np.int64)
+            value = name
+            for side in (side for side in used if side in to - sides[name]):
+                rows = result.add("Shape", yardsticks[side], end=1)
+                value = result.add("Expand", value, result.add("Concat", rows, ones, axis=0))
+            repeated[name, to] = value
+        return repeated[name, to]
+
+    for node in graph.nodes:
+        values = [name for name in node.inputs if sides[name]]
+        by_row = not opaque and all(name in examples for name in (*values, *node.outputs))
+        to = frozenset[Side]().union(*(sides[name] for name in values)) if by_row else everything
+        ranks = {examples[name].ndim for name in (*values, node.output) if name in examples}
+        if not (by_row and node.op in _BROADCASTING and len(ranks) == 1):
+            node = _reading(node, {name: stretched(name, to) for name in values})
+        result.nodes.append(node)
+        if values:
+            sides.update(dict.fromkeys(filter(None, node.outputs), to))
+    result.output = result.add("Identity", graph.output, named=LOGIT)
+    return result.trimmed()

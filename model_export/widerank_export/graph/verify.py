@@ -1,0 +1,51 @@
+"""The proof that the graphs compute what the network does."""
+
+import numpy as np
+import torch
+from torch import nn
+
+from widerank.errors import InputError
+from widerank.features.spec import Rows, Side
+from widerank.ranking.graphs import Graphs
+from widerank.ranking.sessions import Session
+from widerank_export.graph.files import as_feed
+from widerank_export.graph.graph import Array
+
+TOLERANCE = 1e-4
+SIZES = (1, 2, 37, 2000)
+
+
+def verify(network: nn.Module, plain: Session, split: Graphs, rows: Rows) -> None:
+    """Raise unless both match torch, at every batch size and with any sides shared."""
+    for size in SIZES:
+        batch = rows.take(np.linspace(0, rows.size - 1, size).astype(np.intp))
+        expected = _torch_logits(network, batch)
+        (logits,) = plain.run(as_feed(batch)).values()
+        _compare(f"the ONNX graph, on {size} rows,", logits, expected)
+        _compare(f"the split graph, on {size} rows,", split.logits(batch), expected)
+    batch = rows.take(slice(SIZES[2]))
+    for shared in ([Side.USER], [Side.IMPRESSION], [Side.USER, Side.IMPRESSION]):
+        request = batch._replace(**{side.value: batch.on(side)[:1] for side in shared})
+        repeated = Rows(*(np.resize(codes, (batch.size, codes.shape[1])) for codes in request))
+        expected = _torch_logits(network, repeated)
+        _compare("the split graph, on one request,", split.logits(request), expected)
+
+
+def _torch_logits(network: nn.Module, rows: Rows) -> Array:
+    with torch.no_grad():
+        logits: Array = network(*(torch.tensor(codes) for codes in rows)).numpy()
+    if logits.shape != (rows.size,) or not np.isfinite(logits).all():
+        raise InputError(
+            f"for {rows.size} rows the network must give {rows.size} finite logits, and gave "
+            f"shape {list(logits.shape)} with {np.sum(~np.isfinite(logits))} that are not finite"
+        )
+    return logits
+
+
+def _compare(what: str, logits: Array, expected: Array) -> None:
+    error = np.abs(logits - expected).max() if logits.shape == expected.shape else np.inf
+    if not error <= TOLERANCE:
+        raise InputError(
+            f"{what} differs from torch by {error:.2g} on the logit (the limit is {TOLERANCE}); "
+            "the network must score each row alone, with no branch on the batch size"
+        )

@@ -1,0 +1,172 @@
+import numpy as np
+import onnx
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+
+from tests.support.encoded import random_rows, small_encoder
+from widerank.errors import InputError
+from widerank.features.spec import Rows, Side
+from widerank.ranking.graphs import Graphs
+from widerank_export.graph.distribute import distribute
+from widerank_export.graph.export import export_exact
+from widerank_export.graph.files import GraphFolder
+from widerank_export.graph.graph import Graph
+from widerank_export.graph.simplify import simplify
+from widerank_export.graph.split import write_split
+from widerank_export.models.embeddings import Embeddings
+from widerank_export.models.family import build_network
+from widerank_export.models.settings import Architecture, ModelName
+
+ENCODER = small_encoder()
+ROWS = random_rows(ENCODER, 300)
+
+
+def scrambled(network):
+    torch.manual_seed(0)
+    for name, tensor in network.state_dict().items():
+        if tensor.is_floating_point():
+            tensor.uniform_(0.5, 1.5) if "running_var" in name else tensor.normal_(0, 0.15)
+    return network.eval()
+
+
+def per_candidate_products(folder):
+    """The weight shapes of the pair graph's matrix products, without those of the heads."""
+    graph = onnx.load(folder / "fp32.pair.onnx").graph
+    shapes = {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
+    products = [shapes[node.input[1]] for node in graph.node if node.op_type in ("Gemm", "MatMul")]
+    return sorted(shape for shape in products if shape[1] > 1)
+
+
+@pytest.mark.parametrize(
+    ("shape", "left"),
+    [
+        ({"model": ModelName.WIDE}, []),
+        ({"model": ModelName.DEEP}, [(24, 12)]),
+        ({"model": ModelName.WIDE_DEEP}, [(24, 12)]),
+        ({"model": ModelName.WIDE_FM_DEEP}, [(24, 12)]),
+        ({"model": ModelName.DEEPFM}, [(24, 12)]),
+        ({"model": ModelName.DCN, "cross_layers": 3}, [(24, 12)]),
+        ({"model": ModelName.DCN_V2, "cross_layers": 3}, [(24, 12), (36, 36)]),
+        ({"model": ModelName.DCN_V2, "cross_layers": 2, "cross_rank": 5}, [(24, 12)]),
+        (
+            {"model": ModelName.DCN_V2, "cross_layers": 2, "stacked": True},
+            [(24, 12), (36, 24), (36, 36)],
+        ),
+    ],
+    ids=lambda value: "-".join(map(str, value.values())) if isinstance(value, dict) else "",
+)
+def test_each_model_matches_torch_and_leaves_only_mixed_work_per_candidate(tmp_path, shape, left):
+    architecture = Architecture(hidden=(24, 12), embedding_dim=4, **shape)
+    network = scrambled(build_network(ENCODER, architecture))
+    export_exact(GraphFolder(tmp_path), network, ROWS)
+
+    assert per_candidate_products(tmp_path) == left
+    at_the_limit = random_rows(ENCODER, 10_000, seed=1)
+    expected = network(*map(torch.from_numpy, at_the_limit)).detach().numpy()
+    np.testing.assert_allclose(Graphs(tmp_path, "fp32").logits(at_the_limit), expected, atol=1e-4)
+    assert b"site-packages" not in (tmp_path / "plain.onnx").read_bytes()
+
+
+class Attention(nn.Module):
+    """Nothing here is a form that the pass knows."""
+
+    def __init__(self):
+        super().__init__()
+        self.embeddings = Embeddings(ENCODER, 4)
+        self.mix = nn.Linear(4, 4)
+        self.head = nn.Linear(36, 1)
+
+    def forward(self, *codes):
+        x = torch.cat(self.embeddings(*codes), 1)
+        mixed = self.mix(x.reshape(-1, 4)).reshape(-1, 9, 4)
+        attended = torch.softmax(x @ mixed.mT, -1) @ x
+        return self.head(attended.flatten(1))[:, 0] + torch.ones(codes[0].shape[0])
+
+
+class Bags(nn.Module):
+    """Exports as a loop."""
+
+    def __init__(self):
+        super().__init__()
+        self.bag = nn.EmbeddingBag(40, 3)
+
+    def forward(self, user, impression, item):
+        return (self.bag(user.long()) * self.bag(item.long())).sum(1)
+
+
+@pytest.mark.parametrize("kind", [Attention, Bags])
+def test_any_network_that_scores_rows_alone_is_served_right(tmp_path, kind):
+    network = scrambled(kind())
+    export_exact(GraphFolder(tmp_path), network, ROWS)
+
+    request = ROWS._replace(user=ROWS.user[:1], impression=ROWS.impression[:1])
+    repeated = [torch.from_numpy(np.resize(codes, ROWS.item.shape)) for codes in request]
+    expected = network(*repeated).detach().numpy()
+    np.testing.assert_allclose(Graphs(tmp_path, "fp32").logits(request), expected, atol=1e-4)
+
+
+def test_a_network_that_mixes_rows_is_refused(tmp_path):
+    class Centred(nn.Module):
+        def forward(self, user, impression, item):
+            totals = (user + item).float().sum(1)
+            return totals - totals.mean()
+
+    with pytest.raises(InputError, match="score each row alone"):
+        export_exact(GraphFolder(tmp_path), Centred(), ROWS)
+
+
+@st.composite
+def graphs(draw):
+    """A random program over [rows, width] values, of the operations that the pass rewrites."""
+    graph = Graph([], {}, "")
+    random = np.random.default_rng(draw(st.integers(0, 99)))
+    values = [
+        (graph.add("Mul", graph.add("Cast", side.value, to=1), graph.constant(0.03)), 6)
+        for side in Side
+    ]
+
+    def weights(*shape):
+        return graph.constant(random.normal(0, 0.4, shape))
+
+    def joined(*parts):
+        names, widths = zip(*parts, strict=True)
+        return graph.add("Concat", *names, axis=draw(st.sampled_from([1, -1]))), sum(widths)
+
+    values.append(joined(*draw(st.permutations(values))))
+    for _ in range(draw(st.integers(2, 10))):
+        x, width = values[-draw(st.integers(1, len(values)))]
+        alike = st.sampled_from([name for name, other in values if other == width])
+        op = draw(st.sampled_from(["Concat", "MatMul", "Relu", "Add", "Sub", "Mul", "ReduceSum"]))
+        if op == "Concat":
+            values.append(joined((x, width), draw(st.sampled_from(values))))
+        elif op == "MatMul":
+            values.append((graph.add(op, x, weights(width, 6)), 6))
+        elif op == "Relu":
+            values.append((graph.add(op, x), width))
+        elif op == "ReduceSum":
+            values.append((graph.add(op, x, graph.constant([-1], np.int64)), 1))
+        else:
+            other = draw(st.sampled_from([draw(alike), weights(width), weights()]))
+            values.append((graph.add(op, *draw(st.permutations([x, other]))), width))
+    x, width = joined(*values[-3:])
+    graph.output = graph.add("MatMul", x, weights(width))
+    return graph.trimmed()
+
+
+@settings(max_examples=80, derandomize=True, deadline=None)
+@given(graphs(), st.sets(st.sampled_from([Side.USER, Side.IMPRESSION])))
+def test_splitting_never_changes_what_a_graph_computes(tmp_path_factory, graph, shared):
+    folder = GraphFolder(tmp_path_factory.mktemp("graphs"))
+    rows = ROWS.take(slice(9))
+    request = rows._replace(**{side.value: rows.on(side)[:1] for side in shared})
+    repeated = Rows(*(np.resize(codes, rows.item.shape) for codes in request))
+    expected = folder.run(graph, [graph.output], [repeated])[0][graph.output]
+
+    graph = simplify(graph, folder.shapes(graph, rows))
+    write_split(folder, "fp32", distribute(graph, folder.shapes(graph, rows)), rows)
+
+    logits = Graphs(folder.path, "fp32").logits(request)
+    np.testing.assert_allclose(logits, expected, atol=1e-4, rtol=1e-4)
