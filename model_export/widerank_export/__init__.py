@@ -1,3 +1,29 @@
 """Training and export: a click log in, a servable version out. Needs the `train` extra."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 import widerank  # noqa: F401  Turns onnxruntime's telemetry off before anything imports it.
+
+if TYPE_CHECKING:
+    from widerank_export.models.embeddings import Embeddings, joined
+    from widerank_export.training.release import Outcome
+    from widerank_export.training.run import encoded, publish, train
+
+__all__ = ["Embeddings", "Outcome", "encoded", "joined", "publish", "train"]
+
+_MODULES = {
+    "Embeddings": "models.embeddings",
+    "joined": "models.embeddings",
+    "Outcome": "training.release",
+    "encoded": "training.run",
+    "publish": "training.run",
+    "train": "training.run",
+}
+
+
+def __getattr__(name: str) -> object:
+    # Imported on first use, so that a command which needs no torch does not wait for it.
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

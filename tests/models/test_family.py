@@ -72,7 +72,7 @@ class Paper:
             start = 0
             for feature in self.encoder.spec.on(side):
                 codes = [code for code in self.codes[feature.name] if code != MISSING] or [MISSING]
-                yield feature, self.w[f"{part}.tables.{side}.weight"][start:][codes]
+                yield feature, self.w[f"{part}.tables.{side}.weight".lstrip(".")][start:][codes]
                 start += self.encoder.fields[feature.name].codec.size
 
     def vectors(self, part="embeddings"):
@@ -87,8 +87,8 @@ class Paper:
             vectors.append(vector)
         return vectors
 
-    def wide(self):
-        return sum(rows.sum() for _, rows in self.table_rows("wide"))
+    def wide(self, part="wide"):
+        return sum(rows.sum() for _, rows in self.table_rows(part))
 
     def fm(self, part):
         return sum(a @ b for a, b in combinations(self.vectors(part), 2))
@@ -121,7 +121,7 @@ class Paper:
 
     def logit(self, shape):
         if shape.model == "wide":
-            return self.wide()
+            return self.wide(part="")
         x0, depth = np.concatenate(self.vectors()), shape.cross_layers
         match shape.model:
             case "deep":
@@ -148,8 +148,8 @@ def test_a_model_matches_its_formula(name, features):
     network, rows = randomised(build_network(encoder, shape)), sample(encoder)
     expected = [Paper(network, encoder, rows, row).logit(shape) for row in range(5)]
     with torch.no_grad():
-        logits = network(*map(torch.from_numpy, rows)) - network.bias
-        alone = network(*map(torch.from_numpy, rows.take(slice(1)))) - network.bias
+        logits = network(*map(torch.from_numpy, rows))
+        alone = network(*map(torch.from_numpy, rows.take(slice(1))))
     np.testing.assert_allclose(logits, expected, atol=1e-5)
     assert alone.shape == (1,)
     np.testing.assert_allclose(alone, expected[:1], atol=1e-5)
@@ -159,7 +159,7 @@ def test_a_model_matches_its_formula(name, features):
 def test_lists_are_pooled_alike_in_training_and_serving(name):
     encoder = encoder_of(FEATURES)
     network = randomised(build_network(encoder, Architecture(model=ModelName(name))))
-    part = network.wide if name == "wide" else network.embeddings
+    part = network if name == "wide" else network.embeddings
     codes = list(map(torch.from_numpy, sample(encoder)))
     torch.testing.assert_close(part.train()(*codes), part.eval()(*codes))
 

@@ -1,8 +1,9 @@
-"""Every built-in model, as a sum of shared parts."""
+"""Every built-in model, as a sum of shared parts.
 
-from functools import reduce
+Each `forward` takes the three sides' codes, [N, the side's width], and gives logits, [N]. The
+cross-products and the intercept are added by whoever trains it.
+"""
 
-import torch
 from torch import Tensor, nn
 
 from widerank.features.encoder import Encoder
@@ -14,39 +15,15 @@ from widerank_export.models.settings import Architecture, ModelName
 from widerank_export.models.wide import Wide
 
 
-class Network(nn.Module):
-    """Each side's codes, [N, the side's width], -> logits [N], without the cross-products."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.bias = nn.Parameter(torch.zeros(()))
-
-    def terms(self, *codes: Tensor) -> list[Tensor]:
-        raise NotImplementedError
-
-    def forward(self, user: Tensor, impression: Tensor, item: Tensor) -> Tensor:
-        return reduce(torch.add, self.terms(user, impression, item)) + self.bias
-
-
-class WideOnly(Network):
-    """Logistic regression."""
-
-    def __init__(self, encoder: Encoder, shape: Architecture) -> None:
-        super().__init__()
-        self.wide = Wide(encoder)
-
-    def terms(self, *codes: Tensor) -> list[Tensor]:
-        return [self.wide(*codes)]
-
-
-class DeepOnly(Network):
+class DeepOnly(nn.Module):
     def __init__(self, encoder: Encoder, shape: Architecture) -> None:
         super().__init__()
         self.embeddings = Embeddings(encoder, shape.embedding_dim)
         self.deep = Deep(self.embeddings.width, shape.hidden, shape.dropout)
 
-    def terms(self, *codes: Tensor) -> list[Tensor]:
-        return [self.deep(joined(self.embeddings(*codes)))]
+    def forward(self, *codes: Tensor) -> Tensor:
+        logits: Tensor = self.deep(joined(self.embeddings(*codes)))
+        return logits
 
 
 class WideDeep(DeepOnly):
@@ -56,8 +33,9 @@ class WideDeep(DeepOnly):
         super().__init__(encoder, shape)
         self.wide = Wide(encoder)
 
-    def terms(self, *codes: Tensor) -> list[Tensor]:
-        return [self.wide(*codes), *super().terms(*codes)]
+    def forward(self, *codes: Tensor) -> Tensor:
+        logits: Tensor = self.wide(*codes) + super().forward(*codes)
+        return logits
 
 
 class WideFmDeep(WideDeep):
@@ -67,16 +45,17 @@ class WideFmDeep(WideDeep):
         super().__init__(encoder, shape)
         self.factors = Embeddings(encoder, shape.embedding_dim)
 
-    def terms(self, *codes: Tensor) -> list[Tensor]:
-        return [*super().terms(*codes), pairwise(self.factors(*codes))]
+    def forward(self, *codes: Tensor) -> Tensor:
+        return super().forward(*codes) + pairwise(self.factors(*codes))
 
 
 class DeepFm(WideDeep):
     """DeepFM (Guo et al. 2017): the factorisation machine shares the deep part's embeddings."""
 
-    def terms(self, *codes: Tensor) -> list[Tensor]:
+    def forward(self, *codes: Tensor) -> Tensor:
         sides = self.embeddings(*codes)
-        return [self.wide(*codes), pairwise(sides), self.deep(joined(sides))]
+        logits: Tensor = self.wide(*codes) + pairwise(sides) + self.deep(joined(sides))
+        return logits
 
 
 class Dcn(DeepOnly):
@@ -91,9 +70,10 @@ class Dcn(DeepOnly):
             else CrossNetworkV2(width, shape.cross_layers, shape.cross_rank)
         )
 
-    def terms(self, *codes: Tensor) -> list[Tensor]:
+    def forward(self, *codes: Tensor) -> Tensor:
         x0 = joined(self.embeddings(*codes))
-        return [self.cross(x0), self.deep(x0)]
+        logits: Tensor = self.cross(x0) + self.deep(x0)
+        return logits
 
 
 class StackedDcn(DeepOnly):
@@ -103,11 +83,12 @@ class StackedDcn(DeepOnly):
         super().__init__(encoder, shape)
         self.cross = CrossStack(self.embeddings.width, shape.cross_layers, shape.cross_rank)
 
-    def terms(self, *codes: Tensor) -> list[Tensor]:
-        return [self.deep(self.cross(joined(self.embeddings(*codes))))]
+    def forward(self, *codes: Tensor) -> Tensor:
+        logits: Tensor = self.deep(self.cross(joined(self.embeddings(*codes))))
+        return logits
 
 
-class Fm(Network):
+class Fm(nn.Module):
     """A factorisation machine (Rendle 2010), from which other models' embeddings can start."""
 
     def __init__(self, encoder: Encoder, shape: Architecture) -> None:
@@ -115,14 +96,16 @@ class Fm(Network):
         self.embeddings = Embeddings(encoder, shape.embedding_dim)
         self.wide = Wide(encoder)
 
-    def terms(self, *codes: Tensor) -> list[Tensor]:
-        return [self.wide(*codes), pairwise(self.embeddings(*codes))]
+    def forward(self, *codes: Tensor) -> Tensor:
+        logits: Tensor = self.wide(*codes) + pairwise(self.embeddings(*codes))
+        return logits
 
 
-def build_network(encoder: Encoder, shape: Architecture) -> Network:
+def build_network(encoder: Encoder, shape: Architecture) -> nn.Module:
     """A new, untrained network of the model that `shape` names."""
+    if shape.model is ModelName.WIDE:
+        return Wide(encoder)
     family = {
-        ModelName.WIDE: WideOnly,
         ModelName.DEEP: DeepOnly,
         ModelName.WIDE_DEEP: WideDeep,
         ModelName.WIDE_FM_DEEP: WideFmDeep,

@@ -24,4 +24,5 @@ class Wide(nn.Module):
         """Each side's codes -> [N]"""
         codes = dict(zip(Side, (user, impression, item), strict=True))
         sums = [table(codes[Side(side)]).flatten(1).sum(1) for side, table in self.tables.items()]
-        return reduce(torch.add, sums)
+        logits: Tensor = reduce(torch.add, sums)
+        return logits

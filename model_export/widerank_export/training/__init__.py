@@ -1,1 +1,1 @@
-"""From encoded examples to a trained model."""
+"""From encoded rows to a version in a repository. `run.train` is the way in."""

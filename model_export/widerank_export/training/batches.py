@@ -1,0 +1,110 @@
+"""Shuffled batches from rows that may not fit in memory."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from widerank.features.spec import Floats, Rows
+from widerank_export.data.examples import Examples
+from widerank_export.training.masking import Masking
+from widerank_export.training.plan import Plan
+from widerank_export.training.settings import Settings
+
+Index = NDArray[np.intp]
+
+_BLOCKS = 1 << 16
+_BUFFER_STEPS = 16
+_RECENCY = 2.0
+
+
+class Batch(NamedTuple):
+    rows: Rows
+    labels: Floats
+    weights: Floats
+    positions: NDArray[np.int32] | None
+
+    @classmethod
+    def of(cls, examples: Examples, index: Index, scale: float = 1.0) -> Self:
+        """The rows at `index`, with their weights multiplied by `scale`."""
+        weights = np.full(len(index), scale, np.float32)
+        if examples.weights is not None:
+            weights *= examples.weights[index]
+        positions = None if examples.positions is None else examples.positions[index]
+        labels = examples.labels[index].astype(np.float32)
+        return cls(examples.rows(index), labels, weights, positions)
+
+    def take(self, index: slice | Index) -> "Batch":
+        rows = Rows(*(codes[index] for codes in self.rows))
+        positions = None if self.positions is None else self.positions[index]
+        return Batch(rows, self.labels[index], self.weights[index], positions)
+
+
+def unit_scale(examples: Examples) -> float:
+    """What makes the rows' mean weight 1, so that L1 and L2 mean the same on any scale."""
+    return 1.0 if examples.weights is None else 1 / float(examples.weights.mean(dtype=np.float64))
+
+
+def positive_rate(examples: Examples) -> float:
+    """The weighted share of positive rows, kept off 0 and 1."""
+    if examples.weights is None:
+        rate = examples.labels.mean()
+    else:
+        positives = examples.weights.sum(where=examples.labels > 0, dtype=np.float64)
+        rate = positives / examples.weights.sum(dtype=np.float64)
+    return float(np.clip(rate, 1e-7, 1 - 1e-7))
+
+
+def spread(examples: Examples, most: int) -> Index:
+    """Up to `most` rows from all over the log, in its order."""
+    if len(examples) <= most:
+        return np.arange(len(examples))
+    # Not every k-th row, which could fall in step with a log's fixed-length result pages.
+    return np.sort(np.random.default_rng(0).choice(len(examples), most, replace=False))
+
+
+def in_chunks(examples: Examples, index: Index, size: int = 8192) -> Iterator[Batch]:
+    scale = unit_scale(examples)
+    for start in range(0, len(index), size):
+        yield Batch.of(examples, index[start : start + size], scale)
+
+
+class Batches:
+    """Each epoch visits blocks of neighbouring rows in a new order, and shuffles within a buffer.
+
+    If the rows have times, later ones tend to come later in the epoch, so that a model ends on
+    what is most like the future.
+    """
+
+    def __init__(self, examples: Examples, masking: Masking, plan: Plan, settings: Settings):
+        self._examples = examples
+        self._masking = masking
+        self._plan = plan
+        self._settings = settings
+        self._scale = unit_scale(examples)
+        self._block = math.ceil(len(examples) / _BLOCKS)
+
+    def round(self, number: int) -> Iterator[Batch]:
+        """The same batches for the same `number`, whatever was asked for before."""
+        epoch, part = divmod(number, self._plan.rounds)
+        starts = np.array_split(self._order(epoch), self._plan.rounds)[part]
+        random = np.random.default_rng([self._settings.seed, epoch, part + 1])
+        buffers = math.ceil(self._plan.steps / self._plan.rounds / _BUFFER_STEPS)
+        for blocks in np.array_split(starts, buffers):
+            index = (np.sort(blocks)[:, None] + np.arange(self._block)).ravel()
+            index = index[index < len(self._examples)]
+            drawn = random.random(len(index)) < self._settings.negative_rate
+            index = index[drawn | (self._examples.labels[index] > 0)]
+            buffer = Batch.of(self._examples, index, self._scale)
+            self._masking.apply(buffer.rows, random)
+            steps = max(1, round(len(index) / self._plan.batch_size))
+            yield from map(buffer.take, np.array_split(random.permutation(len(index)), steps))
+
+    def _order(self, epoch: int) -> Index:
+        starts = np.arange(0, len(self._examples), self._block)
+        ranks = np.random.default_rng([self._settings.seed, epoch]).random(len(starts))
+        if self._examples.times is not None:
+            ranks += _RECENCY * starts / len(self._examples)
+        return starts[ranks.argsort()]

@@ -1,0 +1,68 @@
+"""Everything that is trained together."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from widerank_export.data.examples import Examples
+from widerank_export.data.prepare import Prepared
+from widerank_export.training.batches import Batch, Index, in_chunks, positive_rate
+from widerank_export.training.pairs import PairWeights
+
+
+class Shifted(nn.Module):
+    """A network and its intercept: what is exported."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+        self.intercept = nn.Parameter(torch.zeros(()))
+
+    def forward(self, user: Tensor, impression: Tensor, item: Tensor) -> Tensor:
+        logits: Tensor = self.network(user, impression, item) + self.intercept
+        return logits
+
+
+class PositionBias(nn.Module):
+    """What being shown at each position adds to the logit, whatever was shown there."""
+
+    def __init__(self, positions: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(positions, 1))
+
+    def forward(self, positions: Tensor) -> Tensor:
+        rows = positions.clamp(max=len(self.weight) - 1)
+        return functional.embedding(rows.long(), self.weight, sparse=True)[:, 0]
+
+
+class Learner(nn.Module):
+    def __init__(self, network: nn.Module, pairs: PairWeights, data: Prepared) -> None:
+        super().__init__()
+        self.served = Shifted(network)
+        self.pairs = pairs
+        positions = data.train.positions
+        self.positions = PositionBias(0 if positions is None else int(positions.max()) + 1)
+        rate = positive_rate(data.train)
+        nn.init.constant_(self.served.intercept, math.log(rate / (1 - rate)))
+
+    def tensor(self, array: np.typing.NDArray[np.generic]) -> Tensor:
+        return torch.from_numpy(array).to(self.served.intercept.device)
+
+    def forward(self, batch: Batch) -> Tensor:
+        """Logits, [N]; with the position's bias if the batch has positions."""
+        logits: Tensor = self.served(*map(self.tensor, batch.rows)).float() + self.pairs(batch.rows)
+        if batch.positions is not None:
+            logits = logits + self.positions(self.tensor(batch.positions))
+        return logits
+
+    @torch.no_grad()
+    def logits(
+        self, examples: Examples, index: Index, *, positioned: bool
+    ) -> np.typing.NDArray[np.float32]:
+        """For a learner in eval mode."""
+        batches = in_chunks(examples, index, 2048)
+        parts = [self(batch if positioned else batch._replace(positions=None)) for batch in batches]
+        return torch.cat(parts).cpu().numpy()

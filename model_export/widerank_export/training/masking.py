@@ -1,0 +1,54 @@
+"""Hides values from the model now and then, so that it learns what to do without them."""
+
+import numpy as np
+
+from widerank.features.encoder import Field
+from widerank.features.spec import MISSING, UNKNOWN, Kind, Rows, Side
+from widerank_export.data.prepare import Prepared
+
+_FEATURE_RATE = 0.005
+_ROW_RATE = 0.05
+_STRANGER_RATE = 0.005
+_NEWCOMER_RATES = 0.02, 0.15
+_SAMPLE = 20_000
+
+
+class Masking:
+    """Makes a few rows look as requests will.
+
+    That is: a feature is missing or has a new value; a user or item is new but described; or
+    nothing at all is known of one. The more newcomers the validation rows have, the more are made.
+    """
+
+    def __init__(self, data: Prepared) -> None:
+        encoder = data.encoder
+        self._fields = list(encoder.fields.values())
+        self._ids: dict[Side, tuple[Field, float]] = {}
+        sample = data.valid.rows(slice(-_SAMPLE, None))
+        for side in Side:
+            if field := encoder.fields.get(encoder.spec.id_column(side) or ""):
+                new = np.mean(field.of(sample) == UNKNOWN)
+                self._ids[side] = field, float(np.clip(new / 4, *_NEWCOMER_RATES))
+
+    def apply(self, rows: Rows, random: np.random.Generator) -> None:
+        """Changes `rows` in place."""
+        count = len(rows.user)
+
+        def some(rate: float) -> np.typing.NDArray[np.int64]:
+            return random.integers(max(count, 1), size=random.binomial(count, rate))
+
+        rate = min(_FEATURE_RATE, _ROW_RATE / len(self._fields))
+        for field in self._fields:
+            codes = field.of(rows)
+            codes[some(rate)] = MISSING
+            if field.feature.kind is not Kind.NUMBER:
+                new = some(rate)
+                codes[new] = MISSING
+                codes[new, 0] = UNKNOWN
+        for side in Side:
+            strangers = some(_STRANGER_RATE)
+            rows.on(side)[strangers] = MISSING
+            if side in self._ids:
+                field, newcomers = self._ids[side]
+                field.of(rows)[strangers[::2]] = UNKNOWN
+                field.of(rows)[some(newcomers)] = UNKNOWN

@@ -1,0 +1,132 @@
+"""From a trained network to a numbered version: export, dry run, report, gate."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+from torch import nn
+
+from widerank.features.crosses import Cross
+from widerank.ranking.engine import EngineOptions
+from widerank.ranking.warmup import warmed
+from widerank.repository.manifest import seal
+from widerank.repository.repository import Repository
+from widerank.repository.version import Version
+from widerank_export.data.prepare import Prepared
+from widerank_export.data.summary import printable
+from widerank_export.evaluation.evaluate import validate, validation_logits
+from widerank_export.graph.export import export_version
+from widerank_export.training.fit import Fitted
+from widerank_export.training.gate import Comparison, compare
+from widerank_export.training.record import Record
+from widerank_export.training.report import FILE_NAME as REPORT
+from widerank_export.training.report import Report, metric_rows
+from widerank_export.training.warm_start import bequeath
+
+
+@dataclass(frozen=True)
+class Outcome:
+    version: Version
+    comparison: Comparison | None
+    """None if no version was live."""
+
+    @property
+    def live(self) -> bool:
+        """False if the version was kept, but held back as worse than the live one."""
+        return not (self.comparison and self.comparison.worse)
+
+    @property
+    def report(self) -> Path:
+        return self.version.folder / REPORT
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """What a version is made of."""
+
+    name: str
+    network: nn.Module
+    crosses: Sequence[Cross]
+    record: Record
+    fitted: Fitted | None = None
+
+
+def release(
+    candidate: Candidate, data: Prepared, repository: Repository, console: Console
+) -> Outcome:
+    """Add a version, and make it live unless it is clearly worse than the live one."""
+    with repository.draft() as draft:
+        with console.status("Exporting"):
+            version = _export(draft, candidate, data)
+        with console.status("Checking the exported model"):
+            warmed(Version.open(draft), EngineOptions())  # The dry run: loaded as a server would.
+            logits = validation_logits(version, data)
+            report = Report(version, candidate.record, data, logits)
+            while True:
+                live = repository.routing().live
+                comparison = compare(repository, live, data, logits) if live else None
+                (draft / REPORT).write_text(report.page(comparison), "utf-8")
+                seal(draft, version.manifest)
+                with repository.lock():
+                    # If another command has changed what is live, the comparison is void.
+                    if repository.routing().live == live:
+                        outcome = _add(repository, draft, comparison)
+                        break
+    _announce(outcome, repository, console)
+    return outcome
+
+
+def _export(draft: Path, candidate: Candidate, data: Prepared) -> Version:
+    settings = candidate.record.settings
+    version = export_version(
+        draft,
+        candidate.network,
+        candidate.crosses,
+        data,
+        model=candidate.name,
+        precision=settings.precision,
+        seed=settings.seed,
+    )
+    if fitted := candidate.fitted:
+        bequeath(draft, fitted.course.result, fitted.learner.pairs, data.encoder)
+    manifest = msgspec.structs.replace(
+        version.manifest,
+        metrics=validate(version, data),
+        training=msgspec.to_builtins(candidate.record),
+    )
+    return replace(version, manifest=manifest)
+
+
+def _add(repository: Repository, draft: Path, comparison: Comparison | None) -> Outcome:
+    number = repository.add(draft)
+    outcome = Outcome(repository.open(number), comparison)
+    if outcome.live:
+        repository.reroute(lambda routing: routing.promoted(number))
+    return outcome
+
+
+def _announce(outcome: Outcome, repository: Repository, console: Console) -> None:
+    version, comparison = outcome.version, outcome.comparison
+    titles = [f"version {version.number}"]
+    if comparison and comparison.metrics:
+        titles.append(f"version {comparison.live} (live)")
+    columns = (Column(title, justify="right") for title in titles)
+    table = Table("validation", *columns, box=None, pad_edge=False)
+    for row in metric_rows(version.manifest.metrics, comparison):
+        table.add_row(*row)
+    console.print(table)
+    lines = [f"Report: {outcome.report}"]
+    if comparison and comparison.worse:
+        lines += [
+            f"Version {version.number} is kept but held back: {comparison.reason}.",
+            f"To serve it anyway: widerank models promote {repository.root} {version.number}",
+        ]
+    else:
+        reason = f" ({comparison.reason})" if comparison else ""
+        lines += [f"Version {version.number} is live, in {version.manifest.precision}{reason}."]
+    for line in lines:
+        console.print(Text(printable(line)), soft_wrap=True)

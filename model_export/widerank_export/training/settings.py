@@ -1,0 +1,75 @@
+"""The `[model]` table of a config: the network's shape, and how it is trained."""
+
+from collections.abc import Mapping
+from difflib import get_close_matches
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+from widerank.errors import InputError, quoted
+from widerank.features.spec import fold
+from widerank_export.models.settings import Architecture, ModelName, Positive
+
+Rate = Annotated[float, Meta(gt=0, le=1)]
+Strength = Annotated[float, Meta(ge=0, le=1e6)]
+Pair = tuple[str, str]
+
+_WITH_WIDE_PART = {ModelName.WIDE, ModelName.WIDE_DEEP, ModelName.WIDE_FM_DEEP, ModelName.DEEPFM}
+_CHOICES = {"model": ", ".join(ModelName), "precision": "auto, fp32, int8"}
+
+
+class Settings(Architecture, frozen=True, kw_only=True):
+    """What is None follows from the size of the log."""
+
+    epochs: Positive | None = None
+    batch_size: Annotated[int, Meta(ge=8)] | None = None
+    seed: Annotated[int, Meta(ge=0, le=2**32 - 1)] = 0
+    precision: Literal["auto", "fp32", "int8"] = "auto"
+    warm_start: bool = False
+    pretrain_fm: bool = False
+    negative_rate: Rate = 1.0
+    """The share of negative rows that each epoch trains on."""
+    learning_rate: Rate = 0.002
+    embedding_learning_rate: Rate = 0.01
+    wide_learning_rate: Rate = 0.05
+    forgetting: Strength = 1.0
+    """Embeddings and wide weights shrink by `exp(-forgetting)` in each epoch."""
+    l1: Strength = 1.0
+    l2: Strength = 10.0
+    crosses: tuple[Pair, ...] = ()
+    forbid_crosses: tuple[Pair, ...] = ()
+    search_crosses: bool | None = None
+    """By default, whether the model has a wide part."""
+
+    def searches(self) -> bool:
+        return self.model in _WITH_WIDE_PART if self.search_crosses is None else self.search_crosses
+
+
+def parse_settings(table: Mapping[str, object]) -> Settings:
+    """Check a `[model]` table, whose values may also be text, as options are."""
+    for key in table:
+        if key not in Settings.__struct_fields__:
+            (near,) = get_close_matches(fold(key), Settings.__struct_fields__, 1, cutoff=0)
+            raise InputError(f"[model] has an unknown key {quoted(key)}; did you mean {near}?")
+    values = dict(table)
+    if isinstance(hidden := values.get("hidden"), str):
+        values["hidden"] = [width.strip() for width in hidden.split(",")]
+    for key, value in values.items():
+        try:
+            msgspec.convert({key: value}, Settings, strict=False)
+        except msgspec.ValidationError as error:
+            remedy = str(error).split(" - at ")[0].replace("`", "").lower()
+            if key in _CHOICES:
+                remedy = f"choose from {_CHOICES[key]}"
+            elif key == "hidden":
+                remedy = "give layer widths such as 256,128"
+            elif key in ("crosses", "forbid_crosses"):
+                remedy = 'give pairs of features, such as [["installed", "item_id"]]'
+            raise InputError(f"{key} cannot be {quoted(table[key])}; {remedy}") from None
+    settings = msgspec.convert(values, Settings, strict=False)
+    if settings.model is not ModelName.DCN_V2 and (settings.stacked or settings.cross_rank):
+        raise InputError("stacked and cross_rank are for dcn-v2 only; pass --model dcn-v2")
+    if settings.model is ModelName.WIDE and settings.pretrain_fm:
+        raise InputError("wide has no embeddings for pretrain_fm to start; choose another model")
+    return settings

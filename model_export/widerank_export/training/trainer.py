@@ -1,0 +1,135 @@
+"""One step of joint training: FTRL for the wide part, and Adam's kin for the rest."""
+
+import copy
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from widerank_export.models.embeddings import Lookup
+from widerank_export.models.wide import Wide
+from widerank_export.training.batches import Batch
+from widerank_export.training.learner import Learner
+from widerank_export.training.plan import Plan
+from widerank_export.training.settings import Settings
+from widerank_export.training.tables import Ftrl, RowRmsProp, TableOptimiser
+from widerank_export.training.workers import Workers
+
+State = dict[str, Tensor]
+
+_WEIGHT_DECAY = 0.1
+_AVERAGED_EPOCHS = 1.0
+_AVERAGE_EVERY = 4
+
+
+class Trainer:
+    """Trains `learner`, and keeps `average`, a running mean of its weights, which scores better."""
+
+    def __init__(self, learner: Learner, plan: Plan, settings: Settings, workers: Workers) -> None:
+        self.learner = learner.to(workers.device).train()
+        fields = {id(learner.pairs.crosses): learner.pairs.crosses}
+        self.average = copy.deepcopy(learner, fields).eval()
+        self.steps = torch.zeros((), dtype=torch.int64)
+        self.plan = plan
+        self.settings = settings
+        self.workers = workers
+        self._bf16 = _gains_from_bf16(workers.device)
+        self._weights, self._averages = learner.state_dict(), self.average.state_dict()
+        self._parameters = dict(learner.named_parameters())
+        self.tables = dict(self._table_optimisers())
+        self._dense = {
+            name: parameter
+            for name, parameter in self._parameters.items()
+            if name not in self.tables and parameter.requires_grad
+        }
+        matrices = [p for p in self._dense.values() if p.dim() > 1]
+        others = [p for p in self._dense.values() if p.dim() <= 1]
+        groups: list[dict[str, Any]] = [
+            {"params": matrices, "weight_decay": _WEIGHT_DECAY},
+            {"params": others},
+        ]
+        self._adam = torch.optim.AdamW(groups, weight_decay=0, fused=True)
+        for parameter in self._dense.values():
+            moments = {slot: torch.zeros_like(parameter) for slot in ("exp_avg", "exp_avg_sq")}
+            self._adam.state[parameter] = {"step": parameter.new_zeros(()), **moments}
+        smooth = [n for n, w in self._weights.items() if w.is_floating_point()]
+        self._dense_names = [name for name in smooth if name not in self.tables]
+
+    def _table_optimisers(self) -> Iterator[tuple[str, TableOptimiser]]:
+        modules = dict(self.learner.named_modules())
+        wide: set[nn.Module] = {self.learner.pairs, self.learner.positions}
+        wide.update(*(part.tables.values() for part in modules.values() if isinstance(part, Wide)))
+        for name, module in modules.items():
+            sparse = isinstance(module, Lookup) or getattr(module, "sparse", False) is True
+            weight = self._parameters.get(f"{name}.weight")
+            if (sparse or module in wide) and weight is not None and weight.requires_grad:
+                kind = Ftrl if module in wide else RowRmsProp
+                yield f"{name}.weight", kind(weight, self.plan, self.settings)
+
+    def step(self, batch: Batch) -> float:
+        """Learn from a batch, and return the mean log loss of this worker's share of it."""
+        if len(batch.labels) < 2 * self.workers.count:  # Batch normalisation needs two rows.
+            return 0.0
+        batch = batch.take(slice(self.workers.rank, None, self.workers.count))
+        with torch.autocast(self.workers.device.type, torch.bfloat16, self._bf16):
+            logits = self.learner(batch)
+        # Dropping negatives raises the odds by a known factor. Adding it here, and not when
+        # serving, leaves the model with the whole log's probabilities.
+        logits = logits - math.log(self.settings.negative_rate)
+        labels, weights = map(self.learner.tensor, (batch.labels, batch.weights))
+        loss = functional.binary_cross_entropy_with_logits(logits, labels, weights, reduction="sum")
+        torch.autograd.backward(loss)
+        self.workers.sum_gradients(self._parameters.values())
+        self._update(int(self.steps))
+        self.steps += 1
+        return loss.item() / len(labels)
+
+    @torch.no_grad()
+    def _update(self, step: int) -> None:
+        pace = self.plan.pace(step)
+        for group in self._adam.param_groups:
+            group["lr"] = self.settings.learning_rate * pace
+        self._adam.step()
+        self._adam.zero_grad()
+        # The mean spans the last quarter of the steps so far, and at most an epoch.
+        fresh = max(4 / (step + 4), 1 / (_AVERAGED_EPOCHS * self.plan.steps))
+        for name, table in self.tables.items():
+            table.step(pace)
+            table.forget(step, self.settings.forgetting * pace / self.plan.steps)
+            part, share = table.part(step), 1 - (1 - fresh) ** table.parts
+            self._averages[name][part].lerp_(self._weights[name][part], share)
+        if step % _AVERAGE_EVERY == 0:
+            share = 1 - (1 - fresh) ** _AVERAGE_EVERY
+            for name in self._dense_names:
+                self._averages[name].lerp_(self._weights[name], share)
+
+    def settle(self) -> None:
+        """Make `average` as sparse as L1 has made the wide part."""
+        for name, table in self.tables.items():
+            if isinstance(table, Ftrl):
+                self._averages[name].mul_(self._weights[name] != 0)
+
+    def result(self) -> State:
+        """The averaged weights by name, and each one's optimiser state as `name:slot`.
+
+        Like `state`, these are the tensors in use and not copies.
+        """
+        slots = {name: table.slots for name, table in self.tables.items()}
+        slots |= {name: self._adam.state[parameter] for name, parameter in self._dense.items()}
+        named = {f"{name}:{slot}": t for name, own in slots.items() for slot, t in own.items()}
+        return self._averages | named
+
+    def state(self) -> State:
+        """All that changes in training."""
+        latest = {f"{name}:latest": weight for name, weight in self._weights.items()}
+        return self.result() | latest | {"steps": self.steps}
+
+
+def _gains_from_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    capabilities = torch.cpu.get_capabilities()
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))

@@ -1,0 +1,65 @@
+"""The processes that train one model: one, or as many as `torchrun` started."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+
+import torch
+from torch import Tensor, distributed
+
+# The others wait while the leader searches for crosses, validates or writes a checkpoint.
+_PATIENCE = timedelta(hours=2)
+
+
+@dataclass(frozen=True)
+class Workers:
+    """Every worker holds the whole model, and takes its share of each batch."""
+
+    rank: int = 0
+    count: int = 1
+
+    @property
+    def leads(self) -> bool:
+        """Only the leader validates, prints and writes."""
+        return self.rank == 0
+
+    @property
+    def device(self) -> torch.device:
+        if torch.cuda.is_available():
+            local = int(os.environ.get("LOCAL_RANK", 0))
+            return torch.device("cuda", local % torch.cuda.device_count())
+        return torch.device("cpu")
+
+    def follow(self, tensors: Iterable[Tensor]) -> None:
+        """Give everyone the leader's values."""
+        if self.count > 1:
+            for tensor in tensors:
+                distributed.broadcast(tensor, 0)
+
+    def sum_gradients(self, parameters: Iterable[Tensor]) -> None:
+        if self.count == 1:
+            return
+        gradients = [parameter.grad for parameter in parameters if parameter.grad is not None]
+        dense = [gradient for gradient in gradients if not gradient.is_sparse]
+        flat = torch.cat([gradient.flatten() for gradient in dense])
+        for summed in (flat, *(gradient for gradient in gradients if gradient.is_sparse)):
+            distributed.all_reduce(summed)
+        for gradient, part in zip(
+            dense, torch.split(flat, [g.numel() for g in dense]), strict=True
+        ):
+            gradient.copy_(part.view_as(gradient))
+
+
+@contextmanager
+def join_workers() -> Iterator[Workers]:
+    if not distributed.is_available() or not distributed.is_torchelastic_launched():
+        yield Workers()
+        return
+    # Gloo, also on CUDA, because NCCL does not sum sparse gradients.
+    distributed.init_process_group("gloo", timeout=_PATIENCE)
+    try:
+        yield Workers(distributed.get_rank(), distributed.get_world_size())
+    finally:
+        distributed.destroy_process_group()
