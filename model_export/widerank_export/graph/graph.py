@@ -68,7 +68,7 @@ class Graph:
         array = np.array(value, dtype, order="C")
         if array.dtype == np.float32:
             array[np.abs(array) < _TINY] = 0
-        name = f"constant_{next(_serial)}"
+        name = f"constant.{next(_serial)}"
         self.constants[name] = array
         return name
 
@@ -76,7 +76,7 @@ class Graph:
         self, op: str, *inputs: str, named: str = "", domain: str = "", **attributes: Any
     ) -> str:
         """Append a node, and return its output's name: `named`, or a new one."""
-        output = named or f"{op.lower()}_{next(_serial)}"
+        output = named or f"{op.lower()}.{next(_serial)}"
         self.nodes.append(Node(op, inputs, (output,), attributes, domain))
         return output
 

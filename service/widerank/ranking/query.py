@@ -31,8 +31,8 @@ class Query:
     def of(
         cls, context: Mapping[str, object], candidates: Candidates, top_k: int | None = None
     ) -> Self:
-        if top_k is not None and top_k < 0:
-            raise RequestError(f"top_k is {top_k}; send 0 or more, or leave it out for all")
+        if top_k is not None and top_k < 1:
+            raise RequestError(f"top_k is {top_k}; send 1 or more, or leave it out for all")
         columns: dict[str, Sequence[Any]]
         if isinstance(candidates, Mapping):
             columns = _checked(candidates)

@@ -1,0 +1,50 @@
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+app = typer.Typer(add_completion=False)
+
+_REQUEST = {
+    "context": {"user_id": "u17", "device": "phone", "hour": 20, "installed": ["app3", "app8"]},
+    "candidates": [
+        *("app1", "app42", "app137", "app256"),
+        {"id": "brand-new", "category": "games", "price": 1.99},
+    ],
+    "top_k": 3,
+}
+
+
+@app.command()
+def demo(
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 8000,
+    folder: Annotated[Path, typer.Option(help="For the log and the model.")] = Path(
+        "widerank-demo"
+    ),
+    serve: Annotated[bool, typer.Option(help="Without this, only train.")] = True,
+) -> None:
+    """Train on a synthetic app-store log, unless the folder has a model already, and serve it."""
+    from widerank.repository.repository import Repository
+
+    console, models = Console(markup=False, highlight=False, soft_wrap=True), folder / "models"
+    if Repository(models).routing().live is None:
+        from widerank_export.data.synthetic import LABEL, write_app_store_log
+        from widerank_export.training.run import train
+
+        folder.mkdir(parents=True, exist_ok=True)
+        log = write_app_store_log(folder / "synthetic-clicks.csv")
+        console.print(f"Wrote a synthetic app-store log to {log}; no user or app in it is real.")
+        train([log], models, label=LABEL, model="wide-deep")
+    if serve:
+        console.print(
+            f"\nOnce the server below has started, try:\n\n"
+            f"curl -s http://127.0.0.1:{port}/v1/rank -H 'Content-Type: application/json' "
+            f"-d '{json.dumps(_REQUEST)}'\n"
+        )
+        # A new program, so that the server does not carry torch around.
+        arguments = ["serve", str(models), "--port", str(port)]
+        os.execv(sys.executable, [sys.executable, "-m", "widerank", *arguments])

@@ -1,0 +1,50 @@
+"""Who may call what. A path that is not listed here is private."""
+
+import hmac
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from widerank.api.errors import ApiError
+from widerank.api.settings import Settings, is_loopback
+
+_PUBLIC = {"/", "/health/live", "/health/ready", "/metrics", "/docs", "/openapi.json"}
+"""Need no key."""
+
+_SCORING = {"/v1/rank", "/v1/model"}
+"""Need the key if there is one. They neither write nor show users' stored features."""
+
+
+def is_public(path: str) -> bool:
+    return path in _PUBLIC
+
+
+class Access:
+    def __init__(self, settings: Settings) -> None:
+        self._key = (
+            settings.api_key.get_secret_value().strip().encode() if settings.api_key else None
+        )
+        self._local = is_loopback(settings.host)
+
+    def check(self, path: str, headers: dict[bytes, bytes]) -> None:
+        if is_public(path):
+            return
+        if self._key is not None:
+            scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
+            if not (key and scheme.lower() == b"bearer" and hmac.compare_digest(key, self._key)):
+                raise _refusal("send the server's API key as `Authorization: Bearer KEY`")
+        elif path not in _SCORING and not (self._local and _local_page(headers.get(b"origin"))):
+            raise _refusal(
+                "without an API key, writes and users' stored features are for this machine "
+                "only; start the server with WIDERANK_API_KEY set, and send it as a bearer token"
+            )
+
+
+def _local_page(origin: bytes | None) -> bool:
+    """Any site can make a browser post to loopback, but the browser names the site."""
+    with suppress(ValueError):
+        return origin is None or is_loopback(urlsplit(origin.decode()).hostname or "")
+    return False
+
+
+def _refusal(message: str) -> ApiError:
+    return ApiError(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})

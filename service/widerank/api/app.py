@@ -1,0 +1,68 @@
+"""One worker's FastAPI app."""
+
+import gc
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from widerank.api.access import Access
+from widerank.api.connection import Connection
+from widerank.api.front import Front
+from widerank.api.logs import start_logging
+from widerank.api.openapi import describe
+from widerank.api.routes import rank, status
+from widerank.api.service import Service
+from widerank.api.settings import Settings, is_loopback
+
+
+def create_app(settings: Settings, shared: Path | None = None) -> FastAPI:
+    """Load the live version, or raise. The app must be served on `Connection`."""
+    log = start_logging()
+    Connection.read_timeout = settings.read_timeout_s
+    service = Service(settings, shared)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Service]]:
+        _tune_interpreter()
+        async with service.running():
+            yield {"service": service}
+
+    def openapi() -> dict[str, Any]:
+        trusted = settings.api_key is None and is_loopback(settings.host)
+        example = rank.example_request(service.rollout.live.version, with_ids=trusted)
+        return describe(app, example, keyed=settings.api_key is not None)
+
+    app = FastAPI(
+        title="widerank",
+        version=version("widerank"),
+        lifespan=lifespan,
+        redoc_url=None,
+        redirect_slashes=False,
+        exception_handlers={HTTPException: _pass_on, RequestValidationError: _pass_on},
+    )
+    app.openapi = openapi  # type: ignore[method-assign]
+    for routes in (rank, status):
+        app.include_router(routes.router)
+    app.add_middleware(Front, Access(settings), log if settings.access_log else None)
+    return app
+
+
+async def _pass_on(_: Request, error: Exception) -> Response:
+    """To `Front`, which answers every error in one form."""
+    raise error
+
+
+def _tune_interpreter() -> None:
+    # A full collection would otherwise walk every imported module in the middle of a request.
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(20_000)
+    # The event loop should not wait the default 5 ms for a scoring thread to share the GIL.
+    sys.setswitchinterval(0.001)

@@ -1,0 +1,86 @@
+"""What ASGI does not tell an app: when a request arrived, and whether its client is still there."""
+
+import asyncio
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any, cast
+
+import msgspec
+from starlette.types import Scope
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from widerank.api.errors import Error, Failure
+from widerank.ranking.job import Job
+
+_KEY = "widerank.visit"
+
+
+@dataclass(slots=True)
+class Visit:
+    """One HTTP request. Times are on `time.perf_counter`'s clock."""
+
+    arrival: float
+    draining: bool
+    received: float | None = None
+    """When its last byte was read."""
+    request_id: str = ""
+    error_code: str | None = None
+    job: Job | None = None
+
+
+def visit_of(scope: Scope) -> Visit:
+    visit: Visit = scope[_KEY]
+    return visit
+
+
+class Connection(HttpToolsProtocol):
+    """uvicorn's connection, with a `Visit` in each scope and a limit on the time to send."""
+
+    read_timeout = 10.0
+    _visit: Visit | None = None
+    _reading: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        # uvicorn starts this clock only after a first answer.
+        self.timeout_keep_alive_task = self.loop.call_later(
+            self.timeout_keep_alive, self.timeout_keep_alive_handler
+        )
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if self._visit and self._visit.received is None and self._reading is None:
+            self._reading = self.loop.call_later(self.read_timeout, self._too_slow)
+
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        self._visit = Visit(perf_counter(), self.server_state.lame_duck)
+        cast(dict[str, Any], self.scope)[_KEY] = self._visit
+
+    def on_message_complete(self) -> None:
+        if self._visit:
+            self._visit.received = perf_counter()
+        self._stop_clock()
+        super().on_message_complete()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._visit and self._visit.job:
+            self._visit.job.abandoned = True
+        self._stop_clock()
+        super().connection_lost(exc)
+
+    def _stop_clock(self) -> None:
+        if self._reading:
+            self._reading.cancel()
+            self._reading = None
+
+    def _too_slow(self) -> None:
+        answered = self.cycle and self.cycle.scope is self.scope and self.cycle.response_started
+        if not answered:
+            message = f"the request did not arrive whole within {self.read_timeout:g} s; resend it"
+            body = msgspec.json.encode(Failure(Error("timeout", message)))
+            self.transport.write(
+                b"HTTP/1.1 408 Request Timeout\r\ncontent-type: application/json\r\n"
+                b"connection: close\r\ncontent-length: %d\r\n\r\n%s" % (len(body), body)
+            )
+        self.transport.close()

@@ -1,0 +1,54 @@
+"""Every error becomes an answer here."""
+
+import logging
+from collections.abc import Mapping
+
+import msgspec
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from widerank.errors import OverloadedError, RequestError
+
+_log = logging.getLogger(__name__)
+
+
+class Error(msgspec.Struct):
+    code: str
+    message: str
+
+
+class Failure(msgspec.Struct):
+    error: Error
+
+
+class ApiError(Exception):
+    def __init__(
+        self, status: int, code: str, message: str, headers: Mapping[str, str] | None = None
+    ) -> None:
+        self.status = status
+        self.error = Error(code, message)
+        self.headers = dict(headers or {})
+        if status == 503:
+            self.headers["Retry-After"] = "1"
+
+
+def as_api_error(error: Exception, request_id: str) -> ApiError:
+    match error:
+        case ApiError():
+            return error
+        case RequestError():
+            return ApiError(422, error.code, str(error))
+        case OverloadedError():
+            return ApiError(503, "overloaded", str(error))
+        case RequestValidationError():
+            first = error.errors()[0]
+            return ApiError(422, "invalid_request", f"{first['loc'][-1]}: {first['msg']}")
+        case HTTPException():
+            code = error.detail.lower().replace(" ", "_")
+            message = f"{error.detail}; /docs lists the endpoints"
+            return ApiError(error.status_code, code, message, error.headers)
+        case ClientDisconnect():
+            return ApiError(499, "abandoned", "the client closed the connection")
+    _log.error("internal error", exc_info=error, extra={"request_id": request_id})
+    return ApiError(500, "internal", "the server failed; its log has the cause, by request id")

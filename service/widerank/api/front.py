@@ -1,0 +1,68 @@
+"""What happens around every request: its id, access, errors as answers, and the access log."""
+
+import re
+from time import perf_counter
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from widerank.api.access import Access, is_public
+from widerank.api.bodies import json_response
+from widerank.api.connection import visit_of
+from widerank.api.errors import Failure, as_api_error
+from widerank.api.logs import LogWriter
+from widerank.api.metrics import count_refusal
+from widerank.ranking.ranker import new_request_id
+
+_USABLE_ID = re.compile(rb"[!-~]{1,200}")
+
+
+class Front:
+    def __init__(self, app: ASGIApp, access: Access, log: LogWriter | None) -> None:
+        self._app = app
+        self._access = access
+        self._log = log
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        visit, headers, path = visit_of(scope), dict(scope["headers"]), scope["path"]
+        given = headers.get(b"x-request-id", b"")
+        visit.request_id = given.decode() if _USABLE_ID.fullmatch(given) else new_request_id()
+        status = 0
+
+        async def send_with_id(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                identity = (b"x-request-id", visit.request_id.encode())
+                message["headers"] = [*message.get("headers", ()), identity]
+            await send(message)
+
+        try:
+            self._access.check(path, headers)
+            await self._app(scope, receive, send_with_id)
+        except Exception as raised:
+            if status:
+                raise
+            error = as_api_error(raised, visit.request_id)
+            visit.error_code = error.error.code
+            if not is_public(path):
+                count_refusal(error.status)
+            response = json_response(Failure(error.error), error.status, error.headers)
+            await response(scope, receive, send_with_id)
+        if self._log and not is_public(path):
+            job = visit.job if status == 200 else None
+            self._log.write(
+                "info" if status < 400 else "warning",
+                "request",
+                request_id=visit.request_id,
+                path=path[:100],
+                status=status,
+                error=visit.error_code,
+                ms=round((perf_counter() - visit.arrival) * 1000, 3),
+                version=job and job.engine.number,
+                candidates=job and job.size,
+                scored=job and job.claimed,
+            )
+        visit.job = None  # An idle connection must not keep a request's arrays, or its version.
+        return None

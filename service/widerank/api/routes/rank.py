@@ -1,0 +1,72 @@
+"""POST /v1/rank."""
+
+from time import perf_counter
+from typing import Annotated
+
+import msgspec
+from fastapi import APIRouter, Request, Response
+from msgspec import Meta
+
+from widerank.api.bodies import JsonId, JsonValue, Parser, json_response, read_body
+from widerank.api.connection import visit_of
+from widerank.api.openapi import documented
+from widerank.api.service import Service, service_of
+from widerank.api.settings import MAX_BUDGET_MS
+from widerank.features.spec import Side
+from widerank.ranking.answer import Ranking
+from widerank.ranking.query import Query
+from widerank.repository.version import Version
+
+router = APIRouter()
+
+_Candidate = Annotated[dict[str, JsonValue], Meta(extra_json_schema={"required": ["id"]})]
+_Columns = Annotated[dict[str, list[JsonValue]], Meta(extra_json_schema={"required": ["id"]})]
+
+
+class RankRequest(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    candidates: Annotated[
+        list[JsonId | _Candidate] | _Columns,
+        Meta(description="Ids, or objects with an `id` and features; or the same as columns."),
+    ]
+    context: Annotated[
+        dict[str, JsonValue] | None,
+        Meta(description="What all candidates share, by the log's column names."),
+    ] = None
+    top_k: Annotated[int, Meta(ge=1, description="How many items to return.")] | None = None
+    budget_ms: Annotated[float, Meta(gt=0, le=MAX_BUDGET_MS)] | None = None
+
+
+_parse = Parser(RankRequest)
+
+
+def parse_query(body: bytes, service: Service) -> tuple[Query, float | None]:
+    """The query in a body for /v1/rank, and its budget in milliseconds."""
+    parsed = _parse(body)
+    candidates = parsed.candidates
+    service.check_size(
+        len(candidates.get("id", ()) if isinstance(candidates, dict) else candidates)
+    )
+    return Query.of(parsed.context or {}, candidates, parsed.top_k), parsed.budget_ms
+
+
+@router.post("/v1/rank", openapi_extra=documented(Ranking, RankRequest))
+async def rank(request: Request) -> Response:
+    """Rank candidates, best first, within the budget."""
+    service = service_of(request)
+    body = await read_body(request, service.settings.max_body_mb)
+    start = perf_counter()
+    query, budget_ms = parse_query(body, service)
+    job = await service.rank(query, visit_of(request.scope), budget_ms, perf_counter() - start)
+    return json_response(job.ranking)
+
+
+def example_request(version: Version, with_ids: bool) -> dict[str, object]:
+    """A body that works. It never shows a real user, and shows real items only `with_ids`."""
+    spec, items = version.manifest.spec, version.tables.get(Side.ITEM)
+    candidates: list[object] = ["item-1", "item-2", "item-3"]
+    if items is None:
+        candidates = [{"id": each, spec.features[0].name: None} for each in candidates]
+    elif with_ids:
+        candidates = [items.ids.tokens[row] for row in range(min(5, len(items.ids.tokens)))]
+    context = {spec.user_id: "user-1"} if spec.user_id else {}
+    return {"context": context, "candidates": candidates, "top_k": 3}

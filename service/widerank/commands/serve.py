@@ -1,0 +1,43 @@
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Option
+
+app = typer.Typer(add_completion=False, rich_markup_mode=None)
+
+
+@app.command()
+def serve(
+    context: typer.Context,
+    models: Annotated[Path | None, typer.Argument(help="A model repository.")] = None,
+    host: Annotated[str | None, Option(help="Default: 127.0.0.1.")] = None,
+    port: Annotated[int | None, Option(help="Default: 8000.")] = None,
+    workers: Annotated[int | None, Option(help="Processes. Default: one per two cores.")] = None,
+    threads: Annotated[int | None, Option(help="Per worker. Default: its share of cores.")] = None,
+    budget_ms: Annotated[float | None, Option(help="For requests with none. Default: 50.")] = None,
+    provider: Annotated[Literal["cpu", "cuda"] | None, Option(help="Default: cpu.")] = None,
+    precision: Annotated[
+        Literal["auto", "fp32"] | None, Option(help="Default: auto, as the version chose.")
+    ] = None,
+    item_cache_mb: Annotated[
+        int | None, Option(help="Memory for precomputed items. Default: 2048.")
+    ] = None,
+    collect: Annotated[
+        str | None, Option(metavar="NAME,NAME", help="Features to accept that no model has yet.")
+    ] = None,
+    max_candidates: Annotated[int | None, Option(help="Default: 10000.")] = None,
+    max_body_mb: Annotated[int | None, Option(help="Default: 16.")] = None,
+    read_timeout_s: Annotated[float | None, Option(help="To send a request. Default: 10.")] = None,
+    drain_s: Annotated[int | None, Option(help="Serving on after SIGTERM. Default: 1.")] = None,
+    access_log: Annotated[bool | None, Option(help="A log line per request. Default: on.")] = None,
+) -> None:
+    """Serve a repository over HTTP.
+
+    Each option is also a variable, such as WIDERANK_BUDGET_MS. Set WIDERANK_API_KEY to require
+    a bearer token.
+    """
+    from widerank.api import server
+    from widerank.api.settings import Settings
+
+    server.serve(Settings.of(**context.params))
