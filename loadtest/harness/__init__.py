@@ -1,0 +1,1 @@
+"""What the load tests and benchmarks share: processes, requests, generators and results."""

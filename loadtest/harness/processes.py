@@ -1,0 +1,101 @@
+"""Starting, pinning, measuring and ending child processes. Linux only."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from loadtest import ROOT
+
+Command = Sequence[object]
+
+WIDERANK = (sys.executable, "-m", "widerank")
+CORES = tuple(sorted(os.sched_getaffinity(0)))
+SERVER_CORE, GENERATOR_CORE = CORES[-1:], CORES[:1]
+
+_GRACE_SECONDS = 10
+_LOG_TAIL = 3000
+
+
+@dataclass(frozen=True)
+class Finished:
+    seconds: float
+    peak_mb: float
+    """The largest resident set of the process."""
+    output: str
+
+
+@contextmanager
+def started(
+    command: Command,
+    log: Path,
+    cores: Sequence[int] = CORES,
+    env: Mapping[str, str] | None = None,
+) -> Iterator[subprocess.Popen[bytes]]:
+    """A process confined to `cores`. It and its children end with the block."""
+    log.parent.mkdir(parents=True, exist_ok=True)
+    pinning = ["taskset", "--cpu-list", ",".join(map(str, cores))]
+    with log.open("wb") as file:
+        process = subprocess.Popen(
+            [*pinning, *map(str, command)],
+            cwd=ROOT,
+            env={**os.environ, **(env or {})},
+            stdin=subprocess.DEVNULL,
+            stdout=file,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+    try:
+        yield process
+    finally:
+        process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(_GRACE_SECONDS)
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def run(
+    command: Command,
+    log: Path,
+    cores: Sequence[int] = CORES,
+    env: Mapping[str, str] | None = None,
+) -> Finished:
+    """Run a command to its end; if it fails, stop with the end of its output."""
+    began = time.perf_counter()
+    with started(command, log, cores, env) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - began
+    if status:
+        raise failure(f"`{' '.join(map(str, command))}` failed", log)
+    return Finished(seconds, usage.ru_maxrss * 1024 / 1e6, log.read_text())
+
+
+def failure(message: str, log: Path) -> SystemExit:
+    return SystemExit(f"{log.read_text()[-_LOG_TAIL:]}\n{message}; its output is in {log}")
+
+
+@contextmanager
+def pinned(cores: Sequence[int]) -> Iterator[None]:
+    """Confine the calling thread to `cores`."""
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cores)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
+
+
+def memory_mb(pid: int) -> float:
+    """The proportional set size (PSS) of a process and its descendants."""
+    parent = psutil.Process(pid)
+    family = [parent, *parent.children(recursive=True)]
+    return sum(process.memory_full_info().pss for process in family) / 1e6
