@@ -18,14 +18,15 @@ def simplify(graph: Graph, shapes: Shapes) -> Graph:
 
 
 def _rewrite(graph: Graph, node: Node, shapes: Shapes) -> bool:
-    if not node.inputs or not {node.inputs[0], node.output} <= shapes.examples.keys():
+    if not node.inputs or node.output not in shapes.examples:
         return False
     x, *others = node.inputs
     if node.op in ("Reshape", "Flatten", "Squeeze", "Unsqueeze"):
         shape = graph.constant([-1, *shapes.examples[node.output].shape[1:]], np.int64)
         graph.add("Reshape", x, shape, named=node.output)
         return True
-    if shapes.examples[x].ndim != 2 or not all(name in graph.constants for name in others):
+    matrix = x in shapes.examples and shapes.examples[x].ndim == 2
+    if not matrix or not all(name in graph.constants for name in others):
         return False
     values, options = [graph.constants[name] for name in others], node.attributes
     if node.op == "MatMul" and values[0].ndim == 1:

@@ -47,18 +47,33 @@ def _reading(node: Node, instead: dict[str, str]) -> Node:
     return replace(node, inputs=tuple(instead.get(name, name) for name in node.inputs))
 
 
-def _broadcast(graph: Graph, shapes: Shapes) -> Graph:
-    """Let a side have one row while another has many, by repeating it only where it must be.
+def _lengths(graph: Graph, shapes: Shapes) -> dict[Node, Sides]:
+    """For each node, the sides whose longest gives its number of rows.
 
-    A node that is not known to work row by row gets inputs as long as the longest side, so it
-    sees just what it saw in the original graph.
+    A value with no row for each input row, such as a shape or a flattened batch, cannot be
+    repeated later, so all the nodes that are linked by such values get the same length.
     """
-    result, sides, examples = graph.emptied(), graph.sides(), shapes.examples
-    used = [side for side in Side if examples[side].shape[1]]
-    everything: Sides = frozenset(used)
-    opaque = any(node.subgraphs for node in graph.nodes)
-    first = [result.constant([bound], np.int64) for bound in (0, 1, 1)]
-    yardsticks = {side: result.add("Slice", side.value, *first) for side in used}
+    sides = graph.sides()
+    if any(node.subgraphs for node in graph.nodes):
+        return dict.fromkeys(graph.nodes, frozenset().union(*sides.values()))
+    while True:
+        before, lengths = dict(sides), {}
+        for node in graph.nodes:
+            values = [name for name in (*node.inputs, *node.outputs) if sides[name]]
+            linked = [name for name in values if name not in shapes.examples]
+            lengths[node] = frozenset[Side]().union(*(sides[name] for name in values))
+            sides.update(dict.fromkeys(filter(None, (*node.outputs, *linked)), lengths[node]))
+        if sides == before:
+            return lengths
+
+
+def _broadcast(graph: Graph, shapes: Shapes) -> Graph:
+    """Let a side have one row while another has many, by repeating it only where it must be."""
+    result, examples, lengths = graph.emptied(), shapes.examples, _lengths(graph, shapes)
+    sides = graph.sides()
+    sides.update({name: lengths[node] for name, node in graph.makers().items() if sides[name]})
+    first_column = [result.constant([bound], np.int64) for bound in (0, 1, 1)]
+    yardsticks = {side: result.add("Slice", side.value, *first_column) for side in Side}
     repeated: dict[tuple[str, Sides], str] = {}
 
     def stretched(name: str, to: Sides) -> str:
@@ -66,22 +81,17 @@ def _broadcast(graph: Graph, shapes: Shapes) -> Graph:
             return name
         if (name, to) not in repeated:
             ones = result.constant([1] * (examples[name].ndim - 1), np.int64)
-            value = name
-            for side in (side for side in used if side in to - sides[name]):
-                rows = result.add("Shape", yardsticks[side], end=1)
-                value = result.add("Expand", value, result.add("Concat", rows, ones, axis=0))
-            repeated[name, to] = value
+            others = [result.add("Shape", yardsticks[s], end=1) for s in sorted(to - sides[name])]
+            shape = result.add("Concat", result.add("Max", *others), ones, axis=0)
+            repeated[name, to] = result.add("Expand", name, shape)
         return repeated[name, to]
 
     for node in graph.nodes:
         values = [name for name in node.inputs if sides[name]]
-        by_row = not opaque and all(name in examples for name in (*values, *node.outputs))
-        to = frozenset[Side]().union(*(sides[name] for name in values)) if by_row else everything
-        ranks = {examples[name].ndim for name in (*values, node.output) if name in examples}
-        if not (by_row and node.op in _BROADCASTING and len(ranks) == 1):
-            node = _reading(node, {name: stretched(name, to) for name in values})
+        ranks = {examples[name].ndim if name in examples else 0 for name in (*values, node.output)}
+        covered = frozenset[Side]().union(*(sides[name] for name in values)) == lengths[node]
+        if not (node.op in _BROADCASTING and len(ranks) == 1 and covered):
+            node = _reading(node, {name: stretched(name, lengths[node]) for name in values})
         result.nodes.append(node)
-        if values:
-            sides.update(dict.fromkeys(filter(None, node.outputs), to))
     result.output = result.add("Identity", graph.output, named=LOGIT)
     return result.trimmed()

@@ -1,0 +1,52 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support.server import Server
+from widerank import Ranker
+
+STORED = Path(__file__).parent / "stored"
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    """A repository to read: version 1 is Wide & Deep in int8, on a synthetic app-store log.
+
+    Users are u0 to u319 (country, age, installed), items are app0 to app39 (category, price), and
+    device and hour vary by impression. installed is crossed with item_id.
+    """
+    return shutil.copytree(STORED / "format-1", tmp_path_factory.mktemp("shared") / "models")
+
+
+@pytest.fixture
+def own_models(models, tmp_path):
+    """A copy of `models` to change."""
+    return shutil.copytree(models, tmp_path / "models")
+
+
+@pytest.fixture(scope="session")
+def ranker(models):
+    return Ranker.load(models)
+
+
+@pytest.fixture(scope="session")
+def server(models, tmp_path_factory):
+    """A server on `models` with default settings, which tests share."""
+    server = Server(tmp_path_factory.mktemp("server"), models)
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def serve(tmp_path_factory):
+    """`serve(models, *options, env=None)` starts a server that lasts for the test."""
+    started = []
+
+    def start(models, *options, env=None):
+        started.append(Server(tmp_path_factory.mktemp("server"), models, *options, env=env))
+        return started[-1]
+
+    yield start
+    for server in started:
+        server.stop()
