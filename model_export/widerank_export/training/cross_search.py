@@ -34,6 +34,7 @@ _FEWEST_SCREENED_ROWS = 2_000
 _SHORTLIST = 20
 _BINS = 1_048_573
 _RIDGE = 4.0
+_AMPLE_ROWS = 20
 _LEAST_GAIN = 0.002
 _LEAST_Z = 4.0
 _PAIRS_PER_COST = 16
@@ -110,10 +111,12 @@ class _Regression:
         self._logits = np.zeros(len(held))
         self._move(np.full(len(held), np.log(rate / (1 - rate))))
         weights = {name: np.zeros(min(_BINS, f.codec.size)) for name, f in self._fields.items()}
-        for _ in range(3):
+        for _ in range(4):
             for name, codes in self._codes.items():
                 row, column = np.nonzero((codes > 0) | (np.arange(codes.shape[1]) == 0))
-                self._descend(row, codes[row, column] % _BINS, weights[name])
+                # Whatever a ridge held back here, a cross would take the credit for.
+                ridge = _RIDGE * min(1, _AMPLE_ROWS * len(weights[name]) / len(row))
+                self._descend(row, codes[row, column] % _BINS, weights[name], ridge)
 
     def width(self, pair: Pair) -> int:
         return math.prod(self._fields[name].feature.width for name in pair)
@@ -122,7 +125,7 @@ class _Regression:
         """What `pair` gains on the first `rows`: nothing, unless it stands `least_z` clear."""
         rows = min(rows, len(self._labels), _SAMPLE_VALUES // self.width(pair))
         row, bins, size = self._pairs(pair, rows)
-        change = np.bincount(row, self._newton(row, bins, np.zeros(size))[bins], rows)
+        change = np.bincount(row, self._newton(row, bins, np.zeros(size), _RIDGE)[bins], rows)
         slope = change @ (self._held[:rows] * self._errors[:rows])
         curvature = change**2 @ (self._held[:rows] * self._variances[:rows])
         gain = 0.0
@@ -137,7 +140,7 @@ class _Regression:
         row, bins, size = self._pairs(pair, rows)
         weights = np.zeros(size)
         for _ in range(3):
-            self._descend(row, bins, weights)
+            self._descend(row, bins, weights, _RIDGE)
 
     def _pairs(self, pair: Pair, rows: int) -> tuple[Index, Index, int]:
         left, right = (self._fields[name].codec.size for name in pair)
@@ -145,17 +148,21 @@ class _Regression:
         size = min(left * right, _BINS, 8 * len(keys) + FIRST_KNOWN | 1)
         return row, keys % size, size
 
-    def _newton(self, row: Index, bins: NDArray[np.integer], weights: Doubles) -> Doubles:
+    def _newton(
+        self, row: Index, bins: NDArray[np.integer], weights: Doubles, ridge: float
+    ) -> Doubles:
         errors = np.bincount(bins, self._fit_errors[row], len(weights))
         variances = np.bincount(bins, self._fit_variances[row], len(weights))
-        return np.clip((errors - _RIDGE * weights) / (variances + _RIDGE), -2, 2)
+        return np.clip((errors - ridge * weights) / (variances + ridge), -2, 2)
 
-    def _descend(self, row: Index, bins: NDArray[np.integer], weights: Doubles) -> None:
-        steps = self._newton(row, bins, weights)
+    def _descend(
+        self, row: Index, bins: NDArray[np.integer], weights: Doubles, ridge: float
+    ) -> None:
+        steps = self._newton(row, bins, weights, ridge)
         change = np.bincount(row, steps[bins], len(self._labels))
         # A list's values all step at once, and together they overshoot.
-        slope = change @ self._fit_errors - _RIDGE * steps @ weights
-        curvature = change**2 @ self._fit_variances + _RIDGE * steps @ steps
+        slope = change @ self._fit_errors - ridge * steps @ weights
+        curvature = change**2 @ self._fit_variances + ridge * steps @ steps
         length = min(1.0, slope / curvature) if curvature else 0.0
         weights += length * steps
         self._move(length * change)

@@ -74,8 +74,7 @@ def fit(job: Job, console: Console, checkpoint: Checkpoint | None = None) -> Fit
     course = run_loop(trainer, data, console, checkpoint)
     learner = trainer.average.cpu()
     _calibrate(learner, data.train)
-    tables = trainer.tables.items()
-    wide = [course.result[n] for n, t in tables if isinstance(t, Ftrl) and n != "positions.weight"]
+    wide = [course.result[n] for n, t in trainer.tables.items() if isinstance(t, Ftrl)]
     total, non_zero = sum(map(len, wide)), sum(int(weight.count_nonzero()) for weight in wide)
     console.print(f"Keeping epoch {course.best.epoch:.3g}.")
     if total:

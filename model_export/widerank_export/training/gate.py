@@ -19,6 +19,10 @@ LOGLOSS_MARGIN = 0.02
 """A share of the live version's log loss."""
 STANDARD_ERRORS = 2.5
 
+# On fewer, a standard error is itself mostly noise.
+_FEWEST_ROWS = 30
+_FEWEST_OF_A_CLASS = 10
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -47,10 +51,10 @@ def clearly_worse(examples: Examples, new: Doubles, old: Doubles) -> list[str]:
     """How `new` falls short by more than a margin for the seed, plus one for the choice of rows."""
     positive = examples.labels > 0
     weights = np.ones(len(new)) if examples.weights is None else examples.weights.astype(np.float64)
-    if not weights.any():
+    if np.count_nonzero(weights) < _FEWEST_ROWS:
         return []
     faults = []
-    if weights[positive].any() and weights[~positive].any():
+    if min(np.count_nonzero(weights[own]) for own in (positive, ~positive)) >= _FEWEST_OF_A_CLASS:
         # DeLong's paired test: an AUC is a mean over the positives, and also over the negatives.
         lost = _wins(old, positive, weights) - _wins(new, positive, weights)
         (drop, first), (_, second) = (_mean(lost[s], weights[s]) for s in (positive, ~positive))

@@ -5,7 +5,6 @@ import math
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from widerank_export.data.examples import Examples
 from widerank_export.data.prepare import Prepared
@@ -31,11 +30,10 @@ class PositionBias(nn.Module):
 
     def __init__(self, positions: int) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.zeros(positions, 1))
+        self.weight = nn.Parameter(torch.zeros(positions))
 
     def forward(self, positions: Tensor) -> Tensor:
-        rows = positions.clamp(max=len(self.weight) - 1)
-        return functional.embedding(rows.long(), self.weight, sparse=True)[:, 0]
+        return self.weight.index_select(0, positions.clamp(max=len(self.weight) - 1))
 
 
 class Learner(nn.Module):

@@ -147,7 +147,7 @@ def _numerics() -> Iterator[None]:
 
 
 def _record(job: Job, fitted: Fitted) -> Record:
-    bias = fitted.learner.positions.weight.detach()[:, 0]
+    bias = fitted.learner.positions.weight.detach()
     return Record(
         settings=job.settings,
         rows=len(job.data.train),

@@ -21,6 +21,7 @@ from widerank_export.training.workers import Workers
 State = dict[str, Tensor]
 
 _WEIGHT_DECAY = 0.1
+_POSITION_HASTE = 25
 _AVERAGED_EPOCHS = 1.0
 _AVERAGE_EVERY = 4
 
@@ -45,22 +46,27 @@ class Trainer:
             for name, parameter in self._parameters.items()
             if name not in self.tables and parameter.requires_grad
         }
-        matrices = [p for p in self._dense.values() if p.dim() > 1]
-        others = [p for p in self._dense.values() if p.dim() <= 1]
-        groups: list[dict[str, Any]] = [
-            {"params": matrices, "weight_decay": _WEIGHT_DECAY},
-            {"params": others},
-        ]
-        self._adam = torch.optim.AdamW(groups, weight_decay=0, fused=True)
+        self._adam = torch.optim.AdamW(self._groups(), fused=True)
         for parameter in self._dense.values():
             moments = {slot: torch.zeros_like(parameter) for slot in ("exp_avg", "exp_avg_sq")}
             self._adam.state[parameter] = {"step": parameter.new_zeros(()), **moments}
         smooth = [n for n, w in self._weights.items() if w.is_floating_point()]
         self._dense_names = [name for name in smooth if name not in self.tables]
 
+    def _groups(self) -> list[dict[str, Any]]:
+        position, rate = self.learner.positions.weight, self.settings.learning_rate
+        rest = [parameter for parameter in self._dense.values() if parameter is not position]
+        matrices, vectors = [p for p in rest if p.dim() > 1], [p for p in rest if p.dim() <= 1]
+        return [
+            {"params": matrices, "weight_decay": _WEIGHT_DECAY, "peak": rate},
+            {"params": vectors, "weight_decay": 0, "peak": rate},
+            # Position must be learnt first, or its effect is credited to what was shown there.
+            {"params": [position], "weight_decay": 0, "peak": rate * _POSITION_HASTE},
+        ]
+
     def _table_optimisers(self) -> Iterator[tuple[str, TableOptimiser]]:
         modules = dict(self.learner.named_modules())
-        wide: set[nn.Module] = {self.learner.pairs, self.learner.positions}
+        wide: set[nn.Module] = {self.learner.pairs}
         wide.update(*(part.tables.values() for part in modules.values() if isinstance(part, Wide)))
         for name, module in modules.items():
             sparse = isinstance(module, Lookup) or getattr(module, "sparse", False) is True
@@ -91,7 +97,7 @@ class Trainer:
     def _update(self, step: int) -> None:
         pace = self.plan.pace(step)
         for group in self._adam.param_groups:
-            group["lr"] = self.settings.learning_rate * pace
+            group["lr"] = group["peak"] * pace
         self._adam.step()
         self._adam.zero_grad()
         # The mean spans the last quarter of the steps so far, and at most an epoch.

@@ -13,6 +13,7 @@ from widerank.features.encoder import Encoder
 from widerank.features.spec import UNKNOWN
 from widerank.repository.version import Version
 from widerank_export.models.embeddings import Lookup
+from widerank_export.training.learner import PositionBias
 from widerank_export.training.pairs import PairWeights
 from widerank_export.training.settings import Pair
 from widerank_export.training.state import load_state, save_state
@@ -64,7 +65,7 @@ class Inheritance:
             if (old := self._state.pop(name, None)) is None:
                 continue
             module = modules[name.split(":")[0].rpartition(".")[0]]
-            grows = isinstance(module, nn.Embedding) or name.split(":")[0] in trainer.tables
+            grows = isinstance(module, Lookup | PairWeights | PositionBias | nn.Embedding)
             if old.shape[int(grows) :] != tensor.shape[int(grows) :]:
                 raise self._misfit(f"has another shape for {name}")
             old = old.to(tensor.device)
