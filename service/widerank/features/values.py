@@ -48,7 +48,7 @@ def token(value: object) -> str | None:
     if isinstance(value, float):
         if math.isnan(value):
             return None
-        return str(int(value)) if value.is_integer() else repr(float(value))
+        return token(repr(float(value)))
     raise BadValueError(f"expected one string or number, not {quoted(value)}")
 
 
@@ -68,13 +68,13 @@ def number(value: object) -> float:
         return value
     if value is None:
         return math.nan
-    if isinstance(value, bool):
-        return float(value)
     if isinstance(value, str | int):
         # Through text, an integer too large for a float becomes infinite instead of raising.
         text = str(value).strip().lower()
         if NUMBER.fullmatch(text):
             return float(text)
+        if text in ("true", "false"):
+            return float(text == "true")
         if text in MISSING_NUMBERS:
             return math.nan
     raise BadValueError(f"expected a number, not {quoted(value)}")

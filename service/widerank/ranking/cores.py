@@ -14,4 +14,5 @@ def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
             quota, period = " ".join(file.read_text() for file in files).split()
             if quota.isdecimal():
                 return max(1, min(cores or 1, int(quota) // int(period)))
+            break
     return cores or 1

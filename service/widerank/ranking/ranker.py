@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 from time import perf_counter
-from typing import Self
+from typing import Any, Self
 
 from widerank.errors import RequestError
 from widerank.ranking.answer import Ranking
@@ -18,9 +18,24 @@ from widerank.ranking.sessions import Provider
 from widerank.ranking.warmup import warmed
 from widerank.repository.repository import Repository
 
+_SCALARS = frozenset([str, int, float, bool, type(None)])
+
 
 def new_request_id() -> str:
     return os.urandom(16).hex()
+
+
+def _plain(value: Any) -> Any:
+    """With numpy's and dataframes' arrays and scalars as Python's own, wherever they stand."""
+    if type(value) in _SCALARS:
+        return value
+    if isinstance(value, Mapping):
+        if _SCALARS.issuperset(map(type, value.values())):
+            return value
+        return {name: _plain(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return value if _SCALARS.issuperset(map(type, value)) else list(map(_plain, value))
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 class Ranker:
@@ -65,7 +80,7 @@ class Ranker:
         arrival = perf_counter()
         if budget_ms is not None and not budget_ms > 0:
             raise RequestError(f"budget_ms is {budget_ms}; give more than 0, or None for no budget")
-        query = Query.of(context or {}, candidates, top_k)
+        query = Query.of(_plain(context or {}), _plain(candidates), top_k)
         seconds = math.inf if budget_ms is None else budget_ms / 1000
         job = Job(self.engine, query, new_request_id(), arrival, seconds)
         self._scheduler.run(job)

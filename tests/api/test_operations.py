@@ -1,0 +1,154 @@
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import httpx
+import pytest
+
+from tests.support.server import run, wait_for
+from widerank.api.access import Access
+from widerank.api.errors import ApiError
+from widerank.api.settings import Settings
+
+BODY = {"context": {"user_id": "u1"}, "candidates": ["app1", "app2"]}
+
+
+def test_the_model_is_described(server):
+    model = server.http.get("/v1/model").json()
+    assert (model["version"], model["provider"], model["precision"]) == (1, "cpu", "int8")
+    assert (model["users"], model["items"]) == (320, 40)
+    assert {"name": "device", "kind": "category", "side": "impression", "values": 4} in model[
+        "features"
+    ]
+
+
+def test_metrics_count_what_was_served(server):
+    changes = {
+        ("widerank_requests_total", ("outcome", "ok")): 1,
+        ("widerank_requests_total", ("outcome", "invalid")): 1,
+        ("widerank_candidates_received_total",): 3,
+        ("widerank_candidates_scored_total",): 3,
+        ("widerank_stage_seconds_count", ("stage", "model")): 1,
+        ("widerank_score_count",): 1,
+        ("widerank_feature_values_total", ("feature", "item_id"), ("state", "known")): 2,
+        ("widerank_feature_values_total", ("feature", "item_id"), ("state", "unknown")): 1,
+        ("widerank_feature_values_total", ("feature", "device"), ("state", "unknown")): 1,
+        ("widerank_feature_values_total", ("feature", "hour"), ("state", "missing")): 1,
+    }
+
+    def read():
+        return {key: server.metric(key[0], **dict(key[1:])) for key in changes}
+
+    before = read()
+    server.rank(["app1", "app2", "new"], {"device": "fridge"})
+    server.http.post("/v1/rank", content=b"{")
+    assert {key: value - before[key] for key, value in read().items()} == changes
+
+
+def test_logs_carry_the_request_id_and_no_values(server):
+    body = {"context": {"user_id": "private-user", "age": "private-age"}, "candidates": ["app1"]}
+    answer = server.http.post("/v1/rank", json=body, headers={"X-Request-ID": 'a"b-17'})
+    assert answer.headers["x-request-id"] == 'a"b-17'
+    (line,) = wait_for(lambda: [x for x in server.logs() if x.get("request_id") == 'a"b-17'])
+    assert (line["status"], line["error"]) == (422, "invalid_request")
+    assert "private" not in str(server.logs())
+
+    answer = server.http.post("/v1/rank", json=BODY, headers={"X-Request-ID": "x" * 500})
+    assert answer.json()["request_id"] == answer.headers["x-request-id"] != "x" * 500
+
+
+def test_a_key_guards_all_but_health_metrics_and_pages(serve, models):
+    server = serve(models, "--collect", "campaign", env={"WIDERANK_API_KEY": "s3cret"})
+    for path in ("/health/live", "/health/ready", "/metrics", "/docs", "/openapi.json"):
+        answer = server.http.get(path)
+        assert answer.status_code == 200
+        assert "app1" not in answer.text
+    for header in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": "s3cret"}):
+        assert server.http.post("/v1/rank", json=BODY, headers=header).status_code == 401
+        assert server.http.get("/v1/model", headers=header).status_code == 401
+    server.http.headers["Authorization"] = "Bearer s3cret"
+    assert server.rank(["app1"], {"campaign": "spring"})["scored"] == 1
+
+
+@pytest.mark.parametrize(
+    ("host", "origin", "allowed"),
+    [
+        ("127.0.0.1", None, True),
+        ("localhost", b"http://localhost:8000", True),
+        ("127.0.0.1", b"https://elsewhere.example", False),
+        ("127.0.0.1", b"null", False),
+        ("0.0.0.0", None, False),
+    ],
+)
+def test_without_a_key_only_this_machine_may_write(host, origin, allowed):
+    access = Access(Settings(models="models", host=host))
+    headers = {b"origin": origin} if origin else {}
+    access.check("/v1/rank", headers)
+    if allowed:
+        access.check("/v1/feedback", headers)
+    else:
+        with pytest.raises(ApiError):
+            access.check("/v1/feedback", headers)
+
+
+def test_sigterm_drains_without_a_failed_request(serve, models):
+    server = serve(models, "--drain-s", 1)
+    large = {"candidates": ["app1"] * 10_000, "top_k": 1}
+
+    def keep_asking():
+        """As a load balancer does: stop only when readiness fails."""
+        statuses = []
+        with httpx.Client(base_url=server.url, trust_env=False, timeout=60) as client:
+            while client.get("/health/ready").status_code == 200 and len(statuses) < 5000:
+                statuses.append(client.post("/v1/rank", json=large).status_code)
+        return statuses
+
+    with ThreadPoolExecutor(3) as pool:
+        clients = [pool.submit(keep_asking) for _ in range(3)]
+        wait_for(lambda: server.metric("widerank_requests_total", outcome="ok") > 10)
+        server.process.send_signal(signal.SIGTERM)
+        assert {status for client in clients for status in client.result()} == {200}
+    assert server.process.wait(30) == 0
+
+
+def test_workers_share_metrics_and_a_dead_one_is_replaced(serve, models):
+    server = serve(models, "--workers", 2)
+
+    def started():
+        return [x["pid"] for x in server.logs() if x["message"] == "Application startup complete."]
+
+    def loaded():
+        with suppress(httpx.TransportError):
+            return server.metric("widerank_model_info")
+
+    wait_for(lambda: len(started()) == 2)
+    for _ in range(20):
+        server.http.post("/v1/rank", json=BODY, headers={"Connection": "close"})
+    assert server.metric("widerank_requests_total", outcome="ok") == 20
+
+    os.kill(started()[0], signal.SIGKILL)
+    wait_for(lambda: len(started()) == 3)
+    assert wait_for(loaded) == 2
+    assert server.metric("widerank_requests_total", outcome="ok") == 20
+
+
+@pytest.mark.parametrize(
+    ("options", "env", "message"),
+    [
+        (["--budget-ms", "0"], {}, "--budget-ms"),
+        ([], {"WIDERANK_WORKERS": "many"}, "WIDERANK_WORKERS"),
+        (["--provider", "cuda", "--workers", "2"], {}, "cannot use CUDA"),
+    ],
+)
+def test_a_server_that_cannot_start_says_why(models, options, env, message):
+    result = run("serve", models, "--port", 0, *options, env=env | {"CUDA_VISIBLE_DEVICES": ""})
+    assert result.returncode == 1
+    assert message in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+def test_a_port_in_use_and_an_empty_repository_are_one_line_errors(server, models, tmp_path):
+    taken, empty = run("serve", models, "--port", server.port), run("serve", tmp_path)
+    assert taken.stderr.startswith(f"error: cannot listen on 127.0.0.1:{server.port}")
+    assert empty.stderr == f"error: {tmp_path} has no live version; run `widerank train` first\n"

@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+
+from tests.support.encoded import random_rows, small_encoder
+from widerank.features import crosses
+from widerank.features.crosses import KEY_BASE, Cross
+
+ENCODER = small_encoder()
+
+
+@pytest.mark.parametrize("left", ["user_category", "user_list"])
+@pytest.mark.parametrize("right", ["impression_number", "item_category", "item_list"])
+@pytest.mark.parametrize("pairs", [0, 5, 600])
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_row_weighs_the_sum_of_its_stored_pairs(monkeypatch, left, right, pairs, shared):
+    monkeypatch.setattr(crosses, "_MOST_PAIRS", 200)
+    random = np.random.default_rng(pairs)
+    fields = ENCODER.fields[left], ENCODER.fields[right]
+    halves = (random.integers(2, field.codec.size, pairs).tolist() for field in fields)
+    stored = {pair: np.float32(random.normal()) for pair in sorted(zip(*halves, strict=True))}
+    keys = np.array([a * KEY_BASE + b for a, b in stored], np.int64)
+    cross = Cross(*fields, keys, np.array(list(stored.values()), np.float32))
+
+    for seed in range(8):
+        rows = random_rows(ENCODER, 40, seed)
+        if shared:
+            rows = rows._replace(user=rows.user[:1])
+        lefts = np.resize(fields[0].of(rows), (40, fields[0].feature.width))
+        expected = [
+            sum(stored.get((a, b), 0.0) for a in ours for b in theirs)
+            for ours, theirs in zip(lefts.tolist(), fields[1].of(rows).tolist(), strict=True)
+        ]
+        np.testing.assert_allclose(cross.logits(rows), expected, atol=1e-6)

@@ -1,0 +1,89 @@
+import numpy as np
+import pytest
+
+from tests.support.encoded import random_rows, small_encoder
+from widerank.features.spec import Side
+from widerank.ranking.graphs import Graphs
+from widerank_export.graph.distribute import distribute
+from widerank_export.graph.files import GraphFolder
+from widerank_export.graph.graph import Graph
+from widerank_export.graph.layers import hidden_layers
+from widerank_export.graph.prune import prune
+from widerank_export.graph.quantise import quantisable, quantise
+from widerank_export.graph.rounding import round_weights
+from widerank_export.graph.samples import top_10_kept
+from widerank_export.graph.split import write_split
+
+ROWS, UNSEEN = (random_rows(small_encoder(), 3000, seed) for seed in (0, 1))
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return GraphFolder(tmp_path)
+
+
+@pytest.fixture
+def graph(folder):
+    """Of its first layer's 96 units, 32 never fire and 32 repeat the other 32."""
+    random, graph = np.random.default_rng(0), Graph([], {}, "")
+    table, flat = graph.constant(random.normal(size=(32, 4))), graph.constant([-1, 24], np.int64)
+    sides = [graph.add("Reshape", graph.add("Gather", table, side.value), flat) for side in Side]
+    weight, bias = np.tile(random.normal(0, 0.15, (72, 32)), 3), np.repeat([0.1, -99, 0.1], 32)
+    x = graph.add("Relu", graph.dense(graph.add("Concat", *sides, axis=1), weight, bias))
+    x = graph.add("Relu", graph.dense(x, random.normal(0, 0.15, (96, 32)), np.zeros(32)))
+    head = graph.dense(x, random.normal(0, 0.3, (32, 1)), np.zeros(1))
+    graph.output = graph.add("Reshape", head, graph.constant([-1], np.int64))
+    return distribute(graph, folder.shapes(graph, ROWS))
+
+
+def served(folder, graph, name):
+    write_split(folder, name, graph, ROWS)
+    return Graphs(folder.path, name)
+
+
+@pytest.mark.parametrize(("tolerance", "units"), [(0, 64), (1e-5, 32)])
+def test_dead_and_redundant_units_go_and_scores_stay(folder, graph, tolerance, units):
+    (activations,) = folder.run(graph, [x.relu.output for x in hidden_layers(graph)], [ROWS])
+    pruned = prune(graph, activations, tolerance)
+
+    assert len(pruned.weights(hidden_layers(pruned)[0].readers[0])[0]) == units
+    exact = served(folder, graph, "fp32").logits(UNSEEN)
+    np.testing.assert_allclose(served(folder, pruned, "pruned").logits(UNSEEN), exact, atol=2e-3)
+
+
+@pytest.mark.parametrize("item_side", [False, True])
+def test_int8_is_close_and_no_score_depends_on_its_batch(folder, graph, item_side):
+    chosen = quantisable(graph, Side.ITEM, item_side)
+    int8 = served(folder, quantise(graph, chosen, folder, ROWS), "int8")
+    exact, rough = served(folder, graph, "fp32").logits(UNSEEN), int8.logits(UNSEEN)
+
+    assert len(chosen) == 1 + item_side
+    assert int8.item_side(ROWS.item[:1]).popitem()[1].dtype == np.uint8
+    assert 0 < np.std(rough - exact) < 0.04 * np.std(exact)
+    alone = [int8.logits(UNSEEN.take(slice(row, row + 1)))[0] for row in range(200)]
+    np.testing.assert_allclose(alone, rough[:200], atol=1e-6)
+
+
+def test_rounded_weights_cannot_saturate_a_cpu_without_vnni():
+    random = np.random.default_rng(0)
+    weight = random.normal(size=(64, 40))
+    inputs = random.normal(size=(500, 8)) @ random.normal(size=(8, 64))
+    whole, scales = round_weights(weight, inputs)
+
+    pairs = whole.reshape(32, 2, 40)
+    assert 255 * pairs.clip(min=0).sum(1).max() <= 32767
+    assert 255 * pairs.clip(max=0).sum(1).min() >= -32768
+    nearest = np.rint(weight / scales) * scales
+    assert np.std(inputs @ (whole * scales - weight)) < np.std(inputs @ (nearest - weight))
+
+
+def test_tiny_weights_are_zeroed():
+    graph = Graph([], {}, "")
+    assert graph.constants[graph.constant([1e-40, -1e-20, 0.5])].tolist() == [0, 0, 0.5]
+
+
+def test_top_10_kept():
+    truth = np.arange(100.0)
+    swapped = np.where(truth == 99, 60.5, truth)
+    assert top_10_kept([truth, truth], [truth, swapped]) == pytest.approx(0.95)
+    assert top_10_kept([truth], [swapped], depth=50) == 1
