@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from widerank.errors import InputError, quoted
 from widerank.features.spec import Feature, fold
 from widerank.features.values import BadValueError, number, tokens
-from widerank_export.data.numbers import marks_shown, respell
+from widerank_export.data.numbers import Mark, marks_shown, respell
 
 Mask = NDArray[np.bool_]
 Doubles = NDArray[np.float64]
@@ -32,7 +32,7 @@ NUMBER_REMEDY = (
 class Origin:
     path: Path
     column: str
-    decimal_mark: str | None = None
+    decimal_mark: Mark = "."
     """What the file's other numbers suggest."""
 
 
@@ -43,21 +43,21 @@ class Cells:
     texts: pl.Series
     index: Integers
     origin: Origin
-    rows: Sequence[int] | Integers
+    rows: range | Integers
     """Each row's number in its file, from 1."""
 
     @classmethod
-    def of(cls, column: pl.Series, origin: Origin, rows: Sequence[int] | Integers) -> Self:
-        categories = pl.Categories.random()
-        # polars forgets the categories as soon as no series uses them, so `coded` needs its name.
-        coded = column.fill_null("").cast(pl.Categorical(categories))
-        texts, index = categories.to_series(), coded.to_physical().to_numpy()
-        return cls(texts, index.astype(np.min_scalar_type(len(texts))), origin, rows)
+    def of(cls, column: pl.Series, origin: Origin, rows: range | Integers) -> Self:
+        column = column.fill_null("")
+        index = column.cast(pl.Categorical(pl.Categories.random())).to_physical().to_numpy()
+        examples = np.zeros(int(index.max(initial=0)) + bool(len(index)), np.uint32)
+        examples[index] = np.arange(len(index))
+        return cls(column[examples], index.astype(np.min_scalar_type(len(examples))), origin, rows)
 
     @classmethod
     def join(cls, parts: Sequence["Cells"]) -> Self:
         column = pl.concat([part.texts.gather(part.index) for part in parts])
-        return cls.of(column, parts[0].origin, np.concatenate([part.rows for part in parts]))
+        return cls.of(column, parts[0].origin, np.concatenate([part._numbered() for part in parts]))
 
     def take(self, rows: Mask | Integers) -> Self:
         index = self.index[rows]
@@ -66,11 +66,15 @@ class Cells:
             self,
             texts=self.texts.filter(used),
             index=(used.cumsum(dtype=np.int32) - 1)[index],
-            rows=np.asarray(self.rows)[rows],
+            rows=self._numbered()[rows],
         )
 
-    def counts(self, rows: Mask | slice = slice(None)) -> NDArray[np.intp]:
-        return np.bincount(self.index[rows], minlength=len(self.texts))
+    def _numbered(self) -> Integers:
+        rows = self.rows
+        return np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
+
+    def counts(self) -> Integers:
+        return np.bincount(self.index, minlength=len(self.texts))
 
     def error(self, wrong: Mask | int, problem: str) -> InputError:
         """An error about the first row that holds one of the `wrong` texts, named at `{}`."""
@@ -86,7 +90,7 @@ class Cells:
         texts = self.texts.str.strip_chars()
         numbers = texts.cast(pl.Float64, strict=False)
         unusual = numbers.is_null()
-        if self.origin.decimal_mark == "," or texts.str.contains(",", literal=True).any():
+        if self.origin.decimal_mark in (",", "either") or texts.str.contains(",").any():
             unusual |= texts.str.contains(".", literal=True)
         spellings = texts.filter(unusual).to_list()
         shown = marks_shown(spellings)

@@ -14,7 +14,7 @@ import polars as pl
 from widerank.errors import InputError
 from widerank.features.spec import fold
 
-BLOCK_CHARACTERS = 8 << 20
+BLOCK_CHARACTERS = 24 << 20
 
 _SEPARATORS = ",\t;|"
 _HEADER_LINES = 50
@@ -37,7 +37,7 @@ class Dialect:
         """The header is the early line that holds most of the `expected` folded names."""
         lines = list(islice(stream, _HEADER_LINES))
         if any("\0" in line for line in lines):
-            raise InputError(f"{path} is not UTF-8 text; save it as UTF-8 CSV")
+            raise InputError(f"{path} holds NUL bytes, so it is not UTF-8 text; save it as UTF-8")
         best, found = (0, 0, 0), None
         for number, line in enumerate(lines, 1):
             for separator in _SEPARATORS:

@@ -73,7 +73,7 @@ class Layout:
         return np.hstack(parts + [rows.on(side)[:, self._columns[side]] for side in Side])
 
     def unpack(self, packed: Codes) -> Rows:
-        places = dict(zip(self.tables, packed.T, strict=False))
+        places = {side: packed[:, column] for column, side in enumerate(self.tables)}
         sides, start = [], len(self.tables)
         for side, columns in self._columns.items():
             own = packed[:, start : start + len(columns)]

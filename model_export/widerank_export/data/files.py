@@ -17,10 +17,11 @@ import polars as pl
 from widerank.errors import InputError, quoted
 from widerank.features.spec import fold
 from widerank_export.data.cells import Batch, Cells, Origin
-from widerank_export.data.delimited import BLOCK_CHARACTERS, Dialect
-from widerank_export.data.numbers import decimal_mark
+from widerank_export.data.delimited import Dialect
+from widerank_export.data.numbers import Mark, decimal_mark
 
 BATCH_ROWS = 1 << 17
+_JSON_CHARACTERS = 8 << 20
 
 Records = list[dict[str, Any]]
 
@@ -94,13 +95,14 @@ class Source:
         return (batch for batch, _ in self.blocks())
 
     def blocks(self) -> Iterator[tuple[Batch, Block]]:
-        row, mark = 1, None
+        row = 1
+        mark: Mark = "."
         with self._reading():
             for block in self._blocks():
                 for start in range(0, block.text.height, BATCH_ROWS):
                     text = block.text[start : start + BATCH_ROWS]
-                    if row == 1:
-                        mark = decimal_mark(text) if self._dialect else "."
+                    if row == 1 and self._dialect:
+                        mark = decimal_mark(text, self._dialect.separator)
                     rows = range(row, row + text.height)
                     columns: dict[str, Callable[[], Cells]] = {
                         key: partial(Cells.of, text[:, place], Origin(self.path, name, mark), rows)
@@ -151,7 +153,7 @@ class Source:
     def _records(self) -> Iterator[Records]:
         decode, number = msgspec.json.Decoder(dict[str, Any]).decode, 0
         with self._open() as stream:
-            while lines := stream.readlines(BLOCK_CHARACTERS):
+            while lines := stream.readlines(_JSON_CHARACTERS):
                 records = []
                 for line in lines:
                     number += 1
@@ -174,7 +176,7 @@ class Source:
         except (gzip.BadGzipFile, EOFError, zlib.error, pl.exceptions.PolarsError) as error:
             cause = str(error).partition("\n")[0]
             raise InputError(
-                f"cannot read {self.path} ({cause}); check that it is whole and named for its format"
+                f"cannot read {self.path} ({cause}); check that it is whole and rightly named"
             ) from None
 
 

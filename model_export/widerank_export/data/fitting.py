@@ -2,25 +2,26 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+import polars as pl
 from msgspec.structs import replace
 
 from widerank.features.encoder import Encoder
 from widerank.features.spec import Feature, Kind, Side
-from widerank.features.values import id_token, number, token
+from widerank.features.values import Value, id_token, number, token, tokens
 from widerank.features.vocabulary import Vocabulary
 from widerank_export.data.buckets import Histogram
-from widerank_export.data.cells import Doubles, Integers
+from widerank_export.data.cells import Cells, Integers
 from widerank_export.data.config import DataConfig, FeatureConfig
 from widerank_export.data.encoding import table_rows
 from widerank_export.data.log import Log
 from widerank_export.data.tables import TableDraft
 
 _HEADROOM = 1.25
+_PENDING_TEXTS = 200_000
 
 
 @dataclass(frozen=True)
@@ -40,64 +41,86 @@ def fit(
 ) -> Fitted:
     """After `previous`, edges stay and known tokens keep their codes."""
     own = config.feature(feature.name) or FeatureConfig()
-    columns = _training_values(feature, log, drafts.get(feature.side))
+    column = _Column(feature, log, drafts.get(feature.side))
     if feature.kind is Kind.NUMBER:
-        histogram = Histogram()
-        for numbers, counts in columns:
-            histogram.add(np.asarray(numbers, np.float64), counts)
+        histogram = column.histogram()
         edges = feature.edges if previous else histogram.edges(own.buckets or config.buckets)
         return Fitted(replace(feature, edges=edges), None, len(histogram.values))
-
-    tally: Counter[Any] = Counter()
     if feature.kind is Kind.MULTI:
-        longest = 0
-        for lists, counts in columns:
-            for parts, count in zip(lists, counts.tolist(), strict=True):
-                distinct = set(parts or ())
-                longest = max(longest, len(distinct))
-                for part in distinct:
-                    tally[part] += count
+        tally, longest = column.listed()
         roomy = min(math.ceil(longest * _HEADROOM), config.max_width)
         feature = replace(feature, width=own.width or max(roomy, feature.width))
     else:
-        texts: dict[Any, int] = {}
-        for values, counts in columns:
-            for value, count in zip(values, counts.tolist(), strict=True):
-                texts[value] = texts.get(value, 0) + count
-        tokenise = id_token if feature.name in log.roles.ids.values() else token
-        while texts:
-            value, count = texts.popitem()
-            tally[tokenise(value)] += count
-        del tally[None]
-
+        tally = column.categories()
     known = list(previous.vocabularies[feature.name].tokens) if previous else []
     least = own.min_count or config.min_count
     frequent = {text for text, count in tally.items() if count >= least}.difference(known)
     new = sorted(sorted(frequent), key=tally.__getitem__, reverse=True)
-    vocabulary = Vocabulary.of([*known, *new])
-    return Fitted(feature, vocabulary, sum(map(bool, tally.values())))
+    return Fitted(feature, Vocabulary.of([*known, *new]), sum(map(bool, tally.values())))
 
 
-def _training_values(
-    feature: Feature, log: Log, draft: TableDraft | None
-) -> Iterator[tuple[Sequence[Any] | Doubles, Integers]]:
-    """Values, each with how many training rows have it from the log or else from the table."""
-    uses = np.zeros(draft.ids.size if draft else 0, np.int64)
-    for part in log.parts:
-        if part.held.all():
-            continue
-        batch = part.batch.take(~part.held)
-        if feature.name in batch:
-            cells = batch[feature.name]
-            if feature.kind is Kind.NUMBER:
-                yield cells.numbers(), cells.counts()
-            elif feature.kind is Kind.MULTI:
-                yield cells.lists(feature), cells.counts()
-            else:
-                yield cells.texts.to_list(), cells.counts()
-        elif draft:
-            rows = table_rows(batch[log.roles.ids[feature.side]], draft.ids)
+class _Column:
+    """A feature's values in the training rows: from a row's own file, or else from the table."""
+
+    def __init__(self, feature: Feature, log: Log, draft: TableDraft | None) -> None:
+        self._feature = feature
+        self._log = log
+        self._draft = draft
+        self._batches = [part.batch.take(~part.held) for part in log.parts if not part.held.all()]
+
+    def histogram(self) -> Histogram:
+        histogram = Histogram()
+        for cells in self._logged():
+            histogram.add(cells.numbers(), cells.counts())
+        values, uses = self._joined()
+        histogram.add(np.array(list(map(number, values)), np.float64), uses)
+        return histogram
+
+    def categories(self) -> Counter[str]:
+        # Texts are added up first, so that each becomes a token once and not once a batch.
+        frames = [pl.DataFrame(schema={"text": pl.String, "count": pl.Int64})]
+        for cells in self._logged():
+            frames.append(pl.DataFrame({"text": cells.texts, "count": cells.counts()}))
+            if sum(map(len, frames[1:])) > max(len(frames[0]), _PENDING_TEXTS):
+                frames = [pl.concat(frames).group_by("text").sum()]
+        values, uses = self._joined()
+        tokenise = id_token if self._feature.name in self._log.roles.ids.values() else token
+        tally: Counter[str] = Counter()
+        logged = pl.concat(frames).group_by("text").sum().iter_rows()
+        for pairs in (logged, zip(values, uses.tolist(), strict=True)):
+            for value, count in pairs:
+                if (text := tokenise(value)) is not None:
+                    tally[text] = tally.get(text, 0) + count
+        return tally
+
+    def listed(self) -> tuple[Counter[str], int]:
+        """The rows that list each token, and the longest list."""
+        tally: Counter[str] = Counter()
+        longest = 0
+        for lists, counts in self._lists():
+            for parts, count in zip(map(set, lists), counts.tolist(), strict=True):
+                longest = max(longest, len(parts))
+                for part in parts:
+                    tally[part] += count
+        return tally, longest
+
+    def _lists(self) -> Iterator[tuple[list[list[str]], Integers]]:
+        for cells in self._logged():
+            yield cells.lists(self._feature), cells.counts()
+        values, uses = self._joined()
+        yield [tokens(value, self._feature.separator) for value in values], uses
+
+    def _logged(self) -> Iterator[Cells]:
+        name = self._feature.name
+        return (batch[name] for batch in self._batches if name in batch)
+
+    def _joined(self) -> tuple[list[Value], Integers]:
+        """The table's values, and how many rows take each."""
+        batches = [batch for batch in self._batches if self._feature.name not in batch]
+        if not (self._draft and batches):
+            return [], np.zeros(0, np.int64)
+        uses = np.zeros(self._draft.ids.size, np.int64)
+        for batch in batches:
+            rows = table_rows(batch[self._log.roles.ids[self._feature.side]], self._draft.ids)
             uses += np.bincount(rows, minlength=len(uses))
-    if draft and uses.any():
-        values = draft.values[feature.name].tolist()
-        yield (list(map(number, values)) if feature.kind is Kind.NUMBER else values), uses
+        return self._draft.values[self._feature.name].tolist(), uses

@@ -40,7 +40,7 @@ def choose_features(
     _check_names(columns, log, config, was)
     roles = set(map(fold, log.roles.names()))
     others = {key: name for key, name in columns.items() if key not in roles}
-    ignored = {key: "ignored" for key in map(fold, config.ignore)}
+    ignored = dict.fromkeys(map(fold, config.ignore), "ignored")
     left_out = log.roles.left_out()
     if was:
         _check_unchanged(was, columns, roles, config)
@@ -81,7 +81,7 @@ class _Sample:
         self.repeats = {side: Repeats(ids, timed) for side, ids in self.ids.items()}
 
     def column(self, name: str) -> tuple[Cells, Integers]:
-        """The cells, and for each sampled row a number for its value, or -1 if its file has none."""
+        """The cells, and a number for each sampled row's value, or -1 if its file has none."""
         parts = [(part.batch, rows) for part, rows in self._parts]
         cells = Cells.join([batch[name].take(rows) for batch, rows in parts if name in batch])
         present = np.concatenate([np.full(rows.sum(), name in batch) for batch, rows in parts])
@@ -116,7 +116,7 @@ def _infer(
         cells, values = sample.column(name)
         side = (own and own.side) or infer_side(values, sample.repeats)
         ids = sample.ids.get(side, np.arange(len(values)))[values >= 0]
-        owners, total = len(np.unique(ids[~_is_empty(cells)])), sample.log.rows
+        owners, total = len(set(ids[~_is_empty(cells)].tolist())), sample.log.rows
         everything = sample.whole(name)
     seen: set[str | None] = set()
     for part in everything:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -10,6 +10,7 @@ import polars as pl
 from widerank.features.spec import Kind
 from widerank.features.values import MISSING_NUMBERS
 from widerank_export.data.cells import Cells, Doubles, as_list
+from widerank_export.data.numbers import Mark
 from widerank_export.data.times import are_dates, are_instants
 
 # A column whose name ends in one of these holds codes, whose order means nothing.
@@ -23,6 +24,7 @@ _CODE_WORDS = frozenset(
 _COUNT_WORDS = frozenset(["n", "num", "count", "per", "by", "avg", "mean", "total", "price", "age"])
 _TIME_WORDS = frozenset(["time", "timestamp", "ts", "date", "datetime", "at"])
 _ROW_NAMES = re.compile(r"unnamed( \d+)?|index( level \d+)?|idx|row( number| num| no)?")
+_LEVELS = 8
 _ENOUGH = 20
 """Fewer values than this can all differ by chance."""
 
@@ -86,16 +88,20 @@ def _numbers(cells: Cells, given: pl.Series) -> Doubles | None:
     spelt = given.filter(~given.str.to_lowercase().is_in(list(MISSING_NUMBERS)))
     if spelt.is_empty() or _share(spelt, r"^[^A-Za-z]*\d[^A-Za-z]*(?:[eE][-+]?\d+)?$") < 0.5:
         return None
-    values, problems = cells.try_numbers()
+    # Ids such as `101,205,300` fit the pattern of thousands, but never have a group like `,050`.
+    if _share(spelt, r",.*,") and not _share(spelt, r",0|\.") and _separator(given):
+        return None
+    # Which mark an ambiguous `1,234` has is for fitting to ask; it is a number either way.
+    mark: Mark = "," if cells.origin.decimal_mark == "," else "."
+    values, problems = replace(cells, origin=replace(cells.origin, decimal_mark=mark)).try_numbers()
     numbers: Doubles = values[cells.index]
     numbers = numbers[np.isfinite(numbers)]
-    if problems and _share(spelt, r"^-?\d{1,3}(,\d{3})?$") == 1:
-        return np.array([0.5])  # Numbers for sure, whose commas fitting will ask about.
     if problems:
         # A few strays among quantities are a fault to report; among few integers they are levels.
-        quantities = len(spelt) > 2 * _ENOUGH or (numbers != numbers.round()).any()
-        strays = cells.counts()[list(problems)].sum()
-        if not quantities or strays > 0.05 * len(numbers) or _separator(given):
+        quantities = len(spelt) > _LEVELS or (numbers != numbers.round()).any()
+        rare = cells.counts()[list(problems)].sum() <= max(1, len(numbers) / 20)
+        few = len(problems) <= len(spelt) / _ENOUGH
+        if not quantities or not (rare or few) or _separator(given):
             return None
     return numbers if len(numbers) else None
 

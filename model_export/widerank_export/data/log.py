@@ -125,7 +125,7 @@ def _spool(batch: Batch, stem: Path) -> Batch:
     return Batch(batch.length, columns)
 
 
-def _load(path: Path, origin: Origin, rows: Sequence[int] | Integers) -> Cells:
+def _load(path: Path, origin: Origin, rows: range | Integers) -> Cells:
     texts = pl.read_ipc(path.with_suffix(".arrow").read_bytes()).to_series()
     return Cells(texts, np.load(path.with_suffix(".npy")), origin, rows)
 

@@ -3,28 +3,33 @@
 import re
 from collections.abc import Iterable
 from decimal import Decimal
+from typing import Literal
 
 import polars as pl
 
 from widerank.errors import quoted
 from widerank.features.values import BadValueError
 
+Mark = Literal[".", ",", "likely .", "either"]
+"""A file's decimal mark. Unproved, `1,234` is ambiguous; between semicolons, so is `1.234`."""
+
 _DRESSED = re.compile(
     r"(?P<open>\()?(?P<sign>[-+−]?)[$€£¥₹]?\s?(?P<late_sign>[-−]?)"
-    r"(?P<digits>[0-9.,](?:[0-9.,]|[\s'’](?=[0-9]{3}))*)(?P<exponent>[eE][-+]?[0-9]+)?"
-    r"\s?(?:[$€£¥₹]|(?P<percent>%))?(?(open)\))"
+    r"(?P<digits>[0-9.,](?:[0-9.,]|[\s'\u2019](?=[0-9]{3}))*)(?P<exponent>[eE][-+]?[0-9]+)?"
+    r"\s?(?:[$€£¥₹]|(?P<percent>%))?(?P<last_sign>-?)(?(open)\))"
 )
-_DIGITS = {
-    mark: re.compile(
-        rf"(?:[1-9][0-9]{{0,2}}(?:[{group}\s'’][0-9]{{3}})+|[0-9]+|(?=[{mark}][0-9]))"
-        rf"(?:[{mark}][0-9]*)?"
-    )
-    for mark, group in (".,", ",.")
+_GROUPED = (
+    r"(?:[1-9][0-9]{{0,2}}(?:[{group}\s'\u2019][0-9]{{3}})+|[0-9]+|(?=[{mark}][0-9]))"
+    r"(?:[{mark}][0-9]*)?"
+)
+_DIGITS: dict[Mark, re.Pattern[str]] = {
+    ".": re.compile(_GROUPED.format(mark=".", group=",")),
+    ",": re.compile(_GROUPED.format(mark=",", group=".")),
 }
 _SAMPLED_ROWS = 1000
 
 
-def marks_shown(texts: Iterable[str]) -> set[str]:
+def marks_shown(texts: Iterable[str]) -> set[Mark]:
     """The decimal marks that some text proves: `1,5` shows a comma, and `1,234` shows nothing."""
     shown = set()
     for text in texts:
@@ -35,33 +40,35 @@ def marks_shown(texts: Iterable[str]) -> set[str]:
     return shown
 
 
-def decimal_mark(frame: pl.DataFrame) -> str | None:
-    """The mark that a file's first rows use, if its numeric columns agree on one."""
-    shown: set[str] = set()
+def decimal_mark(frame: pl.DataFrame, separator: str) -> Mark:
+    """The mark that a file's first rows use, as far as its numeric columns agree on one."""
+    shown: set[Mark] = set()
     for column in frame.head(_SAMPLED_ROWS):
         texts = column.drop_nulls().unique().to_list()
         digits = [text.strip() for text in texts if any(map(str.isdigit, text))]
         if all(map(_is_number, digits)):
             shown |= marks_shown(digits)
-    return shown.pop() if len(shown) == 1 else None
+    if len(shown) == 1:
+        return shown.pop()
+    return "either" if separator == ";" else "likely ."
 
 
-def respell(text: str, mark: str | None) -> str:
+def respell(text: str, mark: Mark) -> str:
     """`1.234,5 €` as `1234.5`. Text that is no such number comes back as it is."""
     found = _DRESSED.fullmatch(text.strip())
     if not found:
         return text
-    if mark is None and "," in found["digits"] and _is_number(text):
-        raise BadValueError(
-            f"cannot tell whether the comma in {quoted(text)} marks decimals or thousands"
-        )
-    mark = mark or "."
+    if mark not in _DIGITS:
+        doubtful = "," in text or (mark == "either" and "." in text)
+        if doubtful and _is_number(text):
+            raise BadValueError(f"cannot tell whether {quoted(text)} has decimals or thousands")
+        mark = "."
     if not _DIGITS[mark].fullmatch(found["digits"]):
         return text
     digits = re.sub(f"[^0-9{mark}]", "", found["digits"]).replace(",", ".")
     if found["percent"]:
         digits = f"{Decimal(digits).scaleb(-2):f}"
-    negative = found["open"] or found["late_sign"] or found["sign"] in ("-", "−")
+    negative = found["open"] or found["late_sign"] or found["last_sign"] or found["sign"].strip("+")
     return f"{'-' if negative else ''}{digits}{found['exponent'] or ''}"
 
 

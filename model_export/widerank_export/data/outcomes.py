@@ -62,7 +62,7 @@ def _plain(cells: Cells, words: NDArray[np.object_]) -> Mask:
         raise cells.error(
             wrong,
             "the label {} is not 0/1, true/false or yes/no; "
-            f"say which labels are positive with a rule such as --positive '{example}'",
+            f"give a rule such as --positive '{example}', or remove the row if it is not data",
         )
     truths: Mask = yes
     return truths

@@ -47,7 +47,8 @@ def find_roles(
 
     def named(name: str | None, option: str, sources: Sequence[Source]) -> str | None:
         remedy = f"add it, or name the right column with {option}"
-        return [source.require(name, remedy) for source in sources][0] if name else None
+        spellings = [source.require(name, remedy) for source in sources if name]
+        return spellings[0] if spellings else None
 
     def found(names: Sequence[str], fits: Callable[[Cells], bool]) -> str | None:
         spoken_for = [*config.ignore, config.label, config.weight, config.position, config.time]
@@ -71,9 +72,11 @@ def find_roles(
             given = was.id_column(side) or ""
         elif given is None:
             given = found([f"{side}id"], lambda _: True)
-        if name := named(
-            given or (config.table(side) and f"{side}_id"), f"--{side}-id", everywhere
-        ):
+        if config.table(side) and not given:
+            if was:
+                _check_same_id(side, f"{side}_id", was)
+            given = f"{side}_id"
+        if name := named(given, f"--{side}-id", everywhere):
             ids[side] = given if was and given else name
 
     time, position = config.time, config.position
@@ -111,8 +114,9 @@ def _holds_times(cells: Cells, config: DataConfig) -> bool:
     numbers, problems = cells.try_numbers()
     if len(problems) > len(numbers) / 2 or np.isnan(numbers).all():
         return False
-    # A small number under `time` may be a duration or an hour; under `timestamp` it is a time.
-    return "timestamp" in cells.origin.column.casefold() or are_instants(numbers)
+    # A small number under `time` may be a duration or an hour. Under these it orders the rows.
+    name = cells.origin.column.casefold()
+    return "timestamp" in name or "date" in name or are_instants(numbers)
 
 
 def _holds_places(cells: Cells) -> bool:

@@ -50,10 +50,11 @@ class TableFile:
             raise ids.error(empty, "the id is empty; fill it in or remove the row")
         each = names.gather(ids.index)
         if (repeats := ~each.is_first_distinct()).any():
-            again = repeats.arg_true()[0]
+            twice = each.filter(repeats)[0]
+            first, second = (each == twice).arg_true().head(2) + 1
             raise InputError(
-                f"{path}, column {quoted(ids.origin.column)}: rows {each.index_of(each[again]) + 1}"  # type: ignore[operator]
-                f" and {again + 1} have the same id {quoted(each[again])}; keep one row for each id"
+                f"{path}, column {quoted(ids.origin.column)}: rows {first} and {second} have the "
+                f"same id {quoted(twice)}; keep one row for each id"
             )
         return cls(path, ids, columns)
 
@@ -75,9 +76,10 @@ class TableDraft:
         self.ids = self._gather_ids(log, file, previous)
         self.values = {own.name: np.full(self.ids.size, None, object) for own in self._features}
         """By feature, the raw value in each of the table's rows."""
-        for row in range(FIRST_KNOWN, previous.ids.size if previous else 0):
-            for name, value in previous.record(row).items() if previous else ():
-                self.values[name][row] = value
+        if previous:
+            for row in range(FIRST_KNOWN, previous.ids.size):
+                for name, value in previous.record(row).items():
+                    self.values[name][row] = value
         self._take_latest(log)
         if file:
             rows = table_rows(file.ids, self.ids)
@@ -106,9 +108,14 @@ class TableDraft:
         for part in log.parts:
             texts.update(part.batch[self._id].texts.to_list())
         ids = set(filter(None, map(id_token, texts)))
+        if not ids:
+            raise InputError(
+                f"{log.sources[0].path}, column {quoted(self._id)}: every id is empty; "
+                f"fill them in, or pass --{self._side}-id '' to train without"
+            )
         if file:
             listed = set(filter(None, map(id_token, file.ids.texts)))
-            if ids and ids.isdisjoint(listed):
+            if ids.isdisjoint(listed):
                 raise InputError(
                     f"{file.path}, column {quoted(file.ids.origin.column)}: no id is in the log "
                     f"(it has {quoted(min(listed))}, the log {quoted(min(ids))}); "

@@ -59,7 +59,7 @@ def _settings(data: Prepared, config: DataConfig, folder: Path) -> Iterator[str]
         ("items", config.items, "a table with a row per item"),
         ("valid", config.valid, "validate on this file"),
     ):
-        relative = path and Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
+        relative = os.path.relpath(path.resolve(), folder.resolve()) if path else None
         yield _optional(key, relative, f"{key}.csv", note)
     # An explicit "" must stay, or the column would be found by its name again.
     yield _optional("user_id", roles.ids.get(Side.USER, config.user_id), "user", "who saw the row")

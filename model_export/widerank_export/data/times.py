@@ -78,7 +78,8 @@ def are_instants(numbers: Doubles) -> bool:
 
 
 def _as_numbers(cells: Cells) -> Doubles | None:
-    if cells.texts.head(100).str.contains(r"\d[-/:]\d|[A-Za-z]{3}|\..*\.").mean() > 0.5:  # type: ignore[operator]
+    some = cells.texts.head(100)
+    if some.str.contains(r"\d[-/:]\d|[A-Za-z]{3}|\..*\.").sum() > len(some) / 2:
         return None
     numbers, problems = cells.try_numbers()
     return numbers if len(problems) <= len(numbers) / 2 else None
@@ -92,7 +93,8 @@ def _counted(numbers: Doubles, texts: pl.Series) -> Doubles:
             return dates
     # As seconds, these would be thousands of years away: they count smaller units.
     units = np.select([numbers > 1e17, numbers > 1e14, numbers > 1e11], [1e9, 1e6, 1e3], 1)
-    return numbers / units
+    seconds: Doubles = numbers / units
+    return seconds
 
 
 def _formatted(texts: pl.Series, time_format: str) -> Doubles:
