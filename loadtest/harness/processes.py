@@ -1,7 +1,6 @@
 """Starting, pinning, measuring and ending child processes. Linux only."""
 
 import os
-import signal
 import subprocess
 import sys
 import time
@@ -20,7 +19,6 @@ WIDERANK = (sys.executable, "-m", "widerank")
 CORES = tuple(sorted(os.sched_getaffinity(0)))
 SERVER_CORE, GENERATOR_CORE = CORES[-1:], CORES[:1]
 
-_GRACE_SECONDS = 10
 _LOG_TAIL = 3000
 
 
@@ -38,8 +36,10 @@ def started(
     log: Path,
     cores: Sequence[int] = CORES,
     env: Mapping[str, str] | None = None,
+    grace_seconds: float = 10,
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """A process confined to `cores`. It and its children end with the block."""
+    """A process confined to `cores`. After the block it gets SIGTERM, and `grace_seconds` later
+    what is left of it and its descendants is killed."""
     log.parent.mkdir(parents=True, exist_ok=True)
     pinning = ["taskset", "--cpu-list", ",".join(map(str, cores))]
     with log.open("wb") as file:
@@ -50,17 +50,19 @@ def started(
             stdin=subprocess.DEVNULL,
             stdout=file,
             stderr=subprocess.STDOUT,
-            start_new_session=True,
         )
     try:
         yield process
     finally:
-        process.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(_GRACE_SECONDS)
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+        if process.poll() is None:
+            family = _family(process.pid)
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(grace_seconds)
+            for member in family:
+                with suppress(psutil.NoSuchProcess):
+                    member.kill()
+            process.wait()
 
 
 def run(
@@ -96,6 +98,9 @@ def pinned(cores: Sequence[int]) -> Iterator[None]:
 
 def memory_mb(pid: int) -> float:
     """The proportional set size (PSS) of a process and its descendants."""
+    return sum(process.memory_full_info().pss for process in _family(pid)) / 1e6
+
+
+def _family(pid: int) -> list[psutil.Process]:
     parent = psutil.Process(pid)
-    family = [parent, *parent.children(recursive=True)]
-    return sum(process.memory_full_info().pss for process in family) / 1e6
+    return [parent, *parent.children(recursive=True)]

@@ -1,0 +1,60 @@
+"""Closed-loop load from wrk, for the most that a server can do."""
+
+import shutil
+from pathlib import Path
+
+import msgspec
+
+from loadtest import WORK
+from loadtest.harness.processes import GENERATOR_CORE, run
+from loadtest.harness.servers import NO_BUDGET_MS, Server
+from loadtest.harness.traffic import Form, Traffic
+
+_SCRIPT = Path(__file__).with_suffix(".lua")
+_MOST_REQUESTS = 10_000
+# Enough to go through every row of a large item table, so that none stays in a CPU cache.
+_CANDIDATES = {Form.IDS: 1_000_000, Form.INLINE: 100_000, Form.COLUMNS: 100_000}
+_FEWEST_ANSWERS = 4
+
+
+class Tally(msgspec.Struct, frozen=True):
+    full: int
+    """Answers in which every candidate got the full model."""
+    other: int
+    """Degraded answers and errors."""
+    seconds: float
+    """From the first full answer to the last, so that a slow server loses no part of one."""
+    median_ms: float
+
+    @property
+    def rate(self) -> float:
+        return (self.full - 1) / self.seconds if self.full > 1 else 0.0
+
+
+class Requests:
+    """Distinct requests of one size, with no budget to speak of, in a file for wrk."""
+
+    def __init__(self, traffic: Traffic, size: int, form: Form = Form.IDS, **fields: object):
+        if not shutil.which("wrk"):
+            raise SystemExit("wrk is not installed; install your system's `wrk` package")
+        count = min(_MOST_REQUESTS, max(100, _CANDIDATES[form] // size))
+        self.size = size
+        self.bodies = traffic.bodies(count, [size], form, budget_ms=NO_BUDGET_MS, **fields)
+        self._sent = 0
+
+    def send(self, server: Server, seconds: int, connections: int = 4) -> Tally:
+        """Each run goes on from the request at which the last one stopped. One that is too short
+        for a slow server to give a rate is made again, for longer."""
+        file = WORK / "logs" / "wrk-requests.jsonl"
+        file.write_bytes(b"\n".join(self.bodies))
+        command = ["wrk", "--threads", 1, "--connections", connections, "--duration", seconds]
+        command += ["--timeout", 60, "--script", _SCRIPT, f"{server.url}/v1/rank"]
+        command += ["--", file, self._sent, self.size]
+        output = run(command, file.with_name("wrk.log"), GENERATOR_CORE).output
+        tally = msgspec.json.decode(output.splitlines()[-1], type=Tally)
+        self._sent += tally.full + tally.other + connections
+        # This waits behind the requests that wrk left, which would slow the next server down.
+        server.rank(self.bodies[0])
+        if tally.full + tally.other < _FEWEST_ANSWERS and seconds < 30:
+            return self.send(server, 2 * seconds, connections)
+        return tally

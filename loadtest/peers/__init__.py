@@ -1,0 +1,1 @@
+"""Other servers and toolkits, each run in a virtual environment of its own."""
