@@ -6,29 +6,32 @@ import numpy as np
 from numpy.typing import NDArray
 
 from widerank.ranking.sessions import Tensors
-from widerank_export.graph.graph import Array, Graph
-from widerank_export.graph.layers import hidden_layers
+from widerank_export.graph.graph import Array, Graph, Node
+from widerank_export.graph.layers import Layer, hidden_layers
 
 _BLOCK = 16  # Matrix kernels work on this many columns at once, so fewer would save nothing.
 _RIDGE = 1e-4
+_SLOPE_ROWS = 3000
 
 
 def prune(graph: Graph, activations: Tensors, tolerance: float) -> Graph:
     """`activations` has each hidden layer's output on sample rows.
 
     A layer keeps the fewest units from which least squares recovers all but `tolerance` of the
-    variance that it passes on. With a tolerance of 0, only units that never change are removed.
+    variance that it gives the logit. With a tolerance of 0, only units that never change go.
     """
     graph = replace(graph, constants=dict(graph.constants))
+    slopes: dict[Node, Array] = {}  # Of the logit on a dense node's outputs, by sample row.
     # Last layer first, so that no unit is kept for the sake of one that is then removed.
     for layer in reversed(hidden_layers(graph)):
         values = activations[layer.relu.output]
         mean = values.mean(0, dtype=np.float64)
         centred = values - mean.astype(np.float32)
         covariance = (centred.T @ centred).astype(np.float64) / len(values)
-        onward = np.hstack([graph.weights(reader)[0] for reader in layer.readers])
+        on_units = _slopes(graph, layer, slopes)
         if tolerance:
-            kept = _telling_units(covariance, onward.astype(np.float64), tolerance)
+            influence = (on_units.T @ on_units).astype(np.float64) / len(on_units)
+            kept = _telling_units(covariance, influence, tolerance)
         else:
             changing = np.ptp(values, axis=0) > 0
             kept = np.argsort(~changing, kind="stable")[: _whole_blocks(changing.sum())]
@@ -44,22 +47,41 @@ def prune(graph: Graph, activations: Tensors, tolerance: float) -> Graph:
         for maker in layer.makers:
             weight, bias = graph.weights(maker)
             graph.reweigh(maker, weight[:, kept], bias[kept])
+        on_kept = on_units[:, kept] + on_units[:, dropped] @ stand_ins.T.astype(np.float32)
+        slopes |= dict.fromkeys(layer.makers, on_kept * (values[:_SLOPE_ROWS, kept] > 0))
     return graph
+
+
+def _slopes(graph: Graph, layer: Layer, slopes: dict[Node, Array]) -> Array:
+    """How the logit moves with each of a layer's units: [sample rows, units].
+
+    Where a reader feeds no hidden layer, as the head does, its outputs all count alike.
+    """
+    random = np.random.default_rng(0)
+    total = np.zeros(1, np.float32)
+    for reader in layer.readers:
+        weight = graph.weights(reader)[0]
+        signs = random.choice(np.float32([-1, 1]), (_SLOPE_ROWS, weight.shape[1]))
+        total = total + slopes.get(reader, signs) @ weight.T
+    return total
 
 
 def _whole_blocks(units: int) -> int:
     return max(_BLOCK, -(-units // _BLOCK) * _BLOCK)
 
 
-def _telling_units(covariance: Array, onward: Array, tolerance: float) -> NDArray[np.intp]:
-    """Pivoted Cholesky: each step takes the unit that explains most of what is still missing."""
+def _telling_units(covariance: Array, influence: Array, tolerance: float) -> NDArray[np.intp]:
+    """Pivoted Cholesky: each step takes the unit that explains most of what is still missing.
+
+    An error e in the units costs the logit a variance of `e @ influence @ e`.
+    """
     units = len(covariance)
     variance = covariance.diagonal().copy()
     floor = 1e-6 * variance + 1e-12
-    effect = covariance @ onward
-    missing = total = float((effect * onward).sum())
-    strength = (effect * effect).sum(1)
-    factors, passed = np.zeros((units, units)), np.zeros((units, onward.shape[1]))
+    effect = covariance @ influence
+    missing = total = float(effect.trace())
+    strength = (effect * covariance).sum(1)
+    factors = np.zeros((units, units))
     kept: list[int] = []
     for step in range(units):
         if step and step % _BLOCK == 0 and missing <= tolerance * total:
@@ -69,12 +91,13 @@ def _telling_units(covariance: Array, onward: Array, tolerance: float) -> NDArra
         unit = int(gain.argmax())
         kept.append(unit)
         if variance[unit] > floor[unit]:
-            column = covariance[unit] - factors[:step, unit] @ factors[:step]
-            factors[step] = column / np.sqrt(variance[unit])
-            passed[step] = factors[step] @ onward
-            explained = passed[step] @ passed[step]
-            overlap = effect @ passed[step] - (passed[:step] @ passed[step]) @ factors[:step]
-            strength += factors[step] * (factors[step] * explained - 2 * overlap)
-            variance -= factors[step] ** 2
+            earlier = factors[:step]
+            factor = (covariance[unit] - earlier[:, unit] @ earlier) / np.sqrt(variance[unit])
+            pull = influence @ factor
+            explained = factor @ pull
+            overlap = effect @ factor - (earlier @ pull) @ earlier
+            strength += factor * (factor * explained - 2 * overlap)
+            variance -= factor**2
             missing -= explained
+            factors[step] = factor
     return np.array(kept)
