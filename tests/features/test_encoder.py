@@ -47,7 +47,7 @@ def code(text):
 
 
 @seeded
-@given(st.lists(scalars, max_size=6), st.booleans())
+@given(st.lists(scalars, max_size=6).map(lambda values: values * 5), st.booleans())
 def test_a_category_encodes_alike_alone_and_in_a_column_held_or_on_disk(values, held):
     expected = [
         MISSING if text is None else code(text) if text in TOKENS else UNKNOWN
@@ -134,6 +134,18 @@ def test_tokens_whose_hashes_collide_stay_apart(monkeypatch):
     monkeypatch.setattr(vocabulary, "_hash", len)
     codes = Vocabulary.of(["ab", "cd", "e"]).codes(["cd", "zz", "e", "ab"], token)
     assert codes.tolist() == [3, UNKNOWN, 4, 2]
+
+
+@pytest.mark.parametrize("held", [False, True])
+def test_a_large_vocabulary_gives_every_token_its_own_code(held):
+    known = Vocabulary.of(map(str, range(30_000)))
+    if held:
+        known.hold()
+    values = [*range(-50, 30_050), " 7", None]
+    expected = [UNKNOWN] * 50 + [*range(2, 30_002)] + [UNKNOWN] * 50 + [9, MISSING]
+    assert known.codes(values, token).tolist() == expected
+    assert known.codes(values[:-2], token).tolist() == expected[:-2]
+    assert [known.code(value, token) for value in values] == expected
 
 
 def test_an_encoder_opens_as_it_was_saved(tmp_path):

@@ -51,13 +51,13 @@ def test_dead_and_redundant_units_go_and_scores_stay(folder, graph, tolerance, u
     np.testing.assert_allclose(served(folder, pruned, "pruned").logits(UNSEEN), exact, atol=2e-3)
 
 
-@pytest.mark.parametrize("item_side", [False, True])
-def test_int8_is_close_and_no_score_depends_on_its_batch(folder, graph, item_side):
-    chosen = quantisable(graph, Side.ITEM, item_side)
+@pytest.mark.parametrize("everywhere", [False, True])
+def test_int8_is_close_and_no_score_depends_on_its_batch(folder, graph, everywhere):
+    chosen = quantisable(graph, Side.ITEM, everywhere)
     int8 = served(folder, quantise(graph, chosen, folder, ROWS), "int8")
     exact, rough = served(folder, graph, "fp32").logits(UNSEEN), int8.logits(UNSEEN)
 
-    assert len(chosen) == 1 + item_side
+    assert len(chosen) == (4 if everywhere else 1)
     assert int8.item_side(ROWS.item[:1]).popitem()[1].dtype == np.uint8
     assert 0 < np.std(rough - exact) < 0.04 * np.std(exact)
     alone = [int8.logits(UNSEEN.take(slice(row, row + 1)))[0] for row in range(200)]

@@ -33,11 +33,11 @@ Scorer = Callable[[Graphs, Rows], Logits]
 @dataclass(frozen=True)
 class _Recipe:
     tolerance: float
-    item_side: bool
+    everywhere: bool
 
     def __str__(self) -> str:
         units = f"redundant units (to {self.tolerance:g})" if self.tolerance else "dead units"
-        return f"int8{'' if self.item_side else ' but for the item side'}, {units} removed"
+        return f"int8{'' if self.everywhere else ' per candidate only'}, {units} removed"
 
 
 _FASTEST_FIRST = (_Recipe(1e-4, True), _Recipe(1e-5, True), _Recipe(1e-5, False), _Recipe(0, False))
@@ -45,7 +45,7 @@ _FASTEST_FIRST = (_Recipe(1e-4, True), _Recipe(1e-5, True), _Recipe(1e-5, False)
 
 def compress(folder: GraphFolder, graph: Graph, sampler: Sampler, score: Scorer) -> list[Trial]:
     """Try recipes until one passes. The last one tried is left in the folder as "int8"."""
-    if not quantisable(graph, sampler.varying, item_side=False):
+    if not quantisable(graph, sampler.varying, everywhere=False):
         return []
     rows = sampler.calibration(min(_CALIBRATION_ROWS, max(6000, len(sampler.data.train))))
     hidden = [layer.relu.output for layer in hidden_layers(graph)]
@@ -54,7 +54,7 @@ def compress(folder: GraphFolder, graph: Graph, sampler: Sampler, score: Scorer)
     trials = []
     for recipe in _FASTEST_FIRST:
         pruned = prune(graph, activations, recipe.tolerance)
-        chosen = quantisable(pruned, sampler.varying, recipe.item_side)
+        chosen = quantisable(pruned, sampler.varying, recipe.everywhere)
         write_split(folder, "int8", quantise(pruned, chosen, folder, rows), rows)
         units = tuple(len(pruned.weights(each.readers[0])[0]) for each in hidden_layers(pruned))
         trials.append(gate.judge(str(recipe), units, Graphs(folder.path, "int8")))

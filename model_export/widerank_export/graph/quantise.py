@@ -1,4 +1,4 @@
-"""Static int8 for the layers that run for each candidate.
+"""Static int8 for dense layers.
 
 Every scale is fixed here, from sample rows, so a score never depends on the rest of its batch.
 """
@@ -28,16 +28,15 @@ class _Bytes:
     zero: int
 
 
-def quantisable(graph: Graph, varying: Side, item_side: bool) -> list[Node]:
-    """With `item_side`, also the layers that only items outside the precomputed rows need."""
+def quantisable(graph: Graph, varying: Side, everywhere: bool) -> list[Node]:
+    """The layers that run for each candidate; with `everywhere`, those of one side too."""
     sides = graph.sides()
     return [
         node
         for node in graph.nodes
         if graph.is_dense(node)
         and min(graph.weights(node)[0].shape) >= _SMALLEST
-        and varying in sides[node.output]
-        and (item_side or sides[node.output] != {Side.ITEM})
+        and (everywhere or (varying in sides[node.output] and sides[node.output] != {Side.ITEM}))
     ]
 
 

@@ -19,6 +19,7 @@ KEY_BASE = 1 << 32
 
 # Spreading one stored weight costs about this fraction of searching for one pair.
 _SPREAD_COST = 1 / 8
+_FEW_PAIRS = 100
 _MOST_PAIRS = 1 << 20  # In memory at once.
 
 
@@ -65,7 +66,7 @@ class Cross:
         left, right = self.left.of(rows), self.right.of(rows)
         if len(left) == 1:
             left = left[:, : max(1, np.count_nonzero(left))]
-            if left.size > 1 or right.shape[1] > 1:
+            if left.size * right.size > _FEW_PAIRS and (left.size > 1 or right.shape[1] > 1):
                 firsts = left[0].astype(np.int64) * KEY_BASE
                 starts = self.keys.searchsorted(firsts)
                 counts = self.keys.searchsorted(firsts + KEY_BASE) - starts

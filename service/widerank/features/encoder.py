@@ -83,9 +83,13 @@ class Encoder:
     def write_value(self, codes: Codes, field: Field, value: object) -> None:
         """Give every row of a side's matrix the same value."""
         try:
-            codes[:, field.columns] = field.codec.one(value)
+            code = field.codec.one(value)
         except BadValueError as error:
             raise BadValueError(f"{field.feature.name}: {error}") from None
+        if len(codes) == 1 and type(code) is int:  # Several times faster than through a slice.
+            codes[0, field.columns.start] = code
+        else:
+            codes[:, field.columns] = code
 
     def write_column(self, codes: Codes, field: Field, values: Sequence[object]) -> None:
         """Give each row its own value; a row whose value is `msgspec.UNSET` stays as it is."""

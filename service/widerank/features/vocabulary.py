@@ -1,26 +1,26 @@
 """Tokens and their codes."""
 
 from collections.abc import Callable, Iterable, Sequence
-from itertools import count, repeat
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from widerank.features.arrays import Texts, map_array
+from widerank.features.index import ABSENT, DictIndex, HashIndex, index_of
 from widerank.features.spec import FIRST_KNOWN, MISSING, UNKNOWN, Codes
 
 HELD_WHOLE = 1_100_000
-"""Up to this many tokens are held in a dict; a larger vocabulary is searched in its files."""
+"""Up to this many tokens are indexed in memory; a larger vocabulary is searched in its files."""
 
 CACHED = 200_000
 """How many answers a vocabulary that is not held whole remembers."""
 
 Tokenise = Callable[[object], str | None]
 
-_UNSEEN = -1
+_FEW = 12  # Below this, numpy's overhead outweighs it.
 
 
 def _hash(token: str) -> int:
@@ -37,7 +37,8 @@ class Vocabulary:
         self.tokens = tokens
         self._hashes = hashes  # Sorted; `order` gives the place of each one's token.
         self._order = order
-        self._codes: dict[Any, int] = {}
+        self._recent = DictIndex()
+        self._index: DictIndex | HashIndex = self._recent
         self.held = False
 
     @classmethod
@@ -68,43 +69,51 @@ class Vocabulary:
         `tokens` is a verified copy of this vocabulary's own, to read in place of its files.
         """
         if not self.held and len(self.tokens) <= HELD_WHOLE:
-            self._codes = dict(zip(self.tokens if tokens is None else tokens, count(FIRST_KNOWN)))
-            self.held = True
+            index = index_of(self.tokens if tokens is None else tokens, len(self.tokens))
+            if index is not None:
+                self._index, self.held = index, True
 
     def remember(self, token: str, code: int) -> None:
-        if len(self._codes) >= CACHED:
-            self._codes = {}
-        self._codes[token] = code
+        if not self.held:
+            if len(self._recent) >= CACHED:
+                self._recent.clear()
+            self._recent[token] = code
 
     def remembers(self, token: str) -> bool:
         """Whether `token` can be looked up without touching the files."""
-        return self.held or token in self._codes
+        return self.held or token in self._recent
 
     def code(self, value: object, tokenise: Tokenise) -> int:
-        if type(value) is str and (code := self._codes.get(value)):
+        if type(value) is str and (code := self._index.get(value)):
             return code
         token = tokenise(value)
         if token is None:
             return MISSING
-        return self._codes.get(token) or (UNKNOWN if self.held else self._search([token])[0])
+        held = self.held
+        return self._index.get(token) or (UNKNOWN if held else self._search([token])[0])
 
     def codes(self, values: Sequence[object], tokenise: Tokenise) -> Codes:
         """The same as `code` for each value, many times faster."""
-        types = set(map(type, values))
-        keys: Iterable[object] = values
-        if int in types and types <= {int, str}:
-            keys = map(str, values)
-        elif not types <= {str, type(None)}:
-            keys = map(tokenise, values)
-        codes = np.fromiter(map(self._codes.get, keys, repeat(_UNSEEN)), np.int32, len(values))
-        unseen = (codes == _UNSEEN).nonzero()[0]
+        if len(values) <= _FEW:
+            return np.array([self.code(value, tokenise) for value in values], np.int32)
+        # Most values are tokens as they stand, or integers; the rest are looked up again.
+        whole = type(values[0]) is int and set(map(type, values)) <= {int, str}
+        try:
+            codes = self._index.find(map(str, values) if whole else values, len(values))
+        except TypeError:
+            codes = np.full(len(values), ABSENT, np.int32)
+        unseen = (codes == ABSENT).nonzero()[0]
         if len(unseen):
             tokens = [tokenise(values[index]) for index in unseen.tolist()]
-            given = [token for token in tokens if token is not None]
-            found = iter(
-                map(self._codes.get, given, repeat(UNKNOWN)) if self.held else self._search(given)
-            )
-            codes[unseen] = [MISSING if token is None else next(found) for token in tokens]
+            codes[unseen] = MISSING
+            given = unseen[[token is not None for token in tokens]]
+            codes[given] = self._look_up(list(filter(None, tokens)))
+        return codes
+
+    def _look_up(self, tokens: list[str]) -> Codes:
+        held, codes = self.held, self._index.find(tokens, len(tokens))
+        absent = (codes == ABSENT).nonzero()[0]
+        codes[absent] = UNKNOWN if held else self._search([tokens[at] for at in absent.tolist()])
         return codes
 
     def _search(self, tokens: list[str]) -> list[int]:
