@@ -1,6 +1,7 @@
 """Starting, pinning, measuring and ending child processes. Linux only."""
 
 import os
+import re
 import subprocess
 import sys
 import time
@@ -74,11 +75,16 @@ def run(
     """Run a command to its end; if it fails, stop with the end of its output."""
     began = time.perf_counter()
     with started(command, log, cores, env) as process:
-        _, status, usage = os.wait4(process.pid, 0)
+        # The peak that `wait4` reports would include this process's own, from before the exec.
+        status, peak_kib = Path(f"/proc/{process.pid}/status"), 0
+        while process.poll() is None:
+            if found := re.search(r"VmHWM:\s*(\d+)", status.read_text()):
+                peak_kib = int(found[1])
+            time.sleep(0.05)
         seconds = time.perf_counter() - began
-    if status:
+    if process.returncode:
         raise failure(f"`{' '.join(map(str, command))}` failed", log)
-    return Finished(seconds, usage.ru_maxrss * 1024 / 1e6, log.read_text())
+    return Finished(seconds, peak_kib * 1024 / 1e6, log.read_text())
 
 
 def failure(message: str, log: Path) -> SystemExit:

@@ -12,6 +12,8 @@ import msgspec
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+Figures = Iterator[tuple[str, float]]
+
 
 class Results:
     """Files named `NAME.*` in a folder. They are rewritten whenever there is more to show, so an
@@ -21,7 +23,7 @@ class Results:
         folder.mkdir(parents=True, exist_ok=True)
         self._stem = folder / name
         self._tables: dict[str, str] = {}
-        self._figures: dict[str, object] = {"machine": _machine()}
+        self._recorded: dict[str, object] = {"machine": _machine()}
 
     def table(self, title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         """Add a table, or replace the one with this title."""
@@ -32,9 +34,17 @@ class Results:
 
     def record(self, **figures: object) -> None:
         """Add or replace keys of the JSON file."""
-        self._figures |= figures
-        encoded = msgspec.json.encode(self._figures, enc_hook=float)
+        self._recorded |= figures
+        encoded = msgspec.json.encode(self._recorded, enc_hook=float)
         self._stem.with_suffix(".json").write_bytes(msgspec.json.format(encoded))
+
+    def figures(self, title: str, figures: Figures) -> None:
+        """A table of named figures, which grows as they are measured."""
+        named = {}
+        for name, value in figures:
+            named[name] = value
+            self.table(title, ["", "measured"], named.items())
+            self.record(**{title: named})
 
     @contextmanager
     def chart(self, title: str, panels: int) -> Iterator[list[Axes]]:
@@ -52,7 +62,7 @@ class Results:
         print(f"\n{self._markdown()}\nWritten to {self._stem}.*", flush=True)
 
     def _markdown(self) -> str:
-        return "\n\n".join([str(self._figures["machine"]), *self._tables.values()]) + "\n"
+        return "\n\n".join([str(self._recorded["machine"]), *self._tables.values()]) + "\n"
 
 
 def shown(value: object) -> str:

@@ -58,3 +58,8 @@ class Requests:
         if tally.full + tally.other < _FEWEST_ANSWERS and seconds < 30:
             return self.send(server, 2 * seconds, connections)
         return tally
+
+
+def capacity(server: Server, traffic: Traffic, size: int, **fields: object) -> float:
+    """The most requests a second that a server can fully score."""
+    return Requests(traffic, size, **fields).send(server, seconds=3).rate

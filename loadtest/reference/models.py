@@ -4,10 +4,8 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-import tomli_w
-
 from loadtest import WORK
-from loadtest.harness.processes import WIDERANK, run
+from loadtest.harness.trainers import train_widerank
 from loadtest.reference import log
 
 _ROWS = 240_000
@@ -41,10 +39,7 @@ class Workload:
         clicks, items = self.folder / "log.parquet", self.folder / "items.parquet"
         log.write_log(clicks, _ROWS, self.history)
         log.write_items(items, self.items)
-        config = self.folder / "widerank.toml"
-        config.write_text(tomli_w.dumps(self._config()))
-        options = ["--items", items, "--config", config, "--out", self.folder / "repository"]
-        finished = run([*WIDERANK, "train", clicks, *options], self.folder / "train.log")
+        finished = train_widerank(self.folder, [clicks, "--items", items], self._config()).finished
         print(f"Trained {self.name} in {finished.seconds:.0f} s", flush=True)
 
     def _config(self) -> dict[str, object]:
