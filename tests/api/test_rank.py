@@ -32,6 +32,17 @@ def test_the_most_candidates_are_all_scored(server):
     assert (answer["scored"], len(answer["items"]), answer["degraded"]) == (10_000, 10_000, [])
 
 
+def test_objects_are_read_alike_whatever_shape_the_last_request_had(server, ranker):
+    uniform = [{"id": n, "price": n % 9, "category": "news"} for n in range(200)]
+    renamed = [{"category": "games", "id": n, "Price": 1} for n in range(200)]
+    fewer, more = {"id": "app1", "price": 1}, uniform[0] | {"device": "tv"}
+    for candidates in (uniform, uniform, [*uniform, fewer], [*uniform, more], renamed, renamed):
+        expected = msgspec.to_builtins(ranker.rank(CONTEXT, candidates).items)
+        assert server.rank(candidates, CONTEXT)["items"] == expected
+    body = {"candidates": [*renamed, renamed[0] | {"Price": {}}]}
+    assert "candidates[200]['Price']" in failure(server.http.post("/v1/rank", json=body), 422)
+
+
 def test_a_short_budget_gives_a_marked_answer(server):
     before = server.metric("widerank_degraded_total", reason="budget")
     body = {"candidates": [f"app{n % 40}" for n in range(5000)], "budget_ms": 0.01}

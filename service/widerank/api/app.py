@@ -50,7 +50,8 @@ def create_app(settings: Settings, shared: Path | None = None) -> FastAPI:
     app.openapi = openapi  # type: ignore[method-assign]
     for routes in (rank, status):
         app.include_router(routes.router)
-    app.add_middleware(Front, Access(settings), log if settings.access_log else None)
+    express = {"/v1/rank": rank.rank}
+    app.add_middleware(Front, Access(settings), log if settings.access_log else None, express)
     return app
 
 

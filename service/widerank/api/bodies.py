@@ -47,14 +47,18 @@ async def read_body(request: Request, limit_mb: int) -> bytes:
     raise ApiError(413, "too_large", f"the body is over {limit_mb} MiB; send less at a time")
 
 
+def check_value_count(body: bytes) -> None:
+    if len(body) > MAX_VALUES and sum(map(body.count, (b",", b"[", b"{"))) > MAX_VALUES:
+        message = f"the body has over {MAX_VALUES:,} values; send less at a time"
+        raise ApiError(413, "too_large", message)
+
+
 class Parser(Generic[_T]):
     def __init__(self, kind: type[_T]) -> None:
         self._decode = msgspec.json.Decoder(kind).decode
 
     def __call__(self, body: bytes) -> _T:
-        if len(body) > MAX_VALUES and sum(map(body.count, (b",", b"[", b"{"))) > MAX_VALUES:
-            message = f"the body has over {MAX_VALUES:,} values; send less at a time"
-            raise ApiError(413, "too_large", message)
+        check_value_count(body)
         try:
             return self._decode(body)
         except msgspec.ValidationError as error:

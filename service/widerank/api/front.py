@@ -1,8 +1,11 @@
 """What happens around every request: its id, access, errors as answers, and the access log."""
 
 import re
+from collections.abc import Awaitable, Callable, Mapping
 from time import perf_counter
 
+from starlette.requests import Request
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from widerank.api.access import Access, is_public
@@ -15,9 +18,15 @@ from widerank.ranking.ranker import new_request_id
 
 _USABLE_ID = re.compile(rb"[!-~]{1,200}")
 
+Endpoint = Callable[[Request], Awaitable[Response]]
+
 
 class Front:
-    def __init__(self, app: ASGIApp, access: Access, log: LogWriter | None) -> None:
+    def __init__(
+        self, app: ASGIApp, access: Access, log: LogWriter | None, express: Mapping[str, Endpoint]
+    ) -> None:
+        """POSTs to the `express` paths skip FastAPI's routing, a fifth of a small request's time."""
+        self._express = express
         self._app = app
         self._access = access
         self._log = log
@@ -40,7 +49,11 @@ class Front:
 
         try:
             self._access.check(path, headers)
-            await self._app(scope, receive, send_with_id)
+            if scope["method"] == "POST" and (endpoint := self._express.get(path)):
+                response = await endpoint(Request(scope, receive))
+                await response(scope, receive, send_with_id)
+            else:
+                await self._app(scope, receive, send_with_id)
         except Exception as raised:
             if status:
                 raise

@@ -9,7 +9,7 @@ import numpy as np
 from widerank.features.spec import FIRST_KNOWN, Codes
 
 ABSENT = -1
-_SMALL = 20_000
+_SMALL = 500
 
 
 class DictIndex(dict[Any, int]):

@@ -14,7 +14,7 @@ MAX_WAITING = 1024
 MAX_WAITING_CANDIDATES = 500_000
 
 _TURN = 0.004  # Seconds of the full model after which other jobs get their chance.
-_BRIEF = 0.0006  # Work of fewer seconds costs more to hand to a thread than it blocks the caller.
+_BRIEF = 0.001  # Seconds. Handing less work to another thread would add a tenth or more to it.
 
 
 class Scheduler:

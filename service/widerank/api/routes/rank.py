@@ -1,17 +1,14 @@
 """POST /v1/rank."""
 
 from time import perf_counter
-from typing import Annotated
 
-import msgspec
 from fastapi import APIRouter, Request, Response
-from msgspec import Meta
 
-from widerank.api.bodies import JsonId, JsonValue, Parser, json_response, read_body
+from widerank.api.bodies import json_response, read_body
 from widerank.api.connection import visit_of
 from widerank.api.openapi import documented
+from widerank.api.rank_body import RankParser, RankRequest
 from widerank.api.service import Service, service_of
-from widerank.api.settings import MAX_BUDGET_MS
 from widerank.features.spec import Side
 from widerank.ranking.answer import Ranking
 from widerank.ranking.query import Query
@@ -19,24 +16,7 @@ from widerank.repository.version import Version
 
 router = APIRouter()
 
-_Candidate = Annotated[dict[str, JsonValue], Meta(extra_json_schema={"required": ["id"]})]
-_Columns = Annotated[dict[str, list[JsonValue]], Meta(extra_json_schema={"required": ["id"]})]
-
-
-class RankRequest(msgspec.Struct, forbid_unknown_fields=True, gc=False):
-    candidates: Annotated[
-        list[JsonId | _Candidate] | _Columns,
-        Meta(description="Ids, or objects with an `id` and features; or the same as columns."),
-    ]
-    context: Annotated[
-        dict[str, JsonValue] | None,
-        Meta(description="What all candidates share, by the log's column names."),
-    ] = None
-    top_k: Annotated[int, Meta(ge=1, description="How many items to return.")] | None = None
-    budget_ms: Annotated[float, Meta(gt=0, le=MAX_BUDGET_MS)] | None = None
-
-
-_parse = Parser(RankRequest)
+_parse = RankParser()
 
 
 def parse_query(body: bytes, service: Service) -> tuple[Query, float | None]:
