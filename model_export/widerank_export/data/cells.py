@@ -134,6 +134,7 @@ def as_list(text: str) -> list[Any] | str:
         # numpy prints no commas, and Python would join `'a' 'b'` into one string.
         with warnings.catch_warnings(action="ignore"):
             value = ast.literal_eval(inner.replace("' '", "', '").replace("'\n '", "', '"))
+        msgspec.json.encode(value)  # Python can spell more than a log holds, such as half a letter.
     except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
         return inner[1:-1].split("," if "," in inner else None)
     return value if isinstance(value, list) else text

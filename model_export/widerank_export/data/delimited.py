@@ -39,15 +39,16 @@ class Dialect:
         if any("\0" in line for line in lines):
             raise InputError(f"{path} holds NUL bytes, so it is not UTF-8 text; save it as UTF-8")
         best, found = (0, 0, 0), None
-        for number, line in enumerate(lines, 1):
+        for start in range(len(lines)):
             for separator in _SEPARATORS:
+                reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
                 with suppress(csv.Error):
-                    names = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+                    names = next(reader)
                     hits = len({fold(name) for name in names}.intersection(expected))
                     filled = sum(bool(name.strip()) for name in names)
                     rank = (hits, min(filled, 2), len(names) if hits else 0)
                     if rank > best:
-                        best, found = rank, cls(path, separator, names, number)
+                        best, found = rank, cls(path, separator, names, start + reader.line_num)
         if found is None:
             raise InputError(f"{path} is empty; it needs a header and a row for each record")
         return found
@@ -104,7 +105,7 @@ class Dialect:
                 continue
             if len(row) < named or "".join(row[width:]).strip():
                 raise InputError(
-                    f"{where}: {len(row)} cells where the header has {width}; "
+                    f"{where}: the header has {width} cells and this line {len(row)}; "
                     f"mend or remove the line, and quote any cell that holds {self.separator!r}"
                 )
             rows.append([cell or None for cell in row[:width]] + [None] * (width - len(row)))

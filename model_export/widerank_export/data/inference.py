@@ -100,8 +100,10 @@ def _infer(
     key, logged = fold(name), sample.log.columns()
     if own is None and key.replace("_", "") in _OCCASIONS:
         return "names one occasion, which never comes again"
-    if own is None and key in _ANSWERS and key in logged and "request_id" in logged:
-        return "the ranker's own answer to the request, unknown before it ranks"
+    # `widerank dataset` prefixes a column of its own where a feature has the plain name.
+    is_answer = key in _ANSWERS and "request_id" in logged and f"widerank_{key}" not in logged
+    if own is None and key in logged and (is_answer or key.startswith("widerank_")):
+        return "the ranker's own record of the request, unknown before it ranks"
     holders = [side for side, file in files.items() if key in file.columns]
     if len(holders) > 1:
         raise InputError(

@@ -15,7 +15,7 @@ from widerank_export.data.times import are_dates, are_instants
 _TIME_NAMES = [
     f"{prefix}{word}"
     for word in ("timestamp", "datetime", "time", "ts", "date")
-    for prefix in ("", "event", "impression", "request", "log", "unix")
+    for prefix in ("widerank", "", "event", "impression", "request", "log", "unix")
 ] + ["createdat", "loggedat", "shownat", "dt"]
 
 
@@ -83,7 +83,8 @@ def find_roles(
     if time is None:
         time = found(_TIME_NAMES, lambda cells: unclaimed(cells) and _holds_times(cells, config))
     if position is None:
-        position = found(["position"], lambda cells: unclaimed(cells) and _holds_places(cells))
+        names = ["widerankposition", "position"]
+        position = found(names, lambda cells: unclaimed(cells) and _holds_places(cells))
     roles = Roles(
         label,
         ids,

@@ -35,6 +35,8 @@ def print_summary(data: Prepared, console: Console) -> None:
         f"{len(data.train):,} rows train, {data.train.labels.mean():.1%} of them positive; "
         f"{len(data.valid):,} validate ({data.log.split})."
     ]
+    if data.encoder.spec.item_id is None:
+        lines.append("No item id: if a column names the item, pass it as --item-id.")
     logged = [name for name in data.encoder.fields if any(name in s for s in data.log.sources)]
     for source in data.log.sources:
         lacking = [

@@ -1,0 +1,45 @@
+"""Small logs written from columns, and ways to read back what was made of them."""
+
+import numpy as np
+import polars as pl
+
+from widerank.features.spec import MISSING
+from widerank_export.data.files import Source
+
+
+def write_log(path, **columns):
+    """A CSV file of these columns, with every cell as `str` prints it and None as empty."""
+    texts = {
+        name: [None if value is None else str(value) for value in values]
+        for name, values in columns.items()
+    }
+    pl.DataFrame(texts, dict.fromkeys(texts, pl.String)).write_csv(path)
+    return path
+
+
+def coin_flips(rows, seed=0):
+    return np.random.default_rng(seed).integers(2, size=rows)
+
+
+def read_cells(path, name):
+    (batch,) = Source(path, [name]).batches()
+    return batch[name]
+
+
+def read_texts(path, expected=("label",)):
+    """Every column's cells, by folded name."""
+    source = Source(path, expected)
+    batches = list(source.batches())
+    return {
+        key: [text for batch in batches for text in batch[key].texts.gather(batch[key].index)]
+        for key in source.columns
+    }
+
+
+def decoded(data, examples, name):
+    """A feature in each row, in words; a multi-valued one as a set."""
+    field = data.encoder.fields[name]
+    rows = field.of(examples.rows(slice(None))).tolist()
+    if field.feature.kind == "multi":
+        return [{field.codec.describe(code) for code in row if code != MISSING} for row in rows]
+    return [field.codec.describe(code) for (code,) in rows]
