@@ -21,15 +21,6 @@ def engine(models):
     return Ranker.load(models).engine
 
 
-@pytest.fixture
-def ranker(models):
-    """The stored model is so small that its first pass saves nothing, unless it is told so."""
-    ranker = Ranker.load(models)
-    for costs in ranker.engine.costs.values():
-        costs.model.rate = 1e-4
-    return ranker
-
-
 def job(engine, size, seconds, arrival=None, context=None, row_cost=1e-5):
     query = Query((APPS * 250)[:size], context or {"user_id": "u17"})
     made = Job(engine, query, arrival=arrival, budget=seconds)

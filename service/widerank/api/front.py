@@ -11,12 +11,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from widerank.api.access import Access, is_public
 from widerank.api.bodies import json_response
 from widerank.api.connection import visit_of
-from widerank.api.errors import Failure, as_api_error
+from widerank.api.errors import Failure, ProtocolFailure, as_api_error
 from widerank.api.logs import LogWriter
 from widerank.api.metrics import count_refusal
 from widerank.ranking.ranker import new_request_id
 
-_USABLE_ID = re.compile(rb"[!-~]{1,200}")
+USABLE_ID = re.compile(rb"[!-~]{1,200}")
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
@@ -25,7 +25,7 @@ class Front:
     def __init__(
         self, app: ASGIApp, access: Access, log: LogWriter | None, express: Mapping[str, Endpoint]
     ) -> None:
-        """POSTs to the `express` paths skip FastAPI's routing, a fifth of a small request's time."""
+        """POSTs to the `express` paths skip FastAPI's routing, which small requests would feel."""
         self._express = express
         self._app = app
         self._access = access
@@ -36,7 +36,7 @@ class Front:
             return await self._app(scope, receive, send)
         visit, headers, path = visit_of(scope), dict(scope["headers"]), scope["path"]
         given = headers.get(b"x-request-id", b"")
-        visit.request_id = given.decode() if _USABLE_ID.fullmatch(given) else new_request_id()
+        visit.request_id = given.decode() if USABLE_ID.fullmatch(given) else new_request_id()
         status = 0
 
         async def send_with_id(message: Message) -> None:
@@ -61,7 +61,9 @@ class Front:
             visit.error_code = error.error.code
             if not is_public(path):
                 count_refusal(error.status)
-            response = json_response(Failure(error.error), error.status, error.headers)
+            is_protocol = path.startswith("/v2")
+            failure = ProtocolFailure(error.error.message) if is_protocol else Failure(error.error)
+            response = json_response(failure, error.status, error.headers)
             await response(scope, receive, send_with_id)
         if self._log and not is_public(path):
             job = visit.job if status == 200 else None

@@ -58,8 +58,8 @@ def affordable(job: Job, waiting: Sequence[Job], now: float, threads: int) -> in
     rest = job.size - job.claimed
     if seconds < model_seconds(job) and not job.shortlisted:
         first_pass = job.costs.first_pass.of(rest)
-        if model_seconds(job) <= first_pass + job.costs.model.of(least_depth(job)):
-            return rest
+        if model_seconds(job) <= job.costs.first_pass.of(0) + job.costs.model.of(least_depth(job)):
+            return rest  # So small that merely starting the first pass would cost more.
         return min(rest, max(least_depth(job), job.costs.model.rows_in(seconds - first_pass)))
     return min(rest, max(least_depth(job) - job.claimed, job.costs.model.rows_in(seconds), 0))
 
