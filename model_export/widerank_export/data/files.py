@@ -132,7 +132,10 @@ class Source:
                 for frame in self._dialect.frames(stream, self.names):
                     yield Block(frame, frame)
         elif self.format is Format.PARQUET:
-            for frame in self._scan().collect_batches(chunk_size=BATCH_ROWS, lazy=True):
+            # A query for each slice: one query for all keeps the whole file mapped in memory.
+            scan = self._scan()
+            for start in range(0, scan.select(pl.len()).collect().item(), BATCH_ROWS):
+                frame = scan.slice(start, BATCH_ROWS).collect()
                 columns = zip(self.names, map(_column_text, frame), strict=True)
                 yield Block(pl.DataFrame(dict(columns)), frame)
         else:

@@ -85,7 +85,7 @@ class TableDraft:
             rows = table_rows(file.ids, self.ids)
             for feature in self._features:
                 if cells := file.columns.get(fold(feature.name)):
-                    self.values[feature.name][rows] = _values(cells, feature)
+                    self.values[feature.name][rows] = cell_values(cells, feature)
 
     def finish(self, encoder: Encoder) -> Table:
         codes = encoder.blank(self._side, self.ids.size)
@@ -147,10 +147,10 @@ class TableDraft:
                 newest[feature.name][rows[newer]] = times[newer]
                 if len(newer):
                     cells = part.batch[feature.name].take(newer)
-                    self.values[feature.name][rows[newer]] = _values(cells, feature)
+                    self.values[feature.name][rows[newer]] = cell_values(cells, feature)
 
 
-def _values(cells: Cells, feature: Feature) -> Values:
+def cell_values(cells: Cells, feature: Feature) -> Values:
     """Each row's value as it would stand in a request, or None."""
     values: Sequence[Any]
     if feature.kind is Kind.NUMBER:
