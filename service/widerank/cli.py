@@ -21,7 +21,11 @@ _COMMANDS = {
     "evaluate": (_TRAINING, "Measure the served model on a log."),
     "score": (_TRAINING, "Add the served model's score to each row of a log."),
     "export": (_TRAINING, "Write a version as one ordinary ONNX graph."),
+    "dataset": (_TRAINING, "Join a server's impressions and feedback into a training log."),
+    "compare": (_TRAINING, "Give each served version's click rate and calibration."),
     "serve": (_SERVING, "Serve a repository over HTTP."),
+    "models": (_SERVING, "List, promote, roll back, canary, shadow and prune versions."),
+    "features": (_TRAINING, "Store users' and items' live features in Redis."),
 }
 
 

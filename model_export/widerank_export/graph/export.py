@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Literal
 
 import msgspec
+import numpy as np
 from torch import nn
 
 from widerank.features.crosses import Cross, cross_logits
+from widerank.features.drift import distributions
 from widerank.features.spec import Rows
 from widerank.ranking.assembler import Assembler
 from widerank.ranking.graphs import Graphs
@@ -30,6 +32,8 @@ from widerank_export.graph.simplify import simplify
 from widerank_export.graph.split import write_split
 from widerank_export.graph.trace import trace
 from widerank_export.graph.verify import verify
+
+_DESCRIBED_ROWS = 30_000
 
 
 def export_exact(folder: GraphFolder, network: nn.Module, rows: Rows) -> Graph:
@@ -93,8 +97,14 @@ def export_version(
         precision="int8" if int8 else "fp32",
         trials=tuple(trials),
         first_pass_recall=top_10_kept(full, rough, depth=50),
+        distributions=distributions(data.encoder, data.train.rows(_spread(len(data.train)))),
         references=tuple(references),
     )
     version = replace(version, manifest=manifest)
     version.save()
     return version
+
+
+def _spread(rows: int) -> np.typing.NDArray[np.int64]:
+    """Distinct rows from all over a log."""
+    return np.sort(np.random.default_rng(0).choice(rows, min(rows, _DESCRIBED_ROWS), replace=False))

@@ -1,21 +1,23 @@
 """Who may call what. A path that is not listed here is private."""
 
 import hmac
+import re
 from contextlib import suppress
 from urllib.parse import urlsplit
 
 from widerank.api.errors import ApiError
 from widerank.api.settings import Settings, is_loopback
 
-_PUBLIC = {"/", "/health/live", "/health/ready", "/metrics", "/docs", "/openapi.json"}
+_PUBLIC = {"/", "/health/live", "/health/ready", "/metrics", "/docs", "/openapi.json", "/console"}
+_PUBLIC_FORMS = re.compile(r"/static/.*|/v2/health/.*|/v2/models/[^/]+(/versions/[^/]+)?/ready")
 """Need no key."""
 
-_SCORING = {"/v1/rank", "/v1/model"}
+_SCORING = re.compile(r"/v1/rank|/v1/model|/v2|/v2/models/.*")
 """Need the key if there is one. They neither write nor show users' stored features."""
 
 
 def is_public(path: str) -> bool:
-    return path in _PUBLIC
+    return path in _PUBLIC or bool(_PUBLIC_FORMS.fullmatch(path))
 
 
 class Access:
@@ -32,7 +34,9 @@ class Access:
             scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
             if not (key and scheme.lower() == b"bearer" and hmac.compare_digest(key, self._key)):
                 raise _refusal("send the server's API key as `Authorization: Bearer KEY`")
-        elif path not in _SCORING and not (self._local and _local_page(headers.get(b"origin"))):
+        elif not (
+            _SCORING.fullmatch(path) or (self._local and _local_page(headers.get(b"origin")))
+        ):
             raise _refusal(
                 "without an API key, writes and users' stored features are for this machine "
                 "only; start the server with WIDERANK_API_KEY set, and send it as a bearer token"

@@ -17,7 +17,7 @@ from widerank.api.connection import Connection
 from widerank.api.front import Front
 from widerank.api.logs import start_logging
 from widerank.api.openapi import describe
-from widerank.api.routes import rank, status
+from widerank.api.routes import console, explain, features, feedback, inference, rank, status
 from widerank.api.service import Service
 from widerank.api.settings import Settings, is_loopback
 
@@ -43,14 +43,15 @@ def create_app(settings: Settings, shared: Path | None = None) -> FastAPI:
         title="widerank",
         version=version("widerank"),
         lifespan=lifespan,
+        docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
         exception_handlers={HTTPException: _pass_on, RequestValidationError: _pass_on},
     )
     app.openapi = openapi  # type: ignore[method-assign]
-    for routes in (rank, status):
+    for routes in (rank, inference, features, feedback, explain, status, console):
         app.include_router(routes.router)
-    express = {"/v1/rank": rank.rank}
+    express = {"/v1/rank": rank.rank, inference.INFER_PATH: inference.infer}
     app.add_middleware(Front, Access(settings), log if settings.access_log else None, express)
     return app
 

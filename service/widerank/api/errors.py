@@ -22,6 +22,12 @@ class Failure(msgspec.Struct):
     error: Error
 
 
+class ProtocolFailure(msgspec.Struct):
+    """The Open Inference Protocol's form of an error."""
+
+    error: str
+
+
 class ApiError(Exception):
     def __init__(
         self, status: int, code: str, message: str, headers: Mapping[str, str] | None = None

@@ -27,11 +27,11 @@ def _content(kind: Any) -> dict[str, Any]:
     return {"application/json": {"schema": schema}}
 
 
-def documented(answer: Any, body: Any = None) -> dict[str, Any]:
+def documented(answer: Any, body: Any = None, failure: Any = Failure) -> dict[str, Any]:
     """A route's `openapi_extra`."""
     failures = _FAILURES if body else {status: _FAILURES[status] for status in (401, 503)}
     responses = {"200": {"description": "Done.", "content": _content(answer)}} | {
-        str(status): {"description": text, "content": _content(Failure)}
+        str(status): {"description": text, "content": _content(failure)}
         for status, text in failures.items()
     }
     extra: dict[str, Any] = {"responses": responses}

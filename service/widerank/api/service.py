@@ -2,20 +2,28 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from pathlib import Path
 from time import perf_counter
+from typing import TYPE_CHECKING
 
 from starlette.requests import ClientDisconnect, Request
 
 from widerank.api import metrics
 from widerank.api.connection import Visit
+from widerank.api.observer import Observer
 from widerank.api.rollout import Rollout
 from widerank.api.settings import Settings
+from widerank.api.shadow import Shadow
+from widerank.api.spare import SpareTime
 from widerank.errors import OverloadedError, RequestError
+from widerank.ranking.engine import Engine
 from widerank.ranking.job import Job
 from widerank.ranking.query import Query
 from widerank.ranking.scheduler import Scheduler
+
+if TYPE_CHECKING:
+    from widerank.store.store import Store
 
 _FLUSH_SECONDS = 0.5
 _LEAST_LAG = 0.005  # A request that waited less for the event loop shows no overload.
@@ -24,8 +32,12 @@ _LEAST_LAG = 0.005  # A request that waited less for the event loop shows no ove
 class Service:
     def __init__(self, settings: Settings, shared: Path | None) -> None:
         self.settings = settings
-        self.rollout = Rollout(settings, shared)
+        self.observer = Observer(settings, shared)
+        self.store = _open_store(settings)
+        self.rollout = Rollout(settings, shared, self.store)
         self.scheduler = Scheduler(settings.thread_count)
+        self.spare = SpareTime(self.scheduler)
+        self._shadow = Shadow(self.scheduler)
         self.recorder = metrics.Recorder()
         metrics.BUDGET.set(settings.budget_ms / 1000)
 
@@ -33,9 +45,11 @@ class Service:
     async def running(self) -> AsyncIterator[None]:
         flushing = asyncio.create_task(self._keep_metrics_current())
         try:
-            yield
+            with self.store.following() if self.store else nullcontext(), self.rollout.watching():
+                yield
         finally:
             flushing.cancel()
+            self.observer.close()
 
     def check_size(self, candidates: int) -> None:
         if candidates > self.settings.max_candidates:
@@ -46,17 +60,33 @@ class Service:
             )
 
     async def rank(
-        self, query: Query, visit: Visit, budget_ms: float | None, parse_seconds: float
+        self,
+        query: Query,
+        visit: Visit,
+        budget_ms: float | None,
+        parse_seconds: float,
+        *,
+        engine: Engine | None = None,
+        shown: bool = True,
     ) -> Job:
-        """The finished job: its `ranking` is the answer."""
+        """The finished job: its `ranking` is the answer. `engine` overrides the routing. An
+        answer that is not `shown` to a user is kept out of the impression log and of drift."""
         budget = (budget_ms or self.settings.budget_ms) / 1000
         lag = perf_counter() - parse_seconds - (visit.received or visit.arrival)
         if lag > max(budget, _LEAST_LAG):
             raise OverloadedError("the budget ran out behind other requests; retry later")
-        engine = self.rollout.engine_for(query.context)
+        engine = engine or self.rollout.engine_for(query.context)
         visit.job = job = Job(engine, query, visit.request_id, visit.arrival, budget)
+        sure = not self.store or await self.store.supply(engine, query, visit.arrival, budget)
         await self._finish(job)
+        if not sure:
+            job.ranking.degraded.append("store")
         self.recorder.record(job, parse_seconds)
+        if shown:
+            self.observer.observe(job)
+            self.spare.last_ranked = perf_counter()
+            if (routes := self.rollout.routes).shadow and engine is routes.live:
+                self._shadow.offer(routes.shadow, job)
         return job
 
     async def _finish(self, job: Job) -> None:
@@ -76,7 +106,16 @@ class Service:
         while True:
             await asyncio.sleep(_FLUSH_SECONDS)
             self.recorder.flush()
+            self.observer.refresh(self.rollout.routes.engines())
             metrics.WAITING.set(self.scheduler.waiting)
+
+
+def _open_store(settings: Settings) -> "Store | None":
+    if settings.redis_url is None:
+        return None
+    from widerank.store.store import Store  # Only a server that uses Redis imports its client.
+
+    return Store(settings.redis_url.get_secret_value().strip(), settings.user_cache_mb)
 
 
 def service_of(request: Request) -> Service:

@@ -26,7 +26,11 @@ class Settings(BaseSettings):
     provider: Literal["cpu", "cuda"] = "cpu"
     precision: Literal["auto", "fp32"] = "auto"
     item_cache_mb: int = Field(2048, ge=0)
+    redis_url: SecretStr | None = None
+    user_cache_mb: int = Field(64, ge=1)
     collect: str = ""
+    log_dir: Path | None = None
+    drift: bool = True
     api_key: SecretStr | None = None
     max_candidates: int = Field(10_000, ge=1)
     max_body_mb: int = Field(16, ge=1)

@@ -23,9 +23,19 @@ def serve(
     item_cache_mb: Annotated[
         int | None, Option(help="Memory for precomputed items. Default: 2048.")
     ] = None,
+    redis_url: Annotated[
+        str | None, Option(metavar="URL", help="A Redis server or cluster, for live features.")
+    ] = None,
+    user_cache_mb: Annotated[
+        int | None, Option(help="Per worker, for users read from Redis. Default: 64.")
+    ] = None,
     collect: Annotated[
         str | None, Option(metavar="NAME,NAME", help="Features to accept that no model has yet.")
     ] = None,
+    log_dir: Annotated[
+        Path | None, Option(help="Log impressions, with users' data, and feedback. Default: off.")
+    ] = None,
+    drift: Annotated[bool | None, Option(help="Measure features' drift. Default: on.")] = None,
     max_candidates: Annotated[int | None, Option(help="Default: 10000.")] = None,
     max_body_mb: Annotated[int | None, Option(help="Default: 16.")] = None,
     read_timeout_s: Annotated[float | None, Option(help="To send a request. Default: 10.")] = None,

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import msgspec
 
 from widerank.errors import RepositoryError
+from widerank.features.drift import Distribution
 from widerank.features.spec import Spec
 
 FORMAT = 1
@@ -50,6 +51,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """The settings and the course of training, for people to read. Serving does not use it."""
     metrics: dict[str, float | None] = {}
     """Measured on the validation rows, through the graphs that are served."""
+    distributions: dict[str, Distribution] = {}
+    """Of each feature in the training rows, to measure drift against."""
     references: tuple[Reference, ...] = ()
     checksums: dict[str, str] = {}
     """SHA-256 of every other file in the version, by relative path."""

@@ -1,0 +1,1 @@
+"""From servers' impression and feedback logs to a training log, and to a verdict on a canary."""

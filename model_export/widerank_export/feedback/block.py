@@ -1,0 +1,156 @@
+"""Logged answers as columns, with a row for each returned item."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property, lru_cache
+from itertools import chain, count, repeat
+
+import msgspec
+import numpy as np
+import polars as pl
+from msgspec import Raw
+
+from widerank.errors import InputError
+from widerank.features.spec import fold
+from widerank.journal.records import Answer, Source
+
+_NOTHING = Raw(b"{}")
+
+_decode_values = msgspec.json.Decoder(dict[str, Raw]).decode
+_encode_lines = msgspec.json.Encoder().encode_lines
+
+
+@lru_cache(1024)
+def source_of(text: bytes) -> Source:
+    try:
+        return msgspec.json.decode(text, type=Source)
+    except ValueError as error:
+        raise _altered(error) from None
+
+
+def _altered(cause: object) -> InputError:
+    return InputError(
+        f"an impression is not as a server writes it ({cause}); use the original logs"
+    )
+
+
+def _split(lines: bytes) -> pl.Series:
+    parts: pl.Series = pl.Series([lines.decode()]).str.split("\n")[0]
+    return parts
+
+
+def json_of(values: Sequence[object]) -> pl.Series:
+    return _split(_encode_lines(values)).head(len(values))
+
+
+def as_text(json: pl.Series) -> pl.Series:
+    """JSON values as the cells of a log: a string without its quotes, and null as ""."""
+    quoted = json.str.starts_with('"')
+    text = json.zip_with(~quoted, json.str.strip_prefix('"').str.strip_suffix('"'))
+    escaped = (quoted & json.str.contains("\\", literal=True)).arg_true()
+    if len(escaped):
+        text.scatter(escaped, list(map(msgspec.json.decode, json.gather(escaped))))
+    return text.scatter((json == "null").arg_true(), "")
+
+
+def join_keys(request_ids: pl.Series, ids: Sequence[str | int]) -> np.typing.NDArray[np.uint64]:
+    """`42` and `"42"` are one id. The hashes hold for one run only."""
+    return (request_ids + "\n" + as_text(json_of(ids)).str.strip_chars()).hash().to_numpy()
+
+
+class _Layer:
+    """JSON objects, of which each distinct one is decoded once."""
+
+    def __init__(self, objects: Iterable[Raw], rows: pl.Series | None = None) -> None:
+        """`rows` gives each row's place in `objects`, unless they are one to one."""
+        texts = list(map(bytes, objects))
+        places = dict(zip(dict.fromkeys(texts), count()))
+        index = pl.Series(np.fromiter(map(places.__getitem__, texts), np.uint32, len(texts)))
+        self._index = index if rows is None else index.gather(rows)
+        self._records = list(map(_decode_values, places))
+        self._spellings: dict[str, list[str]] = {}
+        for name in set().union(*self._records):
+            self._spellings.setdefault(fold(name), []).append(name)
+
+    def columns(self, name: str, as_json: bool) -> list[pl.Series]:
+        """One for each spelling of the name; null in the rows that lack it."""
+        columns = []
+        for spelling in self._spellings.get(fold(name), ()):
+            values = map(dict.get, self._records, repeat(spelling), repeat(b""))
+            json = _split(b"\n".join(values)).replace("", None)
+            columns.append((json if as_json else as_text(json)).gather(self._index))
+        return columns
+
+
+class Block:
+    def __init__(self, answers: list[Answer]) -> None:
+        self._answers = answers
+        sizes = np.array([len(answer.ids) for answer in answers])
+        for answer, size in zip(answers, sizes.tolist(), strict=True):
+            if not {
+                len(answer.scores),
+                len(answer.items) or size,
+                len(answer.candidates) or size,
+            } == {size}:
+                raise _altered("its lists differ in length")
+        owners = np.arange(len(answers), dtype=np.uint32).repeat(sizes)
+        self._owners = pl.Series(owners)
+        self._sources = [source_of(bytes(answer.source)) for answer in answers]
+        self._ids = list(chain.from_iterable(answer.ids for answer in answers))
+        self.sources = list(dict.fromkeys(self._sources))
+        self.positions = np.arange(len(owners)) - (sizes.cumsum() - sizes)[owners]
+        self.times = np.array([answer.time for answer in answers])[owners]
+        self.versions = np.array([source.version for source in self._sources])[owners]
+        self.request_ids = self._each_row([answer.request_id for answer in answers])
+
+    def __len__(self) -> int:
+        return len(self._owners)
+
+    def keys(self) -> np.typing.NDArray[np.uint64]:
+        return join_keys(self.request_ids, self._ids)
+
+    def scores(self) -> pl.Series:
+        scores = chain.from_iterable(answer.scores for answer in self._answers)
+        return pl.Series(list(scores), dtype=pl.Float64)
+
+    def column(self, name: str, as_json: bool = False) -> pl.Series:
+        """The value that each row was scored with, as JSON or as text; null if it was missing."""
+        try:
+            columns = [own for layer in self._layers for own in layer.columns(name, as_json)]
+        except ValueError as error:
+            raise _altered(error) from None
+        holders = {own for own in self.sources if fold(own.item_id or "") == fold(name)}
+        if holders:
+            ids = json_of(self._ids)
+            others = ~self._each_row([source in holders for source in self._sources])
+            columns.append((ids if as_json else as_text(ids)).scatter(others.arg_true(), None))
+        if not columns:
+            return pl.repeat(None, len(self), dtype=pl.String, eager=True).alias(name)
+        column = pl.select(pl.coalesce(columns)).to_series() if columns[1:] else columns[0]
+        return column.replace("null" if as_json else "", None).alias(name)
+
+    def users(self) -> pl.Series:
+        """Null where a request named none."""
+        users = pl.repeat(None, len(self), dtype=pl.String, eager=True)
+        for name in {source.user_id for source in self.sources if source.user_id}:
+            own = self._each_row([source.user_id == name for source in self._sources])
+            users = self.column(name).str.strip_chars().zip_with(own, users)
+        return users
+
+    def _each_row(self, values: Sequence[object]) -> pl.Series:
+        return pl.Series(values).gather(self._owners)
+
+    @cached_property
+    def _layers(self) -> list[_Layer]:
+        """In the order in which they win."""
+        answers = self._answers
+        return [
+            *self._item_layer([answer.candidates for answer in answers]),
+            _Layer((answer.context for answer in answers), self._owners),
+            *self._item_layer([answer.items for answer in answers]),
+            _Layer((answer.user for answer in answers), self._owners),
+        ]
+
+    def _item_layer(self, lists: list[list[Raw]]) -> list[_Layer]:
+        pairs = zip(lists, self._answers, strict=True)
+        filled = (own or [_NOTHING] * len(answer.ids) for own, answer in pairs)
+        return [_Layer(chain.from_iterable(filled))] if any(lists) else []

@@ -1,0 +1,85 @@
+"""Labelled impressions, written as a log that `train` takes as it is."""
+
+import gzip
+import shlex
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import msgspec
+import polars as pl
+
+from widerank.errors import InputError, quoted
+from widerank.features.spec import fold
+from widerank_export.data.files import Format, is_gzipped
+from widerank_export.data.output import draft_of, write_rows
+from widerank_export.feedback.block import json_of
+from widerank_export.feedback.join import Join, Labelled
+
+_OWN = ("request_id", "timestamp", "version", "position", "score")
+_PREFIX = "widerank_"
+
+
+class Dataset:
+    """A feature keeps its name. If one of ours clashes with it, ours gets `widerank_` in front,
+    which `train` knows."""
+
+    def __init__(self, join: Join, label: str) -> None:
+        if not fold(label) or fold(label).removeprefix(_PREFIX) in _OWN:
+            raise InputError(f"the label cannot be named {quoted(label)}; choose another --label")
+        self._join = join
+        self._newest = max(join.sources, key=lambda source: source.version)
+        names: dict[str, str] = {}
+        for source in (self._newest, *join.sources):
+            for name in filter(None, (source.user_id, source.item_id, *source.features)):
+                names.setdefault(fold(name), name)
+        self._features = list(names.values())
+        self._own = [_PREFIX + name if fold(name) in names else name for name in (*_OWN, label)]
+        self.positives = 0
+        """Of the rows written so far."""
+
+    def write(self, out: Path) -> None:
+        if out.resolve() in map(Path.resolve, self._join.files):
+            raise InputError(f"{out} is one of the logs, and would be lost; choose another --out")
+        as_json = Format.of(out) is Format.JSON_LINES
+        frames = (self._frame(each, as_json) for each in self._join.blocks())
+        if as_json:
+            _write_json(out, frames)
+        else:
+            write_rows(out, frames)
+
+    def train_command(self, out: Path) -> str:
+        words = ["widerank", "train", str(out), "--label", self._own[-1]]
+        for side, name in (("user", self._newest.user_id), ("item", self._newest.item_id)):
+            if name and fold(name) != f"{side}_id":
+                words += [f"--{side}-id", name]
+        return shlex.join([*words, "--out", "MODELS", "--warm-start"])
+
+    def _frame(self, labelled: Labelled, as_json: bool) -> pl.DataFrame:
+        block = labelled.block
+        self.positives += int(labelled.labels[labelled.kept].sum())
+        request_ids = json_of(block.request_ids.to_list()) if as_json else block.request_ids
+        own = (request_ids, block.times, block.versions, block.positions, block.scores())
+        columns = dict(zip(self._own, (*own, labelled.labels), strict=True))
+        frame = pl.DataFrame(
+            columns | {name: block.column(name, as_json) for name in self._features}
+        )
+        return frame if labelled.kept.all() else frame.filter(labelled.kept)
+
+
+def _write_json(out: Path, frames: Iterable[pl.DataFrame]) -> None:
+    """The frames' cells are JSON already, so each value stays just as it was sent."""
+    with (
+        draft_of(out) as draft,
+        gzip.open(draft, "wb", 4) if is_gzipped(out) else draft.open("wb") as file,
+    ):
+        for frame in frames:
+            for part in frame.iter_slices(20_000):
+                lines = part.select(pl.concat_str(_pieces(part.columns)).str.join("\n"))
+                file.write(lines.item().encode() + b"\n")
+
+
+def _pieces(names: list[str]) -> Iterator[pl.Expr]:
+    for place, name in enumerate(names):
+        yield pl.lit(("," if place else "{") + msgspec.json.encode(name).decode() + ":")
+        yield pl.nth(place).cast(pl.String).fill_null("null")
+    yield pl.lit("}")

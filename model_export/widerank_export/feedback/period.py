@@ -1,0 +1,69 @@
+"""Which impressions a command takes, and the options that say so."""
+
+import math
+import re
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Self
+
+import numpy as np
+import typer
+from numpy.typing import NDArray
+
+from widerank.errors import InputError, quoted
+
+Folders = Annotated[
+    list[Path], typer.Argument(metavar="LOG_DIR...", help="Searched with their subfolders.")
+]
+Window = Annotated[str, typer.Option(help="How long after an impression its feedback counts.")]
+Since = Annotated[
+    str | None, typer.Option(help="Leave out older impressions: 2025-01-31T14:00, or 7d for ago.")
+]
+Until = Annotated[
+    str | None, typer.Option(help="When the logs were copied, if that was not just now.")
+]
+
+_DURATION = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?([smhd])")
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+
+
+@dataclass(frozen=True)
+class Period:
+    """In seconds. Feedback is taken to be complete up to `until`."""
+
+    window: float
+    since: float
+    until: float
+
+    @classmethod
+    def of(cls, window: str, since: str | None, until: str | None) -> Self:
+        first = _moment(since, "--since") if since else -math.inf
+        last = _moment(until, "--until") if until else time.time()
+        return cls(_seconds(window, "--window"), first, last)
+
+    def is_open(self, times: NDArray[np.float64]) -> NDArray[np.bool_]:
+        return times + self.window > self.until
+
+    def covers(self, times: NDArray[np.float64]) -> NDArray[np.bool_]:
+        return (times >= self.since) & ~self.is_open(times)
+
+
+def _seconds(text: str, option: str) -> float:
+    if not (match := _DURATION.fullmatch(text.strip())):
+        raise InputError(f"{option} is {quoted(text)}; give a duration such as 90s, 30m, 2h or 1d")
+    return float(match[1]) * _UNITS[match[2]]
+
+
+def _moment(text: str, option: str) -> float:
+    """In Unix seconds. A time without a zone is UTC, and a duration means so long ago."""
+    if _DURATION.fullmatch(text.strip()):
+        return time.time() - _seconds(text, option)
+    try:
+        parsed = datetime.fromisoformat(text.strip())
+    except ValueError:
+        raise InputError(
+            f"{option} is {quoted(text)}; give a time such as 2025-01-31T14:00, or 7d for ago"
+        ) from None
+    return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()

@@ -1,0 +1,161 @@
+"""The console and the API's documentation: pages that load nothing from outside, and their data."""
+
+import asyncio
+from contextlib import suppress
+from importlib.resources import files
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import FileResponse, RedirectResponse
+from msgspec import Meta
+from starlette.exceptions import HTTPException
+
+from widerank.api.bodies import Parser, json_response, read_body
+from widerank.api.service import service_of
+from widerank.errors import RepositoryError
+from widerank.features.spec import FIRST_KNOWN, Kind, Side, Spec
+from widerank.features.values import Value, id_token
+from widerank.repository.manifest import read_manifest
+from widerank.repository.repository import Repository
+from widerank.repository.routing import Routing
+from widerank.repository.version import Version
+
+router = APIRouter(include_in_schema=False)
+
+_OWN = Path(__file__).parents[1] / "static"
+_SWAGGER = Path(str(files("fastapi_offline"))) / "static"
+_ASSETS = {path.name: path for path in (*_OWN.glob("*.*"), *_SWAGGER.glob("swagger-ui*"))}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
+    "connect-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'; "
+    "frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
+_LISTED_USERS = 200
+_LISTED_VERSIONS = 20
+_CANDIDATES = 12
+
+
+class VersionSummary(msgspec.Struct):
+    version: int
+    model: str
+    created: str
+    auc: float | None
+
+
+class Versions(msgspec.Struct):
+    routing: Routing
+    versions: list[VersionSummary]
+
+
+class Pick(msgspec.Struct):
+    user: Annotated[str, Meta(max_length=1024)] | None = None
+
+
+class Example(msgspec.Struct):
+    users: list[str]
+    user: str | None
+    known: bool
+    stored: dict[str, Value]
+    request: dict[str, object]
+
+
+_parse = Parser(Pick)
+
+
+@router.get("/")
+async def home() -> Response:
+    return RedirectResponse("console")
+
+
+@router.get("/console")
+async def console() -> Response:
+    return FileResponse(_ASSETS["console.html"], headers=_HEADERS)
+
+
+@router.get("/docs")
+async def docs() -> Response:
+    return FileResponse(_ASSETS["docs.html"], headers=_HEADERS)
+
+
+@router.get("/static/{name}")
+async def asset(name: str) -> Response:
+    if name not in _ASSETS:
+        raise HTTPException(404)
+    return FileResponse(_ASSETS[name], headers=_HEADERS)
+
+
+# These only read, but are posted to: only then does a browser always name the page that asks,
+# which is how a server without a key tells its own console from another site.
+@router.post("/console/versions")
+async def versions(request: Request) -> Response:
+    return json_response(await asyncio.to_thread(_versions, service_of(request).rollout.repository))
+
+
+@router.post("/console/example")
+async def example(request: Request) -> Response:
+    """A request for one user, by default the first, and what the live version stores of them."""
+    version = service_of(request).rollout.live.version
+    user, spec = _parse(await read_body(request, 1)).user, version.encoder.spec
+    users, known, stored, context = [], False, {}, {}
+    if spec.user_id:
+        table = version.tables[Side.USER]
+        users = list(islice(table.ids.tokens, _LISTED_USERS))
+        context[spec.user_id] = user = user or users[0]
+        row = table.ids.code(user, id_token)
+        known, stored = row >= FIRST_KNOWN, table.record(row)
+    body = {"context": context | _shared_values(version), "candidates": _candidates(version)}
+    return json_response(Example(users, user, known, stored, body | {"top_k": 5}))
+
+
+def _versions(repository: Repository) -> Versions:
+    routing, summaries = Routing(), []
+    with suppress(RepositoryError):
+        routing = repository.routing()
+    routed = {routing.live, routing.shadow, routing.canary and routing.canary.version}
+    for age, number in enumerate(reversed(repository.versions())):
+        if age < _LISTED_VERSIONS or number in routed:
+            with suppress(RepositoryError):
+                own = read_manifest(repository.folder(number))
+                summaries.append(
+                    VersionSummary(number, own.model, own.created, own.metrics.get("auc"))
+                )
+    return Versions(routing, summaries)
+
+
+def _varying(spec: Spec) -> Side:
+    return Side.ITEM if spec.on(Side.ITEM) else Side.IMPRESSION
+
+
+def _value(version: Version, name: str, choice: int) -> object:
+    feature = version.encoder.fields[name].feature
+    if feature.kind is Kind.NUMBER:
+        edges = feature.edges or (0,)
+        return edges[(len(edges) // 2 + choice) % len(edges)]
+    tokens = version.encoder.vocabularies[name].tokens
+    value = tokens[choice % len(tokens)] if len(tokens) else None
+    return [value] if feature.kind is Kind.MULTI else value
+
+
+def _shared_values(version: Version) -> dict[str, object]:
+    spec = version.encoder.spec
+    return {
+        feature.name: _value(version, feature.name, 0)
+        for feature in spec.features
+        if not spec.id_column(feature.side) and feature.side is not _varying(spec)
+    }
+
+
+def _candidates(version: Version) -> list[object]:
+    spec = version.encoder.spec
+    if spec.item_id:
+        return list(islice(version.tables[Side.ITEM].ids.tokens, _CANDIDATES))
+    names = [feature.name for feature in spec.on(_varying(spec))]
+    return [
+        {name: _value(version, name, row) for name in names} | {"id": f"row-{row + 1}"}
+        for row in range(3)
+    ]

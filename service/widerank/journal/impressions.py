@@ -1,0 +1,88 @@
+"""The impression log. Ranking never waits for it: what cannot be written is dropped and counted."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from weakref import WeakKeyDictionary
+
+from widerank.journal.files import Files
+from widerank.journal.values import Scribe
+from widerank.ranking.engine import Engine
+from widerank.ranking.job import Job
+
+MOST_WAITING_BYTES = 64 << 20
+
+_PAUSE = 0.1
+_CLOSING_SECONDS = 5
+
+_log = logging.getLogger(__name__)
+
+
+class ImpressionLog:
+    def __init__(
+        self,
+        files: Files,
+        collected: Sequence[str],
+        on_drop: Callable[[int], object],
+        most_waiting: int = MOST_WAITING_BYTES,
+    ) -> None:
+        """`on_drop` is told how many items were lost, on any thread."""
+        self._files = files
+        self._collected = collected
+        self._on_drop = on_drop
+        self._most_waiting = most_waiting
+        self._scribes: WeakKeyDictionary[Engine, Scribe] = WeakKeyDictionary()
+        self._lock = threading.Lock()
+        self._lines: list[bytes] = []
+        self._items = self._bytes = 0
+        self._failing = False
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._drain, name="impressions", daemon=True)
+        self._thread.start()
+
+    def record(self, job: Job) -> None:
+        """Log a finished job, once the calling task has sent its answer."""
+        if job.ranking.items:
+            # A thread that made the lines would keep the GIL from later requests for far longer.
+            asyncio.get_running_loop().call_soon(self._enqueue, job, round(time.time(), 6))
+
+    def close(self) -> None:
+        self._closing.set()
+        self._thread.join(_CLOSING_SECONDS)
+
+    def _enqueue(self, job: Job, now: float) -> None:
+        items = len(job.ranking.items)
+        if self._bytes > self._most_waiting:
+            self._on_drop(items)
+            return
+        if (scribe := self._scribes.get(job.engine)) is None:
+            scribe = self._scribes[job.engine] = Scribe(job.engine.version, self._collected)
+        line = scribe.line(job, now)
+        with self._lock:
+            self._lines.append(line)
+            self._items += items
+            self._bytes += len(line)
+
+    def _drain(self) -> None:
+        while not self._closing.wait(_PAUSE):
+            self._write()
+        self._write()
+        self._files.close()
+
+    def _write(self) -> None:
+        with self._lock:
+            lines, items = self._lines, self._items
+            self._lines, self._items, self._bytes = [], 0, 0
+        if not lines:
+            return
+        try:
+            self._files.append(b"".join(lines))
+        except OSError as error:
+            self._on_drop(items)
+            if not self._failing:
+                _log.warning("impressions are being dropped: %s", error.strerror)
+            self._failing = True
+        else:
+            self._failing = False

@@ -1,0 +1,50 @@
+"""The stored format: files of JSON lines, each of which stands alone."""
+
+from typing import Literal
+
+import msgspec
+from msgspec import Raw
+
+FORMAT = 1
+
+Stream = Literal["impressions", "feedback"]
+
+
+class Source(msgspec.Struct, frozen=True, gc=False):
+    """The version that answered, and the columns that are logged for it."""
+
+    version: int
+    user_id: str | None
+    item_id: str | None
+    features: tuple[str, ...]
+    """Its features other than the ids, then those that the server was told to collect."""
+
+
+class Answer(msgspec.Struct, gc=False):
+    """One answered request. The lists run over the returned items, best first.
+
+    Values are kept as JSON objects in four layers, so that what the items share is written once.
+    A value comes from the first of `candidates`, `context`, `items` and `user` that has its name.
+    """
+
+    format: int
+    time: float
+    request_id: str
+    source: Raw
+    ids: list[str | int]
+    scores: list[float | None]
+    user: Raw
+    items: list[Raw]
+    context: Raw
+    candidates: list[Raw]
+    """Empty if the candidates were ids alone; `items` is if nothing is stored for any."""
+
+
+class Reaction(msgspec.Struct, gc=False):
+    """One piece of feedback, at the time when the server received it."""
+
+    format: int
+    time: float
+    request_id: str
+    id: str | int
+    label: int

@@ -1,0 +1,142 @@
+"""From a finished job to its line in the log, with the raw values that the assembler used."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache, partial
+from typing import TypeVar
+
+import msgspec
+import numpy as np
+from msgspec import UNSET, Raw
+
+from widerank.features.spec import FIRST_KNOWN, Side, Spec, fold
+from widerank.features.table import Table
+from widerank.features.values import id_token
+from widerank.journal.records import FORMAT, Answer, Source
+from widerank.ranking.catalog import live_record
+from widerank.ranking.job import Job
+from widerank.repository.version import Version
+
+_T = TypeVar("_T")
+
+_NOTHING = Raw(b"{}")
+_CACHED_ITEMS = 20_000
+
+_encode = msgspec.json.Encoder().encode
+
+
+class Columns:
+    """What is logged for one version, under the names that its training log had."""
+
+    def __init__(self, version: Version, collected: Sequence[str]) -> None:
+        self._fields = version.encoder.fields
+        spec = version.encoder.spec
+        self._ids = [name for name in (spec.user_id, spec.item_id) if name]
+        self._names: dict[str, str] = {}
+        for name in (*self._ids, *self._fields, *collected):
+            self._names.setdefault(fold(name), name)
+        self._exact = frozenset(self._names.values())
+        self.features = tuple(name for name in self._names.values() if name not in self._ids)
+
+    def sent(self, named: Mapping[str, _T]) -> Mapping[str, _T]:
+        if self._exact.issuperset(named):
+            return named
+        return {own: named[name] for name in named if (own := self._names.get(fold(name)))}
+
+    def stored(self, record: Mapping[str, object]) -> dict[str, object]:
+        """A live value that the version cannot read was scored as missing."""
+        return {
+            name: self._fields[name].readable(value) if name in self._fields else value
+            for name, value in self.sent(record).items()
+            if name not in self._ids
+        }
+
+    def is_items(self, name: str) -> bool:
+        return name in self._fields and self._fields[name].feature.side is Side.ITEM
+
+
+class Scribe:
+    """Writes the lines of one version's answers."""
+
+    def __init__(self, version: Version, collected: Sequence[str]) -> None:
+        self._spec: Spec = version.encoder.spec
+        self._users, self._items = version.tables.get(Side.USER), version.tables.get(Side.ITEM)
+        self._columns = columns = Columns(version, collected)
+        source = Source(version.number, self._spec.user_id, self._spec.item_id, columns.features)
+        self._source = Raw(_encode(source))
+        self._live_item = lru_cache(_CACHED_ITEMS)(partial(_live_item, columns, self._items))
+
+    def line(self, job: Job, time: float) -> bytes:
+        columns, user_id = self._columns, self._spec.user_id or ""
+        context, own = dict(columns.sent(job.query.context)), columns.sent(job.query.columns)
+        context.pop(self._spec.item_id or "", None)  # The assembler does not read it there.
+        stored = columns.stored(job.query.stored) if job.query.stored else {}
+        # A user's live values beat the item's own on the item side, and give way on the others.
+        for name in list(filter(columns.is_items, stored)):
+            context.setdefault(name, stored.pop(name))
+        places = job.order.tolist() if own else []
+        candidates = [
+            {name: value for name, column in own.items() if (value := column[at]) is not UNSET}
+            for at in places
+        ]
+        items = self._item_records(job)
+        if user_id in own:
+            users = [each.get(user_id, context.get(user_id)) for each in candidates]
+            user, items = _NOTHING, items or [_NOTHING] * len(users)
+            items = [
+                _overlaid(self._user_record(each, stored), msgspec.json.decode(item))
+                for each, item in zip(users, items, strict=True)
+            ]
+        else:
+            user = self._user_record(context.get(user_id), stored)
+        returned = job.ranking.items
+        answer = Answer(
+            FORMAT,
+            time,
+            job.request_id,
+            self._source,
+            [item.id for item in returned],
+            [item.score for item in returned],
+            user,
+            items,
+            Raw(_encode(context)),
+            [Raw(_encode(each)) for each in candidates],
+        )
+        return _encode(answer) + b"\n"
+
+    def _user_record(self, user: object, stored: Mapping[str, object]) -> Raw:
+        if self._users is None:
+            return _overlaid(_NOTHING, stored)
+        return _overlaid(_record(self._users, self._users.ids.code(user, id_token)), stored)
+
+    def _item_records(self, job: Job) -> list[Raw]:
+        if self._items is None:
+            return []
+        slots, live = job.batch.slots.take(job.order), job.batch.live
+        records = _records(self._items, slots)
+        if live is not None:
+            for place, text in enumerate(live.take(job.order).tolist()):
+                if text:
+                    records[place] = self._live_item(slots.item(place), text)
+        return records
+
+
+def _records(table: Table, rows: np.typing.NDArray[np.int32]) -> list[Raw]:
+    """The table's own JSON, not decoded. For a row outside it, clipping makes an empty span."""
+    data, offsets = table.records.data.data, table.records.offsets
+    starts = offsets.take(rows - FIRST_KNOWN, mode="clip").tolist()
+    ends = offsets.take(rows - (FIRST_KNOWN - 1), mode="clip").tolist()
+    return [Raw(data[a:b]) if a < b else _NOTHING for a, b in zip(starts, ends, strict=True)]
+
+
+def _record(table: Table, row: int) -> Raw:
+    return (
+        Raw(table.records[row - FIRST_KNOWN]) if FIRST_KNOWN <= row < table.ids.size else _NOTHING
+    )
+
+
+def _live_item(columns: Columns, table: Table | None, row: int, text: bytes) -> Raw:
+    return _overlaid(_record(table, row) if table else _NOTHING, columns.stored(live_record(text)))
+
+
+def _overlaid(record: Raw, values: Mapping[str, object]) -> Raw:
+    return Raw(_encode({**msgspec.json.decode(record), **values})) if values else record

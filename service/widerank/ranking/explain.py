@@ -1,0 +1,125 @@
+"""Why a candidate got its logit: a share for each feature, and the crosses that fired."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+import msgspec
+import numpy as np
+from msgspec import Meta
+from numpy.typing import NDArray
+
+from widerank.features.crosses import KEY_BASE, Cross, cross_logits, pair_keys
+from widerank.features.encoder import Field
+from widerank.features.spec import MISSING, Rows, Side
+from widerank.ranking.model import Logits, Model
+
+MOST_CROSSES = 20
+
+_ORDERS = 4
+_ROWS_AN_ITEM = 400  # A model with many features gets fewer orders, down to one.
+_PIECE = 32
+
+
+class Effect(msgspec.Struct):
+    feature: str
+    value: Annotated[str, Meta(description="As the model saw it: a number is its bucket.")]
+    effect: float
+
+
+class CrossEffect(msgspec.Struct):
+    text: Annotated[str, Meta(description="Such as `installed=chess × item_id=go: +0.8`.")]
+    features: tuple[str, str]
+    values: tuple[str, str]
+    effect: float
+
+
+class Explanation(msgspec.Struct):
+    """`logit` is the sum of `base`, every effect and `other_crosses`. Largest effects first."""
+
+    logit: float
+    base: Annotated[float, Meta(description="The logit with every feature missing.")]
+    features: list[Effect]
+    crosses: list[CrossEffect]
+    other_crosses: Annotated[float, Meta(description="The sum of those too small to be listed.")]
+
+
+class Explainer:
+    """Shapley values against the row in which every feature is missing.
+
+    Features are filled in one by one, in a few fixed orders and their reverses, and each is
+    credited with the mean change that it makes. That is exact if no more than two features
+    interact at a time, as in a wide model or an FM. A cross is a stored weight, so it needs none.
+    """
+
+    def __init__(self, model: Model, pause: Callable[[], None]) -> None:
+        """`pause` is called before each small piece of work."""
+        self._model = model
+        self._pause = pause
+        self._fields = fields = list(model.version.encoder.fields.values())
+        count = min(_ORDERS, max(1, _ROWS_AN_ITEM // (2 * len(fields))))
+        draw = np.random.default_rng(0)
+        turns = np.array([draw.permutation(len(fields)) for _ in range(count)])
+        self._turns = np.concatenate([turns, len(fields) - 1 - turns])
+        """[orders, features]: when each feature is filled in."""
+        self._owners = {
+            side: np.repeat(
+                np.arange(len(fields)),
+                [own.feature.width * (own.feature.side is side) for own in fields],
+            )
+            for side in Side
+        }
+
+    def explain(self, row: Rows) -> Explanation:
+        """`row` has one row on each side."""
+        paths = np.array([self._path(row, turns) for turns in self._turns])
+        effects = np.take_along_axis(np.diff(paths), self._turns, 1).mean(0).tolist()
+        features = [
+            Effect(field.feature.name, _describe(field, row), effect)
+            for field, effect in zip(self._fields, effects, strict=True)
+        ]
+        crosses = self._model.version.crosses
+        fired = _largest_first([each for cross in crosses for each in _fired(cross, row)])
+        crossed = cross_logits(crosses, row).item()
+        return Explanation(
+            logit=paths.item(0, -1) + crossed,
+            base=paths.item(0, 0),
+            features=sorted(features, key=lambda each: -abs(each.effect)),
+            crosses=fired,
+            other_crosses=round(crossed - sum(each.effect for each in fired), 9),
+        )
+
+    def _path(self, row: Rows, turns: NDArray[np.intp]) -> Logits:
+        """The network's logit with the first 0, 1, 2 … of the features filled in."""
+        logits = np.empty(len(turns) + 1)
+        for start in range(0, len(logits), _PIECE):
+            self._pause()
+            filled = np.arange(len(logits))[start : start + _PIECE, None]
+            masked = (
+                np.where(turns[self._owners[side]] < filled, row.on(side), MISSING) for side in Side
+            )
+            logits[start : start + _PIECE] = self._model.graphs.logits(Rows(*masked))
+        return logits
+
+
+def _describe(field: Field, row: Rows) -> str:
+    codes = [code for code in field.of(row)[0].tolist() if code != MISSING]
+    return ", ".join(map(field.codec.describe, codes or [MISSING]))
+
+
+def _largest_first(crosses: list[CrossEffect]) -> list[CrossEffect]:
+    return sorted(crosses, key=lambda each: -abs(each.effect))[:MOST_CROSSES]
+
+
+def _fired(cross: Cross, row: Rows) -> list[CrossEffect]:
+    left, right = (field.of(row) for field in (cross.left, cross.right))
+    keys = pair_keys(left[left != MISSING][None], right[right != MISSING][None])[0]
+    weights = cross.lookup(keys)
+    names = cross.left.feature.name, cross.right.feature.name
+    fired = []
+    for place in np.argsort(-np.abs(weights), kind="stable")[:MOST_CROSSES].tolist():
+        if weight := weights.item(place):
+            first, second = divmod(keys.item(place), KEY_BASE)
+            values = cross.left.codec.describe(first), cross.right.codec.describe(second)
+            text = f"{names[0]}={values[0]} × {names[1]}={values[1]}: {weight:+.2g}"
+            fired.append(CrossEffect(text, names, values, weight))
+    return fired
