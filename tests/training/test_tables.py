@@ -55,8 +55,7 @@ def test_an_embedding_step_sums_repeated_rows_and_touches_no_others():
 def test_a_large_table_forgets_a_part_at_a_time_and_as_much_in_all(anchored):
     weight = nn.Parameter(torch.ones(100_001, 16))
     optimiser = RowRmsProp(weight, PLAN, Settings())
-    if anchored:
-        optimiser.anchor(anchored)
+    optimiser.anchor(anchored)
     optimiser.forget(0, 0.01)
     assert 0 < (weight < 1).float().mean() < 1 / 3
     for number in range(1, optimiser.parts):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -126,6 +127,12 @@ class Embeddings(nn.Module):
                 nn.init.normal_(table.weight, std=_INITIAL_SPREAD)
             if any(field.feature.kind is Kind.NUMBER for field in fields):
                 self.curves[side.value] = Curves(fields, dim)
+
+    def rows(self, field: Field) -> Tensor:
+        """A view of one feature's block of the table: [its codes, dim]."""
+        table = cast(Lookup, self.tables[field.feature.side.value])
+        blocks = torch.split(table.weight.detach(), list(table.blocks.values()))
+        return blocks[list(table.blocks).index(field.feature.name)]
 
     def side(self, side: Side, codes: Tensor) -> Tensor:
         """[N, the side's columns] -> [N, the side's features, dim], in the encoder's order."""

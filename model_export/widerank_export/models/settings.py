@@ -20,7 +20,7 @@ class ModelName(StrEnum):
 
 
 class Architecture(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    model: ModelName = ModelName.DEEPFM
+    model: ModelName = ModelName.DCN_V2
     embedding_dim: Positive = 16
     hidden: Annotated[tuple[Positive, ...], msgspec.Meta(min_length=1)] = (128, 64)
     dropout: Share = 0.1

@@ -1,7 +1,7 @@
 """From encoded rows to a trained network and its crosses."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 import numpy as np
@@ -17,6 +17,7 @@ from widerank_export.data.prepare import Prepared
 from widerank_export.models.embeddings import Embeddings
 from widerank_export.models.family import Fm, build_network
 from widerank_export.training.batches import positive_rate, spread
+from widerank_export.training.company import start_from_company
 from widerank_export.training.cross_search import resolve, search_crosses
 from widerank_export.training.learner import Learner
 from widerank_export.training.loop import Course, run_loop
@@ -32,6 +33,8 @@ from widerank_export.training.workers import Workers
 Builder = Callable[[Encoder], nn.Module]
 
 _FM_EPOCHS = 2
+_INHERITED_SHARE = 0.9
+"""Below 1, so that what no later log confirms fades over the generations."""
 _CALIBRATED_ROWS = 50_000
 
 
@@ -61,12 +64,10 @@ def fit(job: Job, console: Console, checkpoint: Checkpoint | None = None) -> Fit
     torch.manual_seed(settings.seed)
     network = job.builder(data.encoder) if job.builder else build_network(data.encoder, settings)
     pairs = _pair_weights(job, console)
+    trainer = _trainer(network, pairs, job)
     if settings.pretrain_fm and not job.inheritance:
-        _start_from_fm(network, job, console)
-    plan = Plan.of(data.train, settings)
-    trainer = Trainer(Learner(network, pairs, data), plan, settings, job.workers)
-    if job.inheritance:
-        job.inheritance.give(trainer)
+        _start_from_fm(trainer, job, console)
+    plan = trainer.plan
     console.print(
         f"Training on {len(data.train):,} rows, for up to {plan.epochs} "
         f"epoch{'s' * (plan.epochs > 1)} in batches of {plan.batch_size}."
@@ -80,6 +81,19 @@ def fit(job: Job, console: Console, checkpoint: Checkpoint | None = None) -> Fit
     if total:
         console.print(f"L1 left {1 - non_zero / total:.1%} of {total:,} wide weights at zero.")
     return Fitted(learner, plan, course, total, non_zero)
+
+
+def _trainer(network: nn.Module, pairs: PairWeights, job: Job) -> Trainer:
+    if not job.inheritance:
+        start_from_company(network, job.data)
+    plan = Plan.of(job.data.train, job.settings)
+    trainer = Trainer(Learner(network, pairs, job.data), plan, job.settings, job.workers)
+    if job.inheritance:
+        job.inheritance.give(trainer)
+    job.workers.follow(trainer.state().values())
+    for table in trainer.tables.values():
+        table.anchor(_INHERITED_SHARE if job.inheritance else 1.0)
+    return trainer
 
 
 def _pair_weights(job: Job, console: Console) -> PairWeights:
@@ -115,19 +129,17 @@ def _announce(console: Console, pair: Pair, reason: str) -> None:
     console.print(Text(f"Cross {pair[0]} × {pair[1]}: {reason}"))
 
 
-def _start_from_fm(network: nn.Module, job: Job, console: Console) -> None:
+def _start_from_fm(trainer: Trainer, job: Job, console: Console) -> None:
     """As in FNN (Zhang et al. 2016)."""
-    for embeddings in (part for part in network.modules() if isinstance(part, Embeddings)):
-        console.print("Pre-training a factorisation machine.")
-        settings = msgspec.structs.replace(
-            job.settings, embedding_dim=embeddings.dim, epochs=_FM_EPOCHS
-        )
-        fm = Fm(job.data.encoder, settings)
-        learner = Learner(fm, PairWeights([]), job.data)
-        trainer = Trainer(learner, Plan.of(job.data.train, settings), settings, job.workers)
-        run_loop(trainer, job.data, console)
-        learner.load_state_dict(trainer.average.state_dict())
-        embeddings.load_state_dict(fm.embeddings.state_dict())
+    console.print("Pre-training a factorisation machine.")
+    settings = msgspec.structs.replace(job.settings, epochs=_FM_EPOCHS)
+    fm = Fm(job.data.encoder, settings)
+    first = _trainer(fm, PairWeights([]), replace(job, settings=settings))
+    run_loop(first, job.data, console)
+    first.learner.load_state_dict(first.average.state_dict())
+    for part in (*trainer.learner.modules(), *trainer.average.modules()):
+        if isinstance(part, Embeddings) and part.dim == settings.embedding_dim:
+            part.load_state_dict(fm.embeddings.state_dict())
 
 
 @torch.no_grad()

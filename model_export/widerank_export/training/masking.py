@@ -3,13 +3,17 @@
 import numpy as np
 
 from widerank.features.encoder import Field
-from widerank.features.spec import MISSING, UNKNOWN, Kind, Rows, Side
+from widerank.features.spec import FIRST_KNOWN, MISSING, UNKNOWN, Kind, Rows, Side
 from widerank_export.data.prepare import Prepared
+from widerank_export.models.embeddings import fields_on
+
+Holders = np.typing.NDArray[np.intp]
 
 _FEATURE_RATE = 0.005
 _ROW_RATE = 0.05
 _STRANGER_RATE = 0.005
 _NEWCOMER_RATES = 0.02, 0.15
+_FEW = 3
 _SAMPLE = 20_000
 
 
@@ -24,11 +28,13 @@ class Masking:
         encoder = data.encoder
         self._fields = list(encoder.fields.values())
         self._ids: dict[Side, tuple[Field, float]] = {}
+        self._holders: dict[Side, list[tuple[Field, Holders]]] = {}
         sample = data.valid.rows(slice(-_SAMPLE, None))
         for side in Side:
             if field := encoder.fields.get(encoder.spec.id_column(side) or ""):
                 new = np.mean(field.of(sample) == UNKNOWN)
                 self._ids[side] = field, float(np.clip(new / 4, *_NEWCOMER_RATES))
+                self._holders[side] = _holders(data, field)
 
     def apply(self, rows: Rows, random: np.random.Generator) -> None:
         """Changes `rows` in place."""
@@ -52,3 +58,29 @@ class Masking:
                 field, newcomers = self._ids[side]
                 field.of(rows)[strangers[::2]] = UNKNOWN
                 field.of(rows)[some(newcomers)] = UNKNOWN
+                self._hide_aliases(rows, side, random)
+
+    def _hide_aliases(self, rows: Rows, side: Side, random: np.random.Generator) -> None:
+        """A value that few ids hold, such as a postcode, is nearly another name for the id.
+
+        Left alone it would take half the credit for their taste, and hand that to a newcomer who
+        shares the value. Hiding it often, and always with the id, leaves the credit with the id.
+        """
+        nameless = self._ids[side][0].of(rows)[:, 0] < FIRST_KNOWN
+        for field, holders in self._holders[side]:
+            codes = field.of(rows)[:, 0]
+            held = holders[codes]
+            hidden = (random.random(len(codes)) < 1 / (1 + held)) | (nameless & (held <= _FEW))
+            codes[hidden & (codes >= FIRST_KNOWN)] = UNKNOWN
+
+
+def _holders(data: Prepared, id_field: Field) -> list[tuple[Field, Holders]]:
+    """For each category on the id's side, how many known ids hold each value; at least 1."""
+    side = id_field.feature.side
+    table = data.tables[side].codes
+    known = table[:, id_field.columns.start] >= FIRST_KNOWN
+    return [
+        (field, np.bincount(table[known, field.columns.start], minlength=field.codec.size).clip(1))
+        for field in fields_on(data.encoder, side)
+        if field.feature.kind is Kind.CATEGORY and field is not id_field
+    ]

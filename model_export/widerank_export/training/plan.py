@@ -7,14 +7,13 @@ from typing import Self
 from widerank_export.data.examples import Examples
 from widerank_export.training.settings import Settings
 
-_ROW_BUDGET = 9_000_000
+_ROW_BUDGET = 5_500_000
 _EPOCHS = range(2, 16)
 _BATCH_SIZES = range(32, 4097)
-_STEPS_PER_EPOCH = 200
+_STEPS_PER_EPOCH = 128
 _WARM_SHORTENING = 3
 _FEWEST_CHECKS = 8
 _WARM_UP_STEPS = 30
-_FINAL_PACE = 0.1
 
 
 @dataclass(frozen=True)
@@ -41,11 +40,12 @@ class Plan:
         return cls(epochs, batch_size, steps, rounds)
 
     def pace(self, step: int) -> float:
-        """What every rate is multiplied by: a short rise, level to half-way, then a slow fall."""
-        total = self.epochs * self.steps
-        rise = min(1, (step + 1) / min(_WARM_UP_STEPS, total / 10))
-        left = min(1, max(0, 2 * (1 - step / total)))
-        return rise * (_FINAL_PACE + (1 - _FINAL_PACE) * left)
+        """What learning rates are multiplied by: a short rise, then 1.
+
+        They never fall. The noise of large steps keeps the weights from overfitting, and the
+        average of the weights, which is what is kept, has little of that noise.
+        """
+        return min(1, (step + 1) / min(_WARM_UP_STEPS, self.epochs * self.steps / 10))
 
 
 def _within(value: int, limits: range) -> int:

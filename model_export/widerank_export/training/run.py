@@ -22,7 +22,7 @@ from widerank_export.models.settings import Architecture
 from widerank_export.training.fit import Builder, Fitted, Job, fit
 from widerank_export.training.record import Record
 from widerank_export.training.release import Candidate, Outcome, release
-from widerank_export.training.settings import parse_settings
+from widerank_export.training.settings import default_embedding_dim, parse_settings
 from widerank_export.training.state import Checkpoint, fingerprint
 from widerank_export.training.warm_start import Inheritance
 from widerank_export.training.workers import join_workers
@@ -52,10 +52,12 @@ def train(
     data_config, table = _load(config, options)
     inheritance = Inheritance(repository.open()) if parse_settings(table).warm_start else None
     previous = inheritance.version if inheritance else None
-    settings = parse_settings(_architecture(previous) | table)
+    table = _architecture(previous) | table
     with join_workers() as workers, _prepared(logs, data_config, previous) as data:
         console = (console or Console(highlight=False)) if workers.leads else Console(quiet=True)
         print_summary(data, console)
+        dim = default_embedding_dim(len(data.encoder.fields))
+        settings = parse_settings({"embedding_dim": dim} | table)
         job = Job(data, settings, workers, network, inheritance)
         run = fingerprint(data, settings, previous and previous.manifest.checksums)
         checkpoint = Checkpoint(repository.root, run)

@@ -15,7 +15,7 @@ Rate = Annotated[float, Meta(gt=0, le=1)]
 Strength = Annotated[float, Meta(ge=0, le=1e6)]
 Pair = tuple[str, str]
 
-_WITH_WIDE_PART = {ModelName.WIDE, ModelName.WIDE_DEEP, ModelName.WIDE_FM_DEEP, ModelName.DEEPFM}
+_TOTAL_LENGTH = 288
 _CHOICES = {"model": ", ".join(ModelName), "precision": "auto, fp32, int8"}
 
 
@@ -31,19 +31,26 @@ class Settings(Architecture, frozen=True, kw_only=True):
     negative_rate: Rate = 1.0
     """The share of negative rows that each epoch trains on."""
     learning_rate: Rate = 0.002
-    embedding_learning_rate: Rate = 0.01
-    wide_learning_rate: Rate = 0.05
-    forgetting: Strength = 1.0
-    """Embeddings and wide weights shrink by `exp(-forgetting)` in each epoch."""
-    l1: Strength = 1.0
-    l2: Strength = 10.0
+    embedding_learning_rate: Rate = 0.03
+    wide_learning_rate: Rate = 0.3
+    forgetting: Strength = 0.7
+    """What embeddings and wide weights have learnt shrinks by `exp(-forgetting)` an epoch."""
+    l1: Strength = 2.0
+    l2: Strength = 3.0
     crosses: tuple[Pair, ...] = ()
     forbid_crosses: tuple[Pair, ...] = ()
     search_crosses: bool | None = None
-    """By default, whether the model has a wide part."""
+    """By default, yes for every model but `deep`."""
 
     def searches(self) -> bool:
-        return self.model in _WITH_WIDE_PART if self.search_crosses is None else self.search_crosses
+        return (
+            self.model is not ModelName.DEEP if self.search_crosses is None else self.search_crosses
+        )
+
+
+def default_embedding_dim(features: int) -> int:
+    """Shorter as features grow more, since a cross layer costs the square of their total length."""
+    return min(max(_TOTAL_LENGTH // features // 8 * 8, 8), 24)
 
 
 def parse_settings(table: Mapping[str, object]) -> Settings:

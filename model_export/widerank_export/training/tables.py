@@ -3,9 +3,9 @@
 A step updates only the rows that the batch read. What concerns every row, which is forgetting
 and averaging, is done to one part of the table at each step, in turn.
 
-Forgetting is the regulariser. It draws a row back to where training started from, by about
-1/e an epoch, so a row holds one epoch's evidence however many epochs are run: it cannot count
-the same few clicks again and again, which is how such models overfit after their first epoch.
+Forgetting is the regulariser. It draws a row back to where training started from, about
+half-way in an epoch, so a row holds about one epoch's evidence however many epochs are run:
+it cannot count the same few clicks again and again, which is how such models overfit.
 """
 
 import math
@@ -41,17 +41,14 @@ class TableOptimiser:
         return slice(start, start + size)
 
     def anchor(self, share: float) -> None:
-        """From now on, never forget this share of what is known already."""
+        """Set what forgetting draws back to: this share of the present state."""
         self._anchors = [tensor * share for tensor in self._memory()]
 
     def forget(self, step: int, rate: float) -> None:
         """Forget at `rate` a step, in this step's part of the table."""
         part, lost = self.part(step), -math.expm1(-rate * self.parts)
-        for index, tensor in enumerate(self._memory()):
-            if self._anchors:
-                tensor[part].lerp_(self._anchors[index][part], lost)
-            else:
-                tensor[part].mul_(1 - lost)
+        for tensor, anchor in zip(self._memory(), self._anchors, strict=True):
+            tensor[part].lerp_(anchor[part], lost)
 
     def step(self, pace: float) -> None:
         """Apply the table's sparse gradient, which is of the loss summed over the batch."""
@@ -120,8 +117,7 @@ class Ftrl(TableOptimiser):
         return [self._z, self._root_n]
 
     def _update(self, rows: Tensor, gradients: Tensor, pace: float) -> None:
-        # Forgetting slows with the pace, so gradients must too, or L1 and L2 would weaken.
-        g, weights = gradients[:, 0] * pace, self._values[:, 0]
+        g, weights = gradients[:, 0], self._values[:, 0]
         before = self._root_n.index_select(0, rows)
         root_n = torch.hypot(before, g)
         sigma = (root_n - before) / self._alpha

@@ -22,7 +22,7 @@ State = dict[str, Tensor]
 
 _WEIGHT_DECAY = 0.1
 _POSITION_HASTE = 25
-_AVERAGED_EPOCHS = 1.0
+_AVERAGED_PART = 4
 _AVERAGE_EVERY = 4
 
 
@@ -100,11 +100,11 @@ class Trainer:
             group["lr"] = group["peak"] * pace
         self._adam.step()
         self._adam.zero_grad()
-        # The mean spans the last quarter of the steps so far, and at most an epoch.
-        fresh = max(4 / (step + 4), 1 / (_AVERAGED_EPOCHS * self.plan.steps))
+        # The mean is mostly of the last part of the steps so far.
+        fresh = _AVERAGED_PART / (step + _AVERAGED_PART)
         for name, table in self.tables.items():
             table.step(pace)
-            table.forget(step, self.settings.forgetting * pace / self.plan.steps)
+            table.forget(step, self.settings.forgetting / self.plan.steps)
             part, share = table.part(step), 1 - (1 - fresh) ** table.parts
             self._averages[name][part].lerp_(self._weights[name][part], share)
         if step % _AVERAGE_EVERY == 0:

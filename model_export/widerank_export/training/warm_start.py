@@ -22,7 +22,6 @@ from widerank_export.training.trainer import State, Trainer
 FILE_NAME = "training.npz"
 
 _KEYS = "keys:"
-_TRUST = 0.9
 
 
 def bequeath(folder: Path, result: State, pairs: PairWeights, encoder: Encoder) -> None:
@@ -78,8 +77,6 @@ class Inheritance:
             else:
                 tensor.copy_(old)
         trainer.learner.load_state_dict(trainer.average.state_dict())
-        for table in trainer.tables.values():
-            table.anchor(_TRUST)
 
     def _regrow(self, blocks: Mapping[str, int], old: Tensor, new: Tensor, is_weight: bool) -> None:
         before = [self.version.encoder.fields[name].codec.size for name in blocks]
