@@ -1,6 +1,8 @@
 """Tokens and their codes."""
 
-from collections.abc import Callable, Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Self
 
@@ -25,6 +27,14 @@ _FEW = 12  # Below this, numpy's overhead outweighs it.
 
 def _hash(token: str) -> int:
     return xxh3_64_intdigest(token.encode(errors="surrogatepass"))
+
+
+def _yielding(tokens: Iterable[str]) -> Iterator[str]:
+    """Lets go of the GIL often, so that loading a version beside the live one delays no request."""
+    rest = iter(tokens)
+    while some := list(islice(rest, 256)):
+        yield from some
+        time.sleep(0)
 
 
 class Vocabulary:
@@ -69,7 +79,7 @@ class Vocabulary:
         `tokens` is a verified copy of this vocabulary's own, to read in place of its files.
         """
         if not self.held and len(self.tokens) <= HELD_WHOLE:
-            index = index_of(self.tokens if tokens is None else tokens, len(self.tokens))
+            index = index_of(_yielding(self.tokens if tokens is None else tokens), len(self.tokens))
             if index is not None:
                 self._index, self.held = index, True
 
@@ -78,10 +88,6 @@ class Vocabulary:
             if len(self._recent) >= CACHED:
                 self._recent.clear()
             self._recent[token] = code
-
-    def remembers(self, token: str) -> bool:
-        """Whether `token` can be looked up without touching the files."""
-        return self.held or token in self._recent
 
     def code(self, value: object, tokenise: Tokenise) -> int:
         if type(value) is str and (code := self._index.get(value)):

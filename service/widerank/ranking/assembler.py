@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 from msgspec import UNSET
@@ -80,6 +80,16 @@ class Assembler:
         except BadValueError as error:
             raise RequestError(f"{self._spec.user_id}: {error}") from None
 
+    def user_ids(self, query: Query) -> list[str | None]:
+        """One id; or one for each candidate, if any names a user of its own. With several, each
+        value of `query.stored` must be a column."""
+        shared = self.user_id(query.context)
+        own = self._renamed(query.columns).get(self._spec.user_id or "")
+        if own is None:
+            return [shared]
+        name = self._spec.user_id or ""
+        return [shared if value is UNSET else self.user_id({name: value}) for value in own]
+
     def batch(self, query: Query) -> Batch:
         try:
             return self._batch(query)
@@ -96,7 +106,12 @@ class Assembler:
         }
         size = len(query.ids)
         for name, value in query.stored.items():
-            if field := self._stored_field(name):
+            if not (field := self._stored_field(name)) or field.feature.side is Side.ITEM:
+                continue
+            if size > 1 and self._spec.user_id in columns:
+                each = cast(Sequence[object], value)
+                self._write_column(sides, field, list(map(field.readable, each)), size)
+            else:
                 self._encoder.write_value(sides[field.feature.side], field, field.readable(value))
         if self.catalog and self.catalog.foreign and found.live is not None:
             records = list(map(live_record, found.live))

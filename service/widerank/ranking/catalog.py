@@ -34,6 +34,7 @@ class Catalog:
         self._codes = table.codes
         self._records: NDArray[np.object_] | None = None
         self._added: dict[str | None, int] = {}
+        self._vacant: list[int] = []  # The slots of new items that were deleted again.
 
     def find(self, ids: Sequence[object]) -> Found:
         slots = self.table.ids.codes(ids, id_token)
@@ -49,6 +50,7 @@ class Catalog:
 
         A name that this version lacks is ignored; a value that it cannot read is missing.
         """
+        records = self._without_gone(records)
         ids = list(records)
         slots = self.table.ids.codes(ids, id_token)
         codes = self.table.codes.take(slots, 0)
@@ -68,17 +70,32 @@ class Catalog:
         texts = [msgspec.json.encode(record) if record else None for record in records.values()]
         with self._lock:
             for place in (slots == UNKNOWN).nonzero()[0].tolist():
-                next_slot = self.table.ids.size + len(self._added)
-                slots[place] = self._added.setdefault(id_token(ids[place]), next_slot)
+                if (key := id_token(ids[place])) not in self._added:
+                    end = self.table.ids.size + len(self._added)
+                    self._added[key] = self._vacant.pop() if self._vacant else end
+                slots[place] = self._added[key]
             self._writable()[slots] = texts
             changed = (self._codes[slots] != codes).any(1)
             self._codes[slots] = codes
             self.foreign |= foreign
         return slots[changed], codes[changed]
 
+    def _without_gone(
+        self, records: Mapping[str, Mapping[str, Value]]
+    ) -> Mapping[str, Mapping[str, Value]]:
+        """An item with no live values that is in no table becomes unknown again."""
+        kept = dict(records)
+        for key, record in records.items():
+            if not record and self.table.ids.code(key, id_token) == UNKNOWN:
+                del kept[key]
+                with self._lock:
+                    if slot := self._added.pop(id_token(key), None):
+                        self._vacant.append(slot)
+        return kept
+
     def _writable(self) -> NDArray[np.object_]:
         """The live records, after making room in them and in the codes for every slot."""
-        needed = self.table.ids.size + len(self._added)
+        needed = self.table.ids.size + len(self._added) + len(self._vacant)
         if self._records is None or len(self._records) < needed:
             size = needed + len(self._added) + 1024
             records = np.full(size, None)

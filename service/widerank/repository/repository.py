@@ -1,22 +1,26 @@
 """A folder of numbered versions and a routing file. Every change to it is atomic."""
 
+import fcntl
 import os
 import shutil
 import uuid
+import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from widerank.errors import RepositoryError
-from widerank.repository.manifest import read_manifest
+from widerank.repository.manifest import FILE_NAME, read_manifest
 from widerank.repository.routing import Routing
 from widerank.repository.version import Version
 
 ROUTING_FILE = "routing.json"
+_HIGHEST_FILE = ".highest"
+"""The highest number ever given, once that version has been removed."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,7 @@ class Repository:
 
     def versions(self) -> list[int]:
         names = (path.name for path in self.root.glob("[1-9]*") if path.is_dir())
-        return sorted(int(name) for name in names if name.isdecimal())
+        return sorted(int(name) for name in names if name.isascii() and name.isdecimal())
 
     def folder(self, number: int) -> Path:
         folder = self.root / str(number)
@@ -51,8 +55,16 @@ class Repository:
         return live
 
     def open(self, number: int | None = None) -> Version:
-        """A version, by default the live one."""
-        return Version.open(self.folder(self.live() if number is None else number))
+        """A version, by default the live one. No process can remove it while the result lives."""
+        folder = self.folder(self.live() if number is None else number)
+        with ExitStack() as lease:
+            # A shared lock needs no write access, and ends with its process. `Version.open`
+            # reports a missing manifest.
+            with suppress(FileNotFoundError):
+                fcntl.flock(lease.enter_context((folder / FILE_NAME).open("rb")), fcntl.LOCK_SH)
+            version = Version.open(folder)
+            weakref.finalize(version, lease.pop_all().close)
+        return version
 
     def feature_names(self) -> set[str]:
         """Every name that any readable version knows, so that a rollback breaks no client."""
@@ -69,32 +81,82 @@ class Repository:
     def reroute(self, change: Callable[[Routing], Routing]) -> Routing:
         with self.lock():
             routing = change(self.routing())
-            draft = self.root / f".{ROUTING_FILE}"
-            draft.write_bytes(msgspec.json.format(msgspec.json.encode(routing)) + b"\n")
-            _flush(draft)
-            draft.replace(self.root / ROUTING_FILE)
-            _flush(self.root)
+            self._write(ROUTING_FILE, msgspec.json.format(msgspec.json.encode(routing)))
         return routing
 
     @contextmanager
     def draft(self) -> Iterator[Path]:
         """A hidden folder in which to build a version. It is removed unless `add` takes it."""
-        folder = self.root / f".draft-{uuid.uuid4().hex}"
-        folder.mkdir(parents=True)
+        self.root.mkdir(parents=True, exist_ok=True)
+        self.sweep()
+        folder = self._draft_name()
         try:
-            yield folder
+            with FileLock(_claim(folder)):
+                folder.mkdir()
+                yield folder
         finally:
-            shutil.rmtree(folder, ignore_errors=True)
+            _discard(folder)
 
     def add(self, draft: Path) -> int:
         """Give a sealed draft the next number. It takes no traffic until it is routed to."""
         for path in draft.rglob("*"):
             _flush(path)
         with self.lock():
-            number = max(self.versions(), default=0) + 1
+            number = self._highest() + 1
             draft.rename(self.root / str(number))
             _flush(self.root)
         return number
+
+    def remove(self, number: int) -> str | None:
+        """Remove a version for good, or say what keeps it in use."""
+        with self.lock(), ExitStack() as lease:
+            folder = self.folder(number)
+            for role, routed in self.routing().roles().items():
+                if routed == number:
+                    return f"it is the {role} version"
+            try:
+                with suppress(FileNotFoundError):
+                    # Open for writing, which NFS asks of an exclusive lock.
+                    manifest = lease.enter_context((folder / FILE_NAME).open("r+b"))
+                    fcntl.flock(manifest, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return "a running server or command has it open"
+            # Metrics and logged impressions name versions, so a number is never given twice.
+            self._write(_HIGHEST_FILE, b"%d" % self._highest())
+            self.reroute(lambda routing: routing.without(number))
+            removed = folder.rename(self._draft_name())
+        _discard(removed)
+        return None
+
+    def sweep(self) -> None:
+        """Remove the drafts of commands that were killed."""
+        for folder in filter(Path.is_dir, self.root.glob(".draft-*")):
+            with suppress(Timeout, PermissionError), FileLock(_claim(folder), timeout=0):
+                _discard(folder)
+
+    def _draft_name(self) -> Path:
+        return self.root / f".draft-{uuid.uuid4().hex}"
+
+    def _highest(self) -> int:
+        path = self.root / _HIGHEST_FILE
+        return max([int(path.read_bytes()) if path.exists() else 0, *self.versions()])
+
+    def _write(self, name: str, content: bytes) -> None:
+        draft = self.root / f".{name}.new"
+        draft.write_bytes(content + b"\n")
+        _flush(draft)
+        draft.replace(self.root / name)
+        _flush(self.root)
+
+
+def _claim(draft: Path) -> Path:
+    """The file that is locked for as long as a draft's command runs."""
+    return draft.with_suffix(".lock")
+
+
+def _discard(draft: Path) -> None:
+    shutil.rmtree(draft, ignore_errors=True)
+    _claim(draft).unlink(missing_ok=True)
 
 
 def _flush(path: Path) -> None:

@@ -1,25 +1,61 @@
 """Which versions take traffic."""
 
+from typing import Annotated, Self
+
 import msgspec
+from msgspec.structs import replace
+from xxhash import xxh3_64_intdigest
+
+from widerank.errors import RepositoryError
+
+_Number = Annotated[int, msgspec.Meta(ge=1, lt=1 << 62)]
 
 
-class Canary(msgspec.Struct, frozen=True):
-    version: int
-    share: float
+class Canary(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    version: _Number
+    share: Annotated[float, msgspec.Meta(gt=0, le=1)]
+
+    def takes(self, user_id: str) -> bool:
+        """The same on every host. Raising the share only adds users; each version draws anew."""
+        drawn = xxh3_64_intdigest(user_id.encode(errors="surrogatepass"), seed=self.version)
+        return drawn < self.share * 2**64
 
 
 class Routing(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    live: int | None = None
-    history: tuple[int, ...] = ()
+    live: _Number | None = None
+    history: tuple[_Number, ...] = ()
     """The versions that were live before, oldest first."""
     canary: Canary | None = None
-    shadow: int | None = None
+    shadow: _Number | None = None
 
-    def promoted(self, version: int) -> "Routing":
+    def roles(self) -> dict[str, int]:
+        """The versions that servers load, the live one first."""
+        canary = self.canary.version if self.canary else None
+        roles = {"live": self.live, "canary": canary, "shadow": self.shadow}
+        return {role: version for role, version in roles.items() if version}
+
+    def promoted(self, version: int) -> Self:
         earlier = () if self.live in (None, version) else (self.live,)
-        return Routing(
-            live=version,
-            history=(*self.history, *filter(None, earlier)),
-            canary=None if self.canary and self.canary.version == version else self.canary,
-            shadow=None if self.shadow == version else self.shadow,
+        return self._with_live(version, (*self.history, *filter(None, earlier)))
+
+    def rolled_back(self) -> Self:
+        if not self.history:
+            raise RepositoryError(
+                "no version that was live before is left; choose one with `widerank models promote`"
+            )
+        return self._with_live(self.history[-1], self.history[:-1])
+
+    def without(self, version: int) -> Self:
+        """With a version struck from the history."""
+        return self._with_live(self.live, tuple(each for each in self.history if each != version))
+
+    def _with_live(self, live: int | None, history: tuple[int, ...]) -> Self:
+        while history and history[-1] == live:  # A rollback must change something.
+            history = history[:-1]
+        return replace(
+            self,
+            live=live,
+            history=history,
+            canary=None if self.canary and self.canary.version == live else self.canary,
+            shadow=None if self.shadow == live else self.shadow,
         )

@@ -11,8 +11,10 @@ from widerank.api.bodies import json_response
 from widerank.api.connection import visit_of
 from widerank.api.errors import ApiError
 from widerank.api.openapi import documented
+from widerank.api.rollout import Refusal
 from widerank.api.service import service_of
 from widerank.features.spec import FIRST_KNOWN, Kind, Side
+from widerank.repository.routing import Routing
 
 router = APIRouter()
 
@@ -45,6 +47,9 @@ class ModelInfo(msgspec.Struct):
     features: list[FeatureInfo]
     crosses: tuple[tuple[str, str], ...]
     metrics: dict[str, float | None]
+    routing: Routing
+    """What this worker serves, which is what the repository asks unless there are `refused`."""
+    refused: tuple[Refusal, ...]
 
 
 @router.get("/health/live", openapi_extra=documented(Health))
@@ -94,5 +99,7 @@ async def model(request: Request) -> Response:
         features=features,
         crosses=manifest.crosses,
         metrics=manifest.metrics,
+        routing=service.rollout.routes.routing(),
+        refused=service.rollout.refusals,
     )
     return json_response(info)

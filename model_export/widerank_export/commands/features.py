@@ -1,0 +1,79 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from widerank.errors import InputError
+
+app = typer.Typer(
+    name="features",
+    help="Store users' and items' live features in Redis.",
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+
+RedisUrl = Annotated[str, Option(envvar="WIDERANK_REDIS_URL", metavar="URL")]
+
+_TIMEOUT = 10
+
+
+@app.command()
+def load(
+    redis_url: RedisUrl,
+    users: Annotated[Path | None, Option(metavar="FILE", help="A row per user.")] = None,
+    items: Annotated[Path | None, Option(metavar="FILE", help="A row per item.")] = None,
+    models: Annotated[
+        Path | None,
+        Option(help="The repository whose features to check against. Default: the servers'."),
+    ] = None,
+    user_id: Annotated[str | None, Option(metavar="COL", help="Default: the model's.")] = None,
+    item_id: Annotated[str | None, Option(metavar="COL", help="Default: the model's.")] = None,
+    ignore: Annotated[str, Option(metavar="COL,COL", help="Columns to leave out.")] = "",
+) -> None:
+    """Store the files that `train` takes as --users and --items.
+
+    Each row replaces that id's live features. Nothing is stored unless both files are good.
+    """
+    from widerank.features.spec import Side
+    from widerank.repository.repository import Repository
+    from widerank.store.cache import published_schema
+    from widerank.store.connection import Connection
+    from widerank.store.schema import Schema
+    from widerank.store.shards import Shards
+    from widerank_export.data.records import read_records
+
+    if not users and not items:
+        raise InputError("there is nothing to load; give --users FILE, --items FILE or both")
+    connection = Connection(redis_url, _TIMEOUT)
+    schema = Schema.of(Repository(models)) if models else published_schema(connection)
+    files = {Side.USER: (users, user_id), Side.ITEM: (items, item_id)}
+    read = {
+        side: read_records(path, side, schema, id_name, ignore.split(","))
+        for side, (path, id_name) in files.items()
+        if path
+    }
+    for side, records in read.items():
+        Shards(connection, side).write(records)
+        print(f"Stored {len(records):,} {side}s.")
+    if schema is None:
+        print("Names and kinds were not checked: no server uses this Redis, and no --models given.")
+
+
+@app.command()
+def clear(
+    redis_url: RedisUrl,
+    users: Annotated[bool, Option("--users", help="Every user's.")] = False,
+    items: Annotated[bool, Option("--items", help="Every item's.")] = False,
+) -> None:
+    """Delete live features, so that servers go back to their versions' tables."""
+    from widerank.features.spec import Side
+    from widerank.store.connection import Connection
+    from widerank.store.shards import Shards
+
+    if not users and not items:
+        raise InputError("say what to delete: --users, --items or both")
+    connection = Connection(redis_url, _TIMEOUT)
+    for side in [Side.USER] * users + [Side.ITEM] * items:
+        print(f"Deleted {Shards(connection, side).clear():,} {side}s.")

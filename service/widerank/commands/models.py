@@ -1,0 +1,177 @@
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import typer
+from msgspec.structs import replace
+from rich.console import Console
+from rich.table import Table
+from typer import Argument, Option
+
+from widerank.errors import InputError, RepositoryError
+from widerank.repository.manifest import read_manifest
+from widerank.repository.repository import Repository
+from widerank.repository.routing import Canary, Routing
+
+app = typer.Typer(
+    name="models",
+    help="List versions, and choose which take traffic. Running servers follow by themselves.",
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+
+Models = Annotated[Path, Argument(metavar="MODELS", help="A model repository.")]
+Number = Annotated[int | None, Argument(metavar="VERSION", min=1)]
+Off = Annotated[bool, Option("--off", help="End it.")]
+
+
+class Listed(msgspec.Struct):
+    version: int
+    roles: list[str]
+    model: str | None = None
+    precision: str | None = None
+    created: str | None = None
+    metrics: dict[str, float | None] = {}
+    error: str | None = None
+
+
+@app.command("list")
+def list_versions(
+    models: Models, as_json: Annotated[bool, Option("--json", help="For scripts.")] = False
+) -> None:
+    """Show every version, its role and its validation metrics."""
+    repository = _repository(models)
+    routing = repository.routing()
+    versions = [_listed(repository, number, routing) for number in repository.versions()]
+    if as_json:
+        print(msgspec.json.encode(versions).decode())
+        return
+    table = Table("version", "role", "model", "precision", "auc", "logloss", "created", box=None)
+    for each in versions:
+        share = f"canary {routing.canary.share * 100:g}%" if routing.canary else ""
+        roles = ", ".join(share if role == "canary" else role for role in each.roles)
+        figures = (each.metrics.get(name) for name in ("auc", "logloss"))
+        shown = ("-" if figure is None else f"{figure:.4f}" for figure in figures)
+        model = each.model or "unreadable"
+        table.add_row(str(each.version), roles, model, each.precision, *shown, each.created)
+    Console(markup=False, emoji=False, highlight=False).print(table)
+    for each in versions:
+        if each.error:
+            print(each.error)
+
+
+@app.command()
+def promote(models: Models, version: Number = None) -> None:
+    """Make a version live, even one that was held back. Default: the canary, else the newest."""
+    repository = _repository(models)
+    number = version or repository.routing().roles().get("canary") or repository.versions()[-1]
+    _route(repository, "live", lambda routing: routing.promoted(number))
+    print(f"Version {number} is live.")
+
+
+@app.command()
+def rollback(models: Models) -> None:
+    """Return to the version that was live before. Run it again to go further back."""
+    routing = _route(_repository(models), "live", Routing.rolled_back)
+    print(f"Version {routing.live} is live.")
+
+
+@app.command()
+def canary(
+    models: Models,
+    version: Number = None,
+    share: Annotated[float, Option(help="Of users, over 0 and up to 1.")] = 0.05,
+    off: Off = False,
+) -> None:
+    """Send a share of users to a version: the same users on every replica."""
+    if not 0 < share <= 1:
+        raise InputError(f"--share is {share:g}; give more than 0 and at most 1, such as 0.05")
+    repository = _repository(models)
+
+    def change(routing: Routing) -> Routing:
+        number = _beside_live(repository, version, off)
+        return replace(routing, canary=Canary(number, share) if number else None)
+
+    _route(repository, "canary", change)
+    print("There is no canary." if off else f"Version {version} takes {share * 100:g}% of users.")
+
+
+@app.command()
+def shadow(models: Models, version: Number = None, off: Off = False) -> None:
+    """Score requests with a version too, on spare capacity, and export how well it agrees."""
+    repository = _repository(models)
+    _route(
+        repository,
+        "shadow",
+        lambda routing: replace(routing, shadow=_beside_live(repository, version, off)),
+    )
+    print("There is no shadow." if off else f"Version {version} shadows the live one.")
+
+
+@app.command()
+def prune(
+    models: Models,
+    versions: Annotated[list[int] | None, Argument(metavar="[VERSION]...", min=1)] = None,
+    keep: Annotated[int, Option(min=0, help="How many of the newest to keep.")] = 3,
+) -> None:
+    """Remove the versions named, or else old ones. A version in use is never removed.
+
+    Unless it is named, the version that `rollback` would return to is kept too.
+    """
+    repository = _repository(models)
+    with repository.lock():
+        for number in versions or ():
+            repository.folder(number)
+        old = repository.versions()[: -keep or None]
+        previous = repository.routing().history[-1:]
+        repository.sweep()
+        kept = False
+        for number in sorted(set(versions or old)):
+            spared = number in previous and not versions
+            reason = "`rollback` would return to it" if spared else repository.remove(number)
+            kept |= bool(reason)
+            print(f"Kept version {number}: {reason}." if reason else f"Removed version {number}.")
+    if not versions and not old:
+        print(f"Nothing to remove: there are no more than {keep} versions.")
+    if versions and kept:
+        raise RepositoryError("a version in use was not removed; route away from it first")
+
+
+def _repository(models: Path) -> Repository:
+    repository = Repository(models)
+    if not repository.versions():
+        raise RepositoryError(f"{models} has no versions; name the --out of `widerank train`")
+    return repository
+
+
+def _listed(repository: Repository, number: int, routing: Routing) -> Listed:
+    roles = [role for role, routed in routing.roles().items() if routed == number]
+    roles += ["previous"] * (number in routing.history[-1:])
+    try:
+        found = read_manifest(repository.folder(number))
+    except RepositoryError as error:
+        return Listed(number, roles, error=str(error))
+    return Listed(number, roles, found.model, found.precision, found.created, found.metrics)
+
+
+def _beside_live(repository: Repository, version: int | None, off: bool) -> int | None:
+    if off == bool(version):
+        raise InputError("give either a VERSION, or --off")
+    if version == repository.live():
+        raise InputError(f"version {version} is live; name another to compare with it")
+    return version
+
+
+def _route(repository: Repository, role: str, change: Callable[[Routing], Routing]) -> Routing:
+    """Apply a change, once the version that it gives a role has proved itself on this host."""
+    from widerank.ranking.model import Model
+
+    def checked(routing: Routing) -> Routing:
+        changed = change(routing)
+        if number := changed.roles().get(role):
+            Model(repository.open(number))
+        return changed
+
+    return repository.reroute(checked)

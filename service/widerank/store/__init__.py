@@ -1,0 +1,1 @@
+"""Redis: live user and item features, and the vocabulary cache."""

@@ -1,0 +1,173 @@
+"""Keeps a worker's copy of live features in step with Redis, on a thread of its own."""
+
+import logging
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from functools import partial
+from queue import Empty, SimpleQueue
+from time import monotonic
+
+from widerank.store import metrics
+from widerank.store.connection import StoreError
+from widerank.store.schema import Records
+from widerank.store.shards import Head, Shards
+
+_POLL_SECONDS = 0.2
+_STALE_SECONDS = 2.0
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Errand:
+    """Work for the follower's thread, which calls `done` afterwards, even if it failed."""
+
+    done: Callable[[], object]
+    ids: Sequence[str] = ()
+    """Records to read. With none, the errand is to catch up with Redis."""
+
+
+class Follower(ABC):
+    def __init__(self, shards: Shards) -> None:
+        self.shards = shards
+        self._heads = [Head()] * shards.count
+        self._positions: list[bytes | None] = [None] * shards.count
+        self._errands: SimpleQueue[Errand | None] = SimpleQueue()
+        self._heard = -_STALE_SECONDS
+        self._away = False
+        self._in_use = True  # Until Redis is known to hold nothing.
+        self._busy_since: float | None = None
+        self._up = metrics.UP.labels(shards.side)
+        self._thread = threading.Thread(target=self._run, name=f"{shards.side}s", daemon=True)
+
+    @property
+    def current(self) -> bool:
+        return not self._away and monotonic() - self._heard < _STALE_SECONDS
+
+    @property
+    def doubtful(self) -> bool:
+        """Whether there are, or may be, live values of which this copy may be out of date."""
+        return self._in_use and not self.current
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._errands.put(None)
+        self._thread.join(_STALE_SECONDS)
+
+    def send(self, errand: Errand) -> None:
+        self._errands.put(errand)
+
+    def catch_up(self) -> None:
+        """Take in every write so far, or raise."""
+        start, heads = monotonic(), self.shards.heads()
+        self._in_use = any(head.epoch for head in (*heads, *self._heads))
+        for shard, head in enumerate(heads):
+            seen = self._heads[shard]
+            if head == seen:
+                continue
+            if seen.epoch and (head.epoch != seen.epoch or head.writes < seen.writes):
+                self._restore(shard)
+                head = self.shards.heads()[shard]
+            self._heads[shard] = head._replace(writes=head.writes - 1)  # Until it is followed.
+            self._follow(shard)
+            self._heads[shard] = head
+        self._heard = start
+        self._up.set(1)
+        if self._away:
+            self._away = False
+            _log.info("Redis is back: live %s features are current", self.shards.side)
+
+    def fail(self, error: Exception) -> None:
+        if not self._away:
+            self._away = True
+            expected = isinstance(error, StoreError)
+            _log.warning(
+                "serving the last known %s features: %s",
+                self.shards.side,
+                error if expected else "what Redis holds cannot be used",
+                exc_info=not expected,
+            )
+        self._up.set(0)
+
+    @abstractmethod
+    def _changed(self, ids: Sequence[str]) -> None:
+        """These records were written or deleted."""
+
+    @abstractmethod
+    def _reload(self, shard: int) -> None:
+        """Any of a shard's records may have been."""
+
+    @abstractmethod
+    def _known(self, shard: int) -> Records:
+        """The records of a shard that this copy has."""
+
+    @abstractmethod
+    def _fetch(self, ids: Collection[str]) -> None:
+        """Read these records into this copy."""
+
+    def _follow(self, shard: int) -> None:
+        more = True
+        while more:
+            position = self._positions[shard]
+            changes = self.shards.changes(shard, position) if position else None
+            if changes is None:
+                end = self.shards.end(shard)
+                self._reload(shard)
+                self._positions[shard] = end
+                return
+            self._changed(changes.ids)
+            self._positions[shard], more = changes.position, changes.more
+
+    def _restore(self, shard: int) -> None:
+        """Put back what Redis has lost, so that replicas agree, also those that start later."""
+        known = dict(self._known(shard))
+        same_epoch = self.shards.heads()[shard].epoch == self._heads[shard].epoch
+        changes = None if same_epoch else self.shards.changes(shard, None)
+        while changes:  # What was written or deleted since the loss stands.
+            for key in changes.ids:
+                known.pop(key, None)
+            changes = self.shards.changes(shard, changes.position) if changes.more else None
+        self.shards.write(known, only_absent=True)
+        self._positions[shard] = None
+        metrics.LOSSES.labels(self.shards.side).inc()
+        _log.error(
+            "Redis lost live %s features (shard %d); this worker put back the %d that it knew, "
+            "and `widerank features load` restores any others",
+            *(self.shards.side, shard, len(known)),
+        )
+
+    def _run(self) -> None:
+        due = 0.0
+        while (errands := self._next_errands(due)) is not None:
+            self._busy_since = monotonic()
+            reads = [errand for errand in errands if errand.ids]
+            waits = [errand for errand in errands if not errand.ids]
+            if reads and not self._away:
+                self._attempt(partial(self._fetch, {key for each in reads for key in each.ids}))
+            for errand in reads:
+                errand.done()
+            if waits or monotonic() >= due:
+                self._attempt(self.catch_up)
+                due = monotonic() + _POLL_SECONDS
+            self._busy_since = None
+            for errand in waits:
+                errand.done()
+
+    def _next_errands(self, due: float) -> list[Errand] | None:
+        """All that are waiting, so that they share a round trip. None once stopped."""
+        try:
+            errands = [self._errands.get(timeout=max(0.0, due - monotonic()))]
+        except Empty:
+            return []
+        errands += [self._errands.get() for _ in range(self._errands.qsize())]
+        return None if None in errands else list(filter(None, errands))
+
+    def _attempt(self, work: Callable[[], None]) -> None:
+        try:
+            work()
+        except Exception as error:  # The thread must outlive whatever Redis holds or does.
+            self.fail(error)

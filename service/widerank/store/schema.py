@@ -1,0 +1,111 @@
+"""The names and kinds that stored values must have, which are those of a repository's versions."""
+
+import difflib
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Self
+
+import msgspec
+
+from widerank.errors import RepositoryError, RequestError, quoted
+from widerank.features.spec import Feature, Kind, Side, Spec, fold
+from widerank.features.values import BadValueError, id_token, number, token, tokens
+from widerank.repository.manifest import read_manifest
+from widerank.repository.repository import Repository
+
+MAX_RECORD_BYTES = 1 << 18
+
+Records = Mapping[str, bytes | None]
+"""By id, a JSON object of raw values; or None where there is none."""
+
+
+class Schema(msgspec.Struct, frozen=True):
+    specs: tuple[Spec, ...] = ()
+    """The live version's first, and then the newest first."""
+    collected: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, repository: Repository) -> Self:
+        specs = {repository.live(): read_manifest(repository.folder(repository.live())).spec}
+        for version in reversed(repository.versions()):
+            with suppress(RepositoryError):
+                specs.setdefault(version, read_manifest(repository.folder(version)).spec)
+        return cls(tuple(specs.values()))
+
+    def names(self) -> list[str]:
+        """Every name that a request may carry."""
+        return [*(name for spec in self.specs for name in spec.names()), *self.collected]
+
+    def id_column(self, side: Side) -> str:
+        for spec in self.specs:
+            if name := spec.id_column(side):
+                return name
+        raise RequestError(
+            f"no version has a column of {side} ids, so stored values would never be used; "
+            f"train with --{side}-id"
+        )
+
+    def feature(self, name: str, side: Side) -> Feature | None:
+        """What a name stands for in a user's or an item's record; None if no version uses it."""
+        key = fold(name)
+        found = [own for spec in self.specs for own in spec.features if fold(own.name) == key]
+        for feature in found:
+            # A value that changed during the log, such as a price, is on the impression's side.
+            if feature.side in (side, Side.IMPRESSION):
+                return feature
+        if found:
+            other = found[0].side
+            raise RequestError(f"{quoted(name)} describes {other}s; store it with the {other}s")
+        known = {fold(each): each for each in self.names()}
+        if key not in known:
+            (nearest,) = difflib.get_close_matches(key[:100], known, n=1, cutoff=0)
+            raise RequestError(
+                f"{quoted(name)} is not a known feature; did you mean {quoted(known[nearest])}?",
+                "unknown_feature",
+            )
+        return None
+
+    def records(self, side: Side, rows: Iterable[Mapping[str, object]]) -> Records:
+        """Check rows that each have an `id`. A row with nothing else deletes; the last one wins."""
+        self.id_column(side)
+        features: dict[str, Feature | None] = {}
+        records: dict[str, bytes | None] = {}
+        for place, row in enumerate(rows):
+            try:
+                values = dict(row)
+                name = "id"
+                key = id_token(values.pop(name, None))
+                if key is None:
+                    raise RequestError('it has no "id"; give it a string or an integer')
+                for name, value in values.items():
+                    if name not in features:
+                        features[name] = self._new_feature(name, side, list(features))
+                    if feature := features[name]:
+                        _read(feature, value)
+                records[key] = encode_record(values)
+            except BadValueError as error:
+                raise RequestError(f"row {place}, {name}: {error}; correct it") from None
+            except RequestError as error:
+                raise RequestError(f"row {place}: {error}", error.code) from None
+        return records
+
+    def _new_feature(self, name: str, side: Side, earlier: Sequence[str]) -> Feature | None:
+        for other in earlier:
+            if fold(other) == fold(name):
+                raise RequestError(
+                    f"{quoted(name)} is also spelt {quoted(other)}; spell it one way"
+                )
+        return self.feature(name, side)
+
+
+def encode_record(values: Mapping[str, object]) -> bytes | None:
+    record = msgspec.json.encode(values)
+    if len(record) > MAX_RECORD_BYTES:
+        raise RequestError(f"its values take over {MAX_RECORD_BYTES >> 10} KiB; shorten them")
+    return record if values else None
+
+
+def _read(feature: Feature, value: object) -> object:
+    if feature.kind is Kind.MULTI:
+        return tokens(value, feature.separator)
+    return number(value) if feature.kind is Kind.NUMBER else token(value)

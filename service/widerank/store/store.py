@@ -1,0 +1,112 @@
+"""One worker's use of Redis."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from time import monotonic, perf_counter
+
+from msgspec import UNSET
+
+from widerank.features.spec import Side
+from widerank.ranking.catalog import live_record
+from widerank.ranking.engine import Engine
+from widerank.ranking.query import Query
+from widerank.repository.version import Version
+from widerank.store import metrics
+from widerank.store.cache import Vocabularies, publish_schema
+from widerank.store.connection import Connection, StoreError, WrongPasswordError
+from widerank.store.follower import Errand, Follower
+from widerank.store.items import Items
+from widerank.store.schema import Records, Schema
+from widerank.store.users import Users
+
+_BUDGET_SHARE = 0.4  # A request waits for its user until this much of its budget has gone.
+_LONGEST_WAIT = 1.0
+_RENEW_SECONDS = 5.0
+
+
+class Store:
+    def __init__(self, url: str, user_cache_mb: int) -> None:
+        """Reads the live items. Raises for a wrong URL or password, but not if Redis is away."""
+        self._connection = Connection(url)
+        self.users = Users(self._connection, user_cache_mb << 20)
+        self.items = Items(self._connection)
+        self._vocabularies = Vocabularies(self._connection)
+        self._published: Schema | None = None
+        self._renewed = 0.0
+        self._hits = metrics.LOOKUPS.labels("user", "hit")
+        self._misses = metrics.LOOKUPS.labels("user", "miss")
+        for follower in (self.items, self.users):
+            try:
+                follower.catch_up()
+            except WrongPasswordError:
+                raise
+            except StoreError as error:
+                follower.fail(error)
+            follower.start()
+
+    def close(self) -> None:
+        for follower in (self.items, self.users):
+            follower.stop()
+
+    def hold_vocabularies(self, version: Version) -> None:
+        self._vocabularies.hold(version, reachable=self.items.current)
+
+    def renew(self, schema: Schema) -> None:
+        """Keep what this worker uses from expiring. To be called often, off the event loop."""
+        due = schema is not self._published or monotonic() - self._renewed > _RENEW_SECONDS
+        if due and self.items.current:
+            self._published, self._renewed = schema, monotonic()
+            with suppress(StoreError):
+                publish_schema(self._connection, schema)
+                self._vocabularies.renew()
+
+    async def write(self, side: Side, records: Records) -> str | None:
+        """Store records and have this worker rank with them; or say why Redis did not."""
+        follower = self.users if side is Side.USER else self.items
+        try:
+            await asyncio.to_thread(follower.shards.write, records)
+        except StoreError as error:
+            return str(error)
+        await _errand(follower, (), _LONGEST_WAIT)
+        return None
+
+    async def supply(self, engine: Engine, query: Query, arrival: float, budget: float) -> bool:
+        """Give a query its users' live values. False if any live value may be out of date."""
+        sure = not (self.items.doubtful and engine.assembler.catalog)
+        ids = engine.assembler.user_ids(query) if self.users.in_use else []
+        found = {key: self.users.cached(key) for key in ids if key}
+        if not found:
+            return sure
+        if wanted := [key for key, (_, true) in found.items() if not true]:
+            self._misses.inc()
+            seconds = min(arrival + _BUDGET_SHARE * budget - perf_counter(), _LONGEST_WAIT)
+            # Even a request with no time to wait asks, for the sake of the user's next one.
+            if self.users.answers_within(min(_BUDGET_SHARE * budget, _LONGEST_WAIT)):
+                await _errand(self.users, wanted, seconds)
+                found |= {key: self.users.cached(key) for key in wanted}
+            sure &= all(found[key][1] for key in wanted)
+        else:
+            self._hits.inc()
+        records = {key: live_record(record) for key, (record, _) in found.items()}
+        if len(ids) == 1:
+            query.stored = records[ids[0] or ""]
+        else:
+            rows = [records.get(key or "", {}) for key in ids]
+            names = {name for record in records.values() for name in record}
+            query.stored = {name: [row.get(name, UNSET) for row in rows] for name in names}
+        return sure and not self.users.doubtful
+
+
+async def _errand(follower: Follower, ids: Sequence[str], seconds: float) -> None:
+    """Send an errand, and wait for it no longer than `seconds`."""
+    loop, done = asyncio.get_running_loop(), asyncio.Event()
+
+    def finish() -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(done.set)
+
+    follower.send(Errand(finish, ids))
+    timer = loop.call_later(seconds, done.set)
+    await done.wait()
+    timer.cancel()
