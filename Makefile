@@ -1,6 +1,7 @@
 PYTHON ?= python3
 PORT ?= 8000
 BIN := .venv/bin
+TOOLS := $(CURDIR)/.venv/tools
 
 .PHONY: demo test lint
 
@@ -8,7 +9,8 @@ demo: .venv/train.installed
 	$(BIN)/widerank demo --port $(PORT)
 
 test: lint
-	$(BIN)/pytest -q
+	tests/support/tools.sh "$(TOOLS)"
+	PATH="$$PATH:$(TOOLS)/bin" $(BIN)/pytest -q -rfEs
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager
 from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING
@@ -45,11 +45,13 @@ class Service:
     async def running(self) -> AsyncIterator[None]:
         flushing = asyncio.create_task(self._keep_metrics_current())
         try:
-            with self.store.following() if self.store else nullcontext(), self.rollout.watching():
+            with self.rollout.watching():
                 yield
         finally:
             flushing.cancel()
             self.observer.close()
+            if self.store:
+                self.store.close()
 
     def check_size(self, candidates: int) -> None:
         if candidates > self.settings.max_candidates:

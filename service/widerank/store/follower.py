@@ -39,6 +39,7 @@ class Follower(ABC):
         self._away = False
         self._in_use = True  # Until Redis is known to hold nothing.
         self._busy_since: float | None = None
+        self._losses = metrics.LOSSES.labels(shards.side)
         self._up = metrics.UP.labels(shards.side)
         self._thread = threading.Thread(target=self._run, name=f"{shards.side}s", daemon=True)
 
@@ -133,7 +134,7 @@ class Follower(ABC):
             changes = self.shards.changes(shard, changes.position) if changes.more else None
         self.shards.write(known, only_absent=True)
         self._positions[shard] = None
-        metrics.LOSSES.labels(self.shards.side).inc()
+        self._losses.inc()
         _log.error(
             "Redis lost live %s features (shard %d); this worker put back the %d that it knew, "
             "and `widerank features load` restores any others",

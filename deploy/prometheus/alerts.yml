@@ -1,0 +1,87 @@
+groups:
+  - name: widerank
+    rules:
+      - alert: WiderankDown
+        expr: up{job=~"widerank.*"} == 0 or absent(up{job=~"widerank.*"})
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A replica cannot be scraped.
+
+      - alert: WiderankFailing
+        expr: >
+          sum(rate(widerank_requests_total{outcome="failed"}[5m]))
+          / sum(rate(widerank_requests_total[5m])) > 0.001
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Requests end in a 500. The log has each cause, by request id.
+
+      - alert: WiderankShedding
+        expr: >
+          sum(rate(widerank_requests_total{outcome="shed"}[5m]))
+          / sum(rate(widerank_requests_total[5m])) > 0.01
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Over 1% of requests get a 503. Add replicas, unless they are writes and Redis is away.
+
+      - alert: WiderankLate
+        expr: >
+          sum(rate(widerank_budget_misses_total[5m]))
+          / sum(rate(widerank_request_seconds_count[5m])) > 0.01
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 1% of answers miss their budget. Look for CPU throttling.
+
+      - alert: WiderankShortOfTime
+        expr: >
+          sum(rate(widerank_degraded_total{reason="budget"}[5m]))
+          / sum(rate(widerank_request_seconds_count[5m])) > 0.1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 10% of answers leave candidates unscored. Add cores, or raise the budget.
+
+      - alert: WiderankVersionRefused
+        expr: widerank_rollout_refusals > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A replica refuses what the repository routes to. /v1/model gives the reason.
+
+      - alert: WiderankRedisAway
+        expr: min without (side) (widerank_store_up) == 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: A replica cannot reach Redis, and serves the last known features.
+
+      - alert: WiderankRedisLostData
+        expr: sum by (side) (increase(widerank_store_losses_total[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Redis lost live {{ $labels.side }} features. Run `widerank features load`.
+
+      - alert: WiderankUnknownValues
+        expr: >
+          sum by (feature) (rate(widerank_feature_values_total{state="unknown"}[15m]))
+          / sum by (feature) (rate(widerank_feature_values_total[15m])) > 0.5
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Most values of {{ $labels.feature }} are unknown to the model. Check their form, or retrain.
+
+      - alert: WiderankFeatureDrift
+        expr: max by (feature, version) (widerank_feature_drift) > 0.25
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.feature }} has moved away from the training rows. Retrain."
+
+      - alert: WiderankImpressionsDropped
+        expr: increase(widerank_impressions_dropped_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Impressions are not being logged. Check the disk of --log-dir.

@@ -1,0 +1,34 @@
+rule_files: [../../deploy/prometheus/alerts.yml]
+evaluation_interval: 1m
+tests:
+  - name: a healthy replica raises nothing
+    interval: 1m
+    input_series:
+      - {series: 'up{job="widerank"}', values: 1x60}
+      - {series: 'widerank_requests_total{outcome="ok"}', values: 0+1000x60}
+      - {series: 'widerank_requests_total{outcome="shed"}', values: 0+1x60}
+      - {series: 'widerank_store_up{side="user"}', values: 1x60}
+      - {series: 'widerank_store_losses_total{side="user"}', values: 0x60}
+      - {series: widerank_rollout_refusals, values: 0 1 0x58}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 60m, exp_samples: []}
+
+  - name: every alert can fire
+    interval: 1m
+    input_series:
+      - {series: 'up{job="widerank"}', values: 0x60}
+      - {series: 'widerank_requests_total{outcome="failed"}', values: 0+100x60}
+      - {series: 'widerank_requests_total{outcome="shed"}', values: 0+100x60}
+      - {series: widerank_request_seconds_count, values: 0+1000x60}
+      - {series: widerank_budget_misses_total, values: 0+100x60}
+      - {series: 'widerank_degraded_total{reason="budget"}', values: 0+500x60}
+      - {series: widerank_rollout_refusals, values: 1x60}
+      - {series: 'widerank_store_up{side="user"}', values: 0x60}
+      - {series: 'widerank_store_losses_total{side="user"}', values: 0x50 1x9}
+      - {series: 'widerank_feature_values_total{feature="a", state="unknown"}', values: 0+9x60}
+      - {series: 'widerank_feature_drift{feature="a"}', values: 0.5x60}
+      - {series: widerank_impressions_dropped_total, values: 0+1x60}
+    promql_expr_test:
+      - expr: count(ALERTS{alertstate="firing"})
+        eval_time: 60m
+        exp_samples: [{labels: "{}", value: 11}]

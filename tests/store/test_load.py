@@ -1,0 +1,65 @@
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from tests.support.server import run, wait_for
+from widerank.errors import InputError
+from widerank.features.spec import Side
+from widerank.store.connection import Connection
+from widerank.store.shards import Shards
+from widerank_export.commands.features import app
+
+
+def features(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).output
+
+
+def stored(redis, side, key):
+    record = Shards(Connection(redis.url), side).read([key])[0][key]
+    return record and json.loads(record)
+
+
+def test_files_are_read_as_training_reads_them(deployment, replicas, ranks_as, tmp_path):
+    users, items = tmp_path / "users.jsonl", tmp_path / "items.csv"
+    users.write_text('{"user_id": "u50", "age": 90, "installed": ["app3", "app4"]}\n')
+    items.write_text("\ufeffItem ID;Price;category\napp10;999,5;\n007;0,25;games\n")
+    wait_for(lambda: deployment.keys("widerank:schema"))
+    result = run(
+        "features", "load", "--redis-url", deployment.url, "--users", users, "--items", items
+    )
+    assert result.stdout == "Stored 1 users.\nStored 2 items.\n", result.stderr
+    user = {"age": 90, "installed": ["app3", "app4"]}
+    item = {"price": 999.5, "category": None}
+    wait_for(lambda: ranks_as(replicas[0], "app10", item, "u50", user))
+    assert replicas[0].rank(["007", 7])["unknown_ids"] == [7]
+
+    features("clear", "--redis-url", deployment.url, "--users", "--items")
+    wait_for(lambda: ranks_as(replicas[0], "app10", {}, "u50"))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("item_id,prize\na,1\n", "did you mean 'price'"),
+        ("item_id,price\na,1\nb,free\n", "column 'price', row 2"),
+        ("item_id,price\na,1\na,2\n", "rows 1 and 2"),
+        ("item_id\na\n", "no features"),
+    ],
+)
+def test_a_bad_file_stores_nothing(own_redis, models, tmp_path, text, message):
+    users, items = tmp_path / "users.csv", tmp_path / "items.csv"
+    users.write_text("user_id,age\nu1,30\n")
+    items.write_text(text)
+    files = ("--users", users, "--items", items)
+    with pytest.raises(InputError, match=message):
+        features("load", "--redis-url", own_redis.url, "--models", models, *files)
+    assert not own_redis.keys("*")
+
+
+def test_with_no_model_to_check_against_it_says_so(own_redis, tmp_path):
+    users = tmp_path / "users.csv"
+    users.write_text('id,age,installed,note\nu1,30,"[""a"", ""b""]",x\n')
+    output = features("load", "--redis-url", own_redis.url, "--users", users, "--ignore", "Note")
+    assert "not checked" in output
+    assert stored(own_redis, Side.USER, "u1") == {"age": "30", "installed": ["a", "b"]}
