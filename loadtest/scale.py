@@ -15,13 +15,15 @@ from loadtest.harness.servers import Server, widerank
 from loadtest.harness.traffic import Traffic
 from loadtest.harness.wrk import Requests
 from loadtest.reference.models import WORKLOADS
-from widerank import Ranker
 
 _PAPER = WORKLOADS["wide-deep"]
 _ROUNDS = 3
 
 
 def threads(seconds: int) -> Figures:
+    # Only now: pages of onnxruntime that this process shared would lower a server's PSS.
+    from widerank import Ranker
+
     traffic = Traffic(_PAPER.models())
     rankers = {count: Ranker.load(_PAPER.models(), threads=count) for count in (1, 2)}
     times: dict[int, list[float]] = {count: [] for count in rankers}
@@ -95,7 +97,7 @@ def score(seconds: int) -> Figures:
             file.unlink()
 
 
-CHECKS = {check.__name__: check for check in (score, threads, memory, million)}
+CHECKS = {check.__name__: check for check in (memory, million, threads, score)}
 
 
 def main(
