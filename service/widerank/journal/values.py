@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
-import numpy as np
 from msgspec import UNSET, Raw
 
-from widerank.features.spec import FIRST_KNOWN, Side, Spec, fold
+from widerank.features.spec import FIRST_KNOWN, Codes, Side, fold
 from widerank.features.table import Table
 from widerank.features.values import id_token
 from widerank.journal.records import FORMAT, Answer, Source
@@ -34,6 +33,7 @@ class Columns:
         self._names: dict[str, str] = {}
         for name in (*self._ids, *self._fields, *collected):
             self._names.setdefault(fold(name), name)
+        self._of_items = {feature.name for feature in spec.on(Side.ITEM)}
         self._exact = frozenset(self._names.values())
         self.features = tuple(name for name in self._names.values() if name not in self._ids)
 
@@ -50,15 +50,18 @@ class Columns:
             if name not in self._ids
         }
 
-    def is_items(self, name: str) -> bool:
-        return name in self._fields and self._fields[name].feature.side is Side.ITEM
+    def stored_of_user(self, record: Mapping[str, object]) -> dict[str, object]:
+        """What is stored for a user never stands for an item's feature."""
+        return {
+            name: value for name, value in self.stored(record).items() if name not in self._of_items
+        }
 
 
 class Scribe:
     """Writes the lines of one version's answers."""
 
     def __init__(self, version: Version, collected: Sequence[str]) -> None:
-        self._spec: Spec = version.encoder.spec
+        self._spec = version.encoder.spec
         self._users, self._items = version.tables.get(Side.USER), version.tables.get(Side.ITEM)
         self._columns = columns = Columns(version, collected)
         source = Source(version.number, self._spec.user_id, self._spec.item_id, columns.features)
@@ -69,25 +72,19 @@ class Scribe:
         columns, user_id = self._columns, self._spec.user_id or ""
         context, own = dict(columns.sent(job.query.context)), columns.sent(job.query.columns)
         context.pop(self._spec.item_id or "", None)  # The assembler does not read it there.
-        stored = columns.stored(job.query.stored) if job.query.stored else {}
-        # A user's live values beat the item's own on the item side, and give way on the others.
-        for name in list(filter(columns.is_items, stored)):
-            context.setdefault(name, stored.pop(name))
         places = job.order.tolist() if own else []
-        candidates = [
-            {name: value for name, column in own.items() if (value := column[at]) is not UNSET}
-            for at in places
-        ]
-        items = self._item_records(job)
-        if user_id in own:
-            users = [each.get(user_id, context.get(user_id)) for each in candidates]
-            user, items = _NOTHING, items or [_NOTHING] * len(users)
-            items = [
-                _overlaid(self._user_record(each, stored), msgspec.json.decode(item))
-                for each, item in zip(users, items, strict=True)
-            ]
+        candidates = [_row(own, place) for place in places]
+        items, stored = self._item_records(job), job.query.stored
+        if user_id in own and job.size > 1:
+            # Each candidate has its own user, whose record goes under the item's.
+            user, items = _NOTHING, items or [_NOTHING] * len(places)
+            for at, place in enumerate(places):
+                owner = candidates[at].get(user_id, context.get(user_id))
+                record = self._user_record(owner, _row(stored, place))
+                items[at] = _overlaid(record, msgspec.json.decode(items[at]))
         else:
-            user = self._user_record(context.get(user_id), stored)
+            named = context | candidates[0] if user_id in own else context
+            user = self._user_record(named.get(user_id), stored)
         returned = job.ranking.items
         answer = Answer(
             FORMAT,
@@ -104,9 +101,9 @@ class Scribe:
         return _encode(answer) + b"\n"
 
     def _user_record(self, user: object, stored: Mapping[str, object]) -> Raw:
-        if self._users is None:
-            return _overlaid(_NOTHING, stored)
-        return _overlaid(_record(self._users, self._users.ids.code(user, id_token)), stored)
+        table = self._users
+        record = _record(table, table.ids.code(user, id_token)) if table else _NOTHING
+        return _overlaid(record, self._columns.stored_of_user(stored)) if stored else record
 
     def _item_records(self, job: Job) -> list[Raw]:
         if self._items is None:
@@ -120,7 +117,11 @@ class Scribe:
         return records
 
 
-def _records(table: Table, rows: np.typing.NDArray[np.int32]) -> list[Raw]:
+def _row(columns: Mapping[str, Any], place: int) -> dict[str, object]:
+    return {name: value for name, own in columns.items() if (value := own[place]) is not UNSET}
+
+
+def _records(table: Table, rows: Codes) -> list[Raw]:
     """The table's own JSON, not decoded. For a row outside it, clipping makes an empty span."""
     data, offsets = table.records.data.data, table.records.offsets
     starts = offsets.take(rows - FIRST_KNOWN, mode="clip").tolist()

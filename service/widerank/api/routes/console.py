@@ -93,7 +93,9 @@ async def asset(name: str) -> Response:
 # which is how a server without a key tells its own console from another site.
 @router.post("/console/versions")
 async def versions(request: Request) -> Response:
-    return json_response(await asyncio.to_thread(_versions, service_of(request).rollout.repository))
+    rollout = service_of(request).rollout
+    found = await asyncio.to_thread(_versions, rollout.repository, rollout.routes.routing())
+    return json_response(found)
 
 
 @router.post("/console/example")
@@ -112,10 +114,8 @@ async def example(request: Request) -> Response:
     return json_response(Example(users, user, known, stored, body | {"top_k": 5}))
 
 
-def _versions(repository: Repository) -> Versions:
-    routing, summaries = Routing(), []
-    with suppress(RepositoryError):
-        routing = repository.routing()
+def _versions(repository: Repository, routing: Routing) -> Versions:
+    summaries = []
     routed = {routing.live, routing.shadow, routing.canary and routing.canary.version}
     for age, number in enumerate(reversed(repository.versions())):
         if age < _LISTED_VERSIONS or number in routed:

@@ -1,0 +1,160 @@
+import gzip
+import json
+import stat
+
+import polars as pl
+import pytest
+
+from tests.support.journal import answer, reaction, write
+from tests.support.server import run
+from widerank.errors import InputError
+from widerank_export.feedback import logs
+from widerank_export.feedback.dataset import Dataset
+from widerank_export.feedback.join import Join
+from widerank_export.feedback.period import Period
+
+MINUTE = Period(window=60, since=0, until=10_000)
+
+
+@pytest.fixture(params=[1, logs.BLOCK_BYTES], ids=["a block a line", "one block"])
+def joined(request, tmp_path, monkeypatch):
+    """`joined(answers, reactions)` gives the join and its rows' labels."""
+    monkeypatch.setattr(logs, "BLOCK_BYTES", request.param)
+
+    def join(answers=(), reactions=(), period=MINUTE):
+        join = Join([write(tmp_path / "logs", answers, reactions)], period)
+        Dataset(join, "label").write(tmp_path / "out.parquet")
+        return join, pl.read_parquet(tmp_path / "out.parquet")["label"].to_list()
+
+    return join
+
+
+def test_the_label_is_that_of_feedback_inside_the_window(joined):
+    join, labels = joined(
+        [answer("r", 100, ["clicked", "late", "skipped", "ignored", 42, "042"])],
+        [
+            reaction("r", 160, "clicked"),
+            reaction("r", 161, "late"),
+            reaction("r", 110, "skipped", 0),
+            reaction("r", 110, "42"),
+            reaction("r", 110, "never shown"),
+            reaction("other", 110, "ignored"),
+        ],
+    )
+
+    assert labels == [1, 0, 0, 0, 1, 0]
+    assert (join.matched, join.late, join.unmatched) == (3, 1, 2)
+
+
+def test_repeats_change_nothing_and_a_click_beats_a_skip(joined):
+    clicks = [reaction("r", time, "a") for time in (500, 110, 120)]
+    skips = [reaction("r", time, "a", 0) for time in (105, 130)]
+
+    join, labels = joined([answer("r", 100, ["a"])], clicks + skips)
+
+    assert (labels, join.repeats) == ([1], 4)
+
+
+def test_feedback_goes_to_the_latest_use_of_a_request_id_at_its_best_position(joined):
+    answers = [answer("r", time, ids) for time, ids in [(100, "a"), (110, "baa"), (115, "b")]]
+    answers = [each | {"ids": list(each["ids"])} for each in [*answers, answer("r", 121, "a")]]
+
+    _, labels = joined(answers, [reaction("r", 120, "a"), reaction("r", 122, "a")])
+
+    assert labels == [0, 0, 1, 0, 0, 0]
+
+
+def test_a_replica_whose_clock_is_a_little_behind_still_matches(joined):
+    join, labels = joined(
+        [answer("r", 100, ["a", "b"])], [reaction("r", 98, "a"), reaction("r", 90, "b")]
+    )
+
+    assert (labels, join.unmatched) == ([1, 0], 1)
+
+
+def test_open_windows_are_left_out_even_with_a_click(joined):
+    answers = [answer(f"r{time}", time, ["a"]) for time in (10, 100, 141)]
+
+    join, labels = joined(answers, [reaction("r141", 142, "a")], Period(60, since=50, until=200))
+
+    assert (labels, join.open, join.unmatched) == ([0], 1, 0)
+
+
+def test_replicas_are_joined_whether_torn_copied_or_compressed(joined, tmp_path):
+    first = write(tmp_path / "logs" / "one", [answer("x", 100, ["a"])], name="b")
+    write(tmp_path / "logs" / "copy of one", [answer("x", 100, ["a"])], name="b")
+    second = write(tmp_path / "logs" / "two", reactions=[reaction("x", 101, "a")], name="c")
+    with (first / "impressions-b.jsonl").open("ab") as file:
+        file.write(b"\0\0\xff\n" + json.dumps(answer("y", 102, ["b"])).encode() + b'\n{"format":1,')
+    plain = second / "feedback-c.jsonl"
+    (second / "feedback-c.jsonl.gz").write_bytes(gzip.compress(plain.read_bytes()))
+    plain.unlink()
+
+    join, labels = joined()
+
+    assert (labels, join.damaged) == ([1, 0], 2)
+
+
+def test_lines_written_between_the_two_readings_are_not_half_joined(tmp_path):
+    join = Join([write(tmp_path, [answer("r", 100, ["a"])])], MINUTE)
+    write(tmp_path, [answer("r", 100, ["a"]), answer("s", 101, ["a"])])
+
+    assert sum(len(each.block) for each in join.blocks()) == 1
+
+
+@pytest.mark.parametrize(
+    ("answers", "message"),
+    [
+        ([], "has no impressions"),
+        ([answer("r", 9_999, ["a"])], "still open"),
+        ([{"format": 2}], "upgrade widerank"),
+        ([answer("r", 100, ["a"], scores=[])], "not as a server writes it"),
+        ([answer("r", 100, ["a"], context=[1])], "not as a server writes it"),
+    ],
+)
+def test_logs_that_give_no_rows_are_refused(joined, tmp_path, answers, message):
+    with pytest.raises(InputError, match=message):
+        joined(answers)
+    assert not (tmp_path / "out.parquet").exists()
+
+
+@pytest.mark.parametrize(("window", "since"), [("30", None), ("-1m", None), ("1m", "01/02/2025")])
+def test_an_unclear_period_is_refused(window, since):
+    with pytest.raises(InputError, match="such as"):
+        Period.of(window, since, None)
+
+
+def test_values_are_neither_rounded_nor_retyped(tmp_path):
+    values = [2**70 + 1, "007", 0.1 + 0.2, 'é,"\n\\', "null", None, ["a", 1], True, "", 1e-300]
+    ids = [2**64 + 1, "042", *range(8)]
+    folder = write(tmp_path, [answer('a"b', 100, ids, candidates=[{"price": v} for v in values])])
+    for name in ("out.jsonl", "out.csv"):
+        Dataset(Join([folder], MINUTE), "label").write(tmp_path / name)
+
+    rows = [json.loads(line) for line in (tmp_path / "out.jsonl").read_text().splitlines()]
+    assert repr([row["price"] for row in rows]) == repr(values)
+    assert [(row["request_id"], row["item_id"]) for row in rows] == [('a"b', each) for each in ids]
+    texts = pl.read_csv(tmp_path / "out.csv", infer_schema=False)
+    assert texts["item_id"].to_list() == list(map(str, ids))
+    assert texts["price"].to_list() == [
+        *(str(2**70 + 1), "007", "0.30000000000000004", values[3], "null"),
+        *(None, '["a",1]', "true", None, "1e-300"),
+    ]
+
+
+def test_the_command_reports_what_it_did_and_keeps_the_rows_private(tmp_path):
+    answers = [answer("r", 100, ["a", "b"], source={"item_id": "sku"})]
+    folder = write(tmp_path / "logs", answers, [reaction("r", 101, "a"), reaction("q", 101, "a")])
+
+    result = run("dataset", folder, "--out", tmp_path / "out.csv", "--label", "click")
+
+    assert result.returncode == 0, result.stderr
+    assert "Wrote 2 rows" in result.stdout
+    assert "1 unmatched" in result.stdout
+    assert "--label click --item-id sku" in result.stdout
+    assert (tmp_path / "out.csv").read_text().splitlines() == [
+        "request_id,timestamp,version,position,score,click,user_id,sku,price",
+        "r,100.0,1,0,0.5,1,u1,a,",
+        "r,100.0,1,1,0.5,0,u1,b,",
+    ]
+    assert stat.S_IMODE((tmp_path / "out.csv").stat().st_mode) == 0o600
