@@ -1,8 +1,10 @@
 """Logged answers as columns, with a row for each returned item."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from itertools import chain, count, repeat
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -43,18 +45,31 @@ def json_of(values: Sequence[object]) -> pl.Series:
 
 
 def as_text(json: pl.Series) -> pl.Series:
-    """JSON values as the cells of a log: a string without its quotes, and null as ""."""
-    quoted = json.str.starts_with('"')
-    text = json.zip_with(~quoted, json.str.strip_prefix('"').str.strip_suffix('"'))
-    escaped = (quoted & json.str.contains("\\", literal=True)).arg_true()
-    if len(escaped):
-        text.scatter(escaped, list(map(msgspec.json.decode, json.gather(escaped))))
-    return text.scatter((json == "null").arg_true(), "")
+    """JSON values as the cells of a log: a string loses its quotes."""
+    text = json.str.strip_chars('"')
+    escaped = json.str.contains("\\", literal=True).arg_true()
+    strings = [own if own[0] != '"' else msgspec.json.decode(own) for own in json.gather(escaped)]
+    return text.scatter(escaped, strings) if strings else text
 
 
-def join_keys(request_ids: pl.Series, ids: Sequence[str | int]) -> np.typing.NDArray[np.uint64]:
+def join_keys(request_ids: pl.Series, json_ids: pl.Series) -> np.typing.NDArray[np.uint64]:
     """`42` and `"42"` are one id. The hashes hold for one run only."""
-    return (request_ids + "\n" + as_text(json_of(ids)).str.strip_chars()).hash().to_numpy()
+    return (request_ids + "\n" + as_text(json_ids).str.strip_chars()).hash().to_numpy()
+
+
+class _Column(NamedTuple):
+    """Row i holds `json[places[i]]`, which is empty if the row has no such name."""
+
+    json: pl.Series
+    places: pl.Series
+
+    def values(self, as_json: bool) -> pl.Series:
+        values = self.json.clone() if as_json else as_text(self.json)
+        missing = self.json.is_in(["", "null"] if as_json else ["", "null", '""'])
+        return values.scatter(missing.arg_true(), None).gather(self.places)
+
+    def present(self) -> pl.Series:
+        return (self.json != "").gather(self.places)
 
 
 class _Layer:
@@ -62,23 +77,19 @@ class _Layer:
 
     def __init__(self, objects: Iterable[Raw], rows: pl.Series | None = None) -> None:
         """`rows` gives each row's place in `objects`, unless they are one to one."""
-        texts = list(map(bytes, objects))
-        places = dict(zip(dict.fromkeys(texts), count()))
-        index = pl.Series(np.fromiter(map(places.__getitem__, texts), np.uint32, len(texts)))
+        places: dict[bytes, int] = defaultdict(count().__next__)
+        index = pl.Series(np.fromiter(map(places.__getitem__, map(bytes, objects)), np.uint32))
         self._index = index if rows is None else index.gather(rows)
         self._records = list(map(_decode_values, places))
         self._spellings: dict[str, list[str]] = {}
         for name in set().union(*self._records):
             self._spellings.setdefault(fold(name), []).append(name)
 
-    def columns(self, name: str, as_json: bool) -> list[pl.Series]:
-        """One for each spelling of the name; null in the rows that lack it."""
-        columns = []
+    def columns(self, name: str) -> Iterator[_Column]:
+        """One for each spelling of the name."""
         for spelling in self._spellings.get(fold(name), ()):
             values = map(dict.get, self._records, repeat(spelling), repeat(b""))
-            json = _split(b"\n".join(values)).replace("", None)
-            columns.append((json if as_json else as_text(json)).gather(self._index))
-        return columns
+            yield _Column(_split(b"\n".join(values)), self._index)
 
 
 class Block:
@@ -95,7 +106,6 @@ class Block:
         owners = np.arange(len(answers), dtype=np.uint32).repeat(sizes)
         self._owners = pl.Series(owners)
         self._sources = [source_of(bytes(answer.source)) for answer in answers]
-        self._ids = list(chain.from_iterable(answer.ids for answer in answers))
         self.sources = list(dict.fromkeys(self._sources))
         self.positions = np.arange(len(owners)) - (sizes.cumsum() - sizes)[owners]
         self.times = np.array([answer.time for answer in answers])[owners]
@@ -106,7 +116,7 @@ class Block:
         return len(self._owners)
 
     def keys(self) -> np.typing.NDArray[np.uint64]:
-        return join_keys(self.request_ids, self._ids)
+        return join_keys(self.request_ids, self._ids())
 
     def scores(self) -> pl.Series:
         scores = chain.from_iterable(answer.scores for answer in self._answers)
@@ -115,22 +125,28 @@ class Block:
     def column(self, name: str, as_json: bool = False) -> pl.Series:
         """The value that each row was scored with, as JSON or as text; null if it was missing."""
         try:
-            columns = [own for layer in self._layers for own in layer.columns(name, as_json)]
+            columns = [own for layer in self._layers for own in layer.columns(name)]
         except ValueError as error:
             raise _altered(error) from None
         holders = {own for own in self.sources if fold(own.item_id or "") == fold(name)}
         if holders:
-            ids = json_of(self._ids)
             others = ~self._each_row([source in holders for source in self._sources])
-            columns.append((ids if as_json else as_text(ids)).scatter(others.arg_true(), None))
-        if not columns:
-            return pl.repeat(None, len(self), dtype=pl.String, eager=True).alias(name)
-        column = pl.select(pl.coalesce(columns)).to_series() if columns[1:] else columns[0]
-        return column.replace("null" if as_json else "", None).alias(name)
+            ids = self._ids().scatter(others.arg_true(), "")
+            columns.append(_Column(ids, pl.int_range(len(ids), eager=True)))
+        values = columns.pop().values(as_json) if columns else self._nulls()
+        for column in reversed(columns):
+            values = column.values(as_json).zip_with(column.present(), values)
+        return values
+
+    def _ids(self) -> pl.Series:
+        return json_of(list(chain.from_iterable(answer.ids for answer in self._answers)))
+
+    def _nulls(self) -> pl.Series:
+        return pl.repeat(None, len(self), dtype=pl.String, eager=True)
 
     def users(self) -> pl.Series:
         """Null where a request named none."""
-        users = pl.repeat(None, len(self), dtype=pl.String, eager=True)
+        users = self._nulls()
         for name in {source.user_id for source in self.sources if source.user_id}:
             own = self._each_row([source.user_id == name for source in self._sources])
             users = self.column(name).str.strip_chars().zip_with(own, users)

@@ -1,8 +1,10 @@
 """Labelled impressions, written as a log that `train` takes as it is."""
 
 import gzip
+import io
 import shlex
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import msgspec
@@ -17,6 +19,7 @@ from widerank_export.feedback.join import Join, Labelled
 
 _OWN = ("request_id", "timestamp", "version", "position", "score")
 _PREFIX = "widerank_"
+_TEXT_ROWS = 8192  # Made into text at once: few enough for the buffers to be reused.
 
 
 class Dataset:
@@ -40,8 +43,11 @@ class Dataset:
     def write(self, out: Path) -> None:
         if out.resolve() in map(Path.resolve, self._join.files):
             raise InputError(f"{out} is one of the logs, and would be lost; choose another --out")
-        as_json = Format.of(out) is Format.JSON_LINES
-        frames = (self._frame(each, as_json) for each in self._join.blocks())
+        kind = Format.of(out)
+        as_json = kind is Format.JSON_LINES
+        frames = _ahead(self._frame(each, as_json) for each in self._join.blocks())
+        if kind is not Format.PARQUET:
+            frames = (part for frame in frames for part in frame.iter_slices(_TEXT_ROWS))
         if as_json:
             _write_json(out, frames)
         else:
@@ -66,6 +72,15 @@ class Dataset:
         return frame if labelled.kept.all() else frame.filter(labelled.kept)
 
 
+def _ahead(frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Make the next frame while this one is written, which polars does without the GIL."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, frames, None)
+        while (frame := coming.result()) is not None:
+            coming = pool.submit(next, frames, None)
+            yield frame
+
+
 def _write_json(out: Path, frames: Iterable[pl.DataFrame]) -> None:
     """The frames' cells are JSON already, so each value stays just as it was sent."""
     with (
@@ -73,9 +88,10 @@ def _write_json(out: Path, frames: Iterable[pl.DataFrame]) -> None:
         gzip.open(draft, "wb", 4) if is_gzipped(out) else draft.open("wb") as file,
     ):
         for frame in frames:
-            for part in frame.iter_slices(20_000):
-                lines = part.select(pl.concat_str(_pieces(part.columns)).str.join("\n"))
-                file.write(lines.item().encode() + b"\n")
+            lines = io.BytesIO()
+            objects = frame.select(pl.concat_str(_pieces(frame.columns)))
+            objects.write_csv(lines, include_header=False, quote_style="never")
+            file.write(lines.getbuffer())
 
 
 def _pieces(names: list[str]) -> Iterator[pl.Expr]:

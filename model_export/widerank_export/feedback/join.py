@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from widerank.errors import InputError
 from widerank.journal.records import Answer, Reaction, Source
-from widerank_export.feedback.block import Block, join_keys
+from widerank_export.feedback.block import Block, join_keys, json_of
 from widerank_export.feedback.logs import Reader
 from widerank_export.feedback.period import Period
 
@@ -40,7 +40,7 @@ class _Feedback:
             request_ids = pl.Series([each.request_id for each in block])
             parts.append(
                 (
-                    join_keys(request_ids, [each.id for each in block]),
+                    join_keys(request_ids, json_of([each.id for each in block])),
                     np.array([each.time for each in block]),
                     np.array([each.label > 0 for each in block], np.uint8),
                 )
