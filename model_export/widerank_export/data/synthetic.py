@@ -1,8 +1,9 @@
 """A synthetic app-store log, shaped like the one in the Wide & Deep paper. Nobody in it is real.
 
-Clicks follow three things. Taste is a smooth function of hidden user and app vectors, which a
-deep part can generalise. Each popular app has a few arbitrary companions that its owners click,
-which only memorising `installed` × `item_id` captures. Some categories suit some devices.
+Part of a click is smooth, for a deep part to generalise: taste follows hidden user and app
+vectors, and the hour at which people pay for apps moves with their age, which no pair of features
+shows. Part is arbitrary, for a wide part to memorise: each popular app has a few companions that
+its owners click (`installed` × `item_id`), and some categories suit some devices.
 """
 
 from pathlib import Path
@@ -12,7 +13,7 @@ import polars as pl
 
 LABEL = "click"
 PLANTED_CROSSES = (("installed", "item_id"), ("device", "category"))
-DEFAULT_ROWS = 200_000
+DEFAULT_ROWS = 150_000
 
 _CATEGORIES = np.array(
     ["games", "music", "news", "photo", "social", "sport", "tools", "travel", "video", "weather"]
@@ -75,12 +76,14 @@ def app_store_log(
     second = np.sort(draw.integers(_DAY, size=rows))
     paired = (companions[installed[user]] == app[:, None, None]).any(2)
     paired &= np.arange(_MOST_INSTALLED) < owned[user, None]
+    daytime = np.sin(2 * np.pi * second / _DAY)
+    dearness = np.log1p(price) - np.log1p(price).mean()
     logit = (
         quality[app]
         + 0.6 * (user_taste[user] * app_taste[app]).sum(1)
         + 2.2 * paired.any(1)
         + suits[device, category[app]]
-        + 0.2 * np.sin(2 * np.pi * second / _DAY)
+        + daytime * (0.2 + dearness[app] * (age[user] - 42.5) / 14)
         - 2.0
     )
 
