@@ -1,7 +1,7 @@
 """Codes become vectors, one side at a time."""
 
-from collections.abc import Sequence
-from itertools import accumulate
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, groupby
 from typing import cast
 
 import torch
@@ -19,6 +19,14 @@ def fields_on(encoder: Encoder, side: Side) -> list[Field]:
     return [field for field in encoder.fields.values() if field.feature.side is side]
 
 
+def _spans(fields: Sequence[Field]) -> Iterator[tuple[slice, bool]]:
+    """The columns of each list, and of each run of single values, and whether they are a list."""
+    for is_list, group in groupby(fields, lambda field: field.feature.width > 1):
+        run = [field.columns for field in group]
+        for columns in run if is_list else [slice(run[0].start, run[-1].stop)]:
+            yield columns, is_list
+
+
 class Lookup(nn.Module):
     """One table for several features, in which each has a block of rows: one for each code.
 
@@ -28,7 +36,6 @@ class Lookup(nn.Module):
 
     offsets: Tensor
     leading: Tensor
-    members: Tensor
 
     def __init__(self, fields: Sequence[Field], dim: int, *, mean: bool = True) -> None:
         super().__init__()
@@ -41,10 +48,9 @@ class Lookup(nn.Module):
             torch.tensor([field.feature.width for field in fields])
         )
         leading = owners.diff(prepend=torch.tensor([-1])).bool()
-        members = owners == torch.arange(len(fields))[:, None]
         self.register_buffer("offsets", torch.tensor(starts)[owners], persistent=False)
         self.register_buffer("leading", leading, persistent=False)
-        self.register_buffer("members", members.float(), persistent=False)
+        self._spans = list(_spans(fields))
 
     def forward(self, codes: Tensor) -> Tensor:
         """[N, the features' columns] -> [N, features, dim]"""
@@ -54,10 +60,14 @@ class Lookup(nn.Module):
         present = (codes != MISSING) | self.leading
         if self.training:
             return self._bags(rows, present)
-        shares = self.members * present.float()[:, None, :]  # [N, features, columns]
-        if self.mean:
-            shares = shares / shares.sum(2, keepdim=True)
-        return shares @ functional.embedding(rows, self.weight, sparse=True)
+        parts = []
+        for columns, is_list in self._spans:
+            vectors = functional.embedding(rows[:, columns], self.weight, sparse=True)
+            if is_list:
+                shares = present[:, None, columns].float()
+                vectors = (shares / shares.sum(2, keepdim=True) if self.mean else shares) @ vectors
+            parts.append(vectors)
+        return torch.cat(parts, 1)
 
     def _bags(self, rows: Tensor, present: Tensor) -> Tensor:
         """Skips the padding, which is most of a list, but would be exported as a loop."""

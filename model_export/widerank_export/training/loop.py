@@ -59,7 +59,9 @@ def run_loop(
         console.print(f"Resuming an interrupted run after epoch {checks[-1].epoch:.3g}.")
     began = time.perf_counter() - (checks[-1].seconds if checks else 0)
     columns = "Training", BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
-    with Progress(*columns, console=console, transient=True) as progress:
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as progress:
         bar = progress.add_task("", total=plan.epochs * plan.steps, completed=int(trainer.steps))
         while (number := len(checks)) < len(history) and not _stalled(checks, plan.rounds):
             seeds = np.random.SeedSequence([settings.seed, number, workers.rank])
@@ -121,6 +123,6 @@ def _stalled(checks: list[Check], rounds: int) -> bool:
 def _describe(check: Check) -> str:
     area = "-" if check.auc is None else f"{check.auc:.4f}"
     return (
-        f"  epoch {check.epoch:<5.3g} train log loss {check.train_logloss:.4f}   "
-        f"validation log loss {check.logloss:.4f}  AUC {area}   {check.seconds:.0f} s"
+        f"  epoch {check.epoch:<5.3g} log loss {check.train_logloss:.4f}, "
+        f"on validation {check.logloss:.4f}, AUC {area}  {check.seconds:.0f} s"
     )

@@ -34,7 +34,7 @@ class Settings(Architecture, frozen=True, kw_only=True):
     embedding_learning_rate: Rate = 0.03
     wide_learning_rate: Rate = 0.3
     forgetting: Strength = 0.7
-    """What embeddings and wide weights have learnt shrinks by `exp(-forgetting)` an epoch."""
+    """What the tables have learnt shrinks by `exp(-forgetting)` an epoch."""
     l1: Strength = 2.0
     l2: Strength = 3.0
     crosses: tuple[Pair, ...] = ()
