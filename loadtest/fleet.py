@@ -70,7 +70,7 @@ def main(
         _load(demo, rows, results)
     results.show()
     if faults:
-        raise SystemExit(f"{faults} requests failed or had a wrong score")
+        raise SystemExit(f"{faults} requests were shed, failed or had a wrong score")
 
 
 def _copy(models: Path, folder: Path) -> Path:
@@ -99,9 +99,10 @@ def _faults(fleet: Fleet, numbers: list[int], seconds: int, results: Results) ->
     }
     phases = {name: fleet.during(action) for name, action in actions.items()}
     steady = phases["steady"].p99_ms
+    counts = ["requests", "shed", "failed", "wrong", "wrong but marked", "marked store", "resent"]
     results.table(
         "Two replicas behind nginx",
-        ["during", "requests", "failed", "wrong", "marked store", "p50 ms", "p99 ms", "× steady"],
+        ["during", *counts, "p50 ms", "p99 ms", "× steady"],
         [(name, *astuple(phase), phase.p99_ms / steady) for name, phase in phases.items()],
     )
     fifths = [part for part in np.array_split(memory, 5) if len(part)]
@@ -117,7 +118,7 @@ def _faults(fleet: Fleet, numbers: list[int], seconds: int, results: Results) ->
         [(median(delays), max(delays))],
     )
     results.record(phases=phases, memory_mb=memory, freshness_seconds=delays)
-    return sum(phase.failed + phase.wrong for phase in phases.values())
+    return sum(phase.shed + phase.failed + phase.wrong for phase in phases.values())
 
 
 def _throughput(models: Path, seconds: int, results: Results) -> None:

@@ -47,9 +47,10 @@ http {{
   upstream replicas {{ {servers} keepalive 32; }}
   server {{
     listen {host}:{port};
-    location / {{
-      proxy_pass http://replicas; proxy_http_version 1.1; proxy_set_header Connection "";
-    }}
+    proxy_http_version 1.1;
+    proxy_set_header Connection "";
+    location / {{ proxy_pass http://replicas; }}
+    location = /v1/rank {{ proxy_pass http://replicas; proxy_next_upstream error non_idempotent; }}
   }}
 }}
 """
@@ -132,11 +133,16 @@ def store(port: int, values: dict[Side, dict[str, dict[str, Any]]]) -> None:
 @dataclass(frozen=True)
 class Phase:
     requests: int
+    shed: int
     failed: int
-    """Any status but 200, a shed request's too."""
+    """No answer, or any status but 200 and 503."""
     wrong: int
     """Answers with a score that is not what their version gives with the live values."""
+    wrong_but_marked: int
+    """Those of them that said `store`."""
     marked_store: int
+    resent: int
+    """By nginx, after a replica had closed the connection on them."""
     p50_ms: float
     p99_ms: float
 
@@ -182,6 +188,7 @@ class Fleet:
     def during(self, action: Callable[[], object]) -> Phase:
         """Keep the load on until `action` has returned."""
         bodies, rounds = list(map(msgspec.json.encode, self._requests)), []
+        resent = self._resent()
         with ThreadPoolExecutor(1) as pool:
             acting = pool.submit(action)
             while len(rounds) < _MOST_ROUNDS and not (rounds and acting.done()):
@@ -194,13 +201,22 @@ class Fleet:
             for n in np.flatnonzero(each.ranked)
         ]
         latency = np.concatenate([each.latency for each in rounds]) * 1000
+        shed = sum(int(np.count_nonzero(each.status == 503)) for each in rounds)
+        wrong = [ranking for body, ranking in answers if self._is_wrong(body, ranking)]
         return Phase(
             len(latency),
-            len(latency) - len(answers),
-            sum(self._is_wrong(*answer) for answer in answers),
+            shed,
+            len(latency) - len(answers) - shed,
+            len(wrong),
+            sum("store" in ranking.degraded for ranking in wrong),
             sum("store" in ranking.degraded for _, ranking in answers),
+            self._resent() - resent,
             *np.percentile(latency, [50, 99], method="higher").tolist(),
         )
+
+    def _resent(self) -> int:
+        errors = self._nginx.log.read_text().splitlines()
+        return sum("[error]" in line and "Connection refused" not in line for line in errors)
 
     def _start(self, place: int) -> Server:
         port = self._ports[place]
@@ -229,7 +245,7 @@ class Fleet:
 
 @contextmanager
 def _nginx(ports: list[int]) -> Iterator[Server]:
-    """With nginx's own rule for retries: a POST that was sent is never sent again."""
+    """Set up as docs/deployment.md advises."""
     port, config = free_port(), FOLDER / "nginx.conf"
     servers = " ".join(f"server {HOST}:{each} max_fails=0;" for each in ports)
     config.write_text(_NGINX.format(folder=FOLDER, servers=servers, host=HOST, port=port))

@@ -144,12 +144,28 @@ def test_an_unreadable_routing_file_changes_nothing(fleet):
     path.write_bytes(whole)
 
 
+def test_a_version_replaced_under_the_server_is_reported(fleet):
+    number, folder = fleet.add()
+    fleet.serve(number)
+    seal(folder, replace(read_manifest(folder), created="2030-01-01T00:00:00Z"))
+    assert "restart the server" in wait_for(lambda: fleet.model()["refused"])[0]["reason"]
+    assert fleet.server.rank(CANDIDATES)["version"] == number
+
+
 def test_a_retired_version_is_let_go(fleet):
     number, _ = fleet.add()
     fleet.serve(number)
     fleet.server.rank(CANDIDATES, CONTEXT)
     fleet.serve(1)
     wait_for(lambda: fleet.repository.remove(number) is None)
+
+
+def test_the_series_of_long_retired_versions_go(fleet):
+    numbers = [fleet.add()[0] for _ in range(7)]
+    for number in numbers:
+        fleet.serve(number)
+    wait_for(lambda: f'version="{numbers[0]}"' not in fleet.server.http.get("/metrics").text)
+    assert f'version="{numbers[1]}"' in fleet.server.http.get("/metrics").text
 
 
 def test_accepted_names_follow_the_repository(fleet):

@@ -99,14 +99,28 @@ def test_a_follower_that_lost_its_place_reads_everything_again(own_redis, models
     assert ranker.rank(candidates=["kept", "deleted", "added"]).unknown_ids == ["deleted"]
 
 
-def test_what_is_written_after_a_flush_is_not_undone(own_redis):
+@pytest.mark.parametrize("lost", ["*", "*values"], ids=["flushed", "evicted"])
+def test_what_is_written_after_a_loss_is_not_undone(own_redis, lost):
     items = Items(Connection(own_redis.url))
     items.shards.write(dict.fromkeys("abc", b'{"price":1}'))
     items.catch_up()
-    own_redis.flush()
+    for key, client in own_redis.keys(lost).items():
+        client.delete(key)
     items.shards.write({"a": None, "b": b'{"price":2}'})
     items.catch_up()
     assert items.shards.read("abc")[0] == {"a": None, "b": b'{"price":2}', "c": b'{"price":1}'}
+
+
+def test_a_restart_from_an_older_snapshot_is_made_good(own_redis):
+    items = Items(Connection(own_redis.url))
+    items.shards.write({"old": b'{"price":1}'})
+    snapshot = {key: client.dump(key) for key, client in own_redis.keys("*").items()}
+    items.shards.write({"new": b'{"price":2}'})
+    items.catch_up()
+    for key, content in snapshot.items():
+        own_redis.nodes[0].client.restore(key, 0, content, replace=True)
+    items.catch_up()
+    assert items.shards.read(["old", "new"])[0] == {"old": b'{"price":1}', "new": b'{"price":2}'}
 
 
 def test_the_user_cache_is_bounded(own_redis):

@@ -11,7 +11,7 @@ from widerank.errors import RepositoryError, WiderankError
 from widerank.features.spec import Spec
 from widerank.ranking.engine import Engine, EngineOptions
 from widerank.ranking.warmup import warmed
-from widerank.repository.manifest import FILE_NAME, read_manifest
+from widerank.repository.manifest import FILE_NAME, Manifest, read_manifest
 from widerank.repository.repository import Repository
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class Loader:
         self._options = options
         self._store = store
         self._refused: dict[int, _Refused] = {}
-        self._specs: dict[tuple[int, _Stamp], Spec] = {}
+        self._manifests: dict[int, tuple[_Stamp, Manifest]] = {}
 
     def engine(self, number: int) -> Engine:
         """A verified, warm engine with the live items. Raises the reason if it is refused; a
@@ -64,14 +64,31 @@ class Loader:
         return engine
 
     def specs(self) -> dict[int, Spec]:
-        """Of every readable version. A manifest is read only when it is new."""
-        root, specs = self._repository.root, {}
-        for number in self._repository.versions():
-            key = (number, _stamp(root / str(number) / FILE_NAME))
-            with suppress(RepositoryError):
-                specs[key] = self._specs.get(key) or read_manifest(root / str(number)).spec
-        self._specs = specs
-        return {number: spec for (number, _), spec in specs.items()}
+        """Of every readable version."""
+        found = {number: self._manifest(number) for number in self._repository.versions()}
+        self._manifests = {n: each for n, each in self._manifests.items() if n in found}
+        return {number: manifest.spec for number, manifest in found.items() if manifest}
+
+    def check_unchanged(self, engine: Engine) -> None:
+        """Raises if another model has taken its number, as in a repository made afresh."""
+        manifest = self._manifest(engine.number)
+        if manifest and manifest.created != engine.version.manifest.created:
+            raise RepositoryError(
+                f"{engine.version.folder} was replaced after it was loaded; restart the server"
+            )
+
+    def _manifest(self, number: int) -> Manifest | None:
+        """Read only when the file is new, and kept without its bulky parts."""
+        folder = self._repository.root / str(number)
+        stamp = _stamp(folder / FILE_NAME)
+        if number not in self._manifests or self._manifests[number][0] != stamp:
+            try:
+                whole = read_manifest(folder)
+            except RepositoryError:
+                return None
+            brief = Manifest(created=whole.created, model=whole.model, spec=whole.spec)
+            self._manifests[number] = (stamp, brief)
+        return self._manifests[number][1]
 
     def _load(self, number: int) -> Engine:
         version = self._repository.open(number)

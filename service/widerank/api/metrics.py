@@ -57,6 +57,9 @@ _MODEL = Gauge(
 BUDGET = Gauge("widerank_budget_seconds", "The default budget.", multiprocess_mode="livemax")
 WAITING = Gauge("widerank_waiting_requests", "Requests in the queue.", multiprocess_mode="livesum")
 
+PER_VERSION = [_REQUESTS, _DEGRADED, _MISSES, _RECEIVED, _SCORED, _VALUES, _MODEL]
+PER_VERSION += [_TOOK, _STAGES, _SCORE]
+
 for _outcome in ("invalid", *_OUTCOMES.values()):
     _REQUESTS.labels(_outcome, "")
 
@@ -70,6 +73,14 @@ def count_loaded(engine: Engine, loaded: bool) -> None:
     labels = (engine.number, model.version.manifest.model, model.graphs.provider, model.precision)
     _MODEL.labels(*labels).set(loaded)
     _series(engine.number)
+
+
+def forget(version: int) -> None:
+    """Drop a retired version's series. The files that several workers share cannot lose any."""
+    _series.cache_clear()
+    if not os.environ.get("PROMETHEUS_MULTIPROC_DIR"):
+        for metric in PER_VERSION:
+            metric.remove_by_labels({"version": str(version)})
 
 
 class _Series:

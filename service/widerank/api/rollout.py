@@ -14,7 +14,7 @@ import msgspec
 from prometheus_client import Gauge
 
 from widerank.api.loader import Loader
-from widerank.api.metrics import count_loaded
+from widerank.api.metrics import count_loaded, forget
 from widerank.api.priority import yield_to_requests
 from widerank.api.settings import Settings
 from widerank.errors import RepositoryError
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 _POLL_SECONDS = 0.25
 _POLLS_PER_LISTING = 4
+_RETIRED_WITH_METRICS = 5  # So many stay in /metrics, for their last counts to be scraped.
 
 _REFUSALS = Gauge(
     "widerank_rollout_refusals",
@@ -77,6 +78,7 @@ class Rollout:
         self._store = store
         self._loader = Loader(self.repository, options, store)
         self._retired: list[Engine] = []
+        self._past: list[int] = []
         self.routes = Routes(self._last_good())
         self._switch(self.routes)
         self._follow_routing()
@@ -142,6 +144,7 @@ class Rollout:
         for number in routing.roles().values():
             try:
                 engines[number] = engines.get(number) or self._loader.engine(number)
+                self._loader.check_unchanged(engines[number])
             except RepositoryError as error:
                 refusals.append(Refusal(number, str(error)))
         canary = routing.canary
@@ -164,6 +167,10 @@ class Rollout:
                 count_loaded(engine, loaded=False)
                 engine.retire()
                 self._retired.append(engine)
+                self._past.append(number)
+        self._past = [number for number in self._past if number not in routes.engines()]
+        while len(self._past) > _RETIRED_WITH_METRICS:
+            forget(self._past.pop(0))
         roles = routes.routing().roles().items()
         _log.info("serving %s", ", ".join(f"version {n} as {role}" for role, n in roles))
 

@@ -7,6 +7,7 @@ from time import perf_counter
 import numpy as np
 from prometheus_client import Counter, Histogram
 
+from widerank.api.metrics import PER_VERSION
 from widerank.api.priority import yield_to_requests
 from widerank.ranking.engine import Engine
 from widerank.ranking.job import Job, best_first
@@ -34,6 +35,7 @@ _DIFFERENCE = Histogram(
     ["version"],
     buckets=(1e-4, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3),
 )
+PER_VERSION.extend([_REQUESTS, _OVERLAP, _DIFFERENCE])
 
 
 class Shadow:

@@ -41,7 +41,7 @@ class Connection:
             # An unescaped password would be taken for the host, which errors do name.
             if "@" in parts.query + parts.fragment + parts.path * (parts.scheme != "unix"):
                 raise ValueError
-            self._single = redis.Redis.from_url(url, retry=_retry(), **self._options)
+            self._single: Any = redis.Redis.from_url(url, retry=_retry(), **self._options)
             self._single.connection_pool.make_connection()  # Checks the URL's options.
         except (ValueError, TypeError, RedisError):
             raise InputError(
@@ -72,7 +72,7 @@ class Connection:
         try:
             self._single.execute_command("CLUSTER", "KEYSLOT", "widerank")
         except ResponseError:
-            client: Any = self._single
+            client = self._single
         else:
             client = redis.RedisCluster.from_url(self._url, retry=_retry(), **self._options)
         with self._lock:

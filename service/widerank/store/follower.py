@@ -36,8 +36,8 @@ class Follower(ABC):
         self._positions: list[bytes | None] = [None] * shards.count
         self._errands: SimpleQueue[Errand | None] = SimpleQueue()
         self._heard = -_STALE_SECONDS
-        self._away = False
-        self._in_use = True  # Until Redis is known to hold nothing.
+        self.away = False
+        self.in_use = True  # Until Redis is known to hold nothing.
         self._busy_since: float | None = None
         self._losses = metrics.LOSSES.labels(shards.side)
         self._up = metrics.UP.labels(shards.side)
@@ -45,12 +45,12 @@ class Follower(ABC):
 
     @property
     def current(self) -> bool:
-        return not self._away and monotonic() - self._heard < _STALE_SECONDS
+        return not self.away and monotonic() - self._heard < _STALE_SECONDS
 
     @property
     def doubtful(self) -> bool:
         """Whether there are, or may be, live values of which this copy may be out of date."""
-        return self._in_use and not self.current
+        return self.in_use and not self.current
 
     def start(self) -> None:
         self._thread.start()
@@ -65,7 +65,7 @@ class Follower(ABC):
     def catch_up(self) -> None:
         """Take in every write so far, or raise."""
         start, heads = monotonic(), self.shards.heads()
-        self._in_use = any(head.epoch for head in (*heads, *self._heads))
+        self.in_use = any(head.epoch for head in (*heads, *self._heads))
         for shard, head in enumerate(heads):
             seen = self._heads[shard]
             if head == seen:
@@ -78,13 +78,13 @@ class Follower(ABC):
             self._heads[shard] = head
         self._heard = start
         self._up.set(1)
-        if self._away:
-            self._away = False
+        if self.away:
+            self.away = False
             _log.info("Redis is back: live %s features are current", self.shards.side)
 
     def fail(self, error: Exception) -> None:
-        if not self._away:
-            self._away = True
+        if not self.away:
+            self.away = True
             expected = isinstance(error, StoreError)
             _log.warning(
                 "serving the last known %s features: %s",
@@ -111,27 +111,22 @@ class Follower(ABC):
         """Read these records into this copy."""
 
     def _follow(self, shard: int) -> None:
-        more = True
-        while more:
-            position = self._positions[shard]
-            changes = self.shards.changes(shard, position) if position else None
-            if changes is None:
+        for changes in self.shards.changes(shard, self._positions[shard]):
+            if not changes.whole:
                 end = self.shards.end(shard)
                 self._reload(shard)
                 self._positions[shard] = end
                 return
             self._changed(changes.ids)
-            self._positions[shard], more = changes.position, changes.more
+            self._positions[shard] = changes.position
 
     def _restore(self, shard: int) -> None:
         """Put back what Redis has lost, so that replicas agree, also those that start later."""
         known = dict(self._known(shard))
-        same_epoch = self.shards.heads()[shard].epoch == self._heads[shard].epoch
-        changes = None if same_epoch else self.shards.changes(shard, None)
-        while changes:  # What was written or deleted since the loss stands.
+        # Positions are times, so this is what was written or deleted since, which must stand.
+        for changes in self.shards.changes(shard, self._positions[shard]):
             for key in changes.ids:
                 known.pop(key, None)
-            changes = self.shards.changes(shard, changes.position) if changes.more else None
         self.shards.write(known, only_absent=True)
         self._positions[shard] = None
         self._losses.inc()
@@ -147,7 +142,7 @@ class Follower(ABC):
             self._busy_since = monotonic()
             reads = [errand for errand in errands if errand.ids]
             waits = [errand for errand in errands if not errand.ids]
-            if reads and not self._away:
+            if reads and not self.away:
                 self._attempt(partial(self._fetch, {key for each in reads for key in each.ids}))
             for errand in reads:
                 errand.done()

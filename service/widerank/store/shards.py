@@ -35,8 +35,9 @@ class Head(NamedTuple):
 
 class Changes(NamedTuple):
     ids: list[str]
-    position: bytes
-    more: bool
+    position: bytes | None
+    whole: bool
+    """False if the log no longer reaches back to the position asked for."""
 
 
 class Shards:
@@ -67,7 +68,8 @@ class Shards:
         """These ids' records and their shards' epochs, in one round trip to each node."""
         groups = self._by_shard(ids)
         replies = self._fields({shard: [_EPOCH, *some] for shard, some in groups.items()}, "read")
-        records, epochs = {}, {}
+        records: dict[str, bytes | None] = {}
+        epochs = {}
         for (shard, some), (epoch, *found) in zip(groups.items(), replies, strict=True):
             epochs[shard] = epoch
             records.update(zip(some, found, strict=True))
@@ -102,15 +104,16 @@ class Shards:
             latest = client.xrevrange(self._changes[shard], count=1)
         return latest[0][0] if latest else None
 
-    def changes(self, shard: int, after: bytes | None) -> Changes | None:
-        """The next few writes after a position, or from the start. None if it is gone."""
-        with self._connection.using("poll") as client:
-            entries = client.xrange(self._changes[shard], after or "-", count=_WRITES_AT_ONCE)
-        if not entries or after not in (None, entries[0][0]):
-            return None
-        lists = (msgspec.json.decode(fields[b"ids"]) for _, fields in entries[bool(after) :])
-        ids = list({key: None for each in lists for key in each})
-        return Changes(ids, entries[-1][0], more=len(entries) == _WRITES_AT_ONCE)
+    def changes(self, shard: int, after: bytes | None) -> Iterator[Changes]:
+        """The writes after a position, or all that are logged, a few at a time."""
+        more = True
+        while more:
+            with self._connection.using("poll") as client:
+                entries = client.xrange(self._changes[shard], after or "-", count=_WRITES_AT_ONCE)
+            whole = bool(entries) and entries[0][0] == after
+            lists = (msgspec.json.decode(fields[b"ids"]) for _, fields in entries[whole:])
+            after, more = entries[-1][0] if entries else after, len(entries) == _WRITES_AT_ONCE
+            yield Changes(list({key: None for each in lists for key in each}), after, whole)
 
     def _queue(self, transaction: Any, shard: int, records: Records, only_absent: bool) -> None:
         values = self._values[shard]

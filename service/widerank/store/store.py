@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from time import monotonic, perf_counter
 
@@ -23,6 +24,8 @@ from widerank.store.users import Users
 _BUDGET_SHARE = 0.4  # A request waits for its user until this much of its budget has gone.
 _LONGEST_WAIT = 1.0
 _RENEW_SECONDS = 5.0
+_WRITERS = 8
+_MOST_WRITES = 256
 
 
 class Store:
@@ -34,6 +37,8 @@ class Store:
         self._vocabularies = Vocabularies(self._connection)
         self._published: Schema | None = None
         self._renewed = 0.0
+        self._writers = ThreadPoolExecutor(_WRITERS, "write")
+        self._writing = 0
         self._hits = metrics.LOOKUPS.labels("user", "hit")
         self._misses = metrics.LOOKUPS.labels("user", "miss")
         for follower in (self.items, self.users):
@@ -64,10 +69,15 @@ class Store:
     async def write(self, side: Side, records: Records) -> str | None:
         """Store records and have this worker rank with them; or say why Redis did not."""
         follower = self.users if side is Side.USER else self.items
+        if self._writing >= (1 if follower.away else _MOST_WRITES):
+            return "earlier writes are still waiting for Redis; try again"
+        self._writing += 1
         try:
-            await asyncio.to_thread(follower.shards.write, records)
+            await asyncio.wrap_future(self._writers.submit(follower.shards.write, records))
         except StoreError as error:
             return str(error)
+        finally:
+            self._writing -= 1
         await _errand(follower, (), _LONGEST_WAIT)
         return None
 

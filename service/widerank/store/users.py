@@ -31,10 +31,6 @@ class Users(Follower):
         self._generations = [0] * self.shards.count
         self._lock = threading.Lock()
 
-    @property
-    def in_use(self) -> bool:
-        return self._in_use
-
     def cached(self, key: str) -> tuple[bytes | None, bool]:
         """A user's last known record, and whether it is known to be the one in Redis."""
         with self._lock:
@@ -47,7 +43,7 @@ class Users(Follower):
     def answers_within(self, seconds: float) -> bool:
         """False if Redis is away, or has already kept the thread waiting for longer."""
         since = self._busy_since
-        return not self._away and (0 if since is None else monotonic() - since) < seconds
+        return not self.away and (0 if since is None else monotonic() - since) < seconds
 
     def _fetch(self, ids: Collection[str]) -> None:
         records, epochs = self.shards.read(ids)
