@@ -95,11 +95,15 @@ def test_replicas_are_joined_whether_torn_copied_or_compressed(joined, tmp_path)
     assert (labels, join.damaged) == ([1, 0], 2)
 
 
-def test_lines_written_between_the_two_readings_are_not_half_joined(tmp_path):
-    join = Join([write(tmp_path, [answer("r", 100, ["a"])])], MINUTE)
-    write(tmp_path, [answer("r", 100, ["a"]), answer("s", 101, ["a"])])
+@pytest.mark.parametrize(("cut", "rows"), [(0, 2), (1, 2), (2, 1)])
+def test_lines_written_between_the_two_readings_are_not_half_joined(tmp_path, cut, rows):
+    file = write(tmp_path, [answer(name, 100, ["a"]) for name in "rst"]) / "impressions-a.jsonl"
+    whole = file.read_bytes()
+    file.write_bytes(whole[: 2 * len(whole) // 3 - cut])
+    join = Join([tmp_path], MINUTE)
+    file.write_bytes(whole)
 
-    assert sum(len(each.block) for each in join.blocks()) == 1
+    assert sum(len(each.block) for each in join.blocks()) == join.rows == rows
 
 
 @pytest.mark.parametrize(
@@ -107,6 +111,7 @@ def test_lines_written_between_the_two_readings_are_not_half_joined(tmp_path):
     [
         ([], "has no impressions"),
         ([answer("r", 9_999, ["a"])], "still open"),
+        ([{"format": 1}], "none of the 1 lines"),
         ([{"format": 2}], "upgrade widerank"),
         ([answer("r", 100, ["a"], scores=[])], "not as a server writes it"),
         ([answer("r", 100, ["a"], context=[1])], "not as a server writes it"),

@@ -41,7 +41,7 @@ class Reader(Generic[_R]):
                 if record := self._record(path, line):
                     block.append(record)
                     size += len(line)
-                else:
+                elif not line.isspace():
                     self.damaged += 1
                 if size > BLOCK_BYTES:
                     yield block
@@ -54,11 +54,12 @@ class Reader(Generic[_R]):
         try:
             with gzip.open(path) if path.suffix == ".gz" else path.open("rb", 1 << 20) as file:
                 for line in islice(file, self._lengths.get(path)):
-                    if not line.endswith(b"\n"):
-                        self.damaged += 1
-                        break
-                    whole += 1
+                    last = not line.endswith(b"\n")
+                    # A torn end is not counted, so the next reading stops before it has grown.
+                    whole += not last or self._record(path, line) is not None
                     yield line
+                    if last:
+                        break
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise InputError(f"cannot read {path} ({error}); copy it again") from None
         if self._lengths.setdefault(path, whole) != whole:

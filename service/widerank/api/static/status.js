@@ -84,13 +84,13 @@ function showLatency(samples) {
 
 function showDrift(samples, loaded) {
   const rows = named(samples, "widerank_feature_drift")
-    .filter(({ labels }) => loaded.includes(labels.version))
+    .filter(({ labels, value }) => loaded.includes(labels.version) && value >= 0.005)
     .sort((a, b) => b.value - a.value);
-  if (!rows.some(({ value }) => value > 0)) {
+  if (!rows.length) {
     const note = "None found. A figure needs 200 requests.";
     return byId("drift").replaceChildren(element("p", "quiet", note));
   }
-  const several = new Set(rows.map(({ labels }) => labels.version)).size > 1;
+  const several = loaded.length > 1;
   const bars = rows.slice(0, DRIFT_ROWS).map(({ labels, value }) => {
     const version = element("span", "quiet", several ? ` v${labels.version}` : "");
     const label = element("span", "label", element("bdi", "", labels.feature), version);
