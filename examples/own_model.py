@@ -2,7 +2,8 @@
 
     python examples/own_model.py LOG LABEL MODELS
 
-The log needs user and item features; `widerank demo` leaves one in widerank-demo/.
+The log needs user and item features; `widerank demo` leaves one, whose label is `click`, in
+widerank-demo/synthetic-clicks.csv.
 """
 
 import sys

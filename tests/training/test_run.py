@@ -152,3 +152,13 @@ def test_bad_input_writes_nothing(first, tmp_path, options, message):
 def test_a_file_as_the_repository_is_refused_before_training(first):
     with pytest.raises(WiderankError, match="is a file"):
         widerank_export.train(first[1], first[1] / "models", **QUICK)
+
+
+def test_a_module_that_gives_a_column_of_logits_is_told_so(first, tmp_path):
+    class Column(runpy.run_path(str(EXAMPLE))["TwoTowers"]):
+        def forward(self, *codes):
+            return super().forward(*codes)[:, None]
+
+    with pytest.raises(WiderankError, match=r"return a vector, \[N\]"):
+        widerank_export.train(first[1], tmp_path / "models", network=Column, **QUICK)
+    assert not list(tmp_path.iterdir())

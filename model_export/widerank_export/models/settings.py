@@ -5,7 +5,7 @@ from typing import Annotated
 
 import msgspec
 
-Positive = Annotated[int, msgspec.Meta(ge=1)]
+Width = Annotated[int, msgspec.Meta(ge=1, le=16_384)]
 Share = Annotated[float, msgspec.Meta(ge=0, le=0.9)]
 
 
@@ -21,11 +21,11 @@ class ModelName(StrEnum):
 
 class Architecture(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     model: ModelName = ModelName.DCN_V2
-    embedding_dim: Positive = 16
-    hidden: Annotated[tuple[Positive, ...], msgspec.Meta(min_length=1)] = (128, 64)
+    embedding_dim: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 16
+    hidden: Annotated[tuple[Width, ...], msgspec.Meta(min_length=1, max_length=16)] = (128, 64)
     dropout: Share = 0.1
-    cross_layers: Positive = 2
-    cross_rank: Positive | None = None
+    cross_layers: Annotated[int, msgspec.Meta(ge=1, le=16)] = 2
+    cross_rank: Width | None = None
     """DCN-V2 only: the rank of each cross layer's matrix, which is full if this is not given."""
     stacked: bool = False
     """DCN-V2 only: whether the deep part reads the cross network instead of standing beside it."""

@@ -61,8 +61,11 @@ def spread(examples: Examples, most: int) -> Index:
     """Up to `most` rows from all over the log, in its order."""
     if len(examples) <= most:
         return np.arange(len(examples))
-    # Not every k-th row, which could fall in step with a log's fixed-length result pages.
-    return np.sort(np.random.default_rng(0).choice(len(examples), most, replace=False))
+    # Blocks are quicker to read than single rows. They are drawn by lot, because even steps
+    # could fall in with a log's fixed-length result pages.
+    block = math.ceil(most / _BLOCKS)
+    blocks = np.random.default_rng(0).choice(len(examples) // block, most // block, replace=False)
+    return (np.sort(blocks)[:, None] * block + np.arange(block)).ravel()
 
 
 def in_chunks(examples: Examples, index: Index, size: int = 8192) -> Iterator[Batch]:

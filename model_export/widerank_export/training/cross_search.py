@@ -136,7 +136,7 @@ class _Regression:
         return Found(pair, float(gain), _lookups(self._fields[pair[1]], len(row) / max(rows, 1)))
 
     def add(self, pair: Pair) -> None:
-        rows = min(len(self._labels), 4 * _SAMPLE_VALUES // self.width(pair))
+        rows = min(len(self._labels), _SAMPLE_VALUES // self.width(pair))
         row, bins, size = self._pairs(pair, rows)
         weights = np.zeros(size)
         for _ in range(3):

@@ -14,6 +14,7 @@ from widerank.features.encoder import Encoder
 from widerank.ranking.model import probabilities
 from widerank_export.data.examples import Examples
 from widerank_export.data.prepare import Prepared
+from widerank_export.data.summary import printable
 from widerank_export.models.embeddings import Embeddings
 from widerank_export.models.family import Fm, build_network
 from widerank_export.training.batches import positive_rate, spread
@@ -126,7 +127,7 @@ def _pair_weights(job: Job, console: Console) -> PairWeights:
 
 
 def _announce(console: Console, pair: Pair, reason: str) -> None:
-    console.print(Text(f"Cross {pair[0]} × {pair[1]}: {reason}"))
+    console.print(Text(printable(f"Cross {pair[0]} × {pair[1]}: {reason}")), soft_wrap=True)
 
 
 def _start_from_fm(trainer: Trainer, job: Job, console: Console) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from widerank.errors import InputError
 from widerank_export.data.examples import Examples
 from widerank_export.data.prepare import Prepared
 from widerank_export.training.batches import Batch, Index, in_chunks, positive_rate
@@ -51,9 +52,15 @@ class Learner(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         """Logits, [N]; with the position's bias if the batch has positions."""
-        logits: Tensor = self.served(*map(self.tensor, batch.rows)).float() + self.pairs(batch.rows)
+        logits: Tensor = self.served(*map(self.tensor, batch.rows))
+        if logits.shape != batch.labels.shape:
+            raise InputError(
+                f"the network gave logits of shape {tuple(logits.shape)} for "
+                f"{len(batch.labels)} rows; make its forward return a vector, [N]"
+            )
+        logits = logits.float().add(self.pairs(batch.rows))
         if batch.positions is not None:
-            logits = logits + self.positions(self.tensor(batch.positions))
+            logits = logits.add(self.positions(self.tensor(batch.positions)))
         return logits
 
     @torch.no_grad()

@@ -52,7 +52,9 @@ def run_loop(
     # A row for each round, with the fields of Check; NaN until the round is over.
     history = torch.full((plan.epochs * plan.rounds, 6), math.nan, dtype=torch.float64)
     state = trainer.state() | {_BEST + name: t for name, t in best.items()} | {"history": history}
-    if workers.leads and checkpoint and (saved := checkpoint.load()):
+    saved = checkpoint.load() if workers.leads and checkpoint else None
+    # A module of the caller's own may have changed since.
+    if saved and _shapes(saved) == _shapes(state):
         _restore(state, saved)
     workers.follow(state.values())
     if checks := _checks(history):
@@ -101,6 +103,10 @@ def _validate(trainer: Trainer, data: Prepared) -> tuple[float, float]:
 def _restore(state: State, saved: State) -> None:
     for name, tensor in state.items():
         tensor.copy_(saved[name])
+
+
+def _shapes(state: State) -> dict[str, torch.Size]:
+    return {name: tensor.shape for name, tensor in state.items()}
 
 
 def _checks(history: torch.Tensor) -> list[Check]:

@@ -29,6 +29,8 @@ from widerank_export.training.workers import join_workers
 
 PathLike = str | os.PathLike[str]
 
+_DATA_KEYS = set(DataConfig.__struct_fields__) - {"features"}
+
 
 def train(
     logs: PathLike | Sequence[PathLike],
@@ -59,7 +61,8 @@ def train(
         dim = default_embedding_dim(len(data.encoder.fields))
         settings = parse_settings({"embedding_dim": dim} | table)
         job = Job(data, settings, workers, network, inheritance)
-        run = fingerprint(data, settings, previous and previous.manifest.checksums)
+        origin = previous.manifest.checksums if previous else None
+        run = fingerprint(data, settings, origin, getattr(network, "__qualname__", None))
         checkpoint = Checkpoint(repository.root, run)
         with _numerics():
             fitted = fit(job, console, checkpoint)
@@ -79,7 +82,9 @@ def encoded(
     logs: PathLike | Sequence[PathLike], *, config: PathLike | None = None, **options: Any
 ) -> Iterator[Prepared]:
     """The encoder and the encoded rows that `train` would use, for a training loop of your own."""
-    with _prepared(logs, _load(config, options).data) as data:
+    data_config, table = _load(config, options)
+    parse_settings(table)  # So that a misspelt keyword is refused.
+    with _prepared(logs, data_config) as data:
         yield data
 
 
@@ -112,7 +117,7 @@ def _repository(out: PathLike) -> Repository:
 
 def _load(config: PathLike | None, options: dict[str, Any]) -> Config:
     given = {key: value for key, value in options.items() if value is not None}
-    about_data = {key: given.pop(key) for key in DataConfig.__struct_fields__ if key in given}
+    about_data = {key: given.pop(key) for key in _DATA_KEYS & given.keys()}
     if not isinstance(ignore := about_data.get("ignore", ""), str):
         about_data["ignore"] = ",".join(ignore)
     data, model = load_config(Path(config) if config else None, **about_data)

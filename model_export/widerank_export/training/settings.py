@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from widerank.errors import InputError, quoted
 from widerank.features.spec import fold
-from widerank_export.models.settings import Architecture, ModelName, Positive
+from widerank_export.models.settings import Architecture, ModelName
 
 Rate = Annotated[float, Meta(gt=0, le=1)]
 Strength = Annotated[float, Meta(ge=0, le=1e6)]
@@ -22,7 +22,7 @@ _CHOICES = {"model": ", ".join(ModelName), "precision": "auto, fp32, int8"}
 class Settings(Architecture, frozen=True, kw_only=True):
     """What is None follows from the size of the log."""
 
-    epochs: Positive | None = None
+    epochs: Annotated[int, Meta(ge=1, le=10_000)] | None = None
     batch_size: Annotated[int, Meta(ge=8)] | None = None
     seed: Annotated[int, Meta(ge=0, le=2**32 - 1)] = 0
     precision: Literal["auto", "fp32", "int8"] = "auto"
@@ -70,7 +70,7 @@ def parse_settings(table: Mapping[str, object]) -> Settings:
             if key in _CHOICES:
                 remedy = f"choose from {_CHOICES[key]}"
             elif key == "hidden":
-                remedy = "give layer widths such as 256,128"
+                remedy = "give up to 16 layer widths of 1 to 16384, such as 256,128"
             elif key in ("crosses", "forbid_crosses"):
                 remedy = 'give pairs of features, such as [["installed", "item_id"]]'
             raise InputError(f"{key} cannot be {quoted(table[key])}; {remedy}") from None
