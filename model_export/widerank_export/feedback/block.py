@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import chain, count, repeat
 from typing import NamedTuple
 
@@ -106,6 +106,7 @@ class Block:
         owners = np.arange(len(answers), dtype=np.uint32).repeat(sizes)
         self._owners = pl.Series(owners)
         self._sources = [source_of(bytes(answer.source)) for answer in answers]
+        self._layers: list[_Layer] = []
         self.sources = list(dict.fromkeys(self._sources))
         self.positions = np.arange(len(owners)) - (sizes.cumsum() - sizes)[owners]
         self.times = np.array([answer.time for answer in answers])[owners]
@@ -122,8 +123,22 @@ class Block:
         scores = chain.from_iterable(answer.scores for answer in self._answers)
         return pl.Series(list(scores), dtype=pl.Float64)
 
+    def decode(self) -> None:
+        """Read the values now, and not when a column is first asked for."""
+        answers = self._answers
+        try:
+            self._layers = self._layers or [  # In the order in which they win.
+                *self._item_layer([answer.candidates for answer in answers]),
+                _Layer((answer.context for answer in answers), self._owners),
+                *self._item_layer([answer.items for answer in answers]),
+                _Layer((answer.user for answer in answers), self._owners),
+            ]
+        except ValueError as error:
+            raise _altered(error) from None
+
     def column(self, name: str, as_json: bool = False) -> pl.Series:
         """The value that each row was scored with, as JSON or as text; null if it was missing."""
+        self.decode()
         try:
             columns = [own for layer in self._layers for own in layer.columns(name)]
         except ValueError as error:
@@ -154,17 +169,6 @@ class Block:
 
     def _each_row(self, values: Sequence[object]) -> pl.Series:
         return pl.Series(values).gather(self._owners)
-
-    @cached_property
-    def _layers(self) -> list[_Layer]:
-        """In the order in which they win."""
-        answers = self._answers
-        return [
-            *self._item_layer([answer.candidates for answer in answers]),
-            _Layer((answer.context for answer in answers), self._owners),
-            *self._item_layer([answer.items for answer in answers]),
-            _Layer((answer.user for answer in answers), self._owners),
-        ]
 
     def _item_layer(self, lists: list[list[Raw]]) -> list[_Layer]:
         pairs = zip(lists, self._answers, strict=True)

@@ -45,7 +45,7 @@ class Dataset:
             raise InputError(f"{out} is one of the logs, and would be lost; choose another --out")
         kind = Format.of(out)
         as_json = kind is Format.JSON_LINES
-        frames = _ahead(self._frame(each, as_json) for each in self._join.blocks())
+        frames = (self._frame(each, as_json) for each in _ahead(self._join.blocks()))
         if kind is not Format.PARQUET:
             frames = (part for frame in frames for part in frame.iter_slices(_TEXT_ROWS))
         if as_json:
@@ -72,13 +72,19 @@ class Dataset:
         return frame if labelled.kept.all() else frame.filter(labelled.kept)
 
 
-def _ahead(frames: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """Make the next frame while this one is written, which polars does without the GIL."""
+def _ahead(blocks: Iterator[Labelled]) -> Iterator[Labelled]:
+    """Decode the next block while polars, without the GIL, lays this one out and writes it."""
+
+    def decoded() -> Labelled | None:
+        if labelled := next(blocks, None):
+            labelled.block.decode()
+        return labelled
+
     with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, frames, None)
-        while (frame := coming.result()) is not None:
-            coming = pool.submit(next, frames, None)
-            yield frame
+        coming = pool.submit(decoded)
+        while labelled := coming.result():
+            coming = pool.submit(decoded)
+            yield labelled
 
 
 def _write_json(out: Path, frames: Iterable[pl.DataFrame]) -> None:
