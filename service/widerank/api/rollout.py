@@ -15,7 +15,7 @@ from prometheus_client import Gauge
 
 from widerank.api.loader import Loader
 from widerank.api.metrics import count_loaded, forget
-from widerank.api.priority import yield_to_requests
+from widerank.api.priority import quick_switches, yield_to_requests
 from widerank.api.settings import Settings
 from widerank.errors import RepositoryError
 from widerank.ranking.engine import Engine, EngineOptions
@@ -124,10 +124,11 @@ class Rollout:
         polls = 0
         while not stopped.wait(_POLL_SECONDS):
             try:
-                self._free_retired()
-                self._follow_routing()
-                if (polls := polls + 1) % _POLLS_PER_LISTING == 0:
-                    self._follow_names()
+                with quick_switches():
+                    self._free_retired()
+                    self._follow_routing()
+                    if (polls := polls + 1) % _POLLS_PER_LISTING == 0:
+                        self._follow_names()
             except Exception:
                 _log.exception("the repository could not be followed; trying again")
 

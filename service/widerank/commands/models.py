@@ -48,14 +48,16 @@ def list_versions(
     if as_json:
         print(msgspec.json.encode(versions).decode())
         return
-    table = Table("version", "role", "model", "precision", "auc", "logloss", "created", box=None)
+    table = Table(
+        "version", "role", "model", "precision", "auc", "logloss", "created (UTC)", box=None
+    )
     for each in versions:
         share = f"canary {routing.canary.share * 100:g}%" if routing.canary else ""
         roles = ", ".join(share if role == "canary" else role for role in each.roles)
         figures = (each.metrics.get(name) for name in ("auc", "logloss"))
         shown = ("-" if figure is None else f"{figure:.4f}" for figure in figures)
-        model = each.model or "unreadable"
-        table.add_row(str(each.version), roles, model, each.precision, *shown, each.created)
+        model, created = each.model or "unreadable", (each.created or "")[:16].replace("T", " ")
+        table.add_row(str(each.version), roles, model, each.precision, *shown, created)
     Console(markup=False, emoji=False, highlight=False).print(table)
     for each in versions:
         if each.error:
