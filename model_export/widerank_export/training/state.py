@@ -18,6 +18,8 @@ from widerank_export.training.batches import in_chunks
 from widerank_export.training.trainer import State
 
 _WORK_PER_SAVE = 20
+_BYTES_PER_SECOND = 500_000_000
+"""A guess, until one save has been timed."""
 _STALE_SECONDS = 7 * 86_400
 
 
@@ -49,7 +51,8 @@ class Checkpoint:
 
     def __init__(self, folder: Path, run: str) -> None:
         self._path = folder / f".checkpoint-{run}.npz"
-        self._due = 0.0
+        self._last = time.monotonic()
+        self._cost: float | None = None
 
     def load(self) -> State | None:
         try:
@@ -59,7 +62,10 @@ class Checkpoint:
 
     def offer(self, state: Mapping[str, Tensor]) -> None:
         """Save, unless that would make saving take more than a twentieth of the time."""
-        if (start := time.monotonic()) < self._due:
+        if self._cost is None:
+            size = sum(tensor.nbytes for tensor in state.values())
+            self._cost = size // _BYTES_PER_SECOND
+        if (start := time.monotonic()) - self._last < self._cost * _WORK_PER_SAVE:
             return
         self._path.parent.mkdir(parents=True, exist_ok=True)
         draft = self._path.with_suffix(f".{os.getpid()}")
@@ -68,7 +74,7 @@ class Checkpoint:
             draft.replace(self._path)
         finally:
             draft.unlink(missing_ok=True)
-        self._due = start + (time.monotonic() - start) * _WORK_PER_SAVE
+        self._last, self._cost = start, time.monotonic() - start
 
     def discard(self) -> None:
         """Remove this run's checkpoint, and those of runs that were given up long ago."""
