@@ -125,6 +125,8 @@ def test_a_list_is_a_set_that_keeps_its_latest_values():
     codec = multi(width=3)
     a, b = code("a"), code("b")
     assert codec.one("b|a") == codec.one(["a", None, "b", "a"]) == [a, b, MISSING]
+    assert codec.one('["b","a"]') == codec.one("['b', 'a']") == codec.one("b|a")
+    assert codec.one("True|1995.0|| a") == [code("1995"), code("true"), a]
     assert codec.one(["x", "y", "b"]) == [UNKNOWN, b, MISSING]
     assert codec.one([1995, True, 1.5, "a", "b"]) == [code("1.5"), a, b]
     assert codec.one([]) == codec.one("") == codec.one(None) == [MISSING] * 3

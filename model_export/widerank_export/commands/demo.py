@@ -43,7 +43,8 @@ def demo(
         console.print(
             f"\nOnce the server below has started, try:\n\n"
             f"curl -s http://127.0.0.1:{port}/v1/rank -H 'Content-Type: application/json' "
-            f"-d '{json.dumps(_REQUEST)}'\n"
+            f"-d '{json.dumps(_REQUEST)}'\n\n"
+            f"or open http://127.0.0.1:{port}/console\n"
         )
         # A new program, so that the server does not carry torch around.
         arguments = ["serve", str(models), "--port", str(port)]

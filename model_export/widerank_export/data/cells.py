@@ -1,14 +1,11 @@
 """A column held as its distinct texts, so that each is parsed and encoded only once."""
 
-import ast
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-import msgspec
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -115,29 +112,10 @@ class Cells:
         lists: list[list[str]] = []
         try:
             for text in self.texts.to_list():
-                lists.append(tokens(as_list(text), feature.separator))
+                lists.append(tokens(text, feature.separator))
         except BadValueError:
             raise self.error(len(lists), "{} is not a flat list; list plain values") from None
         return lists
-
-
-def as_list(text: str) -> list[Any] | str:
-    """The list that text spells in JSON or as Python prints it; any other text as it is."""
-    inner = text.strip()
-    if not (inner.startswith("[") and inner.endswith("]")):
-        return text
-    try:
-        return msgspec.json.decode(inner, type=list)
-    except (msgspec.DecodeError, RecursionError):
-        pass
-    try:
-        # numpy prints no commas, and Python would join `'a' 'b'` into one string.
-        with warnings.catch_warnings(action="ignore"):
-            value = ast.literal_eval(inner.replace("' '", "', '").replace("'\n '", "', '"))
-        msgspec.json.encode(value)  # Python can spell more than a log holds, such as half a letter.
-    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-        return inner[1:-1].split("," if "," in inner else None)
-    return value if isinstance(value, list) else text
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from widerank.features.spec import Kind
-from widerank.features.values import MISSING_NUMBERS
-from widerank_export.data.cells import Cells, Doubles, as_list
+from widerank.features.values import MISSING_NUMBERS, as_list
+from widerank_export.data.cells import Cells, Doubles
 from widerank_export.data.numbers import Mark
 from widerank_export.data.times import are_dates, are_instants
 

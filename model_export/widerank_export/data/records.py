@@ -6,8 +6,9 @@ from typing import Any
 
 from widerank.errors import InputError, RequestError, quoted
 from widerank.features.spec import Feature, Side, fold
+from widerank.features.values import as_list
 from widerank.store.schema import Records, Schema, encode_record
-from widerank_export.data.cells import Cells, as_list
+from widerank_export.data.cells import Cells
 from widerank_export.data.tables import TableFile, cell_values
 
 

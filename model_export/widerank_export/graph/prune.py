@@ -61,7 +61,7 @@ def _slopes(graph: Graph, layer: Layer, slopes: dict[Node, Array]) -> Array:
     total = np.zeros(1, np.float32)
     for reader in layer.readers:
         weight = graph.weights(reader)[0]
-        signs = random.choice(np.float32([-1, 1]), (_SLOPE_ROWS, weight.shape[1]))
+        signs = random.choice(np.array([-1, 1], np.float32), (_SLOPE_ROWS, weight.shape[1]))
         total = total + slopes.get(reader, signs) @ weight.T
     return total
 

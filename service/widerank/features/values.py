@@ -1,8 +1,13 @@
 """What a raw value means. A cell of a log and the same value in JSON mean the same."""
 
+import ast
 import math
 import re
+import warnings
 from collections.abc import Sequence
+from typing import Any
+
+import msgspec
 
 from widerank.errors import quoted
 
@@ -16,6 +21,7 @@ NUMBER = re.compile(r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?|
 """How files spell a number, in lower case."""
 
 _WHOLE = re.compile(r"(-?[0-9]+)\.0+")
+_NEEDS_CARE = re.compile(r"[\s\[]|\.0|T[rR]|F[aA]")  # Without these, `token` changes no part.
 _TRUTHS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
 
 
@@ -52,8 +58,31 @@ def token(value: object) -> str | None:
     raise BadValueError(f"expected one string or number, not {quoted(value)}")
 
 
+def as_list(text: str) -> list[Any] | str:
+    """The list that text spells in JSON or as Python prints it; any other text as it is."""
+    inner = text.strip()
+    if not (inner.startswith("[") and inner.endswith("]")):
+        return text
+    try:
+        return msgspec.json.decode(inner, type=list)
+    except (msgspec.DecodeError, RecursionError):
+        pass
+    try:
+        # numpy prints no commas, and Python would join `'a' 'b'` into one string.
+        with warnings.catch_warnings(action="ignore"):
+            value = ast.literal_eval(inner.replace("' '", "', '").replace("'\n '", "', '"))
+        msgspec.json.encode(value)  # Python can spell more than a log holds, such as half a letter.
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        return inner[1:-1].split("," if "," in inner else None)
+    return value if isinstance(value, list) else text
+
+
 def tokens(value: object, separator: str) -> list[str]:
-    """A multi-valued feature's categories, from a list or from text such as `a|b`."""
+    """A multi-valued feature's categories, from a list or from text such as `a|b` or `["a"]`."""
+    if isinstance(value, str):
+        if not _NEEDS_CARE.search(value):
+            return list(filter(None, value.split(separator)))
+        value = as_list(value)
     parts: Sequence[object]
     if isinstance(value, str):
         parts = value.split(separator)
