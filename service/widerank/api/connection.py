@@ -13,6 +13,7 @@ from widerank.api.errors import Error, Failure
 from widerank.ranking.job import Job
 
 _KEY = "widerank.visit"
+_LAST_CALL_SECONDS = 0.5
 
 
 @dataclass(slots=True)
@@ -68,6 +69,14 @@ class Connection(HttpToolsProtocol):
             self._visit.job.abandoned = True
         self._stop_clock()
         super().connection_lost(exc)
+
+    def shutdown(self) -> None:
+        if self.cycle is None:
+            # Just accepted, so its request is on the way. uvicorn would reset it.
+            self.deadline = 0
+            self.loop.call_later(_LAST_CALL_SECONDS, super().shutdown)
+        else:
+            super().shutdown()
 
     def _stop_clock(self) -> None:
         if self._reading:
