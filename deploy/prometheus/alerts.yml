@@ -74,7 +74,8 @@ groups:
           summary: Most values of {{ $labels.feature }} are unknown to the model. Check their form, or retrain.
 
       - alert: WiderankFeatureDrift
-        expr: max by (feature, version) (widerank_feature_drift) > 0.25
+        # Recent traffic never has the hours and days of a whole log.
+        expr: max by (feature, version) (widerank_feature_drift{feature!~"(?i)(.*[ _-])?(hour|day|weekday|dow|week|month)([ _-].*)?"}) > 0.25
         for: 30m
         labels: {severity: warning}
         annotations:

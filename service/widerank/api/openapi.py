@@ -1,5 +1,6 @@
 """The OpenAPI document, with schemas made from the very types that parse and write the bodies."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -27,9 +28,12 @@ def _content(kind: Any) -> dict[str, Any]:
     return {"application/json": {"schema": schema}}
 
 
-def documented(answer: Any, body: Any = None, failure: Any = Failure) -> dict[str, Any]:
-    """A route's `openapi_extra`."""
-    failures = _FAILURES if body else {status: _FAILURES[status] for status in (401, 503)}
+def documented(
+    answer: Any, body: Any = None, failure: Any = Failure, others: Mapping[int, str] = {}
+) -> dict[str, Any]:
+    """A route's `openapi_extra`. `others` are the failures that are its own."""
+    common = _FAILURES if body else {status: _FAILURES[status] for status in (401, 503)}
+    failures = {**common, **others}
     responses = {"200": {"description": "Done.", "content": _content(answer)}} | {
         str(status): {"description": text, "content": _content(failure)}
         for status, text in failures.items()

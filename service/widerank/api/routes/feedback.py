@@ -32,7 +32,7 @@ _Body = Feedback | Annotated[list[Feedback], Meta(max_length=MOST_AT_ONCE)]
 _parse: Parser[Feedback | list[Feedback]] = Parser(_Body)  # type: ignore[arg-type]
 
 
-@router.post("/v1/feedback", openapi_extra=documented(Stored, _Body))
+@router.post("/v1/feedback", openapi_extra=documented(Stored, _Body, others={409: "No --log-dir."}))
 async def feedback(request: Request) -> Response:
     """Record what a user did with an item. 200 means that it is on disk; repeats are harmless."""
     service = service_of(request)

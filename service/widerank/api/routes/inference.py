@@ -59,7 +59,9 @@ class ModelMetadata(msgspec.Struct):
 
 def _documented(answer: Any, body: Any = None, *, named: bool = False) -> dict[str, Any]:
     model = {"name": "model", "in": "path", "required": True, "schema": {"enum": [MODEL]}}
-    return documented(answer, body, ProtocolFailure) | {"parameters": [model] if named else []}
+    others = {404: "There is no such model."} if named else {}
+    extra = documented(answer, body, ProtocolFailure, others)
+    return extra | {"parameters": [model] if named else []}
 
 
 def _engine(request: Request) -> Engine:
