@@ -5,6 +5,7 @@ from tests.support.encoded import random_rows, small_encoder
 from widerank.features.spec import Side
 from widerank.ranking.graphs import Graphs
 from widerank_export.graph.distribute import distribute
+from widerank_export.graph.factorise import factorise
 from widerank_export.graph.files import GraphFolder
 from widerank_export.graph.graph import Graph
 from widerank_export.graph.layers import hidden_layers
@@ -49,6 +50,21 @@ def test_dead_and_redundant_units_go_and_scores_stay(folder, graph, tolerance, u
     assert len(pruned.weights(hidden_layers(pruned)[0].readers[0])[0]) == units
     exact = served(folder, graph, "fp32").logits(UNSEEN)
     np.testing.assert_allclose(served(folder, pruned, "pruned").logits(UNSEEN), exact, atol=2e-3)
+
+
+def test_a_layer_whose_rank_the_logit_does_not_need_is_factorised(folder, graph):
+    random, (second,) = np.random.default_rng(1), hidden_layers(graph)[1].makers
+    graph.reweigh(second, random.normal(0, 0.2, (96, 5)) @ random.normal(size=(5, 32)), np.ones(32))
+    thin = factorise(graph, folder, ROWS, 1e-6)
+
+    def multiplications(graph):
+        return sum(graph.weights(node)[0].size for node in graph.nodes if graph.is_dense(node))
+
+    assert multiplications(graph) - multiplications(thin) == 96 * 32 - 16 * (96 + 32)
+    exact = served(folder, graph, "fp32").logits(UNSEEN)
+    assert np.std(served(folder, thin, "thin").logits(UNSEEN) - exact) < 0.002 * np.std(exact)
+    int8 = quantise(thin, quantisable(thin, Side.ITEM, True), folder, ROWS)
+    assert np.std(served(folder, int8, "int8").logits(UNSEEN) - exact) < 0.04 * np.std(exact)
 
 
 @pytest.mark.parametrize("everywhere", [False, True])

@@ -1,15 +1,16 @@
-"""Finds the fastest pruned int8 graphs that rank as the exact ones do."""
+"""Finds the fastest compressed graphs that rank as the exact ones do."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from widerank.features.spec import Rows
+from widerank.features.spec import Rows, Side
 from widerank.ranking.graphs import Graphs
 from widerank.ranking.model import Logits, probabilities
 from widerank.repository.manifest import Trial
 from widerank_export.evaluation.metrics import auc
+from widerank_export.graph.factorise import factorise
 from widerank_export.graph.files import GraphFolder
 from widerank_export.graph.graph import Graph
 from widerank_export.graph.layers import hidden_layers
@@ -32,15 +33,24 @@ Scorer = Callable[[Graphs, Rows], Logits]
 
 @dataclass(frozen=True)
 class _Recipe:
-    tolerance: float
-    everywhere: bool
+    """The tolerances are shares of a layer's effect on the logit; see `prune` and `factorise`."""
+
+    units: float
+    rank: float
+    everywhere: bool = True
 
     def __str__(self) -> str:
-        units = f"redundant units (to {self.tolerance:g})" if self.tolerance else "dead units"
-        return f"int8{'' if self.everywhere else ' per candidate only'}, {units} removed"
+        int8 = "int8" if self.everywhere else "int8 per candidate only"
+        units = f"units pruned to {self.units:g}" if self.units else "dead units removed"
+        return f"{int8}, {units}" + (f", ranks cut to {self.rank:g}" if self.rank else "")
 
 
-_FASTEST_FIRST = (_Recipe(1e-4, True), _Recipe(1e-5, True), _Recipe(1e-5, False), _Recipe(0, False))
+_FASTEST_FIRST = (
+    _Recipe(3e-5, 1e-4),
+    _Recipe(1e-5, 3e-5),
+    _Recipe(1e-5, 0),
+    _Recipe(0, 0, everywhere=False),
+)
 
 
 def compress(folder: GraphFolder, graph: Graph, sampler: Sampler, score: Scorer) -> list[Trial]:
@@ -53,14 +63,20 @@ def compress(folder: GraphFolder, graph: Graph, sampler: Sampler, score: Scorer)
     gate = _Gate(sampler, score, Graphs(folder.path, "fp32"))
     trials = []
     for recipe in _FASTEST_FIRST:
-        pruned = prune(graph, activations, recipe.tolerance)
+        pruned = factorise(prune(graph, activations, recipe.units), folder, rows, recipe.rank)
         chosen = quantisable(pruned, sampler.varying, recipe.everywhere)
         write_split(folder, "int8", quantise(pruned, chosen, folder, rows), rows)
         units = tuple(len(pruned.weights(each.readers[0])[0]) for each in hidden_layers(pruned))
-        trials.append(gate.judge(str(recipe), units, Graphs(folder.path, "int8")))
+        work = _multiplications(pruned, sampler.varying) / _multiplications(graph, sampler.varying)
+        trials.append(gate.judge(str(recipe), units, work, Graphs(folder.path, "int8")))
         if trials[-1].passed:
             break
     return trials
+
+
+def _multiplications(graph: Graph, varying: Side) -> int:
+    """In dense layers, for each candidate."""
+    return sum(graph.weights(node)[0].size for node in quantisable(graph, varying, False))
 
 
 class _Gate:
@@ -78,7 +94,7 @@ class _Gate:
     def _logits(self, graphs: Graphs) -> list[list[Logits]]:
         return [[self._score(graphs, rows) for rows in case] for case in self._cases]
 
-    def judge(self, name: str, units: tuple[int, ...], graphs: Graphs) -> Trial:
+    def judge(self, name: str, units: tuple[int, ...], work: float, graphs: Graphs) -> Trial:
         losses, shifts, kept = [], [], []
         for exact, rough in zip(self._exact, self._logits(graphs), strict=True):
             losses.append((auc(self._labels, exact[0]) or 0) - (auc(self._labels, rough[0]) or 0))
@@ -86,4 +102,4 @@ class _Gate:
             kept.append(top_10_kept(exact[1:], rough[1:]))
         loss, shift = float(np.max(losses)), float(np.max(shifts))
         passed = loss < MOST_AUC_LOSS and shift < MOST_RATE_SHIFT and min(kept) >= LEAST_TOP_10_KEPT
-        return Trial(name, units, loss, shift, min(kept), passed)
+        return Trial(name, units, loss, shift, min(kept), passed, work)

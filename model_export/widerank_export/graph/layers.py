@@ -2,7 +2,13 @@
 
 from dataclasses import dataclass
 
-from widerank_export.graph.graph import Graph, Node
+import numpy as np
+
+from widerank_export.graph.graph import Array, Graph, Node
+
+BLOCK = 16
+"""Matrix kernels work on this many columns at once, so fewer would save nothing."""
+SLOPE_ROWS = 3000
 
 
 @dataclass(frozen=True)
@@ -32,3 +38,22 @@ def hidden_layers(graph: Graph) -> list[Layer]:
                 if len({len(graph.weights(each)[1]) for each in dense}) == 1:
                     layers.append(Layer(node, dense, readers[node.output]))
     return layers
+
+
+def unit_slopes(graph: Graph, layer: Layer, slopes: dict[Node, Array]) -> Array:
+    """How the logit moves with each of a layer's units: [sample rows, units].
+
+    `slopes` has the same for the outputs of later layers' makers.
+    Where a reader feeds no hidden layer, as the head does, its outputs all count alike.
+    """
+    random = np.random.default_rng(0)
+    total = np.zeros(1, np.float32)
+    for reader in layer.readers:
+        weight = graph.weights(reader)[0]
+        signs = random.choice(np.array([-1, 1], np.float32), (SLOPE_ROWS, weight.shape[1]))
+        total = total + slopes.get(reader, signs) @ weight.T
+    return total
+
+
+def whole_blocks(units: int) -> int:
+    return max(BLOCK, -(-units // BLOCK) * BLOCK)

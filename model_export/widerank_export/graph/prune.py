@@ -7,11 +7,9 @@ from numpy.typing import NDArray
 
 from widerank.ranking.sessions import Tensors
 from widerank_export.graph.graph import Array, Graph, Node
-from widerank_export.graph.layers import Layer, hidden_layers
+from widerank_export.graph.layers import BLOCK, SLOPE_ROWS, hidden_layers, unit_slopes, whole_blocks
 
-_BLOCK = 16  # Matrix kernels work on this many columns at once, so fewer would save nothing.
 _RIDGE = 1e-4
-_SLOPE_ROWS = 3000
 
 
 def prune(graph: Graph, activations: Tensors, tolerance: float) -> Graph:
@@ -28,13 +26,13 @@ def prune(graph: Graph, activations: Tensors, tolerance: float) -> Graph:
         mean = values.mean(0, dtype=np.float64)
         centred = values - mean.astype(np.float32)
         covariance = (centred.T @ centred).astype(np.float64) / len(values)
-        on_units = _slopes(graph, layer, slopes)
+        on_units = unit_slopes(graph, layer, slopes)
         if tolerance:
             influence = (on_units.T @ on_units).astype(np.float64) / len(on_units)
             kept = _telling_units(covariance, influence, tolerance)
         else:
             changing = np.ptp(values, axis=0) > 0
-            kept = np.argsort(~changing, kind="stable")[: _whole_blocks(changing.sum())]
+            kept = np.argsort(~changing, kind="stable")[: whole_blocks(changing.sum())]
         kept.sort()
         dropped = np.setdiff1d(np.arange(len(mean)), kept)
         among_kept = covariance[np.ix_(kept, kept)]
@@ -48,26 +46,8 @@ def prune(graph: Graph, activations: Tensors, tolerance: float) -> Graph:
             weight, bias = graph.weights(maker)
             graph.reweigh(maker, weight[:, kept], bias[kept])
         on_kept = on_units[:, kept] + on_units[:, dropped] @ stand_ins.T.astype(np.float32)
-        slopes |= dict.fromkeys(layer.makers, on_kept * (values[:_SLOPE_ROWS, kept] > 0))
+        slopes |= dict.fromkeys(layer.makers, on_kept * (values[:SLOPE_ROWS, kept] > 0))
     return graph
-
-
-def _slopes(graph: Graph, layer: Layer, slopes: dict[Node, Array]) -> Array:
-    """How the logit moves with each of a layer's units: [sample rows, units].
-
-    Where a reader feeds no hidden layer, as the head does, its outputs all count alike.
-    """
-    random = np.random.default_rng(0)
-    total = np.zeros(1, np.float32)
-    for reader in layer.readers:
-        weight = graph.weights(reader)[0]
-        signs = random.choice(np.array([-1, 1], np.float32), (_SLOPE_ROWS, weight.shape[1]))
-        total = total + slopes.get(reader, signs) @ weight.T
-    return total
-
-
-def _whole_blocks(units: int) -> int:
-    return max(_BLOCK, -(-units // _BLOCK) * _BLOCK)
 
 
 def _telling_units(covariance: Array, influence: Array, tolerance: float) -> NDArray[np.intp]:
@@ -84,7 +64,7 @@ def _telling_units(covariance: Array, influence: Array, tolerance: float) -> NDA
     factors = np.zeros((units, units))
     kept: list[int] = []
     for step in range(units):
-        if step and step % _BLOCK == 0 and missing <= tolerance * total:
+        if step and step % BLOCK == 0 and missing <= tolerance * total:
             break
         gain = np.where(variance > floor, np.maximum(strength, 0) / np.maximum(variance, floor), 0)
         gain[kept] = -1

@@ -108,6 +108,8 @@ class _Quantiser:
         values = self._seen[name]
         if name in self._hidden:
             x = self._relu(name)
+        elif name in self._products:
+            x = self._bytes(name, values.min(), values.max())
         else:
             spread = _spread(np.abs(values).max(0))
             values, weight = values / spread, weight * spread[:, None]

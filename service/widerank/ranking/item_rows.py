@@ -2,6 +2,7 @@
 
 import mmap
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -35,7 +36,7 @@ class ItemRows:
         # Each array starts on a page of its own.
         self._size = self._capacity * row_bytes + len(self._shapes) * mmap.PAGESIZE
         if file is None:
-            self._arrays = self._views(mmap.mmap(-1, self._size, flags=mmap.MAP_PRIVATE))
+            self._arrays = self._views(self._private())
             self._fill(self._arrays, codes)
         else:
             self._arrays = self._views(self._share(file, codes))
@@ -89,6 +90,13 @@ class ItemRows:
             chunk = slice(start, min(self.held, start + self.graphs.chunk))
             for name, rows in self._compute(codes[chunk]).items():
                 arrays[name][chunk] = rows
+
+    def _private(self) -> mmap.mmap:
+        memory = mmap.mmap(-1, self._size, flags=mmap.MAP_PRIVATE)
+        # Rows are read at random, so with small pages nearly every one is a TLB miss.
+        with suppress(AttributeError, OSError):  # Only Linux has them, and not every kernel.
+            memory.madvise(mmap.MADV_HUGEPAGE)
+        return memory
 
     def _share(self, file: Path, codes: Codes) -> mmap.mmap:
         with FileLock(file.with_suffix(".lock")):

@@ -8,13 +8,14 @@ from time import perf_counter
 
 from widerank.errors import OverloadedError
 from widerank.ranking import budget
+from widerank.ranking.costs import BRIEF_SECONDS
 from widerank.ranking.job import Job
 
 MAX_WAITING = 1024
 MAX_WAITING_CANDIDATES = 500_000
 
 _TURN = 0.004  # Seconds of the full model after which other jobs get their chance.
-_BRIEF = 0.001  # Seconds. Handing less work to another thread would add a tenth or more to it.
+_MOST_LAG = 0.2  # Of a budget.
 
 
 class Scheduler:
@@ -35,11 +36,13 @@ class Scheduler:
 
     def is_brief(self, job: Job) -> bool:
         """Whether the caller had better `run` the job than `submit` it."""
-        return not self._busy and budget.fixed_seconds(job) + budget.model_seconds(job) < _BRIEF
+        # A caller that is falling behind must queue, for only queued work is planned together.
+        behind = self._waiting or perf_counter() - job.arrival > _MOST_LAG * job.budget
+        return job.size <= job.costs.brief and not behind
 
     def run(self, job: Job) -> None:
         """Finish a job, or raise its error. Other threads help only with a long one."""
-        if self.threads == 1 or budget.model_seconds(job) < _BRIEF:
+        if self.threads == 1 or job.size <= job.costs.brief:
             while self._turn(job, shared=False):
                 pass
         else:
@@ -131,7 +134,7 @@ class Scheduler:
         if not job.shortlisted and (count < rest or at_risk):
             job.shortlist()
         helpers = threads - self._busy if shared else 0
-        if helpers and job.costs.model.of(count) > _BRIEF:
+        if helpers and job.costs.model.of(count) > BRIEF_SECONDS:
             turn = min(turn, math.ceil(count / (helpers + 1)))
         if count > turn:
             return math.ceil(count / math.ceil(count / turn)), True

@@ -34,6 +34,8 @@ class Trial(msgspec.Struct, frozen=True):
     rate_shift: float
     top_10_kept: float
     passed: bool
+    work: float = 1.0
+    """The share of the multiplications for each candidate that is left."""
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
