@@ -22,7 +22,7 @@ from widerank.api.service import Service
 from widerank.api.settings import Settings, is_loopback
 
 
-def create_app(settings: Settings, shared: Path | None = None) -> FastAPI:
+def create_app(settings: Settings, shared: Path | None = None) -> Front:
     """Load the live version, or raise. The app must be served on `Connection`."""
     log = start_logging()
     Connection.read_timeout = settings.read_timeout_s
@@ -46,14 +46,15 @@ def create_app(settings: Settings, shared: Path | None = None) -> FastAPI:
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
-        exception_handlers={HTTPException: _pass_on, RequestValidationError: _pass_on},
+        exception_handlers=dict.fromkeys(
+            (Exception, HTTPException, RequestValidationError), _pass_on
+        ),
     )
     app.openapi = openapi  # type: ignore[method-assign]
     for routes in (rank, inference, features, feedback, explain, status, console):
         app.include_router(routes.router)
     express = {"/v1/rank": rank.rank, inference.INFER_PATH: inference.infer}
-    app.add_middleware(Front, Access(settings), log if settings.access_log else None, express)
-    return app
+    return Front(app, Access(settings), log if settings.access_log else None, express)
 
 
 async def _pass_on(_: Request, error: Exception) -> Response:

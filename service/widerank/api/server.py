@@ -84,6 +84,7 @@ def _config(app: Any, settings: Settings) -> uvicorn.Config:
         http="widerank.api.connection:Connection",
         ws="none",
         lifespan="on",
+        interface="asgi3",
         log_config=None,
         access_log=False,
         proxy_headers=False,

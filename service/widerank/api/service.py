@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
+from threading import get_ident
 from time import perf_counter
 from typing import TYPE_CHECKING
 
@@ -43,6 +44,7 @@ class Service:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
+        self.scheduler.take_turns_with(asyncio.get_running_loop().call_soon)
         flushing = asyncio.create_task(self._keep_metrics_current())
         try:
             with self.rollout.watching():
@@ -96,7 +98,10 @@ class Service:
             self.scheduler.run(job)
             return
         loop, done = asyncio.get_running_loop(), asyncio.Event()
-        job.on_done = lambda _: loop.call_soon_threadsafe(done.set)
+        here = get_ident()
+        job.on_done = lambda _: (
+            done.set() if get_ident() == here else loop.call_soon_threadsafe(done.set)
+        )
         self.scheduler.submit(job)
         await done.wait()
         if job.abandoned:

@@ -27,6 +27,10 @@ def model_seconds(job: Job) -> float:
     return job.costs.model.of(job.size - job.claimed)
 
 
+def whole_seconds(job: Job) -> float:
+    return fixed_seconds(job) + model_seconds(job)
+
+
 def least_seconds(job: Job) -> float:
     """The quickest way to an answer."""
     shortcut = job.costs.model.of(max(0, least_depth(job) - job.claimed))
@@ -67,7 +71,7 @@ def affordable(job: Job, waiting: Sequence[Job], now: float, threads: int) -> in
 def _all_fit(jobs: Sequence[Job], now: float, threads: int) -> bool:
     work = 0.0
     for job in jobs:
-        work += fixed_seconds(job) + model_seconds(job)
+        work += whole_seconds(job)
         if work > time_left(job, now) * threads:
             return False
     return True

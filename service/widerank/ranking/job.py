@@ -51,6 +51,7 @@ class Job:
         """Set by whoever no longer wants the answer."""
         self.error: Exception | None = None
         self.on_done: Callable[[Job], object] | None = None
+        self.behind_others = False
         self.encoded = False
         self.shortlisted = False
         self.claimed = 0

@@ -3,6 +3,7 @@
 import math
 import threading
 from bisect import insort
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from time import perf_counter
 
@@ -25,6 +26,15 @@ class Scheduler:
         self._lock = threading.Lock()
         self._waiting: list[tuple[float, Job]] = []
         self._busy = 0
+        self._call_soon: Callable[[Callable[[], None]], object] | None = None
+
+    def take_turns_with(self, call_soon: Callable[[Callable[[], None]], object]) -> None:
+        """With one thread, run short jobs between the callbacks of the event loop that submits them.
+
+        On one core a thread adds no parallelism, and switching to it adds a quarter to such a job.
+        """
+        if self.threads == 1:
+            self._call_soon = call_soon
 
     @property
     def idle(self) -> bool:
@@ -54,10 +64,11 @@ class Scheduler:
             raise job.error
 
     def submit(self, job: Job) -> None:
-        """Queue a job; its `on_done` is called on another thread. Raises if there is no time."""
+        """Queue a job; its `on_done` may be called on any thread. Raises if there is no time."""
         with self._lock:
             if self._waiting:
                 self._admit(job)
+            job.behind_others = self._busy == self.threads
             self._enqueue(job)
 
     def _admit(self, job: Job) -> None:
@@ -73,20 +84,32 @@ class Scheduler:
         insort(self._waiting, (budget.priority(job), job), key=lambda entry: entry[0])
         if self._busy < self.threads:
             self._busy += 1
-            self._pool.submit(self._work)
+            if self._call_soon:
+                self._call_soon(self._work_in_turns)
+            else:
+                self._pool.submit(self._work)
 
     def _work(self) -> None:
-        queued = False
-        while True:
-            with self._lock:
-                if not self._waiting:
-                    self._busy -= 1
-                    return
-                _, job = self._waiting.pop(0)
-            if queued and not job.encoded and perf_counter() > job.deadline:
-                job.error = OverloadedError("the budget ran out behind other work; retry later")
-            self._turn(job, shared=True)
-            queued = True
+        while self._next_turn():
+            pass
+
+    def _work_in_turns(self) -> None:
+        if self._waiting and budget.whole_seconds(self._waiting[0][1]) > _TURN:
+            self._pool.submit(self._work)
+        elif self._next_turn() and self._call_soon:
+            self._call_soon(self._work_in_turns)
+
+    def _next_turn(self) -> bool:
+        """False if nothing is waiting, and the calling worker has stopped."""
+        with self._lock:
+            if not self._waiting:
+                self._busy -= 1
+                return False
+            _, job = self._waiting.pop(0)
+        if job.behind_others and not job.encoded and perf_counter() > job.deadline:
+            job.error = OverloadedError("the budget ran out behind other work; retry later")
+        self._turn(job, shared=True)
+        return True
 
     def _turn(self, job: Job, shared: bool) -> bool:
         """Do a job's next piece of work, and say whether there is more.
