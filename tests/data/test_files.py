@@ -113,3 +113,9 @@ def test_a_broken_file_is_refused_in_one_line_that_names_it(tmp_path, name, cont
         read_texts(tmp_path / name)
     assert name in str(caught.value)
     assert "\n" not in str(caught.value)
+
+
+def test_a_list_that_holds_a_column_name_is_not_the_header(tmp_path):
+    path = tmp_path / "log.csv"
+    path.write_text("device,actions,label\nphone,view|label|buy|cart|x,1\ntv,a|b|c|d|e,0\n")
+    assert read_texts(path)["device"] == ["phone", "tv"]

@@ -243,3 +243,34 @@ def test_an_unusable_table_is_refused(prepared, tmp_path, columns, message):
 def test_the_log_cannot_validate_itself(prepared, tmp_path):
     with pytest.raises(InputError, match="given twice"):
         prepared(PAIRS, valid=tmp_path / "log0.csv")
+
+
+def test_a_warm_start_keeps_the_weight_time_and_position_columns(prepared):
+    log = PAIRS | {"w": [1, 10] * 20, "when": range(40), "slot": [0, 1, 2, 3] * 10}
+    first = prepared(log, weight="w", time="when", position="slot")
+    train = prepared(log, previous=as_version(first)).train
+    assert train.weights.tolist() == first.train.weights.tolist()
+    assert train.positions.tolist() == first.train.positions.tolist()
+    assert train.times.tolist() == first.train.times.tolist()
+
+
+def test_weights_that_erase_a_class_are_refused(prepared):
+    with pytest.raises(InputError, match="'seconds' weighs every negative training row as 0"):
+        prepared(PAIRS | {"label": [0, 1] * 20, "seconds": [0, 30] * 20}, weight="seconds")
+
+
+def test_rare_positives_reach_both_training_and_validation(prepared):
+    data = prepared({"word": list("abcd") * 500, "label": [1, 1, 1] + [0] * 1997})
+    assert (data.train.labels.sum(), data.valid.labels.sum()) == (2, 1)
+
+
+def test_a_feature_named_id_is_refused_since_no_request_could_send_it(prepared):
+    log = {"user_id": PAIRS["user_id"], "id": PAIRS["item_id"]}
+    with pytest.raises(InputError, match="--item-id id"):
+        prepared(log)
+    assert prepared(log, item_id="id").encoder.spec.item_id == "id"
+
+
+def test_a_quantity_stays_a_number_whatever_its_last_word(prepared):
+    data = prepared(PAIRS | {"time_on_site": np.arange(40) % 7 * 13})
+    assert data.encoder.fields["time_on_site"].feature.kind is Kind.NUMBER

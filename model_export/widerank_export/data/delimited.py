@@ -24,6 +24,12 @@ _Row = list[str | None]
 csv.field_size_limit(BLOCK_CHARACTERS)
 
 
+def _width_of_next(reader: Iterator[list[str]]) -> int | None:
+    with suppress(csv.Error, StopIteration):
+        return len(next(filter(None, reader)))
+    return None
+
+
 @dataclass(frozen=True)
 class Dialect:
     path: Path
@@ -38,17 +44,19 @@ class Dialect:
         lines = list(islice(stream, _HEADER_LINES))
         if any("\0" in line for line in lines):
             raise InputError(f"{path} holds NUL bytes, so it is not UTF-8 text; save it as UTF-8")
-        best, found = (0, 0, 0), None
+        best, found = (0, 0, 0, 0), None
         for start in range(len(lines)):
             for separator in _SEPARATORS:
                 reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
                 with suppress(csv.Error):
-                    names = next(reader)
+                    names, end = next(reader), start + reader.line_num
                     hits = len({fold(name) for name in names}.intersection(expected))
                     filled = sum(bool(name.strip()) for name in names)
-                    rank = (hits, min(filled, 2), len(names) if hits else 0)
+                    # A row of data may hold such a name too, between a list's separators.
+                    fits = hits and _width_of_next(reader) in (None, len(names))
+                    rank = (hits, min(filled, 2), fits and len(lines) - start, hits and len(names))
                     if rank > best:
-                        best, found = rank, cls(path, separator, names, start + reader.line_num)
+                        best, found = rank, cls(path, separator, names, end)
         if found is None:
             raise InputError(f"{path} is empty; it needs a header and a row for each record")
         return found

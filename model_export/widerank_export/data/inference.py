@@ -58,6 +58,11 @@ def choose_features(
             left_out[name] = outcome
         else:
             features.append(outcome)
+    if any(feature.name == "id" for feature in features) and log.roles.ids.get(Side.ITEM) != "id":
+        raise InputError(
+            f"{log.sources[0].path}: a feature cannot be named 'id', which is a candidate's own id "
+            "in a request; pass --item-id id or --ignore id, or rename the column"
+        )
     if not features:
         reasons_given = "; ".join(f"{quoted(name)}: {why}" for name, why in left_out.items())
         raise InputError(

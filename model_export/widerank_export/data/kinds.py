@@ -21,7 +21,10 @@ _CODE_WORDS = frozenset(
     campaign ad site domain app channel source device os browser language user item product
     userid itemid movieid productid adid""".split()  # noqa: SIM905
 )
-_COUNT_WORDS = frozenset(["n", "num", "count", "per", "by", "avg", "mean", "total", "price", "age"])
+_COUNT_WORDS = frozenset(
+    """n num count per by avg mean total price age since seconds minutes hours days distance
+    views clicks on in""".split()  # noqa: SIM905
+)
 _TIME_WORDS = frozenset(["time", "timestamp", "ts", "date", "datetime", "at"])
 _ROW_NAMES = re.compile(r"unnamed( \d+)?|index( level \d+)?|idx|row( number| num| no)?")
 _LEVELS = 8

@@ -15,7 +15,7 @@ from widerank.features.spec import Spec
 from widerank_export.data.cells import Batch, Cells, Doubles, Integers, Mask, Origin
 from widerank_export.data.config import DataConfig
 from widerank_export.data.files import Source
-from widerank_export.data.outcomes import read_labels
+from widerank_export.data.outcomes import read_labels, read_weights
 from widerank_export.data.roles import Roles, find_roles
 from widerank_export.data.times import Clock
 
@@ -112,6 +112,7 @@ def read_log(paths: Sequence[Path], config: DataConfig, scratch: Path, was: Spec
     if valid is None:
         log = _split(log, config.valid_share)
     _check_classes(log, config)
+    _check_weights(log)
     return log
 
 
@@ -151,7 +152,35 @@ def _split(log: Log, share: float) -> Log:
     if log.roles.time:
         split += f", since {log.roles.time} has too few values to split on"
     parts = [replace(part, held=part.spread(share)) for part in log.parts]
+    labels = [read_labels(part.batch[log.roles.label], log.positive) for part in parts]
+    for label in (0, 1):
+        # Rare positives may all miss the validation rows by chance.
+        having = [(part, own == label) for part, own in zip(parts, labels, strict=True)]
+        missed = not any(part.held[rows].any() for part, rows in having)
+        if (
+            missed
+            and sum(rows.sum() for _, rows in having) > 1
+            and log.rows * share >= _JUDGED_ROWS
+        ):
+            part, rows = next(each for each in having if each[1].any())
+            part.held[rows.argmax()] = True
     return replace(log, parts=parts, split=split)
+
+
+def _check_weights(log: Log) -> None:
+    if log.roles.weight is None:
+        return
+    weighed: set[int] = set()
+    for part in log.parts:
+        labels = read_labels(part.batch[log.roles.label], log.positive)
+        counted = ~part.held & (read_weights(part.batch, log.roles.weight) > 0)
+        weighed.update(np.unique(labels[counted]).tolist())
+    if len(weighed) < 2:
+        raise InputError(
+            f"{log.sources[0].path}: column {quoted(log.roles.weight)} weighs every "
+            f"{'negative' if 0 not in weighed else 'positive'} training row as 0; "
+            "give both kinds some weight, or leave out --weight"
+        )
 
 
 def _check_classes(log: Log, config: DataConfig) -> None:

@@ -84,6 +84,8 @@ def survey(
         left_out=choice.left_out,
         positive=log.positive,
         weight=log.roles.weight,
+        time=log.roles.time,
+        position=log.roles.position,
     )
     vocabularies = {own.feature.name: own.vocabulary for own in fitted if own.vocabulary}
     for vocabulary in vocabularies.values():

@@ -79,7 +79,14 @@ def find_roles(
         if name := named(given, f"--{side}-id", everywhere):
             ids[side] = given if was and given else name
 
-    time, position = config.time, config.position
+    def inherited(given: str | None, earlier: str | None) -> str | None:
+        """A warm start keeps a role, unless the log has lost its column or it is now ignored."""
+        kept = earlier in first and fold(earlier or "") not in map(fold, config.ignore)
+        return earlier if given is None and kept else given
+
+    weight = inherited(config.weight, was.weight if was else None)
+    time = inherited(config.time, was.time if was else None)
+    position = inherited(config.position, was.position if was else None)
     if time is None:
         time = found(_TIME_NAMES, lambda cells: unclaimed(cells) and _holds_times(cells, config))
     if position is None:
@@ -89,10 +96,10 @@ def find_roles(
         label,
         ids,
         named(time, "--time ('' for none)", logs),
-        named(config.weight, "--weight", logs),
+        named(weight, "--weight", logs),
         named(position, "--position", logs[:1]),
     )
-    keys = [fold(name or "") for name in (label, *ids.values(), time, config.weight, position)]
+    keys = [fold(name or "") for name in (label, *ids.values(), time, weight, position)]
     for name in roles.names():
         if keys.count(fold(name)) > 1:
             raise InputError(f"column {quoted(name)} is given two roles; give each its own column")

@@ -97,7 +97,9 @@ class _Gate:
     def judge(self, name: str, units: tuple[int, ...], work: float, graphs: Graphs) -> Trial:
         losses, shifts, kept = [], [], []
         for exact, rough in zip(self._exact, self._logits(graphs), strict=True):
-            losses.append((auc(self._labels, exact[0]) or 0) - (auc(self._labels, rough[0]) or 0))
+            # Validation rows of one class prove nothing, and so count as a total loss.
+            before, after = auc(self._labels, exact[0]), auc(self._labels, rough[0])
+            losses.append(1 if before is None or after is None else before - after)
             shifts.append(abs(probabilities(rough[0]).mean() / probabilities(exact[0]).mean() - 1))
             kept.append(top_10_kept(exact[1:], rough[1:]))
         loss, shift = float(np.max(losses)), float(np.max(shifts))

@@ -58,7 +58,10 @@ def export_version(
     precision: Literal["auto", "fp32", "int8"],
     seed: int,
 ) -> Version:
-    """With "auto", int8 is served only if it passes the gate; with "int8", in any case."""
+    """With "auto", int8 is served only if it passes the gate; with "int8", even if it fails.
+
+    A network with no large dense layer for each candidate is always served in fp32.
+    """
 
     def score(graphs: Graphs, rows: Rows) -> Logits:
         return graphs.logits(rows) + cross_logits(crosses, rows)

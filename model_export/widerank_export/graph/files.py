@@ -17,6 +17,7 @@ OPSET = 20
 _DOMAINS = {"": OPSET, "com.microsoft": 1, "ai.onnx.ml": 4}
 _IR_VERSION = 10
 _INLINE_BYTES = 4096
+_CHUNK = 500
 
 
 def from_onnx(model: onnx.ModelProto) -> Graph:
@@ -90,6 +91,15 @@ def as_feed(rows: Rows) -> Tensors:
     return {side.value: rows.on(side) for side in Side}
 
 
+def _in_chunks(session: Session, rows: Rows) -> Tensors:
+    """A long list's embeddings would take gigabytes for all the rows at once."""
+    starts = range(0, rows.size, _CHUNK)
+    parts = [session.run(as_feed(rows.take(slice(at, at + _CHUNK)))) for at in starts]
+    if len(parts) == 1:
+        return parts[0]
+    return {name: np.concatenate([part.pop(name) for part in parts]) for name in session.outputs}
+
+
 @dataclass(frozen=True)
 class Shapes:
     """What running a graph shows about its values."""
@@ -121,7 +131,7 @@ class GraphFolder:
         self.write(file, graph, as_feed(batches[0]), dict.fromkeys(outputs))
         session = Session(file)
         file.unlink()
-        return [session.run(as_feed(rows)) for rows in batches]
+        return [_in_chunks(session, rows) for rows in batches]
 
     def shapes(self, graph: Graph, rows: Rows) -> Shapes:
         sizes = (5, 7)

@@ -141,6 +141,8 @@ def _start_from_fm(trainer: Trainer, job: Job, console: Console) -> None:
     for part in (*trainer.learner.modules(), *trainer.average.modules()):
         if isinstance(part, Embeddings) and part.dim == settings.embedding_dim:
             part.load_state_dict(fm.embeddings.state_dict())
+    for table in trainer.tables.values():
+        table.anchor(1.0)
 
 
 @torch.no_grad()

@@ -128,5 +128,7 @@ def _announce(outcome: Outcome, repository: Repository, console: Console) -> Non
     else:
         reason = f" ({comparison.reason})" if comparison else ""
         lines += [f"Version {version.number} is live, in {version.manifest.precision}{reason}."]
+    if version.manifest.training["settings"]["precision"] == "int8" and not version.manifest.trials:
+        lines += ["It is in fp32 because no layer that runs for each candidate is large enough."]
     for line in lines:
         console.print(Text(printable(line)), soft_wrap=True)

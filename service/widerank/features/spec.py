@@ -52,7 +52,9 @@ class Spec(msgspec.Struct, frozen=True):
     positive: str | None = None
     """The rule that made the label 0 or 1, such as `>=4`, if it took one."""
     weight: str | None = None
-    """The column that weighed the rows."""
+    time: str | None = None
+    position: str | None = None
+    """The columns that weighed the rows, ordered them, and said where each was shown."""
 
     def on(self, side: Side) -> tuple[Feature, ...]:
         return tuple(feature for feature in self.features if feature.side is side)
