@@ -1,4 +1,4 @@
-"""The scheduler's decisions. Costs are set by hand, so that no test depends on this host's speed."""
+"""The scheduler's decisions. Costs are set by hand, so that no test depends on a host's speed."""
 
 import threading
 from time import perf_counter

@@ -112,6 +112,8 @@ def test_unknown_empty_and_extreme_values_score_finitely(ranker, context):
 def test_only_bare_ids_are_reported_unknown(ranker):
     candidates = ["app1", "bare", {"id": "also bare"}, {"id": "described", "price": 1}]
     assert ranker.rank(CONTEXT, candidates).unknown_ids == ["bare", "also bare"]
+    columns = {"id": ["bare", "described"], "price": [None, 1], "timestamp": [1, 2]}
+    assert ranker.rank(CONTEXT, columns).unknown_ids == ["bare"]
 
 
 @pytest.mark.parametrize(
@@ -125,7 +127,10 @@ def test_only_bare_ids_are_reported_unknown(ranker):
         ({}, ["a", True], r"candidates\[1\] has the id True"),
         ({}, [{"price": 1}], r'candidates\[0\] has no "id"'),
         ({}, {"id": [1, 2], "price": [1]}, "1 values for 2 ids"),
-        ({}, "app1", "one string"),
+        ({}, "app1", "candidates is a str"),
+        ({}, [{"id": 1, "age": 9}, {"id": 2, "AGE": 1}], "two spellings"),
+        ({}, [{"id": "x" * 2000}], "over 1024 characters"),
+        ({}, [*range(9999), dict.fromkeys(["id", *map(str, range(300))], 1)], "2,500,000"),
     ],
 )
 def test_a_bad_request_names_its_fault(ranker, context, candidates, message):
@@ -137,6 +142,7 @@ def test_numpy_values_are_taken_as_python_ones(ranker):
     context = {"user_id": np.str_("u17"), "hour": np.int64(20), "installed": np.array(["app1"])}
     plain = {"user_id": "u17", "hour": 20, "installed": ["app1"]}
     assert scores(ranker, np.array(APPS), context) == scores(ranker, APPS, plain)
+    assert scores(ranker, iter(APPS)) == scores(ranker, set(APPS)) == scores(ranker, APPS)
     columns = {"id": np.arange(3), "price": np.array([0, 1, 5], np.float32)}
     assert scores(ranker, columns) == scores(ranker, {"id": [0, 1, 2], "price": [0, 1, 5]})
 

@@ -123,6 +123,21 @@ def test_a_restart_from_an_older_snapshot_is_made_good(own_redis):
     assert items.shards.read(["old", "new"])[0] == {"old": b'{"price":1}', "new": b'{"price":2}'}
 
 
+def test_replicas_agree_after_one_write_is_lost(own_redis):
+    replicas = [Items(Connection(own_redis.url)) for _ in range(2)]
+    shards = replicas[0].shards
+    shards.write({"x": b'{"price":1}'})
+    snapshot = {key: client.dump(key) for key, client in own_redis.keys("*").items()}
+    shards.write({"x": b'{"price":2}', "y": b'{"price":3}'})
+    for replica in replicas:
+        replica.catch_up()
+    for key, content in snapshot.items():
+        own_redis.nodes[0].client.restore(key, 0, content, replace=True)
+    for replica in replicas:
+        replica.catch_up()
+    assert replicas[0]._known(0) == replicas[1]._known(0) == shards.read("xy")[0]
+
+
 def test_the_user_cache_is_bounded(own_redis):
     users, done = Users(Connection(own_redis.url), cache_bytes=10_000), Event()
     ids = [f"u{n}" for n in range(500)]

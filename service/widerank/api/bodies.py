@@ -11,6 +11,7 @@ from starlette.responses import Response
 
 from widerank.api.errors import ApiError
 from widerank.errors import RequestError, quoted
+from widerank.ranking.query import MAX_ID
 
 MAX_TEXT = 65_536
 MAX_LIST = 10_000
@@ -18,7 +19,7 @@ MAX_VALUES = 2_500_000
 """In one body, counted as commas and brackets. It bounds the memory that parsing takes."""
 
 Text = Annotated[str, Meta(max_length=MAX_TEXT)]
-JsonId = Annotated[str, Meta(max_length=1024)] | int
+JsonId = Annotated[str, Meta(max_length=MAX_ID)] | int
 _Scalar = Text | int | float | bool | None
 JsonValue = _Scalar | Annotated[list[_Scalar], Meta(max_length=MAX_LIST)]
 

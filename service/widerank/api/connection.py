@@ -24,6 +24,7 @@ class Visit:
     draining: bool
     received: float | None = None
     """When its last byte was read."""
+    body_bytes: int = 0
     request_id: str = ""
     error_code: str | None = None
     job: Job | None = None
@@ -43,7 +44,9 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        # uvicorn starts this clock only after a first answer.
+        self._start_idle_clock()  # uvicorn starts it only after a first answer.
+
+    def _start_idle_clock(self) -> None:
         self.timeout_keep_alive_task = self.loop.call_later(
             self.timeout_keep_alive, self.timeout_keep_alive_handler
         )
@@ -52,6 +55,13 @@ class Connection(HttpToolsProtocol):
         super().data_received(data)
         if self._visit and self._visit.received is None and self._reading is None:
             self._reading = self.loop.call_later(self.read_timeout, self._too_slow)
+        elif self._reading is None and (self.cycle is None or self.cycle.response_complete):
+            self._start_idle_clock()  # uvicorn stops it on any byte, even one of no request.
+
+    def on_body(self, body: bytes) -> None:
+        if self._visit:
+            self._visit.body_bytes += len(body)
+        super().on_body(body)
 
     def on_message_begin(self) -> None:
         super().on_message_begin()

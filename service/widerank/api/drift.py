@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from prometheus_client import Gauge
 
+from widerank.api.metrics import PER_VERSION
 from widerank.features.drift import Baseline, Counts
 from widerank.features.spec import Rows
 from widerank.ranking.job import Job
@@ -25,6 +26,7 @@ _DRIFT = Gauge(
     ["feature", "version"],
     multiprocess_mode="livemostrecent",
 )
+PER_VERSION.append(_DRIFT)
 
 
 class _Watch:

@@ -15,7 +15,9 @@ from widerank.errors import RequestError, quoted
 from widerank.features.spec import Spec, fold
 from widerank.ranking.job import Job
 from widerank.ranking.model import probabilities
-from widerank.ranking.query import MAX_NAMES, Query
+from widerank.ranking.query import Query
+
+_MOST_INPUTS = 2_000
 
 MODEL = "ranker"
 OUTPUT = "score"
@@ -37,7 +39,7 @@ class WantedOutput(msgspec.Struct):
 
 
 class InferRequest(msgspec.Struct, gc=False):
-    inputs: Annotated[list[InputTensor], Meta(min_length=1, max_length=MAX_NAMES)]
+    inputs: Annotated[list[InputTensor], Meta(min_length=1, max_length=_MOST_INPUTS)]
     id: Annotated[str, Meta(max_length=1024)] | None = None
     parameters: RequestParameters = RequestParameters()
     outputs: list[WantedOutput] = []

@@ -5,6 +5,7 @@ import signal
 import socket
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from widerank.errors import WiderankError
 from widerank.repository.repository import Repository
 
 _SHARED = "WIDERANK_SHARED_FOLDER"
+_RETRY_SECONDS = 2
 
 
 def serve(settings: Settings) -> None:
@@ -45,11 +47,18 @@ def serve(settings: Settings) -> None:
 def worker_app() -> Any:
     from widerank.api.app import create_app
 
+    shared = Path(os.environ[_SHARED])
     try:
-        return create_app(Settings.of(), Path(os.environ[_SHARED]))
-    except WiderankError as error:
+        app = create_app(Settings.of(), shared)
+    except (WiderankError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
+        if (shared / "started").exists():
+            # The other status would stop the healthy workers too. With this, it is tried again.
+            time.sleep(_RETRY_SECONDS)
+            sys.exit(1)
         sys.exit(STARTUP_FAILURE)
+    (shared / "started").touch()
+    return app
 
 
 def _bind(settings: Settings) -> socket.socket:

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from widerank.store.store import Store
 
 _FLUSH_SECONDS = 0.5
+_BULKY_BYTES = 128 << 10
 _LEAST_LAG = 0.005  # A request that waited less for the event loop shows no overload.
 
 
@@ -81,6 +82,7 @@ class Service:
             raise OverloadedError("the budget ran out behind other requests; retry later")
         engine = engine or self.rollout.engine_for(query.context)
         visit.job = job = Job(engine, query, visit.request_id, visit.arrival, budget)
+        job.bulky = visit.body_bytes > _BULKY_BYTES
         sure = not self.store or await self.store.supply(engine, query, visit.arrival, budget)
         await self._finish(job)
         if not sure:

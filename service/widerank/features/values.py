@@ -1,9 +1,7 @@
 """What a raw value means. A cell of a log and the same value in JSON mean the same."""
 
-import ast
 import math
 import re
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,6 +20,8 @@ NUMBER = re.compile(r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?|
 
 _WHOLE = re.compile(r"(-?[0-9]+)\.0+")
 _NEEDS_CARE = re.compile(r"[\s\[]|\.0|T[rR]|F[aA]")  # Without these, `token` changes no part.
+_PRINTED_PART = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[^\s,]+""")
+_ESCAPE = re.compile(r"\\(x[0-9a-f]{2}|u[0-9a-f]{4}|.)")
 _TRUTHS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
 
 
@@ -67,14 +67,26 @@ def as_list(text: str) -> list[Any] | str:
         return msgspec.json.decode(inner, type=list)
     except (msgspec.DecodeError, RecursionError):
         pass
-    try:
-        # numpy prints no commas, and Python would join `'a' 'b'` into one string.
-        with warnings.catch_warnings(action="ignore"):
-            value = ast.literal_eval(inner.replace("' '", "', '").replace("'\n '", "', '"))
-        msgspec.json.encode(value)  # Python can spell more than a log holds, such as half a letter.
-    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
-        return inner[1:-1].split("," if "," in inner else None)
-    return value if isinstance(value, list) else text
+    parts = _PRINTED_PART.findall(inner[1:-1])
+    if not any(part[0] in "'\"" for part in parts):
+        parts = inner[1:-1].split("," if "," in inner else None)
+    return [_printed(part.strip()) for part in parts]
+
+
+def _printed(part: str) -> str | None:
+    """One value of a list as Python or numpy prints it."""
+    if part in ("None", "nan"):
+        return None
+    if len(part) < 2 or part[0] not in "'\"" or part[-1] != part[0]:
+        return part
+    return _ESCAPE.sub(lambda escape: _unescaped(escape[1]), part[1:-1])
+
+
+def _unescaped(code: str) -> str:
+    if len(code) == 1:
+        return {"n": "\n", "r": "\r", "t": "\t"}.get(code, code)
+    point = int(code[1:], 16)
+    return "\ufffd" if 0xD800 <= point < 0xE000 else chr(point)
 
 
 def tokens(value: object, separator: str) -> list[str]:

@@ -1,6 +1,7 @@
 """From a query's ids and raw values to encoded rows."""
 
 import difflib
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar, cast
@@ -126,12 +127,20 @@ class Assembler:
             if field := self._fields.get(name):
                 self._write_column(sides, field, column, size)
         rows = Rows(*sides.values())
-        return Batch(rows, found.slots, found.live, _unknown_ids(query, found.slots))
+        own = [
+            columns[name]
+            for name in columns.keys() & self._encoder.fields.keys() - {self._spec.item_id}
+        ]
+        return Batch(rows, found.slots, found.live, _unknown_ids(query.ids, found.slots, own))
 
     def _renamed(self, named: Mapping[str, _T]) -> Mapping[str, _T]:
         if self._exact.issuperset(named):
             return named
-        return {self.canonical(name): value for name, value in named.items()}
+        renamed = {self.canonical(name): value for name, value in named.items()}
+        if len(renamed) < len(named):
+            ((twice, _),) = Counter(map(self.canonical, named)).most_common(1)
+            raise RequestError(f"{quoted(twice)} is sent under two spellings; use one")
+        return renamed
 
     def _stored_field(self, name: str) -> Field | None:
         return self._fields.get(name) or self._fields.get(self._own.get(fold(name), ""))
@@ -171,8 +180,8 @@ class Assembler:
             raise BadValueError(f"{self._spec.user_id}: {error}") from None
 
 
-def _unknown_ids(query: Query, slots: Codes) -> list[Id]:
+def _unknown_ids(ids: Sequence[Id], slots: Codes, features: list[Sequence[object]]) -> list[Id]:
     places = (slots < FIRST_KNOWN).nonzero()[0].tolist()
-    for column in query.columns.values():
-        places = [place for place in places if column[place] is UNSET]
-    return list(dict.fromkeys([query.ids[place] for place in places]))
+    for column in features:
+        places = [place for place in places if column[place] is UNSET or column[place] is None]
+    return list(dict.fromkeys([ids[place] for place in places]))

@@ -1,6 +1,7 @@
 """The item graph's outputs for a whole catalog, computed once and shared by workers."""
 
 import mmap
+import os
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -15,7 +16,7 @@ from widerank.ranking.graphs import Graphs
 from widerank.ranking.sessions import Tensors, resident
 
 _SOURCE = "source codes"
-_SPARE = 100_000  # Slots for items added while serving. They take no memory until then.
+_LEAST_SPARE = 10_000  # Slots for items added while serving; a large catalog gets a quarter more.
 
 
 class ItemRows:
@@ -31,7 +32,9 @@ class ItemRows:
         self._writes = 0
         self._shapes = self._compute(codes[:1])
         row_bytes = max(1, sum(array.nbytes for array in self._shapes.values()))
-        self._capacity = max(1, min(len(codes) + _SPARE, cap_bytes // row_bytes))
+        self._capacity = max(
+            1, min(len(codes) + max(_LEAST_SPARE, len(codes) // 4), cap_bytes // row_bytes)
+        )
         self.held = min(len(codes), self._capacity)
         # Each array starts on a page of its own.
         self._size = self._capacity * row_bytes + len(self._shapes) * mmap.PAGESIZE
@@ -100,13 +103,19 @@ class ItemRows:
 
     def _share(self, file: Path, codes: Codes) -> mmap.mmap:
         with FileLock(file.with_suffix(".lock")):
-            if not file.exists():
+            try:
+                opened = file.open("rb")
+            except FileNotFoundError:
                 with tempfile.NamedTemporaryFile(dir=file.parent) as draft:
+                    # On a full disk this raises, where writing through a map would kill us.
+                    if hasattr(os, "posix_fallocate"):
+                        os.posix_fallocate(draft.fileno(), 0, self._size)
                     draft.truncate(self._size)
                     self._fill(self._views(self._map(draft, mmap.ACCESS_WRITE)), codes)
                     file.hardlink_to(draft.name)
-            with file.open("rb") as finished:
-                return self._map(finished, mmap.ACCESS_COPY)
+                    return self._map(draft, mmap.ACCESS_COPY)
+            with opened:
+                return self._map(opened, mmap.ACCESS_COPY)
 
     def _map(self, file: IO[bytes], access: int) -> mmap.mmap:
         return mmap.mmap(file.fileno(), self._size, access=access)

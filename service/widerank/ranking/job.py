@@ -52,6 +52,8 @@ class Job:
         self.error: Exception | None = None
         self.on_done: Callable[[Job], object] | None = None
         self.behind_others = False
+        self.bulky = False
+        """Set if its values may take far longer to encode than their number suggests."""
         self.encoded = False
         self.shortlisted = False
         self.claimed = 0

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from operator import itemgetter
+from operator import itemgetter, length_hint
 from typing import Any, Self
 
 from msgspec import UNSET
@@ -14,7 +14,8 @@ Id = str | int
 Candidates = Sequence[Id | Mapping[str, Any]] | Mapping[str, Sequence[Any]]
 """Ids, objects with an `id` and features of their own, or the same as columns."""
 
-MAX_NAMES = 2_000
+MAX_CELLS = 2_500_000
+MAX_ID = 1024
 
 
 @dataclass(slots=True)
@@ -36,15 +37,16 @@ class Query:
         columns: dict[str, Sequence[Any]]
         if isinstance(candidates, Mapping):
             columns = _checked(candidates)
-        elif isinstance(candidates, str):
-            raise RequestError("candidates is one string; send a list of ids or objects")
+        elif not isinstance(candidates, list | tuple):
+            kind = type(candidates).__name__
+            raise RequestError(f"candidates is a {kind}; send a list, or a dict of columns")
         elif set(map(type, candidates)) <= {str, int}:
             ids: Sequence[Any] = candidates
             return cls(ids, context, {}, top_k)
         else:
             columns = _transposed(candidates)
         ids = columns.pop("id")
-        if not set(map(type, ids)) <= {str, int}:
+        if not set(map(type, ids)) <= {str, int} or max(map(length_hint, ids), default=0) > MAX_ID:
             _require_ids(ids)
         return cls(ids, context, columns, top_k)
 
@@ -57,6 +59,8 @@ def _require_ids(ids: Sequence[object]) -> None:
             raise RequestError(
                 f"candidates[{place}] has the id {quoted(value)}; use a string or an integer"
             )
+        if length_hint(value) > MAX_ID:
+            raise RequestError(f"candidates[{place}] has an id of over {MAX_ID} characters")
 
 
 def _checked(columns: Mapping[str, Sequence[Any]]) -> dict[str, Sequence[Any]]:
@@ -86,6 +90,9 @@ def _transposed(candidates: Sequence[Any]) -> dict[str, Sequence[Any]]:
         except KeyError:
             pass  # As many names in each, but not the same ones.
     every = dict.fromkeys(chain(["id"], chain.from_iterable(objects)))
-    if len(every) > MAX_NAMES:
-        raise RequestError(f"candidates have {len(every)} feature names; the limit is {MAX_NAMES}")
+    if len(every) * len(objects) > MAX_CELLS:
+        raise RequestError(
+            f"{len(objects):,} candidates with {len(every):,} feature names among them are over "
+            f"the limit of {MAX_CELLS:,} values; send fewer"
+        )
     return {name: [each.get(name, UNSET) for each in objects] for name in every}

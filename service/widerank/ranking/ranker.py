@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Set
 from pathlib import Path
 from time import perf_counter
 from typing import Any, Self
@@ -33,8 +33,9 @@ def _plain(value: Any) -> Any:
         if _SCALARS.issuperset(map(type, value.values())):
             return value
         return {name: _plain(each) for name, each in value.items()}
-    if isinstance(value, list | tuple):
-        return value if _SCALARS.issuperset(map(type, value)) else list(map(_plain, value))
+    if isinstance(value, list | tuple | range | Set | Iterator):
+        values = list(value)
+        return values if _SCALARS.issuperset(map(type, values)) else list(map(_plain, values))
     return value.tolist() if hasattr(value, "tolist") else value
 
 

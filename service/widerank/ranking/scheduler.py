@@ -29,7 +29,7 @@ class Scheduler:
         self._call_soon: Callable[[Callable[[], None]], object] | None = None
 
     def take_turns_with(self, call_soon: Callable[[Callable[[], None]], object]) -> None:
-        """With one thread, run short jobs between the callbacks of the event loop that submits them.
+        """With one thread, run short jobs between the callbacks of the loop that submits them.
 
         On one core a thread adds no parallelism, and switching to it adds a quarter to such a job.
         """
@@ -48,7 +48,7 @@ class Scheduler:
         """Whether the caller had better `run` the job than `submit` it."""
         # A caller that is falling behind must queue, for only queued work is planned together.
         behind = self._waiting or perf_counter() - job.arrival > _MOST_LAG * job.budget
-        return job.size <= job.costs.brief and not behind
+        return job.size <= job.costs.brief and not behind and not job.bulky
 
     def run(self, job: Job) -> None:
         """Finish a job, or raise its error. Other threads help only with a long one."""
@@ -94,7 +94,7 @@ class Scheduler:
             pass
 
     def _work_in_turns(self) -> None:
-        if self._waiting and budget.whole_seconds(self._waiting[0][1]) > _TURN:
+        if any(job.bulky or budget.whole_seconds(job) > _TURN for _, job in self._waiting[:1]):
             self._pool.submit(self._work)
         elif self._next_turn() and self._call_soon:
             self._call_soon(self._work_in_turns)

@@ -24,13 +24,15 @@ _LOGGED = 2000  # Writes. A reader that falls further behind reads everything ag
 _WRITES_AT_ONCE = 16
 
 # Fields of the hash itself, so that they go if it is evicted. No id begins with a space.
-_EPOCH, _WRITES = " epoch", " writes"
+_EPOCH, _WRITES, _LATEST = " epoch", " writes", " latest"
 
 
 class Head(NamedTuple):
     epoch: bytes | None = None
     """Drawn at the first write, and so again after a flush. None while there has been none."""
     writes: int = 0
+    latest: bytes | None = None
+    """Drawn at every write: after a loss, the count can climb back to one already seen."""
 
 
 class Changes(NamedTuple):
@@ -95,8 +97,9 @@ class Shards:
         return deleted
 
     def heads(self) -> list[Head]:
-        replies = self._fields({shard: [_EPOCH, _WRITES] for shard in range(self.count)}, "poll")
-        return [Head(epoch, int(writes or 0)) for epoch, writes in replies]
+        fields = [_EPOCH, _WRITES, _LATEST]
+        replies = self._fields(dict.fromkeys(range(self.count), fields), "poll")
+        return [Head(epoch, int(writes or 0), latest) for epoch, writes, latest in replies]
 
     def end(self, shard: int) -> bytes | None:
         """The position of the latest write."""
@@ -120,6 +123,7 @@ class Shards:
         kept = {key: record for key, record in records.items() if record}
         transaction.hsetnx(values, _EPOCH, os.urandom(8).hex())
         transaction.hincrby(values, _WRITES)
+        transaction.hset(values, _LATEST, os.urandom(8).hex())
         if only_absent:
             for key, record in kept.items():
                 transaction.hsetnx(values, key, record)
