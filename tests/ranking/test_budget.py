@@ -136,6 +136,19 @@ def test_work_that_cannot_get_even_a_first_pass_is_shed_at_once(engine):
     held.release()
 
 
+def test_a_full_queue_sheds_before_parsing_and_only_until_it_moves(engine):
+    held = Held(engine)
+    for _ in range(6):
+        held.scheduler.check_room()
+        held.submit(job(engine, 500, 30, row_cost=0.1))
+    with pytest.raises(OverloadedError):
+        held.submit(job(engine, 500, 30, row_cost=0.1))
+    with pytest.raises(OverloadedError):
+        held.scheduler.check_room()
+    held.release()
+    held.scheduler.check_room()
+
+
 def test_the_queue_is_bounded(engine, monkeypatch):
     monkeypatch.setattr(scheduler, "MAX_WAITING", 3)
     held = Held(engine)

@@ -28,7 +28,7 @@ class HashIndex:
         order = hashes.argsort()
         self._hashes = np.append(hashes[order], np.iinfo(np.int64).max)
         self._codes = np.append(order + FIRST_KNOWN, ABSENT).astype(np.int32)
-        bits = (2 * len(hashes)).bit_length()
+        bits = (3 * len(hashes)).bit_length()
         self._shift = 64 - bits
         # A hash's top bits are a signed number, so the negative buckets go last.
         buckets = np.roll(np.arange(-(1 << bits - 1), 1 << bits - 1), 1 << bits - 1)
@@ -48,6 +48,7 @@ class HashIndex:
     def find(self, keys: Iterable[object], size: int) -> Codes:
         wanted = np.fromiter(map(hash, keys), np.int64, size)
         places = self._starts.take(wanted >> self._shift).astype(np.intp)
+        places += self._hashes.take(places) < wanted
         while np.count_nonzero(behind := (found := self._hashes.take(places)) < wanted):
             places += behind
         codes: Codes = self._codes.take(places)

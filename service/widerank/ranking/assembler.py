@@ -29,6 +29,8 @@ class Batch:
     live: NDArray[np.object_] | None
     """See `Found`: the live records that went into `rows`."""
     unknown_ids: list[Id]
+    as_tabled: bool
+    """Whether each candidate's item codes are just its slot's row of the version's table."""
 
 
 class Assembler:
@@ -43,6 +45,8 @@ class Assembler:
         self.catalog = Catalog(encoder, items) if items else None
         self._own = {fold(name): name for name in spec.names()}
         self._exact = spec.names()
+        self._describing = encoder.fields.keys() - {spec.item_id}
+        self._of_items = {feature.name for feature in spec.on(Side.ITEM)}
         self._others: dict[str, str] = {}
         # An id is encoded by its row in a table, which has every id of its vocabulary.
         self._fields = {
@@ -127,11 +131,11 @@ class Assembler:
             if field := self._fields.get(name):
                 self._write_column(sides, field, column, size)
         rows = Rows(*sides.values())
-        own = [
-            columns[name]
-            for name in columns.keys() & self._encoder.fields.keys() - {self._spec.item_id}
-        ]
-        return Batch(rows, found.slots, found.live, _unknown_ids(query.ids, found.slots, own))
+        own = [values for name, values in columns.items() if name in self._describing]
+        sent = not self._of_items.isdisjoint(context) or not self._of_items.isdisjoint(columns)
+        as_tabled = self.catalog is not None and found.live is None and not (sent or query.stored)
+        unknown_ids = _unknown_ids(query.ids, found.slots, own)
+        return Batch(rows, found.slots, found.live, unknown_ids, as_tabled)
 
     def _renamed(self, named: Mapping[str, _T]) -> Mapping[str, _T]:
         if self._exact.issuperset(named):

@@ -1,5 +1,6 @@
 """How much of the full model a job can have, given the time left and the work waiting."""
 
+import math
 from collections.abc import Sequence
 
 from widerank.ranking.job import Job
@@ -8,7 +9,7 @@ from widerank.ranking.job import Job
 _USABLE = 0.9
 # Under overload, the waiting work is planned to end by this share of its budget. Planning to the
 # limit would keep the queue so long that the next burst made everyone late.
-_USABLE_UNDER_LOAD = 0.55
+_USABLE_UNDER_LOAD = 0.5
 _LEAST_DEPTH = 32
 _LONGEST_HEAD_START = 0.1
 
@@ -49,23 +50,35 @@ def time_left(job: Job, now: float, share: float = _USABLE) -> float:
     return job.arrival + share * job.budget - now
 
 
-def affordable(job: Job, waiting: Sequence[Job], now: float, threads: int) -> int:
+def affordable(
+    job: Job, waiting: Sequence[Job], now: float, threads: int, pressed: bool = False
+) -> int:
     """How many more of an encoded job's candidates should get the full model.
 
-    All of them, if it and every waiting job can finish in time. Otherwise the time is shared
-    evenly, so that a burst lowers everyone's depth a little and small jobs are not cut at all.
+    All of them, if it and every waiting job can finish in time; with time to spare, if the server
+    has just been `pressed`. Otherwise the time is shared evenly, so that a burst lowers everyone's
+    depth a little and small jobs are not cut at all.
     """
     seconds = (time_left(job, now) - fixed_seconds(job)) * threads
     rivals = [other for other in waiting if other.deadline <= job.deadline + job.budget]
-    if rivals and not _all_fit([job, *rivals], now, threads):
+    if rivals and (pressed or not _all_fit([job, *rivals], now, threads)):
         seconds = min(seconds, _even_share([job, *rivals], now, threads) - job.model_seconds)
     rest = job.size - job.claimed
-    if seconds < model_seconds(job) and not job.shortlisted:
-        first_pass = job.costs.first_pass.of(rest)
-        if model_seconds(job) <= job.costs.first_pass.of(0) + job.costs.model.of(least_depth(job)):
-            return rest  # So small that merely starting the first pass would cost more.
-        return min(rest, max(least_depth(job), job.costs.model.rows_in(seconds - first_pass)))
-    return min(rest, max(least_depth(job) - job.claimed, job.costs.model.rows_in(seconds), 0))
+    if seconds >= model_seconds(job):
+        return rest
+    if not job.shortlisted:
+        seconds -= job.costs.first_pass.of(rest)
+    return min(rest, max(least(job), job.costs.model.rows_in(seconds)))
+
+
+def least(job: Job) -> int:
+    """The fewest more candidates to score."""
+    if job.shortlisted:
+        return max(0, least_depth(job) - job.claimed)
+    rest = job.size - job.claimed
+    shortcut = job.costs.first_pass.of(0) + job.costs.model.of(least_depth(job))
+    # A small job costs less than merely starting the first pass.
+    return rest if model_seconds(job) <= shortcut else min(rest, least_depth(job))
 
 
 def _all_fit(jobs: Sequence[Job], now: float, threads: int) -> bool:
@@ -88,4 +101,4 @@ def _even_share(jobs: Sequence[Job], now: float, threads: int) -> float:
         if need > share:
             return share - first_pass.of(size) * jobs[0].shortlisted
         pool -= need
-    return needs[-1][0]
+    return math.inf

@@ -36,6 +36,7 @@ class ItemRows:
             1, min(len(codes) + max(_LEAST_SPARE, len(codes) // 4), cap_bytes // row_bytes)
         )
         self.held = min(len(codes), self._capacity)
+        self._whole = self.held == len(codes)
         # Each array starts on a page of its own.
         self._size = self._capacity * row_bytes + len(self._shapes) * mmap.PAGESIZE
         if file is None:
@@ -52,12 +53,16 @@ class ItemRows:
             if name != _SOURCE
         }
 
-    def logits(self, request: Tensors, slots: Codes, codes: Codes) -> Floats:
-        """One chunk's logits. `request` has one row, or one for each slot."""
+    def logits(self, request: Tensors, slots: Codes, codes: Codes, as_tabled: bool) -> Floats:
+        """One chunk's logits. `request` has one row, or one for each slot. `as_tabled` promises
+        that the codes are the table's own, which saves comparing them."""
         writes = self._writes
-        slots = np.minimum(slots, self._capacity - 1)
-        differs = self._sources.take(slots, 0) != ~codes
-        if not differs.any():
+        if as_tabled and self._whole and not writes:
+            differs = np.zeros(0, np.bool_)
+        else:
+            slots = np.minimum(slots, self._capacity - 1)
+            differs = self._sources.take(slots, 0) != ~codes
+        if not np.count_nonzero(differs):
             logits = self.graphs.pair(request, self._feed, slots)
         else:
             stale = differs.any(1)

@@ -151,7 +151,7 @@ class Job:
         for start in range(0, len(slots), step):
             chunk = slice(start, start + step)
             request = items.graphs.request_side(rows.take(chunk)) if shared is None else shared
-            logits[chunk] += items.logits(request, slots[chunk], codes[chunk])
+            logits[chunk] += items.logits(request, slots[chunk], codes[chunk], self.batch.as_tabled)
         return logits
 
 

@@ -5,7 +5,9 @@ import threading
 from bisect import insort
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from operator import itemgetter
 from time import perf_counter
+from typing import NamedTuple, NoReturn, Self
 
 from widerank.errors import OverloadedError
 from widerank.ranking import budget
@@ -16,7 +18,21 @@ MAX_WAITING = 1024
 MAX_WAITING_CANDIDATES = 500_000
 
 _TURN = 0.004  # Seconds of the full model after which other jobs get their chance.
+# A queue that has just been long will be again, however short it looks between two arrivals.
+_MEMORY = 0.01
+_PATIENT = 1.0  # Seconds of budget that outlast such a burst.
+_SHORTEST_FULL = 6
 _MOST_LAG = 0.2  # Of a budget.
+
+
+class _Entry(NamedTuple):
+    priority: float
+    least_seconds: float
+    job: Job
+
+    @classmethod
+    def of(cls, job: Job) -> Self:
+        return cls(budget.priority(job), budget.least_seconds(job), job)
 
 
 class Scheduler:
@@ -24,7 +40,9 @@ class Scheduler:
         self.threads = threads
         self._pool = ThreadPoolExecutor(threads, "widerank")
         self._lock = threading.Lock()
-        self._waiting: list[tuple[float, Job]] = []
+        self._waiting: list[_Entry] = []
+        self._full_at = math.inf
+        self._refused_at = self._cut_at = -math.inf
         self._busy = 0
         self._call_soon: Callable[[Callable[[], None]], object] | None = None
 
@@ -65,23 +83,36 @@ class Scheduler:
 
     def submit(self, job: Job) -> None:
         """Queue a job; its `on_done` may be called on any thread. Raises if there is no time."""
+        entry = _Entry.of(job)
         with self._lock:
             if self._waiting:
-                self._admit(job)
+                self._admit(entry)
             job.behind_others = self._busy == self.threads
-            self._enqueue(job)
+            self._enqueue(entry)
 
-    def _admit(self, job: Job) -> None:
-        rank = budget.priority(job)
-        ahead = sum(budget.least_seconds(other) for key, other in self._waiting if key <= rank)
-        candidates = sum(other.size for _, other in self._waiting)
-        time_left = budget.time_left(job, perf_counter())
-        late = ahead and ahead / self.threads + budget.least_seconds(job) > time_left
+    def check_room(self) -> None:
+        """Raise if the queue is as long as when it last refused: shedding then costs no parse."""
+        if len(self._waiting) >= self._full_at:
+            self._refuse()
+
+    def _admit(self, new: _Entry) -> None:
+        ahead = sum(each.least_seconds for each in self._waiting if each.priority <= new.priority)
+        time_left = budget.time_left(new.job, perf_counter())
+        late = ahead and ahead / self.threads + new.least_seconds > time_left
+        candidates = sum(each.job.size for each in self._waiting)
         if late or len(self._waiting) >= MAX_WAITING or candidates > MAX_WAITING_CANDIDATES:
-            raise OverloadedError("there is more work waiting than fits the budget; retry later")
+            # Patient work at the back of the queue says nothing about room for an urgent job.
+            if late and self._waiting[-1].priority <= new.priority:
+                self._full_at = max(_SHORTEST_FULL, len(self._waiting))
+            self._refuse()
 
-    def _enqueue(self, job: Job) -> None:
-        insort(self._waiting, (budget.priority(job), job), key=lambda entry: entry[0])
+    def _refuse(self) -> NoReturn:
+        if len(self._waiting) >= _SHORTEST_FULL:
+            self._refused_at = perf_counter()
+        raise OverloadedError("there is more work waiting than fits the budget; retry later")
+
+    def _enqueue(self, entry: _Entry) -> None:
+        insort(self._waiting, entry, key=itemgetter(0))
         if self._busy < self.threads:
             self._busy += 1
             if self._call_soon:
@@ -94,7 +125,7 @@ class Scheduler:
             pass
 
     def _work_in_turns(self) -> None:
-        if any(job.bulky or budget.whole_seconds(job) > _TURN for _, job in self._waiting[:1]):
+        if any(job.bulky or budget.whole_seconds(job) > _TURN for *_, job in self._waiting[:1]):
             self._pool.submit(self._work)
         elif self._next_turn() and self._call_soon:
             self._call_soon(self._work_in_turns)
@@ -105,7 +136,8 @@ class Scheduler:
             if not self._waiting:
                 self._busy -= 1
                 return False
-            _, job = self._waiting.pop(0)
+            job = self._waiting.pop(0).job
+            self._full_at = math.inf
         if job.behind_others and not job.encoded and perf_counter() > job.deadline:
             job.error = OverloadedError("the budget ran out behind other work; retry later")
         self._turn(job, shared=True)
@@ -128,7 +160,7 @@ class Scheduler:
             job.running += 1
             job.open = more
             if more and shared:
-                self._enqueue(job)
+                self._enqueue(_Entry.of(job))
         try:
             if count:
                 job.score(places)
@@ -150,7 +182,13 @@ class Scheduler:
             return 0, False
         threads = self.threads if shared else 1
         now = perf_counter()
-        count = budget.affordable(job, [other for _, other in self._waiting], now, threads)
+        waiting = [entry.job for entry in self._waiting]
+        if waiting and now < self._refused_at + _MEMORY and job.budget < _PATIENT:
+            count = budget.least(job)
+        else:
+            count = budget.affordable(job, waiting, now, threads, now < self._cut_at + _MEMORY)
+        if waiting and count < rest:
+            self._cut_at = now
         turn = max(budget.least_depth(job), job.costs.model.rows_in(_TURN))
         # A long job that may yet be cut short starts with its best candidates.
         at_risk = rest > turn and 2 * budget.model_seconds(job) > budget.time_left(job, now)

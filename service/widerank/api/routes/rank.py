@@ -1,6 +1,7 @@
 """POST /v1/rank."""
 
 from time import perf_counter
+from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
@@ -26,13 +27,18 @@ def parse_query(body: bytes, service: Service) -> tuple[Query, float | None]:
     service.check_size(
         len(candidates.get("id", ()) if isinstance(candidates, dict) else candidates)
     )
-    return Query.of(parsed.context or {}, candidates, parsed.top_k), parsed.budget_ms
+    context = parsed.context or {}
+    if body.count(b"{") == 1 + (parsed.context is not None):
+        ids: Any = candidates  # With no other object in the body, none needs looking for.
+        return Query(ids, context, top_k=parsed.top_k), parsed.budget_ms
+    return Query.of(context, candidates, parsed.top_k), parsed.budget_ms
 
 
 @router.post("/v1/rank", openapi_extra=documented(Ranking, RankRequest))
 async def rank(request: Request) -> Response:
     """Rank candidates, best first, within the budget."""
     service = service_of(request)
+    service.scheduler.check_room()
     body = await read_body(request, service.settings.max_body_mb)
     start = perf_counter()
     query, budget_ms = parse_query(body, service)
