@@ -15,7 +15,6 @@ from loadtest.harness.servers import Server, widerank
 from loadtest.harness.traffic import Traffic
 from loadtest.harness.wrk import Requests
 from loadtest.reference.models import WORKLOADS
-from widerank.repository.repository import Repository
 
 _PAPER = WORKLOADS["wide-deep"]
 _ROUNDS = 3
@@ -78,10 +77,6 @@ def million(seconds: int) -> Figures:
             yield f"{workload.items:,} items, 500 candidates: median ms", milliseconds
             yield f"{workload.items:,} items, on one core: seconds to ready", server.ready_seconds
             yield f"{workload.items:,} items: PSS, MB", memory_mb(server.pid)
-            # The times compare like with like only if export kept as much of each network.
-            for trial in Repository(workload.models()).open().manifest.trials:
-                if trial.passed:
-                    yield f"{workload.items:,} items: hidden units kept", sum(trial.units)
     yield "time with 1,000,000 items / with 100,000", times[1] / times[0]
 
 

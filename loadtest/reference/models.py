@@ -7,6 +7,7 @@ from pathlib import Path
 from loadtest import WORK
 from loadtest.harness.trainers import train_widerank
 from loadtest.reference import log
+from loadtest.reference.catalog import enlarge
 
 _ROWS = 240_000
 _PAPER_SIZE = {"embedding_dim": 32, "hidden": [1024, 512, 256], "epochs": 1}
@@ -19,6 +20,8 @@ class Workload:
     """At the paper's size. None is the default model, at the default size."""
     history: bool = False
     items: int = log.ITEMS
+    graphs_of: str | None = None
+    """The workload whose trained version this one takes, with a longer item table."""
 
     @property
     def folder(self) -> Path:
@@ -37,8 +40,11 @@ class Workload:
         shutil.rmtree(self.folder, ignore_errors=True)
         self.folder.mkdir(parents=True)
         clicks, items = self.folder / "log.parquet", self.folder / "items.parquet"
-        log.write_log(clicks, _ROWS, self.history)
         log.write_items(items, self.items)
+        if self.graphs_of:
+            enlarge(WORKLOADS[self.graphs_of].models(), items, self.folder / "repository")
+            return
+        log.write_log(clicks, _ROWS, self.history)
         finished = train_widerank(self.folder, [clicks, "--items", items], self._config()).finished
         print(f"Trained {self.name} in {finished.seconds:.0f} s", flush=True)
 
@@ -60,6 +66,6 @@ WORKLOADS = {
         Workload("dcn", "dcn"),
         Workload("dcn-v2", "dcn-v2"),
         Workload("default", None),
-        Workload("million", "wide-deep", history=True, items=1_000_000),
+        Workload("million", "wide-deep", history=True, items=1_000_000, graphs_of="wide-deep"),
     )
 }

@@ -76,10 +76,26 @@ class Scheduler:
         else:
             done = threading.Event()
             job.on_done = lambda _: done.set()
-            self.submit(job)
+            if not self._start_here(job):
+                self.submit(job)
             done.wait()
         if job.error:
             raise job.error
+
+    def _start_here(self, job: Job) -> bool:
+        """Take a free thread's place for the job's first turn, which saves waking one."""
+        with self._lock:
+            if self._busy == self.threads:
+                return False
+            self._busy += 1
+        try:
+            self._turn(job, shared=True)
+        finally:
+            with self._lock:
+                self._busy -= 1
+                if self._waiting:
+                    self._wake()
+        return True
 
     def submit(self, job: Job) -> None:
         """Queue a job; its `on_done` may be called on any thread. Raises if there is no time."""
@@ -113,6 +129,9 @@ class Scheduler:
 
     def _enqueue(self, entry: _Entry) -> None:
         insort(self._waiting, entry, key=itemgetter(0))
+        self._wake()
+
+    def _wake(self) -> None:
         if self._busy < self.threads:
             self._busy += 1
             if self._call_soon:
