@@ -65,7 +65,7 @@ class ItemRows:
         if not np.count_nonzero(differs):
             logits = self.graphs.pair(request, self._feed, slots)
         else:
-            stale = differs.any(1)
+            stale = np.asarray(differs.any(1))
             if stale.all():
                 return self.graphs.from_codes(request, codes)
             logits = np.empty(len(slots), np.float32)
