@@ -9,6 +9,7 @@ it cannot count the same few clicks again and again, which is how such models ov
 """
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
 import torch
@@ -23,7 +24,7 @@ _RMS_MEMORY = 200
 _FTRL_BETA = 1.0
 
 
-class TableOptimiser:
+class TableOptimiser(ABC):
     """`slots` are its state: tensors with a row for each of the table's."""
 
     def __init__(self, weight: Tensor, slots: Mapping[str, Tensor], plan: Plan) -> None:
@@ -69,11 +70,13 @@ class TableOptimiser:
         sums.squeeze(1).index_add_(0, groups, gradients.squeeze(1))
         return rows, sums
 
+    @abstractmethod
     def _memory(self) -> list[Tensor]:
-        raise NotImplementedError
+        """The tensors that forgetting draws back."""
 
+    @abstractmethod
     def _update(self, rows: Tensor, gradients: Tensor, pace: float) -> None:
-        raise NotImplementedError
+        """Learn from one summed gradient for each of some distinct rows."""
 
 
 class RowRmsProp(TableOptimiser):
