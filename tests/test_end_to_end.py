@@ -96,5 +96,5 @@ def test_help_imports_nothing_heavy_and_training_says_what_to_install(tmp_path):
     assert "serve" in without(["numpy", "onnxruntime", "fastapi", "torch"], "--help").stdout
     result = without(["torch", "polars"], "train", "log.csv", "--label", "click", "--out", "m")
     assert result.returncode == 1
-    assert "pip install '.[train]'" in result.stderr
+    assert "pip install 'widerank[train]'" in result.stderr
     assert list(tmp_path.iterdir()) == []

@@ -1,12 +1,14 @@
 """The `widerank` command. A subcommand's module is imported only when it is asked for."""
 
+import signal
 import sys
 from importlib import import_module
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand, TyperGroup
 
+from widerank.commands import new_app
 from widerank.errors import WiderankError
 
 _TRAINING = "widerank_export.commands"
@@ -30,14 +32,11 @@ _COMMANDS = {
 
 
 class _Commands(TyperGroup):
-    def list_commands(self, ctx: Any) -> list[str]:
-        return list(_COMMANDS)
-
-    def get_command(self, ctx: Any, cmd_name: str) -> Any:
-        """Only the name and the summary, which is all that `--help` lists."""
-        if cmd_name not in _COMMANDS:
-            return None
-        return TyperCommand(cmd_name, help=_COMMANDS[cmd_name][1])
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        # Only names and summaries, which is all that `--help` lists.
+        for name, (_, summary) in _COMMANDS.items():
+            self.add_command(TyperCommand(name, short_help=summary))
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         name, _, rest = super().resolve_command(ctx, args)
@@ -45,25 +44,42 @@ class _Commands(TyperGroup):
         return name, typer.main.get_command(module.app), rest
 
 
-app = typer.Typer(
-    cls=_Commands, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False
-)
+app = new_app(cls=_Commands, no_args_is_help=True)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"widerank {version('widerank')}")
+        raise typer.Exit
 
 
 @app.callback()
-def _widerank() -> None:
+def _widerank(
+    context: typer.Context,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show widerank's version.")
+    ] = False,
+) -> None:
     """Click log in, ranked candidates out."""
+    if context.invoked_subcommand != "serve":  # A server drains instead.
+        # As an exception, so that scratch files and drafts are removed.
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
 
 
 def main() -> None:
     try:
         app()
-    except (WiderankError, OSError) as error:
+    except WiderankError as error:
         sys.exit(f"error: {error}")
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error
+        sys.exit(f"error: {cause}")
     except ModuleNotFoundError as error:
         if error.name not in _TRAIN_EXTRA:
             raise
         sys.exit(
             f"error: this command needs {error.name}, which is part of the `train` extra; "
-            "in widerank's source folder, run: pip install '.[train]'"
+            "run: pip install 'widerank[train]'"
         )

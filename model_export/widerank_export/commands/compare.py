@@ -1,32 +1,32 @@
-"""`widerank compare`: how each version did with real users."""
-
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import msgspec
 import typer
 from rich.console import Console
 from rich.table import Column, Table
 
-from widerank_export.feedback.period import Folders, Period, Since, Until, Window
+from widerank.commands import new_app
+from widerank_export.commands import options
 
 if TYPE_CHECKING:
     from widerank_export.feedback.versions import Difference, Estimate
 
-app = typer.Typer(add_completion=False)
+app = new_app()
 
 _TITLES = ("version", "users", "impressions", "click rate (95%)", "calibration (95%)")
 
 
 @app.command()
 def compare(
-    folders: Folders,
-    window: Window = "30m",
-    since: Since = None,
-    until: Until = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list.")] = False,
+    folders: options.LogDirs,
+    window: options.Window = "30m",
+    since: options.Since = None,
+    until: options.Until = None,
+    as_json: options.AsJson = False,
 ) -> None:
-    """Give each version's click rate and calibration, with intervals that count users."""
+    """Give each version's click rate and calibration. The intervals count users, not rows."""
     from widerank_export.feedback.join import Join
+    from widerank_export.feedback.period import Period
     from widerank_export.feedback.versions import outcomes
 
     join = Join(folders, Period.of(window, since, until))

@@ -1,30 +1,32 @@
-"""`widerank dataset`: from a server's logs to a training log."""
-
 import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from widerank_export.feedback.period import Folders, Period, Since, Until, Window
+from widerank.commands import new_app
+from widerank_export.commands import options
 
-app = typer.Typer(add_completion=False)
+app = new_app()
 
 
 @app.command()
 def dataset(
-    folders: Folders,
-    out: Annotated[Path, typer.Option(help="A .parquet, .csv, .tsv or .jsonl file.")],
-    window: Window = "30m",
-    since: Since = None,
-    until: Until = None,
-    label: Annotated[str, typer.Option(help="The name of the label's column.")] = "label",
+    folders: options.LogDirs,
+    out: Annotated[
+        Path, typer.Option(metavar="FILE", help="A .parquet, .csv, .tsv or .jsonl file.")
+    ],
+    window: options.Window = "30m",
+    since: options.Since = None,
+    until: options.Until = None,
+    label: Annotated[str, typer.Option(metavar="COL", help="The label's column.")] = "label",
 ) -> None:
     """Join impressions with their feedback, as a log that `train` takes as it is."""
     from widerank_export.data.files import Format
     from widerank_export.data.summary import printable
     from widerank_export.feedback.dataset import Dataset
     from widerank_export.feedback.join import Join
+    from widerank_export.feedback.period import Period
 
     Format.of(out)  # A bad name is refused before the logs are read.
     os.umask(0o077)  # The rows are users' data.

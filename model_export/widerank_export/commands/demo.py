@@ -7,8 +7,11 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
-app = typer.Typer(add_completion=False)
+from widerank.commands import new_app
 
+app = new_app()
+
+_EPOCHS = 5  # More gain little on this log, and somebody is waiting.
 _REQUEST = {
     "context": {"user_id": "u17", "device": "phone", "hour": 20, "installed": ["app3", "app8"]},
     "candidates": [
@@ -21,11 +24,11 @@ _REQUEST = {
 
 @app.command()
 def demo(
-    port: Annotated[int, typer.Option(min=1, max=65535)] = 8000,
+    port: Annotated[int, typer.Option(min=1, max=65535, help="For the server.")] = 8000,
     folder: Annotated[Path, typer.Option(help="For the log and the model.")] = Path(
         "widerank-demo"
     ),
-    serve: Annotated[bool, typer.Option(help="Without this, only train.")] = True,
+    serve: Annotated[bool, typer.Option(help="--no-serve only trains.")] = True,
 ) -> None:
     """Train on a synthetic app-store log, unless the folder has a model already, and serve it."""
     from widerank.repository.repository import Repository
@@ -38,7 +41,7 @@ def demo(
         folder.mkdir(parents=True, exist_ok=True)
         log = write_app_store_log(folder / "synthetic-clicks.csv")
         console.print(f"Wrote a synthetic app-store log to {log}; no user or app in it is real.")
-        train([log], models, label=LABEL, model="wide-deep")
+        train([log], models, label=LABEL, model="wide-deep", epochs=_EPOCHS)
     if serve:
         console.print(
             f"\nOnce the server below has started, try:\n\n"

@@ -1,13 +1,11 @@
-"""`widerank evaluate`: measure the served model on a log."""
-
 import json
-from typing import Annotated
 
 import typer
 
+from widerank.commands import new_app
 from widerank_export.commands import options
 
-app = typer.Typer(add_completion=False)
+app = new_app()
 
 _GROUPS = {"all": "", "new users": "new_users_", "new items": "new_items_"}
 _METRICS = ("rows", "auc", "logloss", "gauc", "ndcg@10", "calibration")
@@ -17,7 +15,7 @@ _METRICS = ("rows", "auc", "logloss", "gauc", "ndcg@10", "calibration")
 def evaluate(
     models: options.Models,
     logs: options.Logs,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: options.AsJson = False,
     version: options.VersionNumber = None,
     positive: options.Positive = None,
 ) -> None:

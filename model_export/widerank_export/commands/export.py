@@ -3,14 +3,17 @@ from typing import Annotated
 
 import typer
 
-app = typer.Typer(add_completion=False)
+from widerank.commands import new_app
+from widerank_export.commands import options
+
+app = new_app()
 
 
 @app.command()
 def export(
-    models: Annotated[Path, typer.Argument(help="A model repository.")],
-    plain: Annotated[Path, typer.Option(help="The ONNX file to write.")],
-    version: Annotated[int | None, typer.Option(help="By default, the live one.")] = None,
+    models: options.Models,
+    plain: Annotated[Path, typer.Option(metavar="FILE", help="The ONNX file to write.")],
+    version: options.VersionNumber = None,
 ) -> None:
     """Write a version as one ordinary ONNX graph, with its vocabularies and edges as JSON."""
     from widerank.repository.repository import Repository

@@ -1,20 +1,20 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Option
 
+from widerank.commands import new_app
 from widerank.errors import InputError
 
-app = typer.Typer(
+app = new_app(
     name="features",
     help="Store users' and items' live features in Redis.",
-    add_completion=False,
     no_args_is_help=True,
-    rich_markup_mode=None,
 )
 
-RedisUrl = Annotated[str, Option(envvar="WIDERANK_REDIS_URL", metavar="URL")]
+RedisUrl = Annotated[
+    str, Option(envvar="WIDERANK_REDIS_URL", metavar="URL", help="As for `widerank serve`.")
+]
 
 _TIMEOUT = 10
 
@@ -26,7 +26,9 @@ def load(
     items: Annotated[Path | None, Option(metavar="FILE", help="A row per item.")] = None,
     models: Annotated[
         Path | None,
-        Option(help="The repository whose features to check against. Default: the servers'."),
+        Option(
+            "--models", metavar="MODELS", help="Check against this repository, not the servers'."
+        ),
     ] = None,
     user_id: Annotated[str | None, Option(metavar="COL", help="Default: the model's.")] = None,
     item_id: Annotated[str | None, Option(metavar="COL", help="Default: the model's.")] = None,

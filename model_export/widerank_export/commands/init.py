@@ -1,5 +1,4 @@
-"""`widerank init`: infer a log's features and write them as a config to edit."""
-
+import shlex
 import tempfile
 from pathlib import Path
 from typing import Annotated
@@ -7,18 +6,19 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
+from widerank.commands import new_app
 from widerank.errors import InputError
 from widerank_export.commands import options
 
-app = typer.Typer(add_completion=False)
+app = new_app()
 
 
 @app.command()
 def init(
     logs: options.Logs,
-    out: Annotated[Path, typer.Option(metavar="FILE", help="The config to write.")] = Path(
-        "widerank.toml"
-    ),
+    out: Annotated[
+        Path, typer.Option(metavar="FILE", help="The config to write.")
+    ] = options.CONFIG,
     force: Annotated[bool, typer.Option("--force", help="Replace an existing file.")] = False,
     config: options.ConfigFile = None,
     label: options.Label = None,
@@ -38,7 +38,7 @@ def init(
     from widerank_export.data.config import load_config
     from widerank_export.data.output import draft_of
     from widerank_export.data.prepare import survey
-    from widerank_export.data.summary import print_summary
+    from widerank_export.data.summary import print_summary, printable
     from widerank_export.data.template import render
 
     settings = load_config(
@@ -67,4 +67,5 @@ def init(
         raise InputError(f"{out} exists and may hold edits; choose another --out, or pass --force")
     with draft_of(out) as draft:
         draft.write_bytes(text)
-    typer.echo(f"Wrote {out}. Edit it, then pass it to `widerank train` with --config.")
+    command = shlex.join(map(str, ["widerank", "train", *logs, "--config", out, "--out", "models"]))
+    typer.echo(printable(f"Wrote {out}. Edit it if need be, then run: {command}"))

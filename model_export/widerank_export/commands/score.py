@@ -1,13 +1,12 @@
-"""`widerank score`: add the served model's score to each row of a log."""
-
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from widerank.commands import new_app
 from widerank_export.commands import options
 
-app = typer.Typer(add_completion=False)
+app = new_app()
 
 
 @app.command()

@@ -1,37 +1,31 @@
-"""`widerank train`: train a model on a log and add it to a repository."""
-
-import signal
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from widerank.commands import new_app
 from widerank_export.commands import options
+from widerank_export.commands.options import option
 from widerank_export.models.settings import ModelName
 
 HELD_BACK = 3
 
-app = typer.Typer(add_completion=False)
-
-
-def _model(flag: str, metavar: str | None, text: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Model")
+app = new_app()
 
 
 Out = Annotated[Path, typer.Option(metavar="MODELS", help="The repository to add a version to.")]
-Model = Annotated[str | None, _model("--model", "NAME", f"One of {', '.join(ModelName)}.")]
-Hidden = Annotated[str | None, _model("--hidden", "N,N", "The widths of the deep part's layers.")]
-Dim = Annotated[int | None, _model("--embedding-dim", "N", "The length of each embedding.")]
-Epochs = Annotated[int | None, _model("--epochs", "N", "The most passes over the log.")]
-Seed = Annotated[int | None, _model("--seed", "N", "The same seed gives the same model.")]
+Model = Annotated[str | None, option("--model", "NAME", f"One of {', '.join(ModelName)}.")]
+Hidden = Annotated[str | None, option("--hidden", "N,N", "The widths of the deep part's layers.")]
+Dim = Annotated[int | None, option("--embedding-dim", "N", "The length of each embedding.")]
+Epochs = Annotated[int | None, option("--epochs", "N", "The most passes over the log.")]
+Seed = Annotated[int | None, option("--seed", "N", "The same seed gives the same model.")]
 Precision = Annotated[
-    str | None, _model("--precision", "auto|fp32|int8", "auto serves int8 if it is as accurate.")
+    str | None, option("--precision", "auto|fp32|int8", "auto serves int8 if it is as accurate.")
 ]
 NegativeRate = Annotated[
-    float | None, _model("--negative-rate", "SHARE", "Train on this share of the negative rows.")
+    float | None, option("--negative-rate", "SHARE", "Train on this share of the negative rows.")
 ]
-WarmStart = Annotated[bool, _model("--warm-start", None, "Start from the live version.")]
+WarmStart = Annotated[bool, option("--warm-start", None, "Start from the live version.")]
 
 
 @app.command()
@@ -66,9 +60,10 @@ def train(
     An interrupted run resumes when the same command is given again.
     """
     given: dict[str, Any] = locals() | {"warm_start": warm_start or None}
+    if config is None and options.CONFIG.is_file():
+        typer.echo(f"{options.CONFIG} is not used; to use it, pass it as --config.", err=True)
+
     from widerank_export.training import run
 
-    # As an exception, so that scratch files and the draft are removed.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     if not run.train(**given).live:
         raise typer.Exit(HELD_BACK)

@@ -3,27 +3,25 @@ from pathlib import Path
 from typing import Annotated
 
 import msgspec
-import typer
 from msgspec.structs import replace
 from rich.console import Console
 from rich.table import Table
 from typer import Argument, Option
 
+from widerank.commands import new_app
 from widerank.errors import InputError, RepositoryError
 from widerank.repository.manifest import read_manifest
 from widerank.repository.repository import Repository
 from widerank.repository.routing import Canary, Routing
 
-app = typer.Typer(
+app = new_app(
     name="models",
     help="List versions, and choose which take traffic. Running servers follow by themselves.",
-    add_completion=False,
     no_args_is_help=True,
-    rich_markup_mode=None,
 )
 
 Models = Annotated[Path, Argument(metavar="MODELS", help="A model repository.")]
-Number = Annotated[int | None, Argument(metavar="VERSION", min=1)]
+Number = Annotated[int | None, Argument(metavar="VERSION", min=1, help="As `list` shows it.")]
 Off = Annotated[bool, Option("--off", help="End it.")]
 
 
@@ -87,7 +85,7 @@ def canary(
     share: Annotated[float, Option(help="Of users, over 0 and up to 1.")] = 0.05,
     off: Off = False,
 ) -> None:
-    """Send a share of users to a version: the same users on every replica."""
+    """Send a share of users to a version. They are the same users on every replica."""
     if not 0 < share <= 1:
         raise InputError(f"--share is {share:g}; give more than 0 and at most 1, such as 0.05")
     repository = _repository(models)
@@ -102,7 +100,7 @@ def canary(
 
 @app.command()
 def shadow(models: Models, version: Number = None, off: Off = False) -> None:
-    """Score requests with a version too, on spare capacity, and export how well it agrees."""
+    """Score requests with a version too. It uses spare capacity; /metrics shows how it agrees."""
     repository = _repository(models)
     _route(
         repository,
@@ -115,7 +113,9 @@ def shadow(models: Models, version: Number = None, off: Off = False) -> None:
 @app.command()
 def prune(
     models: Models,
-    versions: Annotated[list[int] | None, Argument(metavar="[VERSION]...", min=1)] = None,
+    versions: Annotated[
+        list[int] | None, Argument(metavar="VERSION", min=1, help="As `list` shows them.")
+    ] = None,
     keep: Annotated[int, Option(min=0, help="How many of the newest to keep.")] = 3,
 ) -> None:
     """Remove the versions named, or else old ones. A version in use is never removed.

@@ -4,13 +4,17 @@ from typing import Annotated, Literal
 import typer
 from typer import Option
 
-app = typer.Typer(add_completion=False, rich_markup_mode=None)
+from widerank.commands import new_app
+
+app = new_app()
 
 
 @app.command()
 def serve(
     context: typer.Context,
-    models: Annotated[Path | None, typer.Argument(help="A model repository.")] = None,
+    models: Annotated[
+        Path | None, typer.Argument(metavar="MODELS", help="A model repository.")
+    ] = None,
     host: Annotated[str | None, Option(help="Default: 127.0.0.1.")] = None,
     port: Annotated[int | None, Option(help="Default: 8000.")] = None,
     workers: Annotated[int | None, Option(help="Processes. Default: one per two cores.")] = None,
