@@ -69,7 +69,7 @@ def clear(
     users: Annotated[bool, Option("--users", help="Every user's.")] = False,
     items: Annotated[bool, Option("--items", help="Every item's.")] = False,
 ) -> None:
-    """Delete live features, so that servers go back to their versions' tables."""
+    """Delete live features. Servers go back to their versions' tables."""
     from widerank.features.spec import Side
     from widerank.store.connection import Connection
     from widerank.store.shards import Shards
@@ -79,3 +79,14 @@ def clear(
     connection = Connection(redis_url, _TIMEOUT)
     for side in [Side.USER] * users + [Side.ITEM] * items:
         print(f"Deleted {Shards(connection, side).clear():,} {side}s.")
+
+
+@app.command()
+def restored(redis_url: RedisUrl) -> None:
+    """Say that lost users are stored again. Answers then stop saying `store`."""
+    from widerank.features.spec import Side
+    from widerank.store.connection import Connection
+    from widerank.store.shards import Shards
+
+    marked = Shards(Connection(redis_url, _TIMEOUT), Side.USER).unmark()
+    print("Answers are no longer marked for lost users." if marked else "No loss was recorded.")

@@ -26,6 +26,7 @@ NegativeRate = Annotated[
     float | None, option("--negative-rate", "SHARE", "Train on this share of the negative rows.")
 ]
 WarmStart = Annotated[bool, option("--warm-start", None, "Start from the live version.")]
+Hold = Annotated[bool, option("--hold", None, "Add the version, but do not make it live.")]
 
 
 @app.command()
@@ -53,10 +54,11 @@ def train(
     precision: Precision = None,
     negative_rate: NegativeRate = None,
     warm_start: WarmStart = False,
+    hold: Hold = False,
 ) -> None:
     """Train a model on a log and add it to a repository.
 
-    It goes live unless it is clearly worse than the live version; then the exit status is 3.
+    If it is clearly worse than the live version, it is held back and the exit status is 3.
     An interrupted run resumes when the same command is given again.
     """
     given: dict[str, Any] = locals() | {"warm_start": warm_start or None}
@@ -65,5 +67,5 @@ def train(
 
     from widerank_export.training import run
 
-    if not run.train(**given).live:
+    if run.train(**given).worse:
         raise typer.Exit(HELD_BACK)
