@@ -12,6 +12,7 @@ from widerank.errors import InputError
 from widerank.features.spec import Feature, Kind, Side
 from widerank.features.values import BadValueError, number
 from widerank_export.data.cells import Cells, Origin
+from widerank_export.data.lists import Lists
 from widerank_export.data.outcomes import read_labels
 from widerank_export.data.times import Clock
 
@@ -68,7 +69,9 @@ def test_a_cell_is_the_number_that_it_is_in_a_request(texts):
     "text", ["a|7", " a | 7 |", '["a", 7]', "['a', '7']", "['a' '7']", "[a, 7]", '["a",null,7.0]']
 )
 def test_a_list_in_any_spelling(column, text):
-    assert column(text).lists(Feature("x", Kind.MULTI, Side.USER)) == [["a", "7"]]
+    assert Lists.in_cells(column(text), Feature("x", Kind.MULTI, Side.USER)).values() == [
+        ["a", "7"]
+    ]
 
 
 @pytest.mark.parametrize(

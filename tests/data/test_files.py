@@ -5,7 +5,8 @@ import pytest
 
 from tests.support.logs import read_texts
 from widerank.errors import InputError
-from widerank_export.data import delimited
+from widerank_export.data import delimited, parquet
+from widerank_export.data.files import Source
 
 CLEAN = 'user_id,note,label\n007,"a, b",1\n42,,0\n'
 CELLS = {"user_id": ["007", "42"], "note": ["a, b", ""], "label": ["1", "0"]}
@@ -66,10 +67,18 @@ def test_large_ids_never_pass_through_floats(tmp_path):
 
 
 def test_typed_cells_become_the_text_of_a_csv_file(tmp_path):
-    columns = {"id": [42.0, None], "on": [True, False], "apps": [["a|b", 'c"'], None]}
+    columns = {"id": [42.0, float("nan")], "on": [True, False], "apps": [["a|b", 'c"'], None]}
     pl.DataFrame(columns).write_parquet(tmp_path / "a.parquet")
     texts = {"id": ["42", ""], "on": ["true", "false"], "apps": ['["a|b","c\\""]', ""]}
     assert read_texts(tmp_path / "a.parquet") == texts
+
+
+def test_a_parquet_file_of_long_lists_comes_in_batches_of_few_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet, "BLOCK_BYTES", 20_000)
+    frame = pl.DataFrame({"n": range(100), "history": [list(range(1000, 1200))] * 100})
+    frame.write_parquet(tmp_path / "a.parquet")
+    assert max(batch.length for batch in Source(tmp_path / "a.parquet").batches()) <= 20
+    assert read_texts(tmp_path / "a.parquet")["n"] == list(map(str, range(100)))
 
 
 def test_a_key_that_first_appears_late_is_a_column(tmp_path):
@@ -95,7 +104,7 @@ def test_quotes_are_read_wherever_a_block_ends(tmp_path, monkeypatch, block):
         ("a.csv", b"label,a,b\n1,2,3\n0,2\n", "line 3: the header has 3 cells and this line 2"),
         ("a.csv", b"T\nlabel,a\n1,2\n0,2,3\n", "line 4: the header has 2 cells and this line 3"),
         ("a.csv", b'label,a\n1,"2\n0,3\n', "line 2: a quoted cell does not end"),
-        ("a.csv", "label,a\n1,é\n".encode("latin-1"), "not UTF-8"),
+        ("a.csv", "label,a\n1,é\n".encode("latin-1"), "not UTF-8 text, as at .*1,\ufffd"),
         ("a.csv", "label,a\n1,b\n".encode("utf-16-le"), "not UTF-8"),
         ("a.csv.gz", gzip.compress(CLEAN.encode())[:-9], "check that it is whole"),
         ("a.csv.gz", CLEAN.encode(), "check that it is whole"),

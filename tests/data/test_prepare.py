@@ -7,7 +7,7 @@ from tests.support.logs import coin_flips, decoded, write_log
 from widerank.errors import InputError
 from widerank.features.spec import MISSING, UNKNOWN, Kind, Side
 from widerank.features.values import id_token
-from widerank_export.data import examples, files, shards
+from widerank_export.data import examples, files, leaks, shards, splitting
 from widerank_export.data.config import FeatureConfig
 from widerank_export.data.synthetic import app_store_log, write_app_store_log
 
@@ -46,6 +46,18 @@ def test_the_latest_rows_validate_and_an_instant_is_never_split(prepared):
     data = prepared({"date": [f"2024-05-0{day}" for day in days], "x": days % 2})
     assert len(data.valid) == 20
     assert data.train.times.max() < data.valid.times.min()
+
+
+def test_a_long_log_holds_back_only_as_much_as_validation_needs(prepared, monkeypatch):
+    monkeypatch.setattr(splitting, "VALID_ROWS", 30)
+    log = {"x": list("ab") * 500, "timestamp": range(1000)}
+    assert (len(prepared(log).valid), len(prepared(log, valid_share=0.1).valid)) == (30, 100)
+
+
+def test_a_session_is_an_occasion_only_if_there_are_many(prepared):
+    many = prepared({"x": list("ab") * 300, "Session": [f"s{row // 5}" for row in range(600)]})
+    assert "Session" in many.encoder.spec.left_out
+    assert "Session" in prepared({"Session": ["morning", "evening"] * 20}).encoder.fields
 
 
 def test_without_time_a_fixed_tenth_validates(prepared):
@@ -180,20 +192,35 @@ def test_a_warm_start_takes_the_table_and_the_rule_from_before(prepared, tmp_pat
         prepared(log, previous=as_version(first), ignore=("colour",))
 
 
-@pytest.mark.parametrize("name", ["rating", "dwell", "bought"])
+@pytest.mark.parametrize("name", ["rating", "dwell", "bought", "spent"])
 def test_a_column_that_gives_the_label_away_stops_training(prepared, name):
     draw = np.random.default_rng(0)
-    rating = draw.integers(1, 6, 500)
+    rating = draw.integers(1, 6, 1000)
     liked = rating >= 4
-    leaks = {
+    columns = {
         "rating": rating,
-        "dwell": liked * draw.random(500),
+        "dwell": liked * draw.random(1000),
+        "spent": liked * (draw.random(1000) < 0.4) * draw.random(1000),
         "bought": np.where(liked, "y", ""),
     }
-    log = {"item_id": draw.integers(20, size=500), name: leaks[name], "label": liked}
+    log = {"item_id": draw.integers(20, size=1000), name: columns[name], "label": liked}
     with pytest.raises(InputError, match=f"column '{name}' gives the label 'label' away"):
         prepared(log)
     assert name in prepared(log, features={name: FeatureConfig(allow_leak=True)}).encoder.fields
+
+
+def test_a_leak_is_found_however_rare_the_positives_are(prepared, monkeypatch):
+    monkeypatch.setattr(leaks, "_MOST_OF_A_CLASS", 200)
+    label = np.arange(8000) % 101 == 0
+    with pytest.raises(InputError, match=r"'dwell' gives the label .* as does 'spent'"):
+        prepared({"dwell": label * 3, "spent": label * 7, "label": label})
+
+
+def test_a_rare_value_that_only_raises_the_odds_is_no_leak(prepared):
+    draw = np.random.default_rng(0)
+    in_cart = draw.random(8000) < 0.02
+    label = draw.random(8000) < np.where(in_cart, 0.85, 0.01)
+    assert "in_cart" in prepared({"in_cart": in_cart, "label": label}).encoder.fields
 
 
 def test_a_strong_feature_or_a_many_valued_one_is_no_leak(prepared):
@@ -215,6 +242,8 @@ def test_a_strong_feature_or_a_many_valued_one_is_no_leak(prepared):
         ({}, {"ignore": ("user_id", "item_id")}, "no column to learn from"),
         ({"label": [1] * 40}, {}, "log0.csv: column 'label' has only positive labels"),
         ({"label": [1, 2] * 20}, {"positive": ">=4"}, "only negative .* such as '1', '2'"),
+        ({"label": ["a", "b"] * 20}, {}, "name those of 'a', 'b' that count"),
+        ({"label": ["a", "b"] * 20}, {"positive": "=a|c"}, "'c', which is no row's .* 'a', 'b'"),
         ({"w": [1, -1] * 20}, {"weight": "w"}, "column 'w', row 2: '-1' is no weight"),
         ({"p": [1, 1.5] * 20}, {"position": "p"}, "column 'p', row 2: '1.5' is no position"),
         ({"item_id": [None] * 40}, {}, "column 'item_id': every id is empty"),

@@ -11,8 +11,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from widerank.errors import InputError, quoted
-from widerank.features.spec import Feature, fold
-from widerank.features.values import BadValueError, number, tokens
+from widerank.features.spec import fold
+from widerank.features.values import BadValueError, number
 from widerank_export.data.numbers import Mark, marks_shown, respell
 
 Mask = NDArray[np.bool_]
@@ -23,6 +23,19 @@ NUMBER_REMEDY = (
     'write plain numbers such as 1234.5 and leave missing ones empty, or set kind = "category" '
     "for it in a config"
 )
+
+
+def factorise(column: pl.Series) -> tuple[pl.Series, Integers]:
+    """The distinct texts, and each row's place among them."""
+    index = column.cast(pl.Categorical(pl.Categories.random())).to_physical().to_numpy()
+    examples = np.zeros(int(index.max(initial=0)) + bool(len(index)), np.uint32)
+    examples[index] = np.arange(len(index), dtype=np.uint32)
+    return column[examples], index.astype(np.min_scalar_type(len(examples)))
+
+
+def detached(texts: pl.Series) -> pl.Series:
+    """A copy, since polars keeps all of a column's bytes for as long as any row taken from it."""
+    return texts + ""
 
 
 @dataclass(frozen=True)
@@ -45,16 +58,15 @@ class Cells:
 
     @classmethod
     def of(cls, column: pl.Series, origin: Origin, rows: range | Integers) -> Self:
-        column = column.fill_null("")
-        index = column.cast(pl.Categorical(pl.Categories.random())).to_physical().to_numpy()
-        examples = np.zeros(int(index.max(initial=0)) + bool(len(index)), np.uint32)
-        examples[index] = np.arange(len(index))
-        return cls(column[examples], index.astype(np.min_scalar_type(len(examples))), origin, rows)
+        return cls(*factorise(column.fill_null("")), origin, rows)
 
     @classmethod
     def join(cls, parts: Sequence["Cells"]) -> Self:
-        column = pl.concat([part.texts.gather(part.index) for part in parts])
-        return cls.of(column, parts[0].origin, np.concatenate([part._numbered() for part in parts]))
+        texts, merged = factorise(pl.concat([part.texts for part in parts]))
+        places = np.split(merged, np.cumsum([len(part.texts) for part in parts[:-1]]))
+        index = np.concatenate([own[part.index] for own, part in zip(places, parts, strict=True)])
+        rows = np.concatenate([part._numbered() for part in parts])
+        return cls(texts, index, parts[0].origin, rows)
 
     def take(self, rows: Mask | Integers) -> Self:
         index = self.index[rows]
@@ -69,6 +81,10 @@ class Cells:
     def _numbered(self) -> Integers:
         rows = self.rows
         return np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
+
+    def filled(self) -> Mask:
+        """The rows that hold more than spaces."""
+        return (self.texts.str.strip_chars() != "").to_numpy()[self.index]
 
     def counts(self) -> Integers:
         return np.bincount(self.index, minlength=len(self.texts))
@@ -106,16 +122,6 @@ class Cells:
             first = int(self.index[np.isin(self.index, list(problems)).argmax()])
             raise self.error(first, f"{problems[first].replace('{}', '{ }')}; {remedy}")
         return values
-
-    def lists(self, feature: Feature) -> list[list[str]]:
-        """Each text as a multi-valued feature's tokens."""
-        lists: list[list[str]] = []
-        try:
-            for text in self.texts.to_list():
-                lists.append(tokens(text, feature.separator))
-        except BadValueError:
-            raise self.error(len(lists), "{} is not a flat list; list plain values") from None
-        return lists
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ class DataConfig(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     weight: str | None = None
     position: str | None = None
     ignore: tuple[str, ...] = ()
-    valid_share: Annotated[float, Meta(gt=0, le=0.5)] = 0.1
+    valid_share: Annotated[float, Meta(gt=0, le=0.5)] | None = None
     min_count: Count = 3
     buckets: Buckets = 128
     max_width: Width = 512

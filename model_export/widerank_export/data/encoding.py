@@ -11,6 +11,7 @@ from widerank.features.table import Table
 from widerank.features.values import id_token
 from widerank.features.vocabulary import Vocabulary
 from widerank_export.data.cells import Batch, Cells
+from widerank_export.data.lists import Lists
 
 
 def table_rows(ids: Cells, vocabulary: Vocabulary) -> Codes:
@@ -55,5 +56,5 @@ def _codes(cells: Cells, field: Field) -> Codes:
     if isinstance(field.codec, NumberCodec):
         return field.codec.buckets(cells.numbers())
     if isinstance(field.codec, MultiCodec):
-        return field.codec.many(cells.lists(field.feature))
+        return Lists.in_cells(cells, field.feature).codes(field.codec, field.feature.width)
     return field.codec.many(cells.texts.to_list())

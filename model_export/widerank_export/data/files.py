@@ -8,22 +8,20 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from enum import Enum
 from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import IO, Self
 
-import msgspec
 import polars as pl
 
 from widerank.errors import InputError, quoted
 from widerank.features.spec import fold
+from widerank_export.data import json_lines, parquet
 from widerank_export.data.cells import Batch, Cells, Origin
 from widerank_export.data.delimited import Dialect
 from widerank_export.data.numbers import Mark, decimal_mark
 
 BATCH_ROWS = 1 << 17
-_JSON_CHARACTERS = 8 << 20
-
-Records = list[dict[str, Any]]
 
 
 class Format(Enum):
@@ -53,7 +51,7 @@ class Block:
     """Some of a file's rows: as text, and in the types that the file gave them."""
 
     text: pl.DataFrame
-    original: pl.DataFrame | Records
+    original: pl.DataFrame | json_lines.Objects
 
 
 class Source:
@@ -117,31 +115,27 @@ class Source:
     def _header(self, expected: Collection[str]) -> list[str]:
         if schema := self.schema():
             return schema.names()
-        if self.format is Format.JSON_LINES:
-            keys = {key: None for records in self._records() for row in records for key in row}
-            if not keys:
-                raise InputError(f"{self.path} is empty; it needs a JSON object on each line")
-            return list(keys)
         with self._open() as stream:
-            self._dialect = Dialect.find(self.path, stream, expected)
-        return self._dialect.header
+            if self.format is not Format.JSON_LINES:
+                self._dialect = Dialect.find(self.path, stream, expected)
+                return self._dialect.header
+            objects = chain.from_iterable(json_lines.blocks(self.path, stream))
+            if keys := list(dict.fromkeys(chain.from_iterable(objects))):
+                return keys
+        raise InputError(f"{self.path} is empty; it needs a JSON object on each line")
 
     def _blocks(self) -> Iterator[Block]:
-        if self._dialect:
-            with self._open() as stream:
+        if self.format is Format.PARQUET:
+            for frame in parquet.blocks(self._scan(), BATCH_ROWS):
+                yield Block(parquet.as_text(frame), frame)
+            return
+        with self._open() as stream:
+            if self._dialect:
                 for frame in self._dialect.frames(stream, self.names):
                     yield Block(frame, frame)
-        elif self.format is Format.PARQUET:
-            # A query for each slice: one query for all keeps the whole file mapped in memory.
-            scan = self._scan()
-            for start in range(0, scan.select(pl.len()).collect().item(), BATCH_ROWS):
-                frame = scan.slice(start, BATCH_ROWS).collect()
-                columns = zip(self.names, map(_column_text, frame), strict=True)
-                yield Block(pl.DataFrame(dict(columns)), frame)
-        else:
-            for records in self._records():
-                texts = {key: [_value_text(row.get(key)) for row in records] for key in self.names}
-                yield Block(pl.DataFrame(texts, dict.fromkeys(texts, pl.String)), records)
+            else:
+                for objects in json_lines.blocks(self.path, stream):
+                    yield Block(json_lines.as_text(objects, self.names), objects)
 
     def _open(self) -> IO[str]:
         if is_gzipped(self.path):
@@ -153,29 +147,15 @@ class Source:
             return pl.scan_parquet(gzip.decompress(self.path.read_bytes()))
         return pl.scan_parquet(self.path.absolute(), glob=False, hive_partitioning=False)
 
-    def _records(self) -> Iterator[Records]:
-        decode, number = msgspec.json.Decoder(dict[str, Any]).decode, 0
-        with self._open() as stream:
-            while lines := stream.readlines(_JSON_CHARACTERS):
-                records = []
-                for line in lines:
-                    number += 1
-                    try:
-                        if not line.isspace():
-                            records.append(decode(line))
-                    except (msgspec.DecodeError, RecursionError) as error:
-                        raise InputError(
-                            f"{self.path}, line {number}: {error}; "
-                            "put one JSON object on each line, with null for a missing value"
-                        ) from None
-                yield records
-
     @contextmanager
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except UnicodeDecodeError:
-            raise InputError(f"{self.path} is not UTF-8 text; save it as UTF-8") from None
+        except UnicodeDecodeError as error:
+            near = error.object[max(error.start - 20, 0) : error.end + 20].decode(errors="replace")
+            raise InputError(
+                f"{self.path} is not UTF-8 text, as at {quoted(near)}; save it as UTF-8"
+            ) from None
         except (gzip.BadGzipFile, EOFError, zlib.error, pl.exceptions.PolarsError) as error:
             cause = str(error).partition("\n")[0]
             raise InputError(
@@ -191,21 +171,3 @@ def missing_column(where: str, names: Sequence[str], name: str, remedy: str) -> 
         shown = ", ".join(quoted(other, 30) for other in names[:12])
         hint = f"it has {shown}{', …' * (len(names) > 12)}"
     return InputError(f"{where} has no column {quoted(name)} ({hint}); {remedy}")
-
-
-def _value_text(value: object) -> str | None:
-    return value if value is None or isinstance(value, str) else msgspec.json.encode(value).decode()
-
-
-def _column_text(column: pl.Series) -> pl.Series:
-    """A typed column as a CSV file would hold it, with lists as JSON."""
-    if column.dtype.is_nested():
-        encoded = column.to_frame("v").select(pl.struct("v").struct.json_encode()).to_series()
-        return encoded.str.strip_prefix('{"v":').str.strip_suffix("}").replace("null", None)
-    if column.dtype == pl.Duration:
-        column = column.dt.total_microseconds() / 1e6
-    if column.dtype == pl.Binary:
-        return column.bin.encode("hex")
-    text = column.cast(pl.String)
-    # Integers turn into floats wherever pandas meets a missing one, and ids must still match.
-    return text.str.strip_suffix(".0") if column.dtype.is_float() else text

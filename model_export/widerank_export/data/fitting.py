@@ -11,12 +11,13 @@ from msgspec.structs import replace
 
 from widerank.features.encoder import Encoder
 from widerank.features.spec import Feature, Kind, Side
-from widerank.features.values import Value, id_token, number, token, tokens
+from widerank.features.values import Value, id_token, number, token
 from widerank.features.vocabulary import Vocabulary
 from widerank_export.data.buckets import Histogram
-from widerank_export.data.cells import Cells, Integers
+from widerank_export.data.cells import Cells, Integers, detached
 from widerank_export.data.config import DataConfig, FeatureConfig
 from widerank_export.data.encoding import table_rows
+from widerank_export.data.lists import Lists, list_batches
 from widerank_export.data.log import Log
 from widerank_export.data.tables import TableDraft
 
@@ -82,7 +83,8 @@ class _Column:
         for cells in self._logged():
             frames.append(pl.DataFrame({"text": cells.texts, "count": cells.counts()}))
             if sum(map(len, frames[1:])) > max(len(frames[0]), _PENDING_TEXTS):
-                frames = [pl.concat(frames).group_by("text").sum()]
+                summed = pl.concat(frames).group_by("text").sum()
+                frames = [summed.with_columns(detached(summed["text"]))]
         values, uses = self._joined()
         tokenise = id_token if self._feature.name in self._log.roles.ids.values() else token
         tally: Counter[str] = Counter()
@@ -97,18 +99,18 @@ class _Column:
         """The rows that list each token, and the longest list."""
         tally: Counter[str] = Counter()
         longest = 0
-        for lists, counts in self._lists():
-            for parts, count in zip(map(set, lists), counts.tolist(), strict=True):
-                longest = max(longest, len(parts))
-                for part in parts:
-                    tally[part] += count
+        for lists, uses in self._lists():
+            rows, largest = lists.tally(uses)
+            tally.update(dict(zip(lists.tokens, rows.tolist(), strict=True)))
+            longest = max(longest, largest)
         return tally, longest
 
-    def _lists(self) -> Iterator[tuple[list[list[str]], Integers]]:
+    def _lists(self) -> Iterator[tuple[Lists, Integers]]:
         for cells in self._logged():
-            yield cells.lists(self._feature), cells.counts()
+            yield Lists.in_cells(cells, self._feature), cells.counts()
         values, uses = self._joined()
-        yield [tokens(value, self._feature.separator) for value in values], uses
+        for some in list_batches(len(values)):
+            yield Lists.in_table(values[some]), uses[some]
 
     def _logged(self) -> Iterator[Cells]:
         name = self._feature.name

@@ -1,24 +1,25 @@
 """Which columns become features, of what kind and on which side."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 
 from widerank.errors import InputError, quoted
 from widerank.features.spec import Feature, Kind, Side, Spec, fold
 from widerank.features.values import token
-from widerank_export.data.cells import Cells, Integers
+from widerank_export.data.cells import Cells
 from widerank_export.data.config import DataConfig, FeatureConfig
 from widerank_export.data.files import missing_column
 from widerank_export.data.kinds import judge
 from widerank_export.data.log import Log
-from widerank_export.data.sides import Repeats, infer_side
+from widerank_export.data.names import names_occasion
+from widerank_export.data.sample import Sample
+from widerank_export.data.sides import infer_side
 from widerank_export.data.tables import TableFile
 
-SAMPLED_ROWS = 100_000
-
-_OCCASIONS = {f"{name}id" for name in ("request", "session", "impression", "event", "trace")}
+_MANY_VALUES = 100
 _ANSWERS = ("score", "version")
 
 
@@ -51,7 +52,7 @@ def choose_features(
         return Choice(list(was.features), was.left_out | left_out)
 
     features = [Feature(name, Kind.CATEGORY, side) for side, name in log.roles.ids.items()]
-    sample = _Sample(log)
+    sample = Sample(log)
     for key, name in others.items():
         outcome = ignored.get(key) or _infer(name, sample, files, config.feature(name))
         if isinstance(outcome, str):
@@ -72,39 +73,11 @@ def choose_features(
     return Choice(features, left_out)
 
 
-class _Sample:
-    def __init__(self, log: Log) -> None:
-        self.log = log
-        share = SAMPLED_ROWS / log.rows
-        self._parts = [(part, part.spread(share)) for part in log.parts]
-        times = [own[rows] for part, rows in self._parts if (own := part.times()) is not None]
-        timed = np.concatenate(times) if len(times) == len(log.parts) else None
-        self.ids = {}
-        for side, name in log.roles.ids.items():
-            cells, values = self.column(name)
-            self.ids[side] = np.where(_is_empty(cells), -1, values)
-        self.repeats = {side: Repeats(ids, timed) for side, ids in self.ids.items()}
-
-    def column(self, name: str) -> tuple[Cells, Integers]:
-        """The cells, and a number for each sampled row's value, or -1 if its file has none."""
-        parts = [(part.batch, rows) for part, rows in self._parts]
-        cells = Cells.join([batch[name].take(rows) for batch, rows in parts if name in batch])
-        present = np.concatenate([np.full(rows.sum(), name in batch) for batch, rows in parts])
-        values = np.full(len(present), -1)
-        values[present] = cells.texts.str.strip_chars().rank("dense").to_numpy()[cells.index]
-        return cells, values
-
-    def whole(self, name: str) -> Iterator[Cells]:
-        return (part.batch[name] for part in self.log.parts if name in part.batch)
-
-
 def _infer(
-    name: str, sample: _Sample, files: Mapping[Side, TableFile], own: FeatureConfig | None
+    name: str, sample: Sample, files: Mapping[Side, TableFile], own: FeatureConfig | None
 ) -> Feature | str:
     """The feature, or why the column is none."""
     key, logged = fold(name), sample.log.columns()
-    if own is None and key.replace("_", "") in _OCCASIONS:
-        return "names one occasion, which never comes again"
     # `widerank dataset` prefixes a column of its own where a feature has the plain name.
     is_answer = key in _ANSWERS and "request_id" in logged and f"widerank_{key}" not in logged
     if own is None and key in logged and (is_answer or key.startswith("widerank_")):
@@ -117,21 +90,16 @@ def _infer(
         )
     if holders:
         side, cells = holders[0], files[holders[0]].columns[key]
-        owners, total = int((~_is_empty(cells)).sum()), len(cells.index)
+        owners, total = int(cells.filled().sum()), len(cells.index)
         everything: Iterable[Cells] = [cells]
     else:
         cells, values = sample.column(name)
         side = (own and own.side) or infer_side(values, sample.repeats)
         ids = sample.ids.get(side, np.arange(len(values)))[values >= 0]
-        owners, total = len(set(ids[~_is_empty(cells)].tolist())), sample.log.rows
+        owners, total = pl.Series(ids[cells.filled()]).n_unique(), sample.log.rows
         everything = sample.whole(name)
-    seen: set[str | None] = set()
-    for part in everything:
-        seen.update(map(token, part.texts.head(20)))
-        if len(seen) > 1:
-            break
-    if own is None and len(seen) < 2:
-        return "empty" if None in seen else "a constant"
+    if own is None and (reason := _useless(name, cells, everything)):
+        return reason
     per = side.value if side in sample.ids else "row"
     verdict = judge(cells, owners=owners, per=per, total=total)
     if own is None:
@@ -145,8 +113,15 @@ def _infer(
     return Feature(name, kind, side, separator=own.separator or verdict.separator)
 
 
-def _is_empty(cells: Cells) -> np.typing.NDArray[np.bool_]:
-    return (cells.texts.str.strip_chars() == "").to_numpy()[cells.index]
+def _useless(name: str, sample: Cells, everything: Iterable[Cells]) -> str | None:
+    if names_occasion(name, many_values=len(sample.texts) > _MANY_VALUES):
+        return "names one occasion, which never comes again"
+    seen: set[str | None] = set()
+    for part in everything:
+        seen.update(map(token, part.texts.head(20)))
+        if len(seen) > 1:
+            return None
+    return "empty" if None in seen else "a constant"
 
 
 def _check_names(columns: dict[str, str], log: Log, config: DataConfig, was: Spec | None) -> None:

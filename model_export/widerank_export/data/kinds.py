@@ -1,6 +1,5 @@
 """What a column holds, judged by its name and a sample of its values."""
 
-import re
 from collections import Counter
 from dataclasses import dataclass, replace
 
@@ -10,23 +9,10 @@ import polars as pl
 from widerank.features.spec import Kind
 from widerank.features.values import MISSING_NUMBERS, as_list
 from widerank_export.data.cells import Cells, Doubles
+from widerank_export.data.names import names_codes, names_row, names_time, names_version
 from widerank_export.data.numbers import Mark
 from widerank_export.data.times import are_dates, are_instants
 
-# A column whose name ends in one of these holds codes, whose order means nothing.
-_CODE_WORDS = frozenset(
-    """id ids uid uuid guid key code zip zipcode postcode postal plz sku isbn ean upc hash ip
-    phone type kind class category cat genre group segment cluster status occupation gender brand
-    city state country region store shop seller merchant author artist advertiser publisher
-    campaign ad site domain app channel source device os browser language user item product
-    userid itemid movieid productid adid""".split()  # noqa: SIM905
-)
-_COUNT_WORDS = frozenset(
-    """n num count per by avg mean total price age since seconds minutes hours days distance
-    views clicks on in""".split()  # noqa: SIM905
-)
-_TIME_WORDS = frozenset(["time", "timestamp", "ts", "date", "datetime", "at"])
-_ROW_NAMES = re.compile(r"unnamed( \d+)?|index( level \d+)?|idx|row( number| num| no)?")
 _LEVELS = 8
 _ENOUGH = 20
 """Fewer values than this can all differ by chance."""
@@ -47,7 +33,7 @@ def judge(cells: Cells, *, owners: int, per: str, total: int) -> Verdict:
     """
     texts = cells.texts.str.strip_chars()
     given = texts.filter(texts != "").unique().sort()
-    words = _words(cells.origin.column)
+    name = cells.origin.column
     if given.is_empty():
         return Verdict()
     if _share(given, r"(?s)^\[.*\]$") > 0.5:
@@ -58,15 +44,12 @@ def judge(cells: Cells, *, owners: int, per: str, total: int) -> Verdict:
     unique = owners >= _ENOUGH and len(given) >= 0.99 * owners
     if (numbers := _numbers(cells, given)) is not None:
         whole = bool((numbers == numbers.round()).all())
-        if per == "row" and _TIME_WORDS.intersection(words[-1:]) and are_instants(numbers):
+        if per == "row" and names_time(name) and are_instants(numbers):
             return Verdict(Kind.NUMBER, objection="a raw time")
-        if (
-            whole
-            and _counts_rows(numbers, words, total)
-            and (per == "row" or len(numbers) == total)
-        ):
+        each_row = per == "row" or len(numbers) == total
+        if whole and each_row and _counts_rows(numbers, name, total):
             return Verdict(Kind.NUMBER, objection="a row number")
-        if not _are_codes(given, words, whole):
+        if not _are_codes(given, name, whole):
             return Verdict(Kind.NUMBER)
     elif are_dates(given):
         if per == "row":
@@ -76,10 +59,6 @@ def judge(cells: Cells, *, owners: int, per: str, total: int) -> Verdict:
     elif len(given) >= max(_ENOUGH, owners / 2) and _share(given, r"\S\s+\S+\s+\S") > 0.5:
         return Verdict(objection="free text")
     return Verdict(objection=f"a unique key: another value for each {per}" if unique else None)
-
-
-def _words(name: str) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", name)]
 
 
 def _share(texts: pl.Series, pattern: str) -> float:
@@ -109,8 +88,8 @@ def _numbers(cells: Cells, given: pl.Series) -> Doubles | None:
     return numbers if len(numbers) else None
 
 
-def _counts_rows(numbers: Doubles, words: list[str], total: int) -> bool:
-    if _ROW_NAMES.fullmatch(" ".join(words)):
+def _counts_rows(numbers: Doubles, name: str, total: int) -> bool:
+    if names_row(name):
         return len(np.unique(numbers)) > len(numbers) / 10 or (np.diff(numbers) > 0).mean() > 0.9
     if len(numbers) < _ENOUGH:
         return False
@@ -120,12 +99,10 @@ def _counts_rows(numbers: Doubles, words: list[str], total: int) -> bool:
     return bool(dense and (rising or len(np.unique(numbers)) == len(numbers)))
 
 
-def _are_codes(given: pl.Series, words: list[str], whole: bool) -> bool:
-    letters = [word for word in words if not word.isdigit()]
-    last = "" if not letters or _COUNT_WORDS.intersection(letters) else letters[-1]
+def _are_codes(given: pl.Series, name: str, whole: bool) -> bool:
     # Padding to two digits is how hours and months are written; past 15, floats merge values.
     padded_or_long = given.str.contains(r"^(0\d{2,}|-?\d{16,})$").any()
-    return last == "version" or (whole and (last in _CODE_WORDS or padded_or_long))
+    return names_version(name) or (whole and (names_codes(name) or padded_or_long))
 
 
 def _judge_lists(given: pl.Series) -> Verdict:

@@ -2,11 +2,12 @@
 
 import operator
 import re
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from widerank.errors import InputError
+from widerank.errors import InputError, quoted
 from widerank.features.values import NUMBER, token
 from widerank_export.data.cells import Batch, Cells, Doubles, Mask
 
@@ -23,6 +24,20 @@ def read_labels(cells: Cells, positive: str | None) -> NDArray[np.uint8]:
         raise cells.error(empty, "the label is empty; fill it in or remove the row")
     truths = _plain(cells, words) if positive is None else _by_rule(cells, words, positive)
     return truths.astype(np.uint8)[cells.index]
+
+
+def check_rule(rule: str, columns: Iterable[Cells]) -> None:
+    """Refuses a rule such as `=clik|buy`, which would quietly make negatives of the clicks."""
+    sign, value = _parse(rule)
+    if sign in _ORDERS:
+        return
+    seen = {_word(text) for cells in columns for text in cells.texts}
+    for named in value.split("|"):
+        if _word(named) not in seen:
+            raise InputError(
+                f"--positive names {quoted(named)}, which is no row's label; "
+                f"the labels are {_some(seen)}"
+            )
 
 
 def read_weights(batch: Batch, name: str) -> NDArray[np.float32]:
@@ -47,6 +62,11 @@ def read_positions(batch: Batch, name: str) -> Doubles:
     return places[cells.index]
 
 
+def _some(words: Iterable[str]) -> str:
+    first, *more = sorted(set(words))
+    return ", ".join(map(quoted, [first, *more[:7]])) + ", …" * (len(more) > 7)
+
+
 def _word(text: str) -> str:
     return (token(text) or "").casefold()
 
@@ -58,28 +78,39 @@ def _plain(cells: Cells, words: NDArray[np.object_]) -> Mask:
     if (numbers == 0).any():
         no &= numbers != -1
     if (wrong := ~(yes | no)).any():
-        example = "=VALUE" if np.isnan(numbers[wrong]).all() else ">=4"
+        if np.isnan(numbers[wrong]).all():
+            rule = f"name those of {_some(words)} that count, as in --positive '=a|b'"
+        else:
+            rule = "give a rule such as --positive '>=4'"
         raise cells.error(
             wrong,
             "the label {} is not 0/1, true/false or yes/no; "
-            f"give a rule such as --positive '{example}', or remove the row if it is not data",
+            f"{rule}, or remove the row if it is not data",
         )
     truths: Mask = yes
     return truths
 
 
-def _by_rule(cells: Cells, words: NDArray[np.object_], rule: str) -> Mask:
+def _parse(rule: str) -> tuple[str, str]:
+    """The sign, which is an order, `=` or `!=`, and what follows it."""
     match = _RULE.fullmatch(rule)
     if not match or not match[2]:
         raise InputError("--positive needs a rule, such as '>=4' or '=buy'")
     sign, value = match.groups()
-    if sign in _ORDERS and NUMBER.fullmatch(value.lower()):
+    if sign not in _ORDERS:
+        return "!=" if sign == "!=" else "=", value
+    # What starts like a comparison but has no number, such as `>50K`, is itself the value.
+    return (sign, value) if NUMBER.fullmatch(value.lower()) else ("=", rule)
+
+
+def _by_rule(cells: Cells, words: NDArray[np.object_], rule: str) -> Mask:
+    sign, value = _parse(rule)
+    if sign in _ORDERS:
         remedy = f"the rule {rule.strip()} needs a number in every row"
         numbers = cells.numbers(remedy)
         if (missing := np.isnan(numbers)).any():
             raise cells.error(missing, "the label {} is missing; " + remedy)
         truths: Mask = _ORDERS[sign](numbers, float(value))
         return truths
-    # What starts like a comparison but has no number, such as `>50K`, is itself the value.
-    wanted = set(map(_word, (rule if sign in _ORDERS else value).split("|")))
+    wanted = set(map(_word, value.split("|")))
     return np.array([(word in wanted) != (sign == "!=") for word in words])

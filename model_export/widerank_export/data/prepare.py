@@ -17,6 +17,7 @@ from widerank_export.data.inference import choose_features
 from widerank_export.data.leaks import find_leaks
 from widerank_export.data.log import Log, read_log
 from widerank_export.data.shards import write_examples
+from widerank_export.data.splitting import split_log
 from widerank_export.data.tables import TableDraft, TableFile
 
 
@@ -30,8 +31,8 @@ class Prepared:
     """The raw rows, which another version can encode in its own way."""
     distinct: dict[str, int]
     """By feature, the values in the training rows, rare ones included."""
-    leaks: dict[str, float]
-    """The features that give the label away and that the config does not allow, with their AUC."""
+    leaks: dict[str, str]
+    """The evidence against each feature that gives the label away, unless the config allows it."""
 
 
 def prepare(
@@ -43,10 +44,12 @@ def prepare(
     codes, new ones are appended, edges stay, and its tables carry over. Lists may grow wider.
     """
     data = survey(logs, config, scratch, previous)
-    for name, score in data.leaks.items():
+    if data.leaks:
+        (name, evidence), *others = data.leaks.items()
+        also = "".join(f", as does {quoted(other)}" for other, _ in others)
         raise InputError(
-            f"{logs[0]}: column {quoted(name)} gives the label {quoted(config.label)} away (alone "
-            f"it has AUC {score:.3f}); leave it out with --ignore, or if it is truly known before "
+            f"{logs[0]}: column {quoted(name)} gives the label {quoted(config.label)} away "
+            f"({evidence}){also}; leave it out with --ignore, or if it is truly known before "
             "ranking, set allow_leak = true for it under [features] in a config"
         )
     return data
@@ -59,7 +62,7 @@ def survey(
     scratch.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix="data-", dir=scratch))
     was = previous.encoder.spec if previous else None
-    log = read_log(logs, config, folder / "log", was)
+    log = split_log(read_log(logs, config, folder / "log", was), config)
     files = {
         side: TableFile.read(path, side, name)
         for side, name in log.roles.ids.items()
@@ -94,8 +97,8 @@ def survey(
     tables = {side: draft.finish(encoder) for side, draft in drafts.items()}
     train, valid = write_examples(log, encoder, tables, folder)
     leaks = {
-        name: score
-        for name, score in find_leaks(encoder, train).items()
+        name: evidence
+        for name, evidence in find_leaks(encoder, train).items()
         if not (config.feature(name) or FeatureConfig()).allow_leak
     }
     distinct = {own.feature.name: own.distinct for own in fitted}

@@ -14,7 +14,7 @@ from widerank_export.data.cells import Doubles
 from widerank_export.data.encoding import encode, logged_fields
 from widerank_export.data.examples import Examples, Layout, Matrix
 from widerank_export.data.log import Log, Part, sample_times
-from widerank_export.data.outcomes import read_labels, read_positions, read_weights
+from widerank_export.data.outcomes import read_positions, read_weights
 
 SHARD_BYTES = 16 << 20
 POSITIONS = 100
@@ -42,7 +42,7 @@ def write_examples(
         rows, places = encode(part.batch, encoder, tables)
         columns: dict[str, NDArray[Any] | None] = {
             "codes": layout.pack(rows, places),
-            "labels": read_labels(part.batch[log.roles.label], log.positive),
+            "labels": log.labels(part),
             "weights": read_weights(part.batch, log.roles.weight) if log.roles.weight else None,
             "positions": positions.of(part),
             "users": places.get(Side.USER),

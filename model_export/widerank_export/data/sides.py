@@ -29,15 +29,11 @@ class Repeats:
         A price may change now and then. The hour also seldom changes between a user's
         neighbouring rows, but it differs as often as chance between any two of them.
         """
-        rates = []
-        for pairs in (self._neighbours, self._strangers):
-            left, right = values[pairs[:, (values[pairs] >= 0).all(0)]]
-            shares = np.bincount(np.concatenate([left, right])) / max(2 * len(left), 1)
-            expected = len(left) * (1 - np.square(shares).sum())
-            if expected < _EVIDENCE:
-                return None
-            rates.append(np.count_nonzero(left != right) / expected)
-        return float(rates[1]) if rates[0] <= _NEIGHBOURS and rates[1] <= _STRANGERS else None
+        neighbours = _change(values, self._neighbours)
+        if neighbours is None or neighbours > _NEIGHBOURS:
+            return None
+        strangers = _change(values, self._strangers)
+        return None if strangers is None or strangers > _STRANGERS else strangers
 
 
 def infer_side(values: Integers, repeats: Mapping[Side, Repeats]) -> Side:
@@ -46,6 +42,16 @@ def infer_side(values: Integers, repeats: Mapping[Side, Repeats]) -> Side:
         side: change for side, own in repeats.items() if (change := own.change(values)) is not None
     }
     return min(changes, key=changes.__getitem__, default=Side.IMPRESSION)
+
+
+def _change(values: Integers, pairs: Integers) -> float | None:
+    """The pairs that differ, over those that chance would have differ, if it would have enough."""
+    both = values.take(pairs)
+    if both.min(initial=0) < 0:
+        both = both[:, (both >= 0).all(0)]
+    shares = np.bincount(both.ravel()) / max(both.size, 1)
+    expected = both.shape[1] * (1 - np.square(shares).sum())
+    return float(np.count_nonzero(both[0] != both[1]) / expected) if expected >= _EVIDENCE else None
 
 
 def _pairs(ids: Integers, order: Integers, times: Doubles | None) -> Integers:

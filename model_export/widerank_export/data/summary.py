@@ -1,6 +1,7 @@
 """What was made of a log, for people to check."""
 
-from collections.abc import Iterable
+import shlex
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from rich.console import Console
@@ -8,7 +9,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from widerank.features.encoder import Field
-from widerank.features.spec import FIRST_KNOWN, Kind
+from widerank.features.spec import FIRST_KNOWN, Kind, Side
+from widerank_export.data.names import may_be_id
 from widerank_export.data.prepare import Prepared
 
 
@@ -35,8 +37,7 @@ def print_summary(data: Prepared, console: Console) -> None:
         f"{len(data.train):,} rows train, {data.train.labels.mean():.1%} of them positive; "
         f"{len(data.valid):,} validate ({data.log.split})."
     ]
-    if data.encoder.spec.item_id is None:
-        lines.append("No item id: if a column names the item, pass it as --item-id.")
+    lines += _id_hints(data)
     logged = [name for name in data.encoder.fields if any(name in s for s in data.log.sources)]
     for source in data.log.sources:
         lacking = [
@@ -48,6 +49,15 @@ def print_summary(data: Prepared, console: Console) -> None:
             lines.append(absence_note(source.path, lacking))
     for line in lines:
         console.print(_plain(line), soft_wrap=True)
+
+
+def _id_hints(data: Prepared) -> Iterator[str]:
+    spec = data.encoder.spec
+    for side in (Side.USER, Side.ITEM):
+        if spec.id_column(side) is None:
+            names = [own.name for own in spec.features if may_be_id(own.name, side)]
+            guess = f"--{side}-id {shlex.quote(names[0])}" if names else f"it as --{side}-id"
+            yield f"No {side} id: if a column names the {side}, pass {guess}."
 
 
 def describe(data: Prepared, field: Field) -> str:
@@ -64,7 +74,7 @@ def describe(data: Prepared, field: Field) -> str:
 
 
 def leak_reason(data: Prepared, name: str) -> str:
-    return f"gives the label away: alone it has AUC {data.leaks[name]:.3f}"
+    return f"gives the label away: {data.leaks[name]}"
 
 
 def absence_note(path: Path, names: Iterable[str]) -> str:

@@ -1,6 +1,7 @@
 """The user and item tables: every id seen anywhere, with its latest raw values."""
 
 import math
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from widerank.errors import InputError, quoted
 from widerank.features.arrays import Texts
+from widerank.features.codecs import MultiCodec
 from widerank.features.encoder import Encoder
 from widerank.features.spec import FIRST_KNOWN, UNKNOWN, Feature, Kind, Side, fold
 from widerank.features.table import Table
@@ -20,11 +22,10 @@ from widerank.features.vocabulary import Vocabulary
 from widerank_export.data.cells import Cells
 from widerank_export.data.encoding import table_rows
 from widerank_export.data.files import Source
+from widerank_export.data.lists import Lists, list_batches
 from widerank_export.data.log import Log
 
 Values = NDArray[np.object_]
-
-_ENCODED_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,9 @@ class TableDraft:
         if previous:
             for row in range(FIRST_KNOWN, previous.ids.size):
                 for name, value in previous.record(row).items():
-                    self.values[name][row] = value
+                    # Many lists hold the same tokens, and a string takes seven times a reference.
+                    shared = [*map(sys.intern, map(str, value))] if type(value) is list else value
+                    self.values[name][row] = shared
         self._take_latest(log)
         if file:
             rows = table_rows(file.ids, self.ids)
@@ -93,15 +96,22 @@ class TableDraft:
         codes[UNKNOWN, id_field.columns] = UNKNOWN
         encoder.write_column(codes[FIRST_KNOWN:], id_field, list(self.ids.tokens))
         for name, values in self.values.items():
-            for start in range(0, len(codes), _ENCODED_AT_ONCE):
-                some = slice(start, start + _ENCODED_AT_ONCE)
-                encoder.write_column(codes[some], encoder.fields[name], values[some].tolist())
+            field = encoder.fields[name]
+            if isinstance(field.codec, MultiCodec):
+                for some in list_batches(len(values)):
+                    lists = Lists.in_table(values[some])
+                    codes[some, field.columns] = lists.codes(field.codec, field.feature.width)
+            else:
+                codes[:, field.columns] = field.codec.many(values.tolist())
         return Table(self.ids, codes, Texts.of(self._records()))
 
     def _records(self) -> Iterator[str]:
-        for row in range(FIRST_KNOWN, self.ids.size):
-            record = {name: own[row] for name, own in self.values.items() if own[row] is not None}
-            yield msgspec.json.encode(record).decode()
+        encode = msgspec.json.Encoder().encode
+        for _, *row in zip(
+            self.ids.tokens, *(own[FIRST_KNOWN:] for own in self.values.values()), strict=True
+        ):
+            pairs = zip(self.values, row, strict=True)
+            yield encode({name: value for name, value in pairs if value is not None}).decode()
 
     def _gather_ids(self, log: Log, file: TableFile | None, previous: Table | None) -> Vocabulary:
         texts: set[str] = set()
@@ -156,7 +166,7 @@ def cell_values(cells: Cells, feature: Feature) -> Values:
     if feature.kind is Kind.NUMBER:
         values = list(map(_json_number, cells.numbers().tolist()))
     elif feature.kind is Kind.MULTI:
-        values = [parts or None for parts in cells.lists(feature)]
+        values = [parts or None for parts in Lists.in_cells(cells, feature).values()]
     else:
         values = list(map(token, cells.texts))
     return np.fromiter(values, object, len(values))[cells.index]

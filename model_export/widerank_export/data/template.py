@@ -12,6 +12,7 @@ from widerank.features.encoder import Field
 from widerank.features.spec import Kind, Side
 from widerank_export.data.config import Config, DataConfig, FeatureConfig
 from widerank_export.data.prepare import Prepared
+from widerank_export.data.splitting import VALID_ROWS, VALID_SHARE
 from widerank_export.data.summary import describe, leak_reason, printable
 
 _OPENING = """\
@@ -25,7 +26,6 @@ _FEATURES = """\
 # To leave a column out, add it to ignore. A column named nowhere is inferred afresh.
 """
 _LIMITS = {
-    "valid_share": "of the log, unless a valid file is given",
     "min_count": "rarer categories share the unknown row",
     "buckets": "the most quantile buckets of a number",
     "max_width": "the most values kept of a list",
@@ -69,6 +69,8 @@ def _settings(data: Prepared, config: DataConfig, folder: Path) -> Iterator[str]
     yield _optional("weight", roles.weight, "weight", "how much each row counts")
     position = roles.position or config.position
     yield _optional("position", position, "slot", "a bias in training, left out in serving")
+    note = f"by default {VALID_SHARE} of the log, up to {VALID_ROWS:,} rows"
+    yield _optional("valid_share", config.valid_share, VALID_SHARE, note)
     for key, note in _LIMITS.items():
         yield _line(key, getattr(config, key), note)
 
@@ -98,7 +100,7 @@ def _feature(data: Prepared, field: Field, config: DataConfig) -> str:
     return _comment(header.rstrip("\n"), ", ".join(notes)) + "".join(lines)
 
 
-def _optional(key: str, value: str | None, example: str, note: str) -> str:
+def _optional(key: str, value: str | float | None, example: object, note: str) -> str:
     if value is None:
         return _comment(f"# {key} = {_value(example)}", note)
     return _line(key, value, note)

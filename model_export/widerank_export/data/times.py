@@ -67,8 +67,10 @@ class Clock:
 def are_dates(texts: pl.Series) -> bool:
     """Whether most of some distinct texts spell a date, with or without a time of day."""
     some = texts.filter(texts != "").sort().head(200)
+    if not some.str.contains(r"\d\D+\d").any():
+        return False
     read = np.isfinite(_spelt(some, _DAY_FIRST)) | np.isfinite(_spelt(some, _MONTH_FIRST))
-    return bool(len(some) and read.mean() > 0.5)
+    return bool(read.mean() > 0.5)
 
 
 def are_instants(numbers: Doubles) -> bool:

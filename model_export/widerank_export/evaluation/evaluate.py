@@ -1,14 +1,14 @@
 """Metrics of a version as it is served, on a log or on a run's validation rows."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from widerank.features.spec import UNKNOWN, Side
+from widerank.features.spec import UNKNOWN, Rows, Side
 from widerank.features.values import id_token
 from widerank.ranking.model import Model
 from widerank.repository.version import Version
@@ -50,13 +50,17 @@ def validate(version: Version, data: Prepared) -> Metrics:
 
 def validation_logits(version: Version, data: Prepared) -> Doubles:
     """Any version's logit for each row of `data.valid`, in that order."""
-    model = Model(version)
+    return on_validation(version, data, Model(version).logits)
+
+
+def on_validation(version: Version, data: Prepared, function: Callable[[Rows], Array]) -> Array:
+    """A value for each row of `data.valid`, in that order, from the rows as `version` has them."""
     batches = (encode(own, version.encoder, version.tables)[0] for own in data.log.validation())
-    logits = np.concatenate([model.logits(rows) for rows in batches])
+    values = np.concatenate(list(map(function, batches)))
     if data.valid.times is None:
-        return logits
+        return values
     times = [np.asarray(part.times())[part.held] for part in data.log.parts if part.held.any()]
-    return logits[np.argsort(np.concatenate(times), kind="stable")]
+    return values[np.argsort(np.concatenate(times), kind="stable")]
 
 
 def _measure(version: Version, batches: Iterable[Batch], columns: _Columns) -> Metrics:

@@ -10,7 +10,8 @@ from widerank.features.spec import fold
 from widerank.ranking.model import Model, probabilities
 from widerank.repository.version import Version
 from widerank_export.data.encoding import encode
-from widerank_export.data.files import Format, Records, Source
+from widerank_export.data.files import Format, Source
+from widerank_export.data.json_lines import Objects
 from widerank_export.data.output import write_rows
 
 
@@ -34,7 +35,7 @@ def score(version: Version, sources: Sequence[Source], out: Path, column: str = 
     typed = kind is Format.PARQUET and all(own and own == schemas[0] for own in schemas)
     model, count = Model(version), 0
 
-    def scored() -> Iterator[pl.DataFrame | Records]:
+    def scored() -> Iterator[pl.DataFrame | Objects]:
         nonlocal count
         for source in sources:
             spelt = dict(zip(source.columns, range(len(source.names)), strict=True))

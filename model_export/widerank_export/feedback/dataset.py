@@ -1,6 +1,5 @@
 """Labelled impressions, written as a log that `train` takes as it is."""
 
-import gzip
 import io
 import shlex
 from collections.abc import Iterable, Iterator
@@ -12,8 +11,8 @@ import polars as pl
 
 from widerank.errors import InputError, quoted
 from widerank.features.spec import fold
-from widerank_export.data.files import Format, is_gzipped
-from widerank_export.data.output import draft_of, write_rows
+from widerank_export.data.files import Format
+from widerank_export.data.output import stream_to, write_rows
 from widerank_export.feedback.block import json_of
 from widerank_export.feedback.join import Join, Labelled
 
@@ -89,10 +88,7 @@ def _ahead(blocks: Iterator[Labelled]) -> Iterator[Labelled]:
 
 def _write_json(out: Path, frames: Iterable[pl.DataFrame]) -> None:
     """The frames' cells are JSON already, so each value stays just as it was sent."""
-    with (
-        draft_of(out) as draft,
-        gzip.open(draft, "wb", 4) if is_gzipped(out) else draft.open("wb") as file,
-    ):
+    with stream_to(out) as file:
         for frame in frames:
             lines = io.BytesIO()
             objects = frame.select(pl.concat_str(_pieces(frame.columns)))

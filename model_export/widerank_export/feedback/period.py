@@ -5,25 +5,12 @@ import re
 import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from pathlib import Path
-from typing import Annotated, Self
+from typing import Self
 
 import numpy as np
-import typer
 from numpy.typing import NDArray
 
 from widerank.errors import InputError, quoted
-
-Folders = Annotated[
-    list[Path], typer.Argument(metavar="LOG_DIR...", help="Searched with their subfolders.")
-]
-Window = Annotated[str, typer.Option(help="How long after an impression its feedback counts.")]
-Since = Annotated[
-    str | None, typer.Option(help="Leave out older impressions: 2025-01-31T14:00, or 7d for ago.")
-]
-Until = Annotated[
-    str | None, typer.Option(help="When the logs were copied, if that was not just now.")
-]
 
 _DURATION = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?([smhd])")
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
