@@ -10,7 +10,7 @@ demo: .venv/train.installed
 
 test: lint
 	tests/support/tools.sh "$(TOOLS)"
-	PATH="$$PATH:$(TOOLS)/bin" $(BIN)/pytest -q -rfEs
+	PATH="$$PATH:$(TOOLS)/bin" $(BIN)/pytest -q -rfEs --numprocesses 2 --dist loadfile
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

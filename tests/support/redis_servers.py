@@ -22,13 +22,17 @@ def free_port():
         return bound.getsockname()[1]
 
 
+def require_redis():
+    if not shutil.which("redis-server"):
+        outcome = pytest.fail if os.environ.get("CI") else pytest.skip
+        outcome("redis-server is not on PATH; `make test` installs it")
+
+
 class Node:
     """A `redis-server` with a password, which keeps what it acknowledged through a kill."""
 
     def __init__(self, folder, *options):
-        if not shutil.which("redis-server"):
-            outcome = pytest.fail if os.environ.get("CI") else pytest.skip
-            outcome("redis-server is not on PATH; `make test` installs it")
+        require_redis()
         folder.mkdir(exist_ok=True)
         self.port = free_port()
         self.url = f"redis://:{quote(PASSWORD, safe='')}@127.0.0.1:{self.port}"

@@ -1,0 +1,78 @@
+"""The files that each page expects its reader to have."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+from tests.support import journal
+from widerank_export.data.synthetic import app_store_log
+
+GENRES = ["Action", "Children's", "Comedy", "Documentary", "Drama", "Sci-Fi", "War", "Western"]
+WORDS = ["Café", "Night,", "of", "Return", "the", "Last", "Blue", "Garden", "Winter", "Train"]
+NEW_YEAR_2001 = 978_307_200
+
+
+def write_movielens(folder, users=120, films=60, ratings=2500):
+    """Made-up ratings, in the format of MovieLens 1M's own files."""
+    draw = np.random.default_rng(0)
+
+    def write(name, *columns):
+        lines = ("::".join(map(str, row)) + "\n" for row in zip(*columns, strict=True))
+        (folder / name).write_text("".join(lines), "latin-1")
+
+    folder.mkdir()
+    write(
+        "users.dat",
+        range(1, users + 1),
+        draw.choice(["F", "M"], users),
+        draw.choice([1, 18, 25, 35, 45, 50, 56], users),
+        draw.integers(21, size=users),
+        draw.choice(["02460", "48067", "55117", "70072", "98107-2117"], users),
+    )
+    write(
+        "movies.dat",
+        range(1, films + 1),
+        [" ".join(draw.choice(WORDS, 4)) + " (1995)" for _ in range(films)],
+        ["|".join(draw.choice(GENRES, 1 + film % 3, replace=False)) for film in range(films)],
+    )
+    film = draw.integers(films, size=ratings)
+    stars = draw.normal(3.5, 1.2, films)[film] + draw.normal(0, 0.7, ratings)
+    write(
+        "ratings.dat",
+        draw.integers(users, size=ratings) + 1,
+        film + 1,
+        stars.round().clip(1, 5).astype(int),
+        NEW_YEAR_2001 + draw.integers(-10_000_000, 10_000_000, ratings),
+    )
+
+
+def write_traffic(folder, visits=150):
+    """A server's old logs, in which users click every fourth app."""
+    answers, clicks = [], []
+    for visit in range(visits):
+        time, numbers = 1_700_000_000 + visit, [(visit * 7 + place) % 40 for place in range(8)]
+        ids = [f"app{number}" for number in numbers]
+        prices = [{"price": number % 3} for number in numbers]
+        answers.append(journal.answer(str(visit), time, ids, user=f"u{visit}", items=prices))
+        clicks += [journal.reaction(str(visit), time + 1, f"app{n}") for n in numbers if n % 4 == 0]
+    journal.write(folder, answers, clicks)
+
+
+@pytest.fixture
+def folder(page, models, tmp_path):
+    """The tutorial and the README make their own `models`; other pages start with one."""
+    if page.path.name == "tutorial.md":
+        write_movielens(tmp_path / "ml-1m")
+        return tmp_path
+    log = app_store_log(1000)
+    for name in ("clicks", "log", "today", "test"):
+        log.write_csv(tmp_path / f"{name}.csv")
+    log.select("user_id", "country", "age").unique("user_id").write_csv(tmp_path / "users.csv")
+    apps = log.select("item_id", "category", "price").unique("item_id")
+    apps.write_csv(tmp_path / "apps.csv")
+    apps.write_parquet(tmp_path / "items.parquet")
+    if page.path.name != "README.md":
+        shutil.copytree(models, tmp_path / "models")
+        write_traffic(tmp_path / "logs" / "earlier")
+    return tmp_path
