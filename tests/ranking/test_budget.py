@@ -1,15 +1,20 @@
 """The scheduler's decisions. Costs are set by hand, so that no test depends on a host's speed."""
 
+import gc
 import threading
+import weakref
+from contextlib import suppress
 from time import perf_counter
 
 import pytest
 
 from widerank import Ranker
 from widerank.errors import OverloadedError, RequestError
-from widerank.ranking import budget, scheduler
+from widerank.ranking import scheduler
+from widerank.ranking.budget import Budget
 from widerank.ranking.costs import Cost, Costs
 from widerank.ranking.job import Job
+from widerank.ranking.needs import Needs
 from widerank.ranking.query import Query
 from widerank.ranking.scheduler import Scheduler
 
@@ -28,8 +33,9 @@ def job(engine, size, seconds, arrival=None, context=None, row_cost=1e-5):
     return made
 
 
-def depths(jobs):
-    return [budget.affordable(one, [j for j in jobs if j is not one], 0, 1) for one in jobs]
+def depths(jobs, budget=None, now=0):
+    budget = budget or Budget()
+    return [budget.depth(one, [Needs.of(j) for j in jobs if j is not one], now, 1) for one in jobs]
 
 
 def test_everyone_gets_the_full_model_while_there_is_time(engine):
@@ -42,7 +48,47 @@ def test_a_burst_lowers_everyones_depth_alike_and_fits_the_budget(engine):
     )
     assert small == 40
     assert max(large) - min(large) <= 1
-    assert 100 <= large[0] <= 0.02 / 1e-5 / 8
+    assert 90 <= large[0] <= 0.02 / 1e-5 / 8
+
+
+@pytest.mark.parametrize(("waiting", "depth"), [(40, 32), (100, 0)])
+def test_a_crowd_gets_the_first_pass_alone_before_anyone_is_shed(engine, waiting, depth):
+    small, *large = crowd = [job(engine, size, 0.02, 0) for size in [20] + [500] * waiting]
+    assert depths(crowd) == [20] + [depth] * waiting
+    assert Budget().admits(Needs.of(small), list(map(Needs.of, large)), 0, 1)
+    assert Budget().admits(Needs.of(large[0]), list(map(Needs.of, large)), 0, 1)
+
+
+def test_caution_after_a_burst_ends_by_itself(engine):
+    budget = Budget()
+    depths([job(engine, 500, 0.02, 0) for _ in range(8)], budget)
+    later = [
+        depths([job(engine, 500, 0.02, now) for _ in range(3)], budget, now)[0]
+        for now in (0.004, 0.008, 0.012)
+    ]
+    assert later[0] == later[1] < later[2] == 500
+
+
+@pytest.mark.parametrize(
+    ("now", "waiting", "dropped"),
+    [(0.01, 60, False), (0.03, 2, False), (0.03, 60, True), (1, 2, True)],
+)
+def test_late_work_is_dropped_unless_the_host_only_paused(engine, now, waiting, dropped):
+    first, *others = (Needs.of(job(engine, 500, 0.02, 0)) for _ in range(waiting))
+    first.job.behind_others = True
+    assert Budget().expired(first, others, now, 1) == dropped
+
+
+def test_the_first_pass_alone_ranks_every_candidate(engine):
+    rushed, exact = job(engine, 40, 1), job(engine, 40, 60)
+    Scheduler(1).run(exact)
+    rushed.encode()
+    rushed.shortlist()
+    rushed.answer()
+    assert (rushed.ranking.scored, rushed.ranking.degraded) == (0, ["budget"])
+    assert {item.score for item in rushed.ranking.items} == {None}
+    assert sorted(rushed.order) == list(range(40))
+    assert len(set(rushed.order[:10]) & set(exact.order[:10])) >= 7
 
 
 def test_patient_work_does_not_cut_urgent_work(engine):
@@ -114,6 +160,53 @@ def test_a_huge_request_does_not_starve_a_small_one(engine):
     assert huge.ranking.scored == 10_000
 
 
+def with_long_lists(engine, seconds, arrival=None):
+    columns = {"id": APPS * 10, "installed": ["|".join(APPS[n % 9 :] * 40) for n in range(400)]}
+    return Job(engine, Query.of({"user_id": "u17"}, columns), arrival=arrival, budget=seconds)
+
+
+def test_encoding_and_the_first_pass_give_the_same_in_steps(engine):
+    whole, stepped = with_long_lists(engine, 60), with_long_lists(engine, 60)
+    for step in (Job.encode, Job.shortlist):
+        step(whole)
+        step(stepped, 0)
+        assert stepped.midway
+        while stepped.midway:
+            step(stepped, 0)
+    for each in (whole, stepped):
+        each.score(each.claim(50))
+        each.answer()
+    assert stepped.ranking.items == whole.ranking.items
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_long_encoding_gives_way_and_is_dropped_if_late(engine, monkeypatch, late):
+    monkeypatch.setattr(scheduler, "_TURN", 0)
+    held, huge = Held(engine), with_long_lists(engine, 600, perf_counter() - 601 * late)
+    huge.encode(0)
+    held.submit(huge)
+    small = held.submit(job(engine, 10, 30))
+    held.release()
+    assert small.ranking.scored == 10
+    if late:
+        assert isinstance(huge.error, OverloadedError)
+    else:
+        assert (held.finished, huge.ranking.scored) == ([small, huge], 400)
+
+
+def test_a_failed_job_is_freed_without_a_collection(engine):
+    bad = job(engine, 5, 30, context={"age": "old"})
+    left = weakref.ref(bad)
+    gc.disable()
+    try:
+        with suppress(RequestError):
+            Scheduler(1).run(bad)
+        del bad
+        assert left() is None
+    finally:
+        gc.enable()
+
+
 def test_expired_abandoned_and_bad_work_is_dropped_alone(engine):
     held = Held(engine)
     expired = held.submit(job(engine, 500, 1, perf_counter() - 2))
@@ -130,9 +223,9 @@ def test_expired_abandoned_and_bad_work_is_dropped_alone(engine):
 
 def test_work_that_cannot_get_even_a_first_pass_is_shed_at_once(engine):
     held = Held(engine)
-    held.submit(job(engine, 500, 30, row_cost=0.5))
+    held.submit(job(engine, 500, 30, row_cost=2))
     with pytest.raises(OverloadedError):
-        held.submit(job(engine, 500, 30, row_cost=0.5))
+        held.submit(job(engine, 500, 30, row_cost=2))
     held.release()
 
 
@@ -140,9 +233,9 @@ def test_a_full_queue_sheds_before_parsing_and_only_until_it_moves(engine):
     held = Held(engine)
     for _ in range(6):
         held.scheduler.check_room()
-        held.submit(job(engine, 500, 30, row_cost=0.1))
+        held.submit(job(engine, 500, 30, row_cost=0.4))
     with pytest.raises(OverloadedError):
-        held.submit(job(engine, 500, 30, row_cost=0.1))
+        held.submit(job(engine, 500, 30, row_cost=0.4))
     with pytest.raises(OverloadedError):
         held.scheduler.check_room()
     held.release()

@@ -22,9 +22,8 @@ class Visit:
 
     arrival: float
     draining: bool
-    received: float | None = None
-    """When its last byte was read."""
-    body_bytes: int = 0
+    received: bool = False
+    """Whether its last byte has been read."""
     request_id: str = ""
     error_code: str | None = None
     job: Job | None = None
@@ -53,15 +52,10 @@ class Connection(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         super().data_received(data)
-        if self._visit and self._visit.received is None and self._reading is None:
+        if self._visit and not self._visit.received and self._reading is None:
             self._reading = self.loop.call_later(self.read_timeout, self._too_slow)
         elif self._reading is None and (self.cycle is None or self.cycle.response_complete):
             self._start_idle_clock()  # uvicorn stops it on any byte, even one of no request.
-
-    def on_body(self, body: bytes) -> None:
-        if self._visit:
-            self._visit.body_bytes += len(body)
-        super().on_body(body)
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
@@ -70,7 +64,7 @@ class Connection(HttpToolsProtocol):
 
     def on_message_complete(self) -> None:
         if self._visit:
-            self._visit.received = perf_counter()
+            self._visit.received = True
         self._stop_clock()
         super().on_message_complete()
 

@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from widerank.api.access import Access, is_public
 from widerank.api.bodies import json_response
-from widerank.api.connection import visit_of
+from widerank.api.connection import Visit, visit_of
 from widerank.api.errors import Failure, ProtocolFailure, as_api_error
 from widerank.api.logs import LogWriter
 from widerank.api.metrics import count_refusal
@@ -57,14 +57,7 @@ class Front:
         except Exception as raised:
             if status:
                 raise
-            error = as_api_error(raised, visit.request_id)
-            visit.error_code = error.error.code
-            if not is_public(path):
-                count_refusal(error.status)
-            is_protocol = path.startswith("/v2")
-            failure = ProtocolFailure(error.error.message) if is_protocol else Failure(error.error)
-            response = json_response(failure, error.status, error.headers)
-            await response(scope, receive, send_with_id)
+            await _refusal(raised, path, visit)(scope, receive, send_with_id)
         if self._log and not is_public(path):
             job = visit.job if status == 200 else None
             self._log.write(
@@ -81,3 +74,13 @@ class Front:
             )
         visit.job = None  # An idle connection must not keep a request's arrays, or its version.
         return None
+
+
+def _refusal(raised: Exception, path: str, visit: Visit) -> Response:
+    error = as_api_error(raised, visit.request_id)
+    visit.error_code = error.error.code
+    if not is_public(path):
+        count_refusal(error.status)
+    is_protocol = path.startswith("/v2")
+    failure = ProtocolFailure(error.error.message) if is_protocol else Failure(error.error)
+    return json_response(failure, error.status, error.headers)

@@ -17,7 +17,7 @@ from widerank.api.rollout import Rollout
 from widerank.api.settings import Settings
 from widerank.api.shadow import Shadow
 from widerank.api.spare import SpareTime
-from widerank.errors import OverloadedError, RequestError
+from widerank.errors import RequestError
 from widerank.ranking.engine import Engine
 from widerank.ranking.job import Job
 from widerank.ranking.query import Query
@@ -27,8 +27,6 @@ if TYPE_CHECKING:
     from widerank.store.store import Store
 
 _FLUSH_SECONDS = 0.5
-_BULKY_BYTES = 128 << 10
-_LEAST_LAG = 0.005  # A request that waited less for the event loop shows no overload.
 
 
 class Service:
@@ -45,7 +43,7 @@ class Service:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        self.scheduler.take_turns_with(asyncio.get_running_loop().call_soon)
+        self.scheduler.take_turns_with(asyncio.get_running_loop())
         flushing = asyncio.create_task(self._keep_metrics_current())
         try:
             with self.rollout.watching():
@@ -77,12 +75,8 @@ class Service:
         """The finished job: its `ranking` is the answer. `engine` overrides the routing. An
         answer that is not `shown` to a user is kept out of the impression log and of drift."""
         budget = (budget_ms or self.settings.budget_ms) / 1000
-        lag = perf_counter() - parse_seconds - (visit.received or visit.arrival)
-        if lag > max(budget, _LEAST_LAG):
-            raise OverloadedError("the budget ran out behind other requests; retry later")
         engine = engine or self.rollout.engine_for(query.context)
         visit.job = job = Job(engine, query, visit.request_id, visit.arrival, budget)
-        job.bulky = visit.body_bytes > _BULKY_BYTES
         sure = not self.store or await self.store.supply(engine, query, visit.arrival, budget)
         await self._finish(job)
         if not sure:
@@ -96,20 +90,17 @@ class Service:
         return job
 
     async def _finish(self, job: Job) -> None:
-        if self.scheduler.is_brief(job):
-            self.scheduler.run(job)
-            return
-        loop, done = asyncio.get_running_loop(), asyncio.Event()
-        here = get_ident()
-        job.on_done = lambda _: (
-            done.set() if get_ident() == here else loop.call_soon_threadsafe(done.set)
-        )
-        self.scheduler.submit(job)
-        await done.wait()
+        self.scheduler.try_here(job)
+        if job.open:
+            loop, done, here = asyncio.get_running_loop(), asyncio.Event(), get_ident()
+            job.on_done = lambda _: (
+                done.set() if get_ident() == here else loop.call_soon_threadsafe(done.set)
+            )
+            self.scheduler.submit(job)
+            await done.wait()
+        job.raise_error()
         if job.abandoned:
             raise ClientDisconnect
-        if job.error:
-            raise job.error
 
     async def _keep_metrics_current(self) -> None:
         while True:

@@ -1,9 +1,11 @@
 """From a query's ids and raw values to encoded rows."""
 
 import difflib
+import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import length_hint
 from typing import TypeVar, cast
 
 import numpy as np
@@ -12,13 +14,15 @@ from numpy.typing import NDArray
 
 from widerank.errors import RequestError, quoted
 from widerank.features.encoder import Field
-from widerank.features.spec import FIRST_KNOWN, UNKNOWN, Codes, Rows, Side, fold
+from widerank.features.spec import FIRST_KNOWN, UNKNOWN, Codes, Kind, Rows, Side, fold
 from widerank.features.values import BadValueError, id_token
 from widerank.ranking.catalog import Catalog, Found, live_record
 from widerank.ranking.query import Id, Query
 from widerank.repository.version import Version
 
 _T = TypeVar("_T")
+
+_PIECE = 10_000  # Values of lists, or characters of lists sent as text, in one step.
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +78,8 @@ class Assembler:
         if known := self._own.get(folded) or self._others.get(folded):
             return known
         names = self._others | self._own
-        nearest = difflib.get_close_matches(folded[:100], names, n=1, cutoff=0)
+        longer = [known for known in names if folded in known]
+        nearest = difflib.get_close_matches(folded[:100], longer or names, n=1, cutoff=0)
         remedy = f"did you mean {quoted(names[nearest[0]])}?" if nearest else "leave it out"
         raise RequestError(f"{quoted(name)} is not a known feature; {remedy}", "unknown_feature")
 
@@ -96,12 +101,16 @@ class Assembler:
         return [shared if value is UNSET else self.user_id({name: value}) for value in own]
 
     def batch(self, query: Query) -> Batch:
+        return next(filter(None, self.steps(query)))
+
+    def steps(self, query: Query) -> Iterator[Batch | None]:
+        """None after each short piece of the work, and then the batch."""
         try:
-            return self._batch(query)
+            yield from self._steps(query)
         except BadValueError as error:
             raise RequestError(str(error)) from None
 
-    def _batch(self, query: Query) -> Batch:
+    def _steps(self, query: Query) -> Iterator[Batch | None]:
         context, columns = self._renamed(query.context), self._renamed(query.columns)
         found = self._find_items(query.ids, columns.get(self._spec.item_id or ""))
         sides = {
@@ -115,7 +124,7 @@ class Assembler:
                 continue
             if size > 1 and self._spec.user_id in columns:
                 each = cast(Sequence[object], value)
-                self._write_column(sides, field, list(map(field.readable, each)), size)
+                yield from self._write_column(sides, field, list(map(field.readable, each)), size)
             else:
                 self._encoder.write_value(sides[field.feature.side], field, field.readable(value))
         if self.catalog and self.catalog.foreign and found.live is not None:
@@ -123,19 +132,21 @@ class Assembler:
             for name in self.catalog.foreign:
                 if field := self._stored_field(name):
                     values = [field.readable(record.get(name, UNSET)) for record in records]
-                    self._write_column(sides, field, values, size)
+                    yield from self._write_column(sides, field, values, size)
         for name, value in context.items():
             if field := self._fields.get(name):
                 self._encoder.write_value(sides[field.feature.side], field, value)
+                if field.feature.kind is Kind.MULTI:
+                    yield None
         for name, column in columns.items():
             if field := self._fields.get(name):
-                self._write_column(sides, field, column, size)
+                yield from self._write_column(sides, field, column, size)
         rows = Rows(*sides.values())
         own = [values for name, values in columns.items() if name in self._describing]
         sent = not self._of_items.isdisjoint(context) or not self._of_items.isdisjoint(columns)
         as_tabled = self.catalog is not None and found.live is None and not (sent or query.stored)
         unknown_ids = _unknown_ids(query.ids, found.slots, own)
-        return Batch(rows, found.slots, found.live, unknown_ids, as_tabled)
+        yield Batch(rows, found.slots, found.live, unknown_ids, as_tabled)
 
     def _renamed(self, named: Mapping[str, _T]) -> Mapping[str, _T]:
         if self._exact.issuperset(named):
@@ -151,11 +162,17 @@ class Assembler:
 
     def _write_column(
         self, sides: dict[Side, Codes], field: Field, values: Sequence[object], size: int
-    ) -> None:
+    ) -> Iterator[None]:
         side = field.feature.side
         if len(sides[side]) != size:
             sides[side] = sides[side].repeat(size, 0)
-        self._encoder.write_column(sides[side], field, values)
+        step = max(1, size)
+        if field.feature.kind is Kind.MULTI:
+            step = math.ceil(step / (1 + sum(map(length_hint, values)) // _PIECE))
+        for start in range(0, size, step):
+            piece = slice(start, start + step)
+            self._encoder.write_column(sides[side][piece], field, values[piece])
+            yield None
 
     def _find_items(self, ids: Sequence[Id], own: Sequence[object] | None) -> Found:
         if self.catalog is None:

@@ -1,104 +1,102 @@
-"""How much of the full model a job can have, given the time left and the work waiting."""
+"""Shares out time: how much of the full model each job gets, and which jobs get no answer."""
 
 import math
 from collections.abc import Sequence
 
+from widerank.ranking.costs import Cost
 from widerank.ranking.job import Job
+from widerank.ranking.needs import Needs, fewest
 
-# The share of a budget by which scoring must end; the rest is for sending the answer.
-_USABLE = 0.9
-# Under overload, the waiting work is planned to end by this share of its budget. Planning to the
-# limit would keep the queue so long that the next burst made everyone late.
+# Shares of a budget. Planning an overload's work to the limit would keep the queue so long that
+# the next burst made everyone late.
+_USABLE = 0.9  # The rest is for sending the answer.
 _USABLE_UNDER_LOAD = 0.5
-_LEAST_DEPTH = 32
-_LONGEST_HEAD_START = 0.1
+_CROWDED = 0.55  # With this much waiting for the first pass alone, nobody gets more.
+_SHORT_QUEUE = 0.3
 
-
-def least_depth(job: Job) -> int:
-    """The first pass only finds the good candidates, so a few always get the full model."""
-    return min(job.size, _LEAST_DEPTH)
-
-
-def fixed_seconds(job: Job) -> float:
-    """What a job still needs besides the first pass and the full model."""
-    return job.costs.answer.of(job.size) + (0 if job.encoded else job.costs.encode.of(job.size))
-
-
-def model_seconds(job: Job) -> float:
-    return job.costs.model.of(job.size - job.claimed)
-
-
-def whole_seconds(job: Job) -> float:
-    return fixed_seconds(job) + model_seconds(job)
-
-
-def least_seconds(job: Job) -> float:
-    """The quickest way to an answer."""
-    shortcut = job.costs.model.of(max(0, least_depth(job) - job.claimed))
-    if not job.shortlisted:
-        shortcut += job.costs.first_pass.of(job.size)
-    return fixed_seconds(job) + min(shortcut, model_seconds(job))
-
-
-def priority(job: Job) -> float:
-    """Earliest deadline first, but a small job goes ahead of a large one that came just before."""
-    head_start = min(job.budget, _LONGEST_HEAD_START) - 10 * job.costs.model.of(job.size)
-    return job.deadline - max(0.0, head_start)
+# A queue that has just been long will be again, however short it looks between two arrivals.
+_MEMORY = 0.01
+_LONGEST_PAUSE = 0.1
 
 
 def time_left(job: Job, now: float, share: float = _USABLE) -> float:
     return job.arrival + share * job.budget - now
 
 
-def affordable(
-    job: Job, waiting: Sequence[Job], now: float, threads: int, pressed: bool = False
-) -> int:
-    """How many more of an encoded job's candidates should get the full model.
+class Budget:
+    def __init__(self) -> None:
+        self.gap = Cost(5e-5, 1)
+        """From one turn to the next, while jobs wait: the time that goes to their sockets."""
+        self._short_at = -math.inf
 
-    All of them, if it and every waiting job can finish in time; with time to spare, if the server
-    has just been `pressed`. Otherwise the time is shared evenly, so that a burst lowers everyone's
-    depth a little and small jobs are not cut at all.
-    """
-    seconds = (time_left(job, now) - fixed_seconds(job)) * threads
-    rivals = [other for other in waiting if other.deadline <= job.deadline + job.budget]
-    if rivals and (pressed or not _all_fit([job, *rivals], now, threads)):
-        seconds = min(seconds, _even_share([job, *rivals], now, threads) - job.model_seconds)
-    rest = job.size - job.claimed
-    if seconds >= model_seconds(job):
-        return rest
-    if not job.shortlisted:
-        seconds -= job.costs.first_pass.of(rest)
-    return min(rest, max(least(job), job.costs.model.rows_in(seconds)))
+    def admits(self, new: Needs, waiting: Sequence[Needs], now: float, threads: int) -> bool:
+        """Whether a job can have even its quickest answer, behind the work that goes first."""
+        ahead = self._least([each for each in waiting if each.priority <= new.priority]) / threads
+        in_time = not ahead or ahead + new.least <= time_left(new.job, now)
+        return in_time or _only_paused(new.job, ahead + new.least, now)
 
-
-def least(job: Job) -> int:
-    """The fewest more candidates to score."""
-    if job.shortlisted:
-        return max(0, least_depth(job) - job.claimed)
-    rest = job.size - job.claimed
-    shortcut = job.costs.first_pass.of(0) + job.costs.model.of(least_depth(job))
-    # A small job costs less than merely starting the first pass.
-    return rest if model_seconds(job) <= shortcut else min(rest, least_depth(job))
-
-
-def _all_fit(jobs: Sequence[Job], now: float, threads: int) -> bool:
-    work = 0.0
-    for job in jobs:
-        work += whole_seconds(job)
-        if work > time_left(job, now) * threads:
+    def expired(self, first: Needs, waiting: Sequence[Needs], now: float, threads: int) -> bool:
+        """Whether to drop the job whose turn it is: it is late, and in the way or kept waiting."""
+        job = first.job
+        in_the_way = job.midway and bool(waiting)
+        kept_waiting = job.behind_others and not job.midway and not job.encoded
+        if now <= job.deadline or not (in_the_way or kept_waiting):
             return False
-    return True
+        return not _only_paused(job, self._least([first, *waiting]) / threads, now)
+
+    def depth(self, job: Job, waiting: Sequence[Needs], now: float, threads: int) -> int:
+        """How many more of an encoded job's candidates should get the full model.
+
+        All of them, if it and every waiting job can finish in time; with time to spare, if that
+        was not so a moment ago. Otherwise the time is shared evenly, so that a burst lowers
+        everyone's depth a little and small jobs are not cut at all. None, if the first pass alone
+        can barely keep up.
+        """
+        own, horizon = Needs.of(job), job.deadline + job.budget
+        seconds = (time_left(job, now) - own.fixed) * threads
+        jobs = [own, *(other for other in waiting if other.job.deadline <= horizon)]
+        if len(jobs) > 1:
+            if not self._all_fit(jobs, now, threads):
+                self._short_at = now
+            if now < self._short_at + _MEMORY:
+                last = max((each.job for each in jobs), key=lambda other: other.deadline)
+                if self._least(jobs) > time_left(last, now, _CROWDED) * threads:
+                    return fewest(job, 0)
+                pool = time_left(last, now, _USABLE_UNDER_LOAD) * threads
+                seconds = min(seconds, self._even_share(jobs, pool) - job.model_seconds)
+        rest = job.size - job.claimed
+        if seconds >= own.model:
+            return rest
+        return min(rest, max(fewest(job), job.costs.model.rows_in(seconds - own.first_pass)))
+
+    def _least(self, jobs: Sequence[Needs]) -> float:
+        return sum(each.least for each in jobs) + len(jobs) * self.gap.rate
+
+    def _all_fit(self, jobs: Sequence[Needs], now: float, threads: int) -> bool:
+        work = 0.0
+        for each in jobs:
+            work += each.fixed + each.model
+            if work > time_left(each.job, now) * threads:
+                return False
+            work += self.gap.rate
+        return True
+
+    def _even_share(self, jobs: Sequence[Needs], pool: float) -> float:
+        """The most time that each may have for scoring, with what small jobs leave going to
+        large ones."""
+        pool += sum(each.job.model_seconds - each.fixed - self.gap.rate for each in jobs)
+        wants = sorted(each.job.model_seconds + each.model for each in jobs)
+        for served, want in enumerate(wants):
+            share = pool / (len(wants) - served)
+            if want > share:
+                return share - jobs[0].job.first_pass_seconds
+            pool -= want
+        return math.inf
 
 
-def _even_share(jobs: Sequence[Job], now: float, threads: int) -> float:
-    """The most model time that each may have, with what small jobs leave going to large ones."""
-    pool = max(time_left(job, now, _USABLE_UNDER_LOAD) for job in jobs) * threads
-    pool += sum(job.model_seconds - fixed_seconds(job) for job in jobs)
-    needs = sorted((job.model_seconds + model_seconds(job), job.size) for job in jobs)
-    first_pass = jobs[0].costs.first_pass
-    for served, (need, size) in enumerate(needs):
-        share = pool / (len(needs) - served)
-        if need > share:
-            return share - first_pass.of(size) * jobs[0].shortlisted
-        pool -= need
-    return math.inf
+def _only_paused(job: Job, work: float, now: float) -> bool:
+    """Whether a job is late because the host stood still for a moment, and not through load.
+
+    Refusing it would be as late as answering it, and would make room that nobody needs.
+    """
+    return work < _SHORT_QUEUE * job.budget and now < job.deadline + _LONGEST_PAUSE

@@ -1,7 +1,7 @@
 """One request on its way through the engine. The scheduler decides how far it gets."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from time import perf_counter
 
 import numpy as np
@@ -18,10 +18,14 @@ from widerank.ranking.sessions import Tensors
 
 Places = NDArray[np.intp]
 
+# Candidates in one step of the crosses or the first pass: with a request side in common, or not.
+_STEP = {True: 4096, False: 128}
+
 
 class Job:
     """Steps: `encode`; `score` on claimed places, with at most one `shortlist` among them;
-    `answer`. Several threads may `score` at once. Times are on `time.perf_counter`'s clock.
+    `answer`. Several threads may `score` at once. `encode` and `shortlist` stop after the
+    `seconds` given, and must then be called again. Times are on `time.perf_counter`'s clock.
     """
 
     batch: Batch
@@ -52,8 +56,6 @@ class Job:
         self.error: Exception | None = None
         self.on_done: Callable[[Job], object] | None = None
         self.behind_others = False
-        self.bulky = False
-        """Set if its values may take far longer to encode than their number suggests."""
         self.encoded = False
         self.shortlisted = False
         self.claimed = 0
@@ -65,31 +67,27 @@ class Job:
         self.first_pass_seconds = 0.0
         self.model_seconds = 0.0
         self.answer_seconds = 0.0
-        self.started = self.arrival
         self._turns: Places | None = None  # The order of scoring, if it is not the order sent.
         self._shared: Tensors | None = None
+        self._steps: Iterator[object] | None = None  # What is left of encoding or the first pass.
 
-    def encode(self) -> None:
-        self.started = perf_counter()
-        self.batch = self.engine.assembler.batch(self.query)
-        self.logits = np.full(self.size, np.nan)
-        self._crosses = cross_logits(self.engine.version.crosses, self.batch.rows)
-        self._shared = self._request_side(self.engine.full)
-        self.encode_seconds = perf_counter() - self.started
-        self.costs.encode.learn(self.size, self.encode_seconds)
-        self.encoded = True
+    @property
+    def midway(self) -> bool:
+        """Whether `encode` or `shortlist` has begun and not ended."""
+        return self._steps is not None
 
-    def shortlist(self) -> None:
+    def encode(self, seconds: float = math.inf) -> None:
+        self.encode_seconds += self._advance(self._encoding, seconds)
+        if not self.midway:
+            self.encoded = True
+            self.costs.encode.learn(self.size, self.encode_seconds)
+
+    def shortlist(self, seconds: float = math.inf) -> None:
         """Order the candidates that are not yet claimed by the first pass."""
-        start = perf_counter()
-        first_pass = self.engine.first_pass
-        rest = slice(self.claimed, self.size)
-        rough = self._logits(first_pass, self._request_side(first_pass), rest, 2048)
-        self._turns = np.arange(self.size)
-        self._turns[rest] = self.claimed + best_first(rough)
-        self.shortlisted = True
-        self.first_pass_seconds = perf_counter() - start
-        self.costs.first_pass.learn(len(rough), self.first_pass_seconds)
+        self.first_pass_seconds += self._advance(self._shortlisting, seconds)
+        if not self.midway:
+            self.shortlisted = True
+            self.costs.first_pass.learn(self.size - self.claimed, self.first_pass_seconds)
 
     def claim(self, count: int) -> slice | Places:
         """The next candidates in line, for one call of `score`."""
@@ -100,6 +98,7 @@ class Job:
     def score(self, places: slice | Places) -> None:
         start = perf_counter()
         full = self.engine.full
+        self._shared = self._shared or self._request_side(full)
         logits = self._logits(full, self._shared, places, full.graphs.chunk)
         if not np.isfinite(logits).all():
             raise FloatingPointError(
@@ -133,11 +132,64 @@ class Job:
         self.answer_seconds = now - start
         self.costs.answer.learn(self.size, self.answer_seconds)
 
+    def finish(self) -> None:
+        """Answer, if it is still wanted, and tell whoever waits."""
+        self._steps = None  # They refer to the job, which would then wait for a collection.
+        try:
+            if not self.error and not self.abandoned:
+                self.answer()
+        except Exception as error:
+            self.error = error
+        if self.on_done:
+            self.on_done(self)
+            self.on_done = None
+
+    def raise_error(self) -> None:
+        try:
+            if self.error:
+                raise self.error
+        finally:
+            self.error = None  # Its traceback refers to the job too.
+
+    def _advance(self, steps: Callable[[], Iterator[object]], seconds: float) -> float:
+        start = perf_counter()
+        self._steps = self._steps or steps()
+        if all(perf_counter() - start < seconds for _ in self._steps):
+            self._steps = None
+        return perf_counter() - start
+
+    def _encoding(self) -> Iterator[None]:
+        for batch in self.engine.assembler.steps(self.query):
+            if batch is None:
+                yield
+            else:
+                self.batch = batch
+        rows, crosses = self.batch.rows, self.engine.version.crosses
+        self._one_request_side = len(rows.user) == len(rows.impression) == 1
+        self.logits = np.full(self.size, np.nan)
+        self._crosses = np.empty(self.size)
+        for piece in self._pieces(0):
+            if piece.start:
+                yield
+            self._crosses[piece] = cross_logits(crosses, rows.take(piece))
+
+    def _shortlisting(self) -> Iterator[None]:
+        first_pass, rough = self.engine.first_pass, np.empty(self.size)
+        shared = self._request_side(first_pass)
+        for piece in self._pieces(self.claimed):
+            if piece.start > self.claimed:
+                yield
+            rough[piece] = self._logits(first_pass, shared, piece, self.size)
+        self._turns = np.arange(self.size)
+        self._turns[self.claimed :] = self.claimed + best_first(rough[self.claimed :])
+
+    def _pieces(self, first: int) -> list[slice]:
+        step = _STEP[self._one_request_side]
+        return [slice(start, start + step) for start in range(first, self.size, step)]
+
     def _request_side(self, items: ItemRows) -> Tensors | None:
         """None if the candidates do not share it."""
-        rows = self.batch.rows
-        shared = len(rows.user) == len(rows.impression) == 1
-        return items.graphs.request_side(rows) if shared else None
+        return items.graphs.request_side(self.batch.rows) if self._one_request_side else None
 
     def _logits(
         self, items: ItemRows, shared: Tensors | None, places: slice | Places, most: int

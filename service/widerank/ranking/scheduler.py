@@ -2,37 +2,25 @@
 
 import math
 import threading
+from asyncio import AbstractEventLoop
 from bisect import insort
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from operator import itemgetter
 from time import perf_counter
-from typing import NamedTuple, NoReturn, Self
+from typing import NoReturn
 
 from widerank.errors import OverloadedError
-from widerank.ranking import budget
+from widerank.ranking.budget import Budget, time_left
 from widerank.ranking.costs import BRIEF_SECONDS
 from widerank.ranking.job import Job
+from widerank.ranking.needs import LEAST_DEPTH, Needs
 
 MAX_WAITING = 1024
 MAX_WAITING_CANDIDATES = 500_000
 
-_TURN = 0.004  # Seconds of the full model after which other jobs get their chance.
-# A queue that has just been long will be again, however short it looks between two arrivals.
-_MEMORY = 0.01
-_PATIENT = 1.0  # Seconds of budget that outlast such a burst.
+_TURN = 0.003  # Seconds of work after which other jobs get their chance.
 _SHORTEST_FULL = 6
 _MOST_LAG = 0.2  # Of a budget.
-
-
-class _Entry(NamedTuple):
-    priority: float
-    least_seconds: float
-    job: Job
-
-    @classmethod
-    def of(cls, job: Job) -> Self:
-        return cls(budget.priority(job), budget.least_seconds(job), job)
 
 
 class Scheduler:
@@ -40,19 +28,19 @@ class Scheduler:
         self.threads = threads
         self._pool = ThreadPoolExecutor(threads, "widerank")
         self._lock = threading.Lock()
-        self._waiting: list[_Entry] = []
+        self._waiting: list[Needs] = []
         self._full_at = math.inf
-        self._refused_at = self._cut_at = -math.inf
+        self._budget = Budget()
         self._busy = 0
-        self._call_soon: Callable[[Callable[[], None]], object] | None = None
+        self._loop: AbstractEventLoop | None = None
 
-    def take_turns_with(self, call_soon: Callable[[Callable[[], None]], object]) -> None:
-        """With one thread, run short jobs between the callbacks of the loop that submits them.
+    def take_turns_with(self, loop: AbstractEventLoop) -> None:
+        """With one thread, take turns between the callbacks of the loop that submits them.
 
-        On one core a thread adds no parallelism, and switching to it adds a quarter to such a job.
+        On one core a thread adds no parallelism, and switching to it adds a quarter to a short job.
         """
         if self.threads == 1:
-            self._call_soon = call_soon
+            self._loop = loop
 
     @property
     def idle(self) -> bool:
@@ -62,25 +50,25 @@ class Scheduler:
     def waiting(self) -> int:
         return len(self._waiting)
 
-    def is_brief(self, job: Job) -> bool:
-        """Whether the caller had better `run` the job than `submit` it."""
+    def try_here(self, job: Job) -> None:
+        """Give a brief job one turn on the calling thread. If it stays `open`, `submit` it."""
         # A caller that is falling behind must queue, for only queued work is planned together.
         behind = self._waiting or perf_counter() - job.arrival > _MOST_LAG * job.budget
-        return job.size <= job.costs.brief and not behind and not job.bulky
+        if job.size <= job.costs.brief and not behind:
+            self._turn(job, shared=False)
 
     def run(self, job: Job) -> None:
         """Finish a job, or raise its error. Other threads help only with a long one."""
         if self.threads == 1 or job.size <= job.costs.brief:
-            while self._turn(job, shared=False):
-                pass
+            while job.open:
+                self._turn(job, shared=False)
         else:
             done = threading.Event()
             job.on_done = lambda _: done.set()
             if not self._start_here(job):
                 self.submit(job)
             done.wait()
-        if job.error:
-            raise job.error
+        job.raise_error()
 
     def _start_here(self, job: Job) -> bool:
         """Take a free thread's place for the job's first turn, which saves waking one."""
@@ -99,43 +87,38 @@ class Scheduler:
 
     def submit(self, job: Job) -> None:
         """Queue a job; its `on_done` may be called on any thread. Raises if there is no time."""
-        entry = _Entry.of(job)
+        needs = Needs.of(job)
         with self._lock:
             if self._waiting:
-                self._admit(entry)
+                self._admit(needs)
             job.behind_others = self._busy == self.threads
-            self._enqueue(entry)
+            self._enqueue(needs)
 
     def check_room(self) -> None:
         """Raise if the queue is as long as when it last refused: shedding then costs no parse."""
         if len(self._waiting) >= self._full_at:
-            self._refuse()
+            _refuse()
 
-    def _admit(self, new: _Entry) -> None:
-        ahead = sum(each.least_seconds for each in self._waiting if each.priority <= new.priority)
-        time_left = budget.time_left(new.job, perf_counter())
-        late = ahead and ahead / self.threads + new.least_seconds > time_left
-        candidates = sum(each.job.size for each in self._waiting)
-        if late or len(self._waiting) >= MAX_WAITING or candidates > MAX_WAITING_CANDIDATES:
+    def _admit(self, new: Needs) -> None:
+        waiting = self._waiting
+        if not self._budget.admits(new, waiting, perf_counter(), self.threads):
             # Patient work at the back of the queue says nothing about room for an urgent job.
-            if late and self._waiting[-1].priority <= new.priority:
-                self._full_at = max(_SHORTEST_FULL, len(self._waiting))
-            self._refuse()
+            if waiting[-1].priority <= new.priority:
+                self._full_at = max(_SHORTEST_FULL, len(waiting))
+            _refuse()
+        candidates = sum(each.job.size for each in waiting)
+        if len(waiting) >= MAX_WAITING or candidates > MAX_WAITING_CANDIDATES:
+            _refuse()
 
-    def _refuse(self) -> NoReturn:
-        if len(self._waiting) >= _SHORTEST_FULL:
-            self._refused_at = perf_counter()
-        raise OverloadedError("there is more work waiting than fits the budget; retry later")
-
-    def _enqueue(self, entry: _Entry) -> None:
-        insort(self._waiting, entry, key=itemgetter(0))
+    def _enqueue(self, needs: Needs) -> None:
+        insort(self._waiting, needs, key=itemgetter(0))
         self._wake()
 
     def _wake(self) -> None:
         if self._busy < self.threads:
             self._busy += 1
-            if self._call_soon:
-                self._call_soon(self._work_in_turns)
+            if self._loop:
+                self._loop.call_soon(self._work_on_loop, self._loop)
             else:
                 self._pool.submit(self._work)
 
@@ -143,11 +126,11 @@ class Scheduler:
         while self._next_turn():
             pass
 
-    def _work_in_turns(self) -> None:
-        if any(job.bulky or budget.whole_seconds(job) > _TURN for *_, job in self._waiting[:1]):
-            self._pool.submit(self._work)
-        elif self._next_turn() and self._call_soon:
-            self._call_soon(self._work_in_turns)
+    def _work_on_loop(self, loop: AbstractEventLoop, since: float | None = None) -> None:
+        if since and self._waiting:
+            self._budget.gap.learn(0, perf_counter() - since)
+        if self._next_turn():
+            loop.call_soon(self._work_on_loop, loop, perf_counter())
 
     def _next_turn(self) -> bool:
         """False if nothing is waiting, and the calling worker has stopped."""
@@ -155,15 +138,17 @@ class Scheduler:
             if not self._waiting:
                 self._busy -= 1
                 return False
-            job = self._waiting.pop(0).job
+            first = self._waiting.pop(0)
             self._full_at = math.inf
-        if job.behind_others and not job.encoded and perf_counter() > job.deadline:
-            job.error = OverloadedError("the budget ran out behind other work; retry later")
-        self._turn(job, shared=True)
+            if self._budget.expired(first, self._waiting, perf_counter(), self.threads):
+                first.job.error = OverloadedError(
+                    "the budget ran out before there was a ranking; retry later, or raise budget_ms"
+                )
+        self._turn(first.job, shared=True)
         return True
 
-    def _turn(self, job: Job, shared: bool) -> bool:
-        """Do a job's next piece of work, and say whether there is more.
+    def _turn(self, job: Job, shared: bool) -> None:
+        """Do a job's next piece of work.
 
         One thread at a time plans a job. With `shared` it requeues what it leaves before it
         starts scoring, so that idle threads score the rest in parallel.
@@ -179,7 +164,7 @@ class Scheduler:
             job.running += 1
             job.open = more
             if more and shared:
-                self._enqueue(_Entry.of(job))
+                self._enqueue(Needs.of(job))
         try:
             if count:
                 job.score(places)
@@ -189,30 +174,29 @@ class Scheduler:
             job.running -= 1
             last = not job.running and not job.open
         if last:
-            self._finish(job)
-        return more
+            job.finish()
 
     def _plan(self, job: Job, shared: bool) -> tuple[int, bool]:
         """How many candidates to score in this turn, and whether another turn should follow."""
         if not job.encoded:
-            job.encode()
+            job.encode(_TURN)
+        elif job.midway:
+            job.shortlist(_TURN)
+        if job.midway:
+            return 0, True
         rest = job.size - job.claimed
         if not rest:
             return 0, False
         threads = self.threads if shared else 1
         now = perf_counter()
-        waiting = [entry.job for entry in self._waiting]
-        if waiting and now < self._refused_at + _MEMORY and job.budget < _PATIENT:
-            count = budget.least(job)
-        else:
-            count = budget.affordable(job, waiting, now, threads, now < self._cut_at + _MEMORY)
-        if waiting and count < rest:
-            self._cut_at = now
-        turn = max(budget.least_depth(job), job.costs.model.rows_in(_TURN))
+        count = self._budget.depth(job, self._waiting.copy(), now, threads)
+        turn = max(LEAST_DEPTH, job.costs.model.rows_in(_TURN))
         # A long job that may yet be cut short starts with its best candidates.
-        at_risk = rest > turn and 2 * budget.model_seconds(job) > budget.time_left(job, now)
+        at_risk = rest > turn and 2 * job.costs.model.of(rest) > time_left(job, now)
         if not job.shortlisted and (count < rest or at_risk):
-            job.shortlist()
+            job.shortlist(_TURN)
+            if job.midway:
+                return 0, True
         helpers = threads - self._busy if shared else 0
         if helpers and job.costs.model.of(count) > BRIEF_SECONDS:
             turn = min(turn, math.ceil(count / (helpers + 1)))
@@ -221,12 +205,6 @@ class Scheduler:
         # With nobody waiting the plan is made again, in case the estimate was too gloomy.
         return count, 0 < count < rest and not self._waiting
 
-    def _finish(self, job: Job) -> None:
-        try:
-            if not job.error and not job.abandoned:
-                job.answer()
-        except Exception as error:
-            job.error = error
-        if job.on_done:
-            job.on_done(job)
-            job.on_done = None
+
+def _refuse() -> NoReturn:
+    raise OverloadedError("there is more work waiting than fits the budget; retry later")
