@@ -156,7 +156,7 @@ class Fleet:
         self.replicas = [self._start(place) for place in range(len(self._ports))]
         self._nginx = stack.enter_context(_nginx(self._ports))
         self._live = live_values(models)
-        store(self._nginx.port, self._live)
+        store(self._ports[0], self._live)
         traffic = Traffic(models)
         fields = {"top_k": 10, "budget_ms": budget_ms}
         self._requests = [traffic.request(size, **fields) for _ in range(_BODIES)]

@@ -160,12 +160,14 @@ def test_a_retired_version_is_let_go(fleet):
     wait_for(lambda: fleet.repository.remove(number) is None)
 
 
-def test_the_series_of_long_retired_versions_go(fleet):
-    numbers = [fleet.add()[0] for _ in range(7)]
-    for number in numbers:
-        fleet.serve(number)
-    wait_for(lambda: f'version="{numbers[0]}"' not in fleet.server.http.get("/metrics").text)
-    assert f'version="{numbers[1]}"' in fleet.server.http.get("/metrics").text
+@pytest.mark.parametrize("workers", [1, 2])
+def test_the_series_of_long_retired_versions_go(own_models, serve, workers):
+    server, repository = serve(own_models, "--workers", workers), Repository(own_models)
+    for number in [1, *(add_variant(own_models, 0) for _ in range(6))]:
+        repository.reroute(lambda _, number=number: Routing(number))
+        wait_for(lambda n=number: server.metric("widerank_model_info", version=str(n)) == workers)
+    wait_for(lambda: 'version="1"' not in server.http.get("/metrics").text)
+    assert 'version="2"' in server.http.get("/metrics").text
 
 
 def test_accepted_names_follow_the_repository(fleet):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from widerank.errors import RepositoryError, WiderankError
 from widerank.features.spec import Spec
+from widerank.pacing import breathe
 from widerank.ranking.engine import Engine, EngineOptions
 from widerank.ranking.warmup import warmed
 from widerank.repository.manifest import FILE_NAME, Manifest, read_manifest
@@ -101,6 +102,7 @@ class Loader:
 
 
 def _stamp(path: Path) -> _Stamp:
+    breathe()
     with suppress(OSError):
         status = path.stat()
         return status.st_size, status.st_ctime_ns

@@ -1,15 +1,16 @@
 """Prometheus metrics. With several workers, every scrape covers them all."""
 
 import os
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
 from prometheus_client import (
     REGISTRY,
-    CollectorRegistry,
     Counter,
     Gauge,
     Histogram,
+    Metric,
     disable_created_metrics,
     generate_latest,
     multiprocess,
@@ -60,6 +61,8 @@ WAITING = Gauge("widerank_waiting_requests", "Requests in the queue.", multiproc
 PER_VERSION = [_REQUESTS, _DEGRADED, _MISSES, _RECEIVED, _SCORED, _VALUES, _MODEL]
 PER_VERSION += [_TOOK, _STAGES, _SCORE]
 
+_forgotten: set[str] = set()
+
 for _outcome in ("invalid", *_OUTCOMES.values()):
     _REQUESTS.labels(_outcome, "")
 
@@ -72,13 +75,16 @@ def count_loaded(engine: Engine, loaded: bool) -> None:
     model = engine.model
     labels = (engine.number, model.version.manifest.model, model.graphs.provider, model.precision)
     _MODEL.labels(*labels).set(loaded)
+    _forgotten.discard(str(engine.number))
     _series(engine.number)
 
 
 def forget(version: int) -> None:
-    """Drop a retired version's series. The files that several workers share cannot lose any."""
+    """Drop a retired version's series."""
     _series.cache_clear()
-    if not os.environ.get("PROMETHEUS_MULTIPROC_DIR"):
+    if os.environ.get("PROMETHEUS_MULTIPROC_DIR"):
+        _forgotten.add(str(version))  # The files that workers share cannot lose a series.
+    else:
         for metric in PER_VERSION:
             metric.remove_by_labels({"version": str(version)})
 
@@ -147,6 +153,15 @@ def render() -> bytes:
             os.kill(pid, 0)
         except ProcessLookupError:
             file.unlink(missing_ok=True)
-    registry = CollectorRegistry()
-    multiprocess.MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
-    return generate_latest(registry)
+    return generate_latest(_AllWorkers())
+
+
+class _AllWorkers:
+    def collect(self) -> Iterator[Metric]:
+        for family in multiprocess.MultiProcessCollector(None).collect():  # type: ignore[no-untyped-call]
+            family.samples = [
+                sample
+                for sample in family.samples
+                if sample.labels.get("version") not in _forgotten
+            ]
+            yield family

@@ -14,10 +14,12 @@ import msgspec
 from prometheus_client import Gauge
 
 from widerank.api.loader import Loader
+from widerank.api.memory import release_unused
 from widerank.api.metrics import count_loaded, forget
 from widerank.api.priority import quick_switches, yield_to_requests
 from widerank.api.settings import Settings
 from widerank.errors import RepositoryError
+from widerank.pacing import breathe, pace_this_thread
 from widerank.ranking.engine import Engine, EngineOptions
 from widerank.ranking.sessions import require
 from widerank.repository.repository import Repository
@@ -121,6 +123,7 @@ class Rollout:
 
     def _watch(self, stopped: threading.Event) -> None:
         yield_to_requests()
+        pace_this_thread()
         polls = 0
         while not stopped.wait(_POLL_SECONDS):
             try:
@@ -201,3 +204,6 @@ class Rollout:
         # Two references are the list's and the call's own.
         places = range(len(self._retired))
         self._retired = [self._retired[n] for n in places if sys.getrefcount(self._retired[n]) > 2]
+        if len(self._retired) < len(places):
+            breathe()
+            release_unused()

@@ -9,10 +9,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from widerank.pacing import breathe
+
 
 def map_array(path: Path) -> NDArray[Any]:
-    # A plain view, because np.memmap adds microseconds to every indexing.
-    return np.asarray(np.load(path, mmap_mode="r"))
+    breathe()
+    # A plain view, because np.memmap adds microseconds to every indexing. Given a Path, numpy
+    # would resolve it, which doubles the time.
+    return np.asarray(np.load(str(path), mmap_mode="r"))
 
 
 @dataclass(frozen=True)

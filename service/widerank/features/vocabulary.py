@@ -1,8 +1,7 @@
 """Tokens and their codes."""
 
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Self
 
@@ -13,6 +12,7 @@ from xxhash import xxh3_64_intdigest
 from widerank.features.arrays import Texts, map_array
 from widerank.features.index import ABSENT, DictIndex, HashIndex, index_of
 from widerank.features.spec import FIRST_KNOWN, MISSING, UNKNOWN, Codes
+from widerank.pacing import breathe
 
 HELD_WHOLE = 1_100_000
 """Up to this many tokens are indexed in memory; a larger vocabulary is searched in its files."""
@@ -22,6 +22,7 @@ CACHED = 200_000
 
 Tokenise = Callable[[object], str | None]
 
+_CACHED_IF_HELD = 1024  # A dict of the values in use answers one lookup faster than the index.
 _FEW = 12  # Below this, numpy's overhead outweighs it.
 
 
@@ -29,12 +30,11 @@ def _hash(token: str) -> int:
     return xxh3_64_intdigest(token.encode(errors="surrogatepass"))
 
 
-def _yielding(tokens: Iterable[str]) -> Iterator[str]:
-    """Lets go of the GIL often, so that loading a version beside the live one delays no request."""
+def _in_pieces(tokens: Iterable[str]) -> Iterator[list[str]]:
     rest = iter(tokens)
     while some := list(islice(rest, 256)):
-        yield from some
-        time.sleep(0)
+        yield some
+        breathe()
 
 
 class Vocabulary:
@@ -79,24 +79,24 @@ class Vocabulary:
         `tokens` is a verified copy of this vocabulary's own, to read in place of its files.
         """
         if not self.held and len(self.tokens) <= HELD_WHOLE:
-            index = index_of(_yielding(self.tokens if tokens is None else tokens), len(self.tokens))
+            pieces = _in_pieces(self.tokens if tokens is None else tokens)
+            index = index_of(chain.from_iterable(pieces), len(self.tokens))
             if index is not None:
                 self._index, self.held = index, True
 
-    def remember(self, token: str, code: int) -> None:
-        if not self.held:
-            if len(self._recent) >= CACHED:
-                self._recent.clear()
-            self._recent[token] = code
-
     def code(self, value: object, tokenise: Tokenise) -> int:
-        if type(value) is str and (code := self._index.get(value)):
+        if type(value) is str and (code := self._recent.get(value)):
             return code
         token = tokenise(value)
         if token is None:
             return MISSING
-        held = self.held
-        return self._index.get(token) or (UNKNOWN if held else self._search([token])[0])
+        if code := self._recent.get(token):
+            return code
+        if not self.held:
+            return self._search([token])[0]
+        if code := self._index.get(token):
+            self._remember(token, code)
+        return code or UNKNOWN
 
     def codes(self, values: Sequence[object], tokenise: Tokenise) -> Codes:
         """The same as `code` for each value, many times faster."""
@@ -131,8 +131,13 @@ class Vocabulary:
         while place < len(self._hashes) and self._hashes.item(place) == hashed:
             index: int = self._order.item(place)
             if self.tokens[index] == token:
-                # Only known tokens are remembered: their length is not the caller's to choose.
-                self.remember(token, FIRST_KNOWN + index)
+                self._remember(token, FIRST_KNOWN + index)
                 return FIRST_KNOWN + index
             place += 1
         return UNKNOWN
+
+    def _remember(self, token: str, code: int) -> None:
+        """Only known tokens: the length of others is the caller's to choose."""
+        if len(self._recent) >= (_CACHED_IF_HELD if self.held else CACHED):
+            self._recent.clear()
+        self._recent[token] = code

@@ -32,6 +32,7 @@ class Engine:
         self.version = version
         self.number = version.number
         self.model = Model(version, options.provider, options.exact)
+        first_pass = self.model.proved(FIRST_PASS)  # A refusal must come before any file is made.
         self.assembler = self.model.assembler
         self.assembler.hold_vocabularies()
         table = version.tables.get(Side.ITEM)
@@ -43,7 +44,7 @@ class Engine:
         ]
         cap = options.item_cache_mb << 20
         self.full = ItemRows(self.model.graphs, codes, cap, self._files[0])
-        self.first_pass = ItemRows(self.model.proved(FIRST_PASS), codes, cap // 4, self._files[1])
+        self.first_pass = ItemRows(first_pass, codes, cap // 4, self._files[1])
         self.costs = {inline: Costs(Cost(), Cost(), Cost(), Cost()) for inline in (False, True)}
         """For candidates that are ids alone (False), and for those with features (True)."""
 

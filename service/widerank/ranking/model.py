@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from widerank.errors import RepositoryError
 from widerank.features.crosses import cross_logits
 from widerank.features.spec import Rows
+from widerank.pacing import breathe
 from widerank.ranking.assembler import Assembler
 from widerank.ranking.graphs import Graphs
 from widerank.ranking.query import Query
@@ -50,6 +51,7 @@ class Model:
         """One of the version's sets of graphs, once it has reproduced its reference logits."""
         graphs = Graphs(self.version.graphs, name, self._provider)
         for reference in self.version.manifest.references:
+            breathe()
             rows = self.assembler.batch(Query.of(reference.context, reference.candidates)).rows
             logits = graphs.logits(rows) + cross_logits(self.version.crosses, rows)
             error = np.abs(logits - reference.logits[name]).max()

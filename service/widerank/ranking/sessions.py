@@ -8,6 +8,7 @@ import onnxruntime as ort
 from numpy.typing import NDArray
 
 from widerank.errors import WiderankError
+from widerank.pacing import breathe
 
 Provider = Literal["cpu", "cuda"]
 Tensors = dict[str, NDArray[Any]]
@@ -19,6 +20,7 @@ class Session:
     """One graph. Any number of threads may run it at once, each on its own core."""
 
     def __init__(self, path: Path, provider: Provider = "cpu") -> None:
+        breathe()
         options = ort.SessionOptions()
         # The scheduler owns all parallelism; onnxruntime's pools ignore affinity and quota.
         options.intra_op_num_threads = 1

@@ -5,6 +5,7 @@ from itertools import cycle, islice
 import numpy as np
 
 from widerank.features.spec import Side
+from widerank.pacing import breathe
 from widerank.ranking.costs import Cost, Costs
 from widerank.ranking.engine import Engine, EngineOptions
 from widerank.ranking.job import Job
@@ -40,8 +41,10 @@ def _measure(engine: Engine, query: Query) -> list[float]:
     """The best time of each step, in the order of `Costs`."""
     times = []
     for _ in range(_REPEATS):
+        breathe()
         job = Job(engine, query)
         job.encode()
+        breathe()
         job.shortlist()
         job.score(job.claim(job.size))
         job.answer()
