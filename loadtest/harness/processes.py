@@ -76,15 +76,14 @@ def run(
     began = time.perf_counter()
     with started(command, log, cores, env) as process:
         # The peak that `wait4` reports would include this process's own, from before the exec.
-        status, peak_kib = Path(f"/proc/{process.pid}/status"), 0
+        peak = 0.0
         while process.poll() is None:
-            if found := re.search(r"VmHWM:\s*(\d+)", status.read_text()):
-                peak_kib = int(found[1])
+            peak = max(peak, peak_mb(process.pid))
             time.sleep(0.05)
         seconds = time.perf_counter() - began
     if process.returncode:
         raise failure(f"`{' '.join(map(str, command))}` failed", log)
-    return Finished(seconds, peak_kib * 1024 / 1e6, log.read_text())
+    return Finished(seconds, peak, log.read_text())
 
 
 def failure(message: str, log: Path) -> SystemExit:
@@ -105,6 +104,12 @@ def pinned(cores: Sequence[int]) -> Iterator[None]:
 def memory_mb(pid: int) -> float:
     """The proportional set size (PSS) of a process and its descendants."""
     return sum(process.memory_full_info().pss for process in _family(pid)) / 1e6
+
+
+def peak_mb(pid: int) -> float:
+    """The largest resident set that a process has had; 0 once it has exited."""
+    found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(found[1]) * 1024 / 1e6 if found else 0
 
 
 def _family(pid: int) -> list[psutil.Process]:

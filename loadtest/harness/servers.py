@@ -33,7 +33,7 @@ class Server:
         return f"http://{HOST}:{self.port}"
 
     def rank(self, body: bytes) -> Answer:
-        status, answer = _call(self.port, "/v1/rank", body)
+        status, answer = call(self.port, "/v1/rank", body)
         if status != 200:
             raise failure(f"{self.name} answered {status}: {answer[:300]!r}", self.log)
         return msgspec.json.decode(answer, type=Answer)
@@ -79,7 +79,7 @@ def widerank(
         yield up
 
 
-def _call(port: int, path: str, body: bytes | None = None) -> tuple[int, bytes]:
+def call(port: int, path: str, body: bytes | None = None) -> tuple[int, bytes]:
     connection = HTTPConnection(HOST, port, timeout=_READY_SECONDS)
     try:
         method = "GET" if body is None else "POST"
@@ -92,6 +92,6 @@ def _call(port: int, path: str, body: bytes | None = None) -> tuple[int, bytes]:
 
 def _answers(port: int, path: str) -> bool:
     try:
-        return _call(port, path)[0] == 200
+        return call(port, path)[0] == 200
     except OSError:
         return False

@@ -16,7 +16,8 @@ from widerank.ranking.query import MAX_ID
 MAX_TEXT = 65_536
 MAX_LIST = 10_000
 MAX_VALUES = 2_500_000
-"""In one body, counted as commas and brackets. It bounds the memory that parsing takes."""
+MAX_OBJECTS = 200_000
+"""In one body, counted as commas and brackets. They bound the memory that parsing takes."""
 
 Text = Annotated[str, Meta(max_length=MAX_TEXT)]
 JsonId = Annotated[str, Meta(max_length=MAX_ID)] | int
@@ -49,13 +50,18 @@ async def read_body(request: Request, limit_mb: int) -> bytes:
 
 
 def check_value_count(body: bytes) -> None:
-    if len(body) > MAX_VALUES and sum(map(body.count, (b",", b"[", b"{"))) > MAX_VALUES:
-        message = f"the body has over {MAX_VALUES:,} values; send less at a time"
-        raise ApiError(413, "too_large", message)
+    if len(body) < 3 * MAX_OBJECTS:
+        return
+    objects = body.count(b"{")
+    if objects > MAX_OBJECTS or objects + body.count(b",") + body.count(b"[") > MAX_VALUES:
+        limits = f"{MAX_VALUES:,} values or {MAX_OBJECTS:,} objects"
+        raise ApiError(413, "too_large", f"the body has over {limits}; send less at a time")
 
 
 class Parser(Generic[_T]):
-    def __init__(self, kind: type[_T]) -> None:
+    def __init__(self, kind: type[_T], outline: str = "/docs describes the body") -> None:
+        """`outline` is the remedy for a body of the wrong form."""
+        self._outline = outline
         self._decode = msgspec.json.Decoder(kind).decode
 
     def __call__(self, body: bytes) -> _T:
@@ -63,13 +69,13 @@ class Parser(Generic[_T]):
         try:
             return self._decode(body)
         except msgspec.ValidationError as error:
-            raise RequestError(_explained(str(error), body)) from None
+            raise RequestError(_explained(str(error), body, self._outline)) from None
         except (ValueError, RecursionError) as error:
             message = f"the body is not valid UTF-8 JSON ({str(error)[:200]})"
             raise ApiError(400, "invalid_json", message) from None
 
 
-def _explained(problem: str, body: bytes) -> str:
+def _explained(problem: str, body: bytes, outline: str) -> str:
     """msgspec says `[...]` for the key of an object; find the feature that it means."""
     what, _, where = problem.rpartition(" - at ") if " - at " in problem else (problem, "", "")
     where = where.strip("`").removeprefix("$").removeprefix(".")
@@ -78,7 +84,7 @@ def _explained(problem: str, body: bytes) -> str:
         with suppress(ValueError, StopIteration, RecursionError, LookupError):
             where = where.replace("...", next(_misfits(body, where.partition("[...]")[0])), 1)
         return f"{where}: {what}; a value is a string, a number, null, or a list of those"
-    return f"{where or 'body'}: {what[:200]}; /docs describes the body"
+    return f"{where or 'body'}: {what[:200]}; {outline}"
 
 
 def _misfits(body: bytes, path: str) -> Iterator[str]:

@@ -12,6 +12,10 @@ from widerank.api.bodies import JsonId, JsonValue, Parser, check_value_count
 from widerank.api.settings import MAX_BUDGET_MS
 
 _NEEDS_ID = Meta(extra_json_schema={"required": ["id"]})
+_OUTLINE = (
+    "a body has candidates (ids, or objects with an id), and may have context (the user's id and "
+    "other shared features), top_k and budget_ms"
+)
 _WORTH_A_SHAPE = 4096  # Bytes of body.
 _MOST_SHAPE_NAMES = 256
 
@@ -35,7 +39,7 @@ class RankParser:
     for the last such set of names is three times faster than one for any, so it is tried first."""
 
     def __init__(self) -> None:
-        self._parse = Parser(RankRequest)
+        self._parse = Parser(RankRequest, _OUTLINE)
         self._names: tuple[str, ...] = ()
 
     def __call__(self, body: bytes) -> RankRequest:
