@@ -55,10 +55,10 @@ class Job:
         return ["score", self.shape.models(), self._log(".csv"), "--out", _FOLDER / "scored.csv"]
 
     def dataset(self) -> Command:
-        return ["dataset", self._journal(), "--out", _FOLDER / "rows.parquet"]
+        return ["dataset", self._journal(), "--until", "now", "--out", _FOLDER / "rows.parquet"]
 
     def compare(self) -> Command:
-        return ["compare", self._journal()]
+        return ["compare", self._journal(), "--until", "now"]
 
     def load(self) -> Command:
         """An item for each row, with the features that the model has on that side."""

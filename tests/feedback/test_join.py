@@ -80,6 +80,17 @@ def test_open_windows_are_left_out_even_with_a_click(joined):
     assert (labels, join.open, join.unmatched) == ([0], 1, 0)
 
 
+def test_the_last_impressions_of_an_old_copy_are_not_taken_for_unclicked(joined):
+    answers = [answer(f"r{time}", time, ["a"]) for time in (10, 100, 141, 170)]
+    clicks = [reaction("r10", 20, "a"), reaction("r141", 165, "a")]
+
+    join, labels = joined(answers, clicks, Period.of("1m", None, None))
+
+    assert (labels, join.open) == ([1, 0], 2)
+    assert "--until now" in join.notes()[1]
+    assert joined(answers, clicks, Period.of("1m", None, "now"))[1] == [1, 0, 1, 0]
+
+
 def test_replicas_are_joined_whether_torn_copied_or_compressed(joined, tmp_path):
     first = write(tmp_path / "logs" / "one", [answer("x", 100, ["a"])], name="b")
     write(tmp_path / "logs" / "copy of one", [answer("x", 100, ["a"])], name="b")
@@ -151,7 +162,9 @@ def test_the_command_reports_what_it_did_and_keeps_the_rows_private(tmp_path):
     answers = [answer("r", 100, ["a", "b"], source={"item_id": "sku"})]
     folder = write(tmp_path / "logs", answers, [reaction("r", 101, "a"), reaction("q", 101, "a")])
 
-    result = run("dataset", folder, "--out", tmp_path / "out.csv", "--label", "click")
+    result = run(
+        "dataset", folder, "--out", tmp_path / "out.csv", "--label", "click", "--until", "now"
+    )
 
     assert result.returncode == 0, result.stderr
     assert "Wrote 2 rows" in result.stdout

@@ -64,7 +64,9 @@ def test_few_users_get_no_interval_and_no_clicks_no_calibration(tmp_path):
 def test_the_command_gives_a_verdict(tmp_path):
     measured(tmp_path, visits(1, [3, 5] * 20), visits(2, [1, 3] * 20))
 
-    table, as_json = run("compare", tmp_path), run("compare", tmp_path, "--json")
+    table, as_json = (
+        run("compare", tmp_path, "--until", "now", *more) for more in ([], ["--json"])
+    )
 
     assert table.stdout.splitlines()[-1].endswith("-10.00% (-12.21% to -7.79%), worse.")
     assert [each["clicks"] for each in json.loads(as_json.stdout)] == [160, 80]

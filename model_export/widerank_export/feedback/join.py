@@ -5,6 +5,7 @@ is about, and once to hand them out. Memory grows only with the feedback.
 """
 
 import math
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,6 +50,7 @@ class _Feedback:
         order = np.lexsort((times, ~labels, keys))
         self.keys, firsts = np.unique(keys[order], return_index=True)
         self.times, self.labels = times[order[firsts]], labels[order[firsts]]
+        self.latest = float(times.max()) if len(times) else None
         self.repeats = len(keys) - len(self.keys)
         self.rows = np.full(len(self.keys), -1)
         self.distances = np.full(len(self.keys), np.inf)
@@ -81,6 +83,11 @@ class Join:
         reactions = Reader(folders, "feedback", Reaction)
         self.files = [*self._answers.files, *reactions.files]
         feedback = _Feedback(reactions)
+        # The logs may be an old copy, whose last impressions would all look unclicked.
+        self._ends_at_feedback = period.until is None and feedback.latest is not None
+        self._until = next(
+            own for own in (period.until, feedback.latest, time.time()) if own is not None
+        )
         self.rows = self.open = seen = 0
         self.sources: dict[Source, None] = {}
         """In the order in which they first appear."""
@@ -105,7 +112,7 @@ class Join:
             start, stop = self._positives.searchsorted([seen, seen + len(block)])
             labels[self._positives[start:stop] - seen] = 1
             seen += len(block)
-            if (kept := self._period.covers(block.times)).any():
+            if (kept := self._kept(block)).any():
                 yield Labelled(block, labels, kept)
 
     def notes(self) -> list[str]:
@@ -115,15 +122,30 @@ class Join:
             f"{self.repeats:,} repeated."
         ]
         if self.open:
-            notes.append(f"Left out {self.open:,} impressions whose window is still open.")
+            notes.append(
+                f"Left out {self.open:,} impressions whose window is {self._still_open()}."
+            )
         if self.damaged:
             notes.append(f"Skipped {self.damaged:,} torn or damaged lines.")
         return notes
 
+    def _is_open(self, block: Block) -> NDArray[np.bool_]:
+        is_open: NDArray[np.bool_] = block.times + self._period.window > self._until
+        return is_open
+
+    def _kept(self, block: Block) -> NDArray[np.bool_]:
+        kept: NDArray[np.bool_] = (block.times >= self._period.since) & ~self._is_open(block)
+        return kept
+
+    def _still_open(self) -> str:
+        if self._ends_at_feedback:
+            return "still open at the last feedback; if the logs are up to date, pass --until now"
+        return "still open; wait, or give a shorter --window"
+
     def _survey(self, block: Block) -> None:
-        kept = self._period.covers(block.times)
+        kept = self._kept(block)
         self.rows += int(kept.sum())
-        self.open += int(self._period.is_open(block.times).sum())
+        self.open += int(self._is_open(block).sum())
         for source in block.sources:
             if len(times := block.times[kept & (block.versions == source.version)]):
                 self.sources[source] = None
@@ -141,8 +163,7 @@ class Join:
             raise InputError(f"{where} has no impressions; serve with --log-dir to log them")
         if not self.rows and self.open:
             raise InputError(
-                f"the windows of all {self.open:,} impressions are still open; "
-                "wait, or give a shorter --window"
+                f"the windows of all {self.open:,} impressions are {self._still_open()}"
             )
         if not self.rows:
             raise InputError(

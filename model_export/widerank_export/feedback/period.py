@@ -7,9 +7,6 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Self
 
-import numpy as np
-from numpy.typing import NDArray
-
 from widerank.errors import InputError, quoted
 
 _DURATION = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?([smhd])")
@@ -18,23 +15,18 @@ _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 @dataclass(frozen=True)
 class Period:
-    """In seconds. Feedback is taken to be complete up to `until`."""
+    """In seconds."""
 
     window: float
     since: float
-    until: float
+    until: float | None
+    """Feedback is complete up to then. None means up to the last that the logs hold."""
 
     @classmethod
     def of(cls, window: str, since: str | None, until: str | None) -> Self:
         first = _moment(since, "--since") if since else -math.inf
-        last = _moment(until, "--until") if until else time.time()
+        last = _moment(until, "--until") if until else None
         return cls(_seconds(window, "--window"), first, last)
-
-    def is_open(self, times: NDArray[np.float64]) -> NDArray[np.bool_]:
-        return times + self.window > self.until
-
-    def covers(self, times: NDArray[np.float64]) -> NDArray[np.bool_]:
-        return (times >= self.since) & ~self.is_open(times)
 
 
 def _seconds(text: str, option: str) -> float:
@@ -45,12 +37,14 @@ def _seconds(text: str, option: str) -> float:
 
 def _moment(text: str, option: str) -> float:
     """In Unix seconds. A time without a zone is UTC, and a duration means so long ago."""
+    if text.strip() == "now":
+        return time.time()
     if _DURATION.fullmatch(text.strip()):
         return time.time() - _seconds(text, option)
     try:
         parsed = datetime.fromisoformat(text.strip())
     except ValueError:
         raise InputError(
-            f"{option} is {quoted(text)}; give a time such as 2025-01-31T14:00, or 7d for ago"
+            f"{option} is {quoted(text)}; give a time such as 2025-01-31T14:00, 7d for ago, or now"
         ) from None
     return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()

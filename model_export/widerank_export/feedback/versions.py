@@ -9,11 +9,9 @@ from collections.abc import Mapping
 import msgspec
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
+from widerank_export.data.cells import Doubles
 from widerank_export.feedback.join import Join, Labelled
-
-Doubles = NDArray[np.float64]
 
 FEWEST_USERS = 30
 FEWEST_CLICKING = 10
