@@ -18,6 +18,7 @@ from_debian() {
 
 missing() { printf '\n*** %s is not installed: THE TESTS OF %s WILL BE SKIPPED.\n\n' "$1" "$2" >&2; }
 
+have curl || from_debian curl
 have chromium || have chromium-browser || from_debian chromium || missing chromium "THE CONSOLE"
 have redis-server || from_conda_forge redis-server || from_debian redis-server || {
     missing redis-server "LIVE FEATURES"
