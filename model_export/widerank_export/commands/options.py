@@ -61,5 +61,6 @@ Since = Annotated[
     option("--since", "TIME", "Leave out older impressions: 2025-01-31T14:00, or 7d for ago."),
 ]
 Until = Annotated[
-    str | None, option("--until", "TIME", "When the logs were copied, if that was not just now.")
+    str | None,
+    option("--until", "TIME", "Feedback is complete up to this, or now. Default: the last one."),
 ]
