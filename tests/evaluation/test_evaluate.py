@@ -13,7 +13,9 @@ from widerank.repository.manifest import read_manifest, seal
 from widerank.repository.repository import Repository
 from widerank_export.commands.evaluate import app
 from widerank_export.data.config import DataConfig
+from widerank_export.data.files import Source
 from widerank_export.data.prepare import prepare
+from widerank_export.evaluation.evaluate import evaluate as measure
 from widerank_export.evaluation.evaluate import validate, validation_logits
 
 
@@ -50,6 +52,12 @@ def test_labels_and_weights_are_read_as_in_training(evaluate, own_models, impres
     expected = log_loss(impressions["click"], served, sample_weight=impressions["timestamp"])
     metrics = json.loads(evaluate(own_models, stars, "--json").stdout)
     assert metrics["logloss"] == pytest.approx(expected, abs=1e-3)
+
+    with pytest.raises(InputError, match="the rule '>=4' puts every row of 'click' in one class"):
+        evaluate(own_models, impressions)
+    impressions.rename({"click": "liked"}).write_csv(log := own_models.parent / "liked.csv")
+    renamed = measure(Repository(own_models).open(), [Source(log, ["liked"])], label="liked")
+    assert renamed == metrics
 
 
 def test_an_absent_feature_is_reported_beside_the_json(evaluate, models, impressions):

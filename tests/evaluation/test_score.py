@@ -73,11 +73,12 @@ def test_neither_the_input_nor_its_scores_are_overwritten(score, tmp_path):
     assert (tmp_path / "a.csv").read_text() == text
 
 
-def test_a_late_error_leaves_the_old_output_and_nothing_else(score, tmp_path, monkeypatch):
+@pytest.mark.parametrize("out", ["b.csv", "b.parquet"])
+def test_a_late_error_leaves_the_old_output_and_nothing_else(score, tmp_path, monkeypatch, out):
     monkeypatch.setattr(files, "BATCH_ROWS", 2)
     (tmp_path / "a.csv").write_text("user_id,item_id,hour\n" + "u1,app1,3\n" * 4 + "u1,app1,noon\n")
-    (tmp_path / "b.csv").write_text("old")
+    (tmp_path / out).write_text("old")
     with pytest.raises(InputError, match="column 'hour', row 5: expected a number, not 'noon'"):
-        score(tmp_path / "a.csv", "--out", tmp_path / "b.csv")
-    assert (tmp_path / "b.csv").read_text() == "old"
+        score(tmp_path / "a.csv", "--out", tmp_path / out)
+    assert (tmp_path / out).read_text() == "old"
     assert len(list(tmp_path.iterdir())) == 2

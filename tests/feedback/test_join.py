@@ -134,6 +134,11 @@ def test_logs_that_give_no_rows_are_refused(joined, tmp_path, answers, message):
     assert not (tmp_path / "out.parquet").exists()
 
 
+def test_feedback_that_cannot_be_read_at_all_is_not_taken_for_no_clicks(joined):
+    with pytest.raises(InputError, match="none of the 1 lines of feedback"):
+        joined([answer("r", 100, ["a"])], [reaction("r", "101", "a")])
+
+
 @pytest.mark.parametrize(("window", "since"), [("30", None), ("-1m", None), ("1m", "01/02/2025")])
 def test_an_unclear_period_is_refused(window, since):
     with pytest.raises(InputError, match="such as"):

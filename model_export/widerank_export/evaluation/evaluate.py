@@ -8,7 +8,8 @@ from itertools import chain
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from widerank.features.spec import UNKNOWN, Rows, Side
+from widerank.errors import InputError, quoted
+from widerank.features.spec import UNKNOWN, Rows, Side, fold
 from widerank.features.values import id_token
 from widerank.ranking.model import Model
 from widerank.repository.version import Version
@@ -28,17 +29,32 @@ class _Columns:
     user_id: str | None
 
 
-def evaluate(version: Version, sources: Sequence[Source], positive: str | None = None) -> Metrics:
+def evaluate(
+    version: Version,
+    sources: Sequence[Source],
+    positive: str | None = None,
+    label: str | None = None,
+) -> Metrics:
     """`measure`'s metrics, and some for the rows whose user or item is new to the version.
 
-    Labels are read by `positive`, else as in training; so are weights, if the log has them.
+    The label and the weights are read as in training, unless `label` names another column or
+    `positive` gives another rule. Training's rule is for its own column only.
     """
     spec = version.encoder.spec
+    label = label or spec.label
     for source in sources:
-        source.require(spec.label, "evaluation needs the label that the model was trained on")
+        source.require(label, "name the label's column with --label")
+    if positive is None and fold(label) == fold(spec.label):
+        positive = spec.positive
     weight = spec.weight if any(spec.weight in own for own in sources if spec.weight) else None
-    columns = _Columns(spec.label, positive or spec.positive, weight, spec.user_id)
-    return _measure(version, chain.from_iterable(own.batches() for own in sources), columns)
+    columns = _Columns(label, positive, weight, spec.user_id)
+    metrics = _measure(version, chain.from_iterable(own.batches() for own in sources), columns)
+    if positive and metrics["auc"] is None:
+        raise InputError(
+            f"{sources[0].path}: the rule {quoted(positive)} puts every row of {quoted(label)} in "
+            "one class; give one that fits this file, such as --positive '=1'"
+        )
+    return metrics
 
 
 def validate(version: Version, data: Prepared) -> Metrics:

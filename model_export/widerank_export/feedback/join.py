@@ -154,11 +154,6 @@ class Join:
 
     def _require_rows(self, folders: Sequence[Path], seen: int) -> None:
         where = ", ".join(map(str, folders))
-        if not seen and (damaged := self._answers.damaged):
-            raise InputError(
-                f"none of the {damaged:,} lines of impressions in {where} is as a server writes "
-                "it; use the original logs"
-            )
         if not seen:
             raise InputError(f"{where} has no impressions; serve with --log-dir to log them")
         if not self.rows and self.open:

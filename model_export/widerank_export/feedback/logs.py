@@ -30,17 +30,19 @@ class Reader(Generic[_R]):
         self.files = _find(folders, stream)
         self.damaged = 0
         """Lines that the last reading skipped: torn by a crash, or still being written."""
+        self._stream = stream
         self._decode: msgspec.json.Decoder[_R] = msgspec.json.Decoder(kind)
         self._lengths: dict[Path, int] = {}
 
     def blocks(self) -> Iterator[list[_R]]:
         block: list[_R] = []
-        self.damaged = size = 0
+        self.damaged = size = read = 0
         for path in self.files:
             for line in self._lines(path):
                 if record := self._record(path, line):
                     block.append(record)
                     size += len(line)
+                    read += 1
                 elif not line.isspace():
                     self.damaged += 1
                 if size > BLOCK_BYTES:
@@ -48,6 +50,11 @@ class Reader(Generic[_R]):
                     block, size = [], 0
         if block:
             yield block
+        if self.damaged and not read:
+            raise InputError(
+                f"none of the {self.damaged:,} lines of {self._stream} in {self.files[0].parent} "
+                "is as a server writes it; use the original logs"
+            )
 
     def _lines(self, path: Path) -> Iterator[bytes]:
         whole = 0
