@@ -41,8 +41,9 @@ ENTRYPOINT ["locust", "--locustfile", "loadtest/locustfile.py"]
 FROM base AS server
 ENV WIDERANK_HOST=0.0.0.0 WIDERANK_PORT=8000 WIDERANK_MODELS=/data/models
 EXPOSE 8000
-HEALTHCHECK --interval=10s --timeout=5s --start-period=120s CMD ["python", "-c", \
-    "import os, urllib.request as r; r.urlopen(f'http://127.0.0.1:{os.environ[\"WIDERANK_PORT\"]}/health/ready')"]
+# Docker may pass the host's proxy variables to a container.
+HEALTHCHECK --interval=10s --timeout=5s --start-period=120s CMD no_proxy=127.0.0.1 python -c \
+    "from urllib.request import urlopen; urlopen('http://127.0.0.1:$WIDERANK_PORT/health/ready')"
 CMD ["serve"]
 
 FROM server AS cuda

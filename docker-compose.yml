@@ -44,7 +44,8 @@ services:
 
   redis:
     image: redis:7.4
-    command: [redis-server, --appendonly, "yes", --maxmemory-policy, noeviction]
+    # Each write is on disk before it is acknowledged.
+    command: [redis-server, --appendonly, "yes", --appendfsync, always, --maxmemory-policy, noeviction]
     volumes: ["redis:/data"]
     networks: [store]
     healthcheck:

@@ -62,7 +62,13 @@ groups:
         expr: sum by (side) (increase(widerank_store_losses_total[1h])) > 0
         labels: {severity: warning}
         annotations:
-          summary: Redis lost live {{ $labels.side }} features. Run `widerank features load`.
+          summary: Redis lost live {{ $labels.side }} features, and workers put back those they held. Check its persistence.
+
+      - alert: WiderankLiveUsersMissing
+        expr: max(widerank_store_incomplete) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Redis lost users that no worker held. Store them again, then run `widerank features restored`.
 
       - alert: WiderankUnknownValues
         expr: >

@@ -9,6 +9,7 @@ tests:
       - {series: 'widerank_requests_total{outcome="shed"}', values: 0+1x60}
       - {series: 'widerank_store_up{side="user"}', values: 1x60}
       - {series: 'widerank_store_losses_total{side="user"}', values: 0x60}
+      - {series: 'widerank_store_incomplete{side="user"}', values: 0x60}
       - {series: widerank_rollout_refusals, values: 0 1 0x58}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 60m, exp_samples: []}
@@ -23,6 +24,7 @@ tests:
       - {series: widerank_budget_misses_total, values: 0+100x60}
       - {series: 'widerank_degraded_total{reason="budget"}', values: 0+500x60}
       - {series: widerank_rollout_refusals, values: 1x60}
+      - {series: 'widerank_store_incomplete{side="user"}', values: 1x60}
       - {series: 'widerank_store_up{side="user"}', values: 0x60}
       - {series: 'widerank_store_losses_total{side="user"}', values: 0x50 1x9}
       - {series: 'widerank_feature_values_total{feature="a", state="unknown"}', values: 0+9x60}
@@ -31,4 +33,4 @@ tests:
     promql_expr_test:
       - expr: count(ALERTS{alertstate="firing"})
         eval_time: 60m
-        exp_samples: [{labels: "{}", value: 11}]
+        exp_samples: [{labels: "{}", value: 12}]

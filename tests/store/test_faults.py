@@ -54,14 +54,34 @@ def test_an_outage_leaves_the_last_known_values(deployment, replicas, known, fau
     assert PASSWORD[:6] not in str(server.logs()) + refused.text
 
 
-def test_workers_put_back_what_a_flush_took(deployment, replicas, known):
+def test_after_a_flush_what_workers_held_is_put_back_and_other_users_are_marked(
+    deployment, replicas, known, ranks_as
+):
+    connection = Connection(deployment.url)
+    users = Shards(connection, Side.USER)
+    users.write({"u21": b'{"age":90}', "u22": b'{"age":90}'})
+    for server in replicas:  # A write is answered once its worker has caught up.
+        server.http.put("/v1/users", json=[]).raise_for_status()
     losses = replicas[0].metric("widerank_store_losses_total", side="item")
     deployment.flush()
-    connection = Connection(deployment.url)
     for side, key in ((Side.ITEM, "app20"), (Side.USER, "u20")):
         wait_for(lambda side=side, key=key: Shards(connection, side).read([key])[0][key])
     wait_for(lambda: replicas[0].metric("widerank_store_losses_total", side="item") > losses)
-    assert all(map(known, replicas))
+    for server in replicas:
+        assert ranks_as(server, "app21", {}, "u21", degraded=["store"])
+        assert known(server)
+    assert replicas[0].metric("widerank_store_incomplete") == 1
+
+    later = Users(connection, 10_000)
+    later.catch_up()
+    assert later.may_be_lost("u22", None)
+
+    replicas[0].http.put("/v1/users", json=[{"id": "u21", "age": 90}]).raise_for_status()
+    assert ranks_as(replicas[0], "app21", {}, "u21", {"age": 90})
+    assert users.unmark()
+    for server in replicas:
+        wait_for(lambda server=server: ranks_as(server, "app21", {}, "u22"))
+    assert replicas[0].metric("widerank_store_incomplete") == 0
 
 
 def test_live_items_reach_a_later_server_and_its_later_versions(
@@ -97,45 +117,6 @@ def test_a_follower_that_lost_its_place_reads_everything_again(own_redis, models
     client.xtrim(log, 1, approximate=False)
     items.catch_up()
     assert ranker.rank(candidates=["kept", "deleted", "added"]).unknown_ids == ["deleted"]
-
-
-@pytest.mark.parametrize("lost", ["*", "*values"], ids=["flushed", "evicted"])
-def test_what_is_written_after_a_loss_is_not_undone(own_redis, lost):
-    items = Items(Connection(own_redis.url))
-    items.shards.write(dict.fromkeys("abc", b'{"price":1}'))
-    items.catch_up()
-    for key, client in own_redis.keys(lost).items():
-        client.delete(key)
-    items.shards.write({"a": None, "b": b'{"price":2}'})
-    items.catch_up()
-    assert items.shards.read("abc")[0] == {"a": None, "b": b'{"price":2}', "c": b'{"price":1}'}
-
-
-def test_a_restart_from_an_older_snapshot_is_made_good(own_redis):
-    items = Items(Connection(own_redis.url))
-    items.shards.write({"old": b'{"price":1}'})
-    snapshot = {key: client.dump(key) for key, client in own_redis.keys("*").items()}
-    items.shards.write({"new": b'{"price":2}'})
-    items.catch_up()
-    for key, content in snapshot.items():
-        own_redis.nodes[0].client.restore(key, 0, content, replace=True)
-    items.catch_up()
-    assert items.shards.read(["old", "new"])[0] == {"old": b'{"price":1}', "new": b'{"price":2}'}
-
-
-def test_replicas_agree_after_one_write_is_lost(own_redis):
-    replicas = [Items(Connection(own_redis.url)) for _ in range(2)]
-    shards = replicas[0].shards
-    shards.write({"x": b'{"price":1}'})
-    snapshot = {key: client.dump(key) for key, client in own_redis.keys("*").items()}
-    shards.write({"x": b'{"price":2}', "y": b'{"price":3}'})
-    for replica in replicas:
-        replica.catch_up()
-    for key, content in snapshot.items():
-        own_redis.nodes[0].client.restore(key, 0, content, replace=True)
-    for replica in replicas:
-        replica.catch_up()
-    assert replicas[0]._known(0) == replicas[1]._known(0) == shards.read("xy")[0]
 
 
 def test_the_user_cache_is_bounded(own_redis):

@@ -13,6 +13,7 @@ import numpy as np
 
 from widerank.features.arrays import Texts
 from widerank.features.vocabulary import HELD_WHOLE, Vocabulary
+from widerank.pacing import breathe
 from widerank.repository.version import Version
 from widerank.store import metrics
 from widerank.store.connection import Connection, StoreError
@@ -105,7 +106,9 @@ def _held_whole(version: Version) -> Iterator[Vocabulary]:
 
 def _chunks(texts: Texts) -> Iterator[memoryview]:
     for array in (texts.offsets.view(np.uint8), texts.data):
-        yield from (array[start : start + _CHUNK].data for start in range(0, len(array), _CHUNK))
+        for start in range(0, len(array), _CHUNK):
+            breathe()
+            yield array[start : start + _CHUNK].data
 
 
 def _key(texts: Texts) -> str:

@@ -11,8 +11,9 @@ from time import monotonic
 
 from widerank.store import metrics
 from widerank.store.connection import StoreError
+from widerank.store.recovery import Recovery
 from widerank.store.schema import Records
-from widerank.store.shards import Head, Shards
+from widerank.store.shards import START, Head, Lost, Shards
 
 _POLL_SECONDS = 0.2
 _STALE_SECONDS = 2.0
@@ -30,16 +31,20 @@ class Errand:
 
 
 class Follower(ABC):
+    holds_all: bool
+    """Whether this copy has every record, or only some."""
+
     def __init__(self, shards: Shards) -> None:
         self.shards = shards
         self._heads = [Head()] * shards.count
-        self._positions: list[bytes | None] = [None] * shards.count
+        self._positions = [START] * shards.count
         self._errands: SimpleQueue[Errand | None] = SimpleQueue()
         self._heard = -_STALE_SECONDS
         self.away = False
         self.in_use = True  # Until Redis is known to hold nothing.
         self._busy_since: float | None = None
         self._losses = metrics.LOSSES.labels(shards.side)
+        self._incomplete = metrics.INCOMPLETE.labels(shards.side)
         self._up = metrics.UP.labels(shards.side)
         self._thread = threading.Thread(target=self._run, name=f"{shards.side}s", daemon=True)
 
@@ -65,19 +70,22 @@ class Follower(ABC):
     def catch_up(self) -> None:
         """Take in every write so far, or raise."""
         start, heads = monotonic(), self.shards.heads()
-        self.in_use = any(head.epoch for head in (*heads, *self._heads))
+        self.in_use = any(head != Head() for head in (*heads, *self._heads))
         for shard, head in enumerate(heads):
             seen = self._heads[shard]
             if head == seen:
                 continue
-            if seen.epoch and (head.epoch != seen.epoch or head.writes < seen.writes):
-                self._restore(shard)
+            flushed = seen.epoch not in (None, head.epoch)
+            reverted = self._reverted(shard)
+            if flushed or reverted:
+                self._recover(shard, flushed, reverted)
                 head = self.shards.heads()[shard]
-            self._heads[shard] = head._replace(writes=head.writes - 1)  # Until it is followed.
+            self._heads[shard] = head._replace(latest=b"not yet followed")
             self._follow(shard)
             self._heads[shard] = head
         self._heard = start
         self._up.set(1)
+        self._incomplete.set(any(head.lost is not Lost.NONE for head in self._heads))
         if self.away:
             self.away = False
             _log.info("Redis is back: live %s features are current", self.shards.side)
@@ -104,7 +112,7 @@ class Follower(ABC):
 
     @abstractmethod
     def _known(self, shard: int) -> Records:
-        """The records of a shard that this copy has."""
+        """The records of a shard that this copy has, with None where it knows there is none."""
 
     @abstractmethod
     def _fetch(self, ids: Collection[str]) -> None:
@@ -113,27 +121,32 @@ class Follower(ABC):
     def _follow(self, shard: int) -> None:
         for changes in self.shards.changes(shard, self._positions[shard]):
             if not changes.whole:
-                end = self.shards.end(shard)
+                end = self.shards.last_logged(shard)
                 self._reload(shard)
                 self._positions[shard] = end
                 return
             self._changed(changes.ids)
             self._positions[shard] = changes.position
 
-    def _restore(self, shard: int) -> None:
+    def _reverted(self, shard: int) -> bool:
+        """Whether the log has writes from before the last one followed, but not that one."""
+        position = self._positions[shard]
+        return self.shards.last_logged(shard, position) not in (position, START)
+
+    def _recover(self, shard: int, flushed: bool, reverted: bool) -> None:
         """Put back what Redis has lost, so that replicas agree, also those that start later."""
-        known = dict(self._known(shard))
-        # Positions are times, so this is what was written or deleted since, which must stand.
-        for changes in self.shards.changes(shard, self._positions[shard]):
-            for key in changes.ids:
-                known.pop(key, None)
-        self.shards.write(known, only_absent=True)
-        self._positions[shard] = None
+        copy, remedy = self._known(shard), ""
+        if not self.holds_all:
+            self.shards.mark(shard, Lost.ANY if reverted else Lost.ABSENT)
+            remedy = "; store the others again, then run `widerank features restored`"
+        elif not flushed:  # What only Redis has was deleted after its snapshot.
+            copy = {**{key: None for some in self.shards.scan(shard) for key in some}, **copy}
+        count = Recovery(self.shards, shard, copy, self._positions[shard]).run()
+        self._positions[shard] = START
         self._losses.inc()
         _log.error(
-            "Redis lost live %s features (shard %d); this worker put back the %d that it knew, "
-            "and `widerank features load` restores any others",
-            *(self.shards.side, shard, len(known)),
+            "Redis lost live %s features (shard %d); this worker put back %d%s",
+            *(self.shards.side, shard, count, remedy),
         )
 
     def _run(self) -> None:

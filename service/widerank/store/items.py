@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from weakref import WeakSet
 
 from widerank.features.spec import Side
+from widerank.pacing import breathe
 from widerank.ranking.catalog import live_record
 from widerank.ranking.engine import Engine
 from widerank.store.connection import Connection
@@ -17,6 +18,8 @@ _AT_ONCE = 128  # Encoding more would keep requests from the GIL for too long.
 
 
 class Items(Follower):
+    holds_all = True
+
     def __init__(self, connection: Connection) -> None:
         super().__init__(Shards(connection, Side.ITEM))
         self._records: dict[str, bytes] = {}
@@ -28,10 +31,10 @@ class Items(Follower):
         with self._lock:
             self._engines.add(engine)
             ids = list(self._records)
-        for some in batches(ids, _AT_ONCE):
+        for some in batches(ids, _AT_ONCE // 4):
             with self._lock:
                 engine.update_items({key: live_record(self._records.get(key)) for key in some})
-            time.sleep(0)
+            breathe()
 
     def _changed(self, ids: Sequence[str]) -> None:
         self._fetch(ids)

@@ -16,6 +16,12 @@ ROUND_TRIP = Histogram(
 LOSSES = Counter(
     "widerank_store_losses", "Times that a worker saw Redis lose live features.", ["side"]
 )
+INCOMPLETE = Gauge(
+    "widerank_store_incomplete",
+    "Whether Redis has lost live features that no worker could put back.",
+    ["side"],
+    multiprocess_mode="livemax",
+)
 UP = Gauge(
     "widerank_store_up",
     "Whether every worker reaches Redis.",

@@ -6,7 +6,8 @@ change in one transaction, so they share a cluster slot. No user's text is ever 
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from enum import Enum
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -24,20 +25,33 @@ _LOGGED = 2000  # Writes. A reader that falls further behind reads everything ag
 _WRITES_AT_ONCE = 16
 
 # Fields of the hash itself, so that they go if it is evicted. No id begins with a space.
-_EPOCH, _WRITES, _LATEST = " epoch", " writes", " latest"
+_EPOCH, _LATEST, _LOST = " epoch", " latest", " lost"
+
+START = b"0-0"
+"""The position before any write."""
+
+
+class Lost(Enum):
+    """Which of a shard's records cannot be trusted, after a loss that no worker could make good."""
+
+    NONE = None
+    ABSENT = b"absent"
+    """Redis lost them all, so those that it has were written or put back since."""
+    ANY = b"any"
+    """Redis went back in time."""
 
 
 class Head(NamedTuple):
     epoch: bytes | None = None
     """Drawn at the first write, and so again after a flush. None while there has been none."""
-    writes: int = 0
     latest: bytes | None = None
-    """Drawn at every write: after a loss, the count can climb back to one already seen."""
+    """Drawn at every write. A count could climb back, after a loss, to one already seen."""
+    lost: Lost = Lost.NONE
 
 
 class Changes(NamedTuple):
     ids: list[str]
-    position: bytes | None
+    position: bytes
     whole: bool
     """False if the log no longer reaches back to the position asked for."""
 
@@ -55,16 +69,41 @@ class Shards:
     def shard_of(self, key: str) -> int:
         return xxh3_64_intdigest(key.encode()) % self.count
 
-    def write(self, records: Records, only_absent: bool = False) -> None:
+    def write(self, records: Records) -> None:
         """Each record replaces the one stored, and None deletes it."""
         for shard, ids in self._by_shard(records).items():
             for some in batches(ids, _BATCH * _WRITES_AT_ONCE):
                 with self._connection.using("write") as client:
                     transaction = client.pipeline(transaction=True)
                     for batch in batches(some):
-                        chosen = {key: records[key] for key in batch}
-                        self._queue(transaction, shard, chosen, only_absent)
+                        self._queue(transaction, shard, {key: records[key] for key in batch})
                     transaction.execute()
+
+    def put_back(self, shard: int, choose: Callable[[], Records], as_of: bytes) -> int:
+        """Write what `choose` gives, from a copy that had reached `as_of`, and say how many.
+        It is asked again if anything is written to the shard meanwhile."""
+
+        def attempt(transaction: Any) -> int:
+            records = choose()
+            transaction.multi()
+            if records:
+                self._queue(transaction, shard, records, as_of=as_of)
+            return len(records)
+
+        with self._connection.using("write") as client:
+            count: int = client.transaction(attempt, self._changes[shard], value_from_callable=True)
+        return count
+
+    def mark(self, shard: int, lost: Lost) -> None:
+        """Tell every worker, also those that start later. The worse of two marks stays."""
+        with self._connection.using("write") as client:
+            mark = client.hset if lost is Lost.ANY else client.hsetnx
+            mark(self._values[shard], _LOST, lost.value)
+
+    def unmark(self) -> bool:
+        """Declare that Redis has every record again. False if no shard was marked."""
+        with self._connection.using("write") as client:
+            return sum(client.hdel(values, _LOST) for values in self._values) > 0
 
     def read(self, ids: Iterable[str]) -> tuple[Records, dict[int, bytes | None]]:
         """These ids' records and their shards' epochs, in one round trip to each node."""
@@ -94,47 +133,51 @@ class Shards:
             for records in self.scan(shard):
                 self.write(dict.fromkeys(records))
                 deleted += len(records)
+        self.unmark()
         return deleted
 
     def heads(self) -> list[Head]:
-        fields = [_EPOCH, _WRITES, _LATEST]
-        replies = self._fields(dict.fromkeys(range(self.count), fields), "poll")
-        return [Head(epoch, int(writes or 0), latest) for epoch, writes, latest in replies]
+        replies = self._fields(dict.fromkeys(range(self.count), (_EPOCH, _LATEST, _LOST)), "poll")
+        return [Head(epoch, latest, Lost(lost)) for epoch, latest, lost in replies]
 
-    def end(self, shard: int) -> bytes | None:
-        """The position of the latest write."""
+    def last_logged(self, shard: int, until: bytes = b"+") -> bytes:
+        """The position of the latest write, or of the latest one up to a position."""
         with self._connection.using("poll") as client:
-            latest = client.xrevrange(self._changes[shard], count=1)
-        return latest[0][0] if latest else None
+            latest = client.xrevrange(self._changes[shard], until, count=1)
+        return latest[0][0] if latest else START
 
-    def changes(self, shard: int, after: bytes | None) -> Iterator[Changes]:
-        """The writes after a position, or all that are logged, a few at a time."""
+    def logs_all_after(self, shard: int, position: bytes) -> bool:
+        with self._connection.using("poll") as client:
+            never_trimmed = client.xlen(self._changes[shard]) < _LOGGED
+        return never_trimmed or self.last_logged(shard, position) != START
+
+    def changes(self, shard: int, after: bytes, as_of: bytes = START) -> Iterator[Changes]:
+        """The writes after a position, a few at a time; but not those that put back a copy
+        older than `as_of`."""
         more = True
         while more:
             with self._connection.using("poll") as client:
-                entries = client.xrange(self._changes[shard], after or "-", count=_WRITES_AT_ONCE)
+                entries = client.xrange(self._changes[shard], after, count=_WRITES_AT_ONCE)
             whole = bool(entries) and entries[0][0] == after
-            lists = (msgspec.json.decode(fields[b"ids"]) for _, fields in entries[whole:])
+            lists = (
+                msgspec.json.decode(fields[b"ids"])
+                for _, fields in entries[whole:]
+                if _time(fields.get(b"as_of", as_of)) >= _time(as_of)
+            )
             after, more = entries[-1][0] if entries else after, len(entries) == _WRITES_AT_ONCE
             yield Changes(list({key: None for each in lists for key in each}), after, whole)
 
-    def _queue(self, transaction: Any, shard: int, records: Records, only_absent: bool) -> None:
+    def _queue(self, transaction: Any, shard: int, records: Records, **notes: bytes) -> None:
         values = self._values[shard]
         kept = {key: record for key, record in records.items() if record}
         transaction.hsetnx(values, _EPOCH, os.urandom(8).hex())
-        transaction.hincrby(values, _WRITES)
-        transaction.hset(values, _LATEST, os.urandom(8).hex())
-        if only_absent:
-            for key, record in kept.items():
-                transaction.hsetnx(values, key, record)
-        elif kept:
-            transaction.hset(values, mapping=kept)
+        transaction.hset(values, _LATEST, os.urandom(8).hex(), mapping=kept)
         if len(kept) < len(records):
             transaction.hdel(values, *(key for key in records if key not in kept))
         ids = msgspec.json.encode(list(records))
-        transaction.xadd(self._changes[shard], {"ids": ids}, maxlen=_LOGGED)
+        transaction.xadd(self._changes[shard], {"ids": ids, **notes}, maxlen=_LOGGED)
 
-    def _fields(self, wanted: dict[int, list[str]], operation: str) -> Sequence[Any]:
+    def _fields(self, wanted: Mapping[int, Sequence[str]], operation: str) -> Sequence[Any]:
         with self._connection.using(operation) as client:
             pipeline = client.pipeline(transaction=False)
             for shard, fields in wanted.items():
@@ -147,6 +190,11 @@ class Shards:
         for key in ids:
             groups[self.shard_of(key)].append(key)
         return groups
+
+
+def _time(position: bytes) -> list[int]:
+    """Milliseconds, and a count within the last one."""
+    return list(map(int, position.split(b"-")))
 
 
 def batches(ids: Iterable[str], size: int = _BATCH) -> Iterator[list[str]]:

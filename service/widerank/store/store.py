@@ -98,7 +98,10 @@ class Store:
             sure &= all(found[key][1] for key in wanted)
         else:
             self._hits.inc()
-        records = {key: live_record(record) for key, (record, _) in found.items()}
+        records = {}
+        for key, (record, _) in found.items():
+            records[key] = live_record(record)
+            sure &= not self.users.may_be_lost(key, record)
         if len(ids) == 1:
             query.stored = records[ids[0] or ""]
         else:

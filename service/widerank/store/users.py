@@ -10,7 +10,7 @@ from widerank.features.spec import Side
 from widerank.store.connection import Connection
 from widerank.store.follower import Follower
 from widerank.store.schema import Records
-from widerank.store.shards import Shards
+from widerank.store.shards import Lost, Shards
 
 _ENTRY_BYTES = 300  # What Python takes for an entry, besides its text.
 _OUTDATED = -1
@@ -24,6 +24,8 @@ class _Entry(NamedTuple):
 
 
 class Users(Follower):
+    holds_all = False
+
     def __init__(self, connection: Connection, cache_bytes: int) -> None:
         super().__init__(Shards(connection, Side.USER))
         self._room = cache_bytes
@@ -39,6 +41,11 @@ class Users(Follower):
                 self._entries.move_to_end(key)
                 return entry.record, entry.generation == self._generations[entry.shard]
         return None, False
+
+    def may_be_lost(self, key: str, record: bytes | None) -> bool:
+        """Whether Redis may have lost a later write than the one that left this record."""
+        lost = self._heads[self.shards.shard_of(key)].lost
+        return lost is Lost.ANY or (lost is Lost.ABSENT and record is None)
 
     def answers_within(self, seconds: float) -> bool:
         """False if Redis is away, or has already kept the thread waiting for longer."""
@@ -68,7 +75,7 @@ class Users(Follower):
         with self._lock:
             entries = list(dict.items(self._entries))
         true = (shard, self._generations[shard])
-        return {key: entry.record for key, entry in entries if entry.record and entry[1:] == true}
+        return {key: entry.record for key, entry in entries if entry[1:] == true}
 
     def _keep(self, key: str, entry: _Entry) -> None:
         with self._lock:

@@ -1,0 +1,128 @@
+"""Workers' copies against a Redis that has lost writes, on one server and on a cluster."""
+
+import pytest
+
+from tests.support.redis_servers import Deployment
+from widerank.features.spec import Side
+from widerank.store import shards as layout
+from widerank.store.connection import Connection
+from widerank.store.items import Items
+from widerank.store.shards import Shards
+from widerank.store.users import Users
+
+ONE, TWO, THREE = (b'{"price":%d}' % price for price in (1, 2, 3))
+
+
+@pytest.fixture(scope="module", params=[1, 3], ids=["single", "cluster"])
+def unshared(request, tmp_path_factory):
+    deployment = Deployment(tmp_path_factory.mktemp("redis"), request.param)
+    yield deployment
+    deployment.kill()
+
+
+@pytest.fixture
+def redis(unshared):
+    unshared.flush()
+    return unshared
+
+
+def snapshot(redis):
+    """Returns a function that takes Redis back to now."""
+    dumps = [(client, key, client.dump(key)) for key, client in redis.keys("*").items()]
+
+    def revert():
+        redis.flush()
+        for client, key, content in dumps:
+            client.restore(key, 0, content)
+
+    return revert
+
+
+def written(follower, records):
+    follower.shards.write(records)
+    follower.catch_up()
+
+
+@pytest.mark.parametrize("lost", ["*", "*values"], ids=["flushed", "evicted"])
+def test_what_is_written_after_a_loss_is_not_undone(redis, lost):
+    items = Items(Connection(redis.url))
+    written(items, dict.fromkeys("abc", ONE))
+    for key, client in redis.keys(lost).items():
+        client.delete(key)
+    written(items, {"a": None, "b": TWO})
+    assert items.shards.read("abc")[0] == {"a": None, "b": TWO, "c": ONE}
+
+
+@pytest.mark.parametrize("later_writes", [0, 5])
+def test_an_older_snapshot_reverts_no_change_to_an_item(redis, later_writes):
+    items = Items(Connection(redis.url))
+    written(items, dict.fromkeys(["kept", "changed", "deleted", "rewritten"], ONE))
+    revert = snapshot(redis)
+    written(items, {"changed": TWO, "deleted": None, "added": TWO, "rewritten": TWO})
+    revert()
+    later = {"rewritten": THREE, "new": THREE} if later_writes else {}
+    for _ in range(later_writes):
+        items.shards.write(later)
+    items.catch_up()
+    right = {"kept": ONE, "changed": TWO, "deleted": None, "added": TWO, "rewritten": TWO} | later
+    assert items.shards.read(right)[0] == right
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)], ids=["staler first", "fresher first"])
+@pytest.mark.parametrize("flushed", [False, True])
+def test_the_fresher_of_two_copies_wins(redis, order, flushed):
+    replicas = staler, fresher = [Items(Connection(redis.url)) for _ in range(2)]
+    written(staler, {"x": ONE})
+    lose = redis.flush if flushed else snapshot(redis)
+    written(staler, {"x": TWO})
+    written(fresher, {"x": THREE, "y": THREE})
+    lose()
+    for place in order * 2:
+        replicas[place].catch_up()
+    right = {"x": THREE, "y": THREE}
+    assert staler._known(0) == fresher._known(0) == fresher.shards.read("xy")[0] == right
+
+
+def test_a_write_in_the_middle_of_putting_back_stands(redis, monkeypatch):
+    items, client = Items(Connection(redis.url)), Shards(Connection(redis.url), Side.ITEM)
+    written(items, {"a": ONE, "b": ONE})
+    redis.flush()
+    queue, writes = items.shards._queue, [{"a": TWO}]
+
+    def overtaken(*arguments, **notes):
+        if writes:
+            client.write(writes.pop())
+        queue(*arguments, **notes)
+
+    monkeypatch.setattr(items.shards, "_queue", overtaken)
+    items.catch_up()
+    assert client.read("ab")[0] == {"a": TWO, "b": ONE}
+
+
+def test_a_copy_overwrites_nothing_once_the_log_has_moved_on(redis, monkeypatch):
+    monkeypatch.setattr(layout, "_LOGGED", 1)
+    items = Items(Connection(redis.url))
+    written(items, {"a": ONE, "b": ONE})
+    redis.flush()
+    items.shards.write({"a": TWO})
+    items.shards.write({"c": TWO})
+    ((log, client),) = redis.keys("*changes").items()
+    client.xtrim(log, 1, approximate=False)
+    items.catch_up()
+    assert items.shards.read("ab")[0] == {"a": TWO, "b": ONE}
+
+
+def test_after_an_older_snapshot_cached_users_are_put_back_and_all_are_in_doubt(redis):
+    users = Users(Connection(redis.url), 10_000)
+    written(users, dict.fromkeys(["changed", "deleted", "uncached"], ONE))
+    revert = snapshot(redis)
+    written(users, {"changed": TWO, "deleted": None, "uncached": TWO})
+    users._fetch(["changed", "deleted"])
+    assert not users.may_be_lost("uncached", TWO)
+    revert()
+    users.catch_up()
+    assert users.shards.read(["changed", "deleted"])[0] == {"changed": TWO, "deleted": None}
+    assert users.may_be_lost("uncached", ONE)
+    users.shards.clear()
+    users.catch_up()
+    assert not users.may_be_lost("uncached", None)
