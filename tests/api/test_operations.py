@@ -92,6 +92,17 @@ def test_without_a_key_only_this_machine_may_write(host, origin, allowed):
             access.check("/v1/feedback", headers)
 
 
+@pytest.mark.parametrize(
+    "headers",
+    [{"Host": "ranker.example"}, {"X-Forwarded-For": "203.0.113.9"}, {"Forwarded": "for=unknown"}],
+)
+def test_without_a_key_the_clients_of_a_local_proxy_may_only_rank(server, headers):
+    def status(path):
+        return server.http.post(path, json={"candidates": []}, headers=headers).status_code
+
+    assert (status("/v1/rank"), status("/v1/explain")) == (200, 401)
+
+
 def test_sigterm_drains_without_a_failed_request(serve, models):
     server = serve(models, "--drain-s", 1)
     large = {"candidates": ["app1"] * 10_000, "top_k": 1}

@@ -15,6 +15,8 @@ _PUBLIC_FORMS = re.compile(r"/static/.*|/v2/health/.*|/v2/models/[^/]+(/versions
 _SCORING = re.compile(r"/v1/rank|/v1/model|/v2|/v2/models/.*")
 """Need the key if there is one. They neither write nor show users' stored features."""
 
+_OF_PROXIES = frozenset([b"forwarded", b"via", b"x-forwarded-for", b"x-real-ip"])
+
 
 def is_public(path: str) -> bool:
     return path in _PUBLIC or bool(_PUBLIC_FORMS.fullmatch(path))
@@ -34,19 +36,21 @@ class Access:
             scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
             if not (key and scheme.lower() == b"bearer" and hmac.compare_digest(key, self._key)):
                 raise _refusal("send the server's API key as `Authorization: Bearer KEY`")
-        elif not (
-            _SCORING.fullmatch(path) or (self._local and _local_page(headers.get(b"origin")))
-        ):
+        elif not (_SCORING.fullmatch(path) or (self._local and _from_this_machine(headers))):
             raise _refusal(
                 "without an API key, writes and users' stored features are for this machine "
-                "only; start the server with WIDERANK_API_KEY set, and send it as a bearer token"
+                "only, with no proxy between; start the server with WIDERANK_API_KEY set, and "
+                "send it as a bearer token"
             )
 
 
-def _local_page(origin: bytes | None) -> bool:
-    """Any site can make a browser post to loopback, but the browser names the site."""
+def _from_this_machine(headers: dict[bytes, bytes]) -> bool:
+    """Any site can make a browser post to loopback, but the browser names the site. A proxy on
+    this machine connects from loopback too, but names its client or the host that was asked for."""
+    urls = (headers.get(b"origin", b"//localhost"), b"//" + headers.get(b"host", b"localhost"))
     with suppress(ValueError):
-        return origin is None or is_loopback(urlsplit(origin.decode()).hostname or "")
+        hosts = (urlsplit(url.decode()).hostname or "" for url in urls)
+        return all(map(is_loopback, hosts)) and _OF_PROXIES.isdisjoint(headers)
     return False
 
 
