@@ -46,7 +46,11 @@ class Settings(BaseSettings):
         except ValidationError as error:
             first = error.errors()[0]
             name = str(first["loc"][0])
-            option = "MODELS" if name == "models" else f"--{name.replace('_', '-')}"
+            if name == "models":
+                raise InputError(
+                    "name a model repository: `widerank serve MODELS`, or set WIDERANK_MODELS"
+                ) from None
+            option = f"--{name.replace('_', '-')}"
             raise InputError(f"{option} (or WIDERANK_{name.upper()}): {first['msg']}") from None
 
     def as_environment(self) -> dict[str, str]:

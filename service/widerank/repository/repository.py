@@ -14,6 +14,7 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from widerank.errors import RepositoryError
+from widerank.features.spec import Spec
 from widerank.repository.manifest import FILE_NAME, read_manifest
 from widerank.repository.routing import Routing
 from widerank.repository.version import Version
@@ -48,11 +49,20 @@ class Repository:
             raise RepositoryError(f"cannot read {path}: {error}") from error
 
     def live(self) -> int:
-        live = self.routing().live
-        if live is None:
-            remedy = "widerank models promote" if self.versions() else "widerank train"
-            raise RepositoryError(f"{self.root} has no live version; run `{remedy}` first")
-        return live
+        if live := self.routing().live:
+            return live
+        if not self.root.is_dir():
+            raise RepositoryError(
+                f"{self.root} is not a folder; name the --out of `widerank train`"
+            )
+        if (self.root / FILE_NAME).exists():
+            raise RepositoryError(f"{self.root} is one version; name the folder that holds it")
+        remedy = (
+            "choose one with `widerank models promote`"
+            if self.versions()
+            else "run `widerank train` first"
+        )
+        raise RepositoryError(f"{self.root} has no live version; {remedy}")
 
     def open(self, number: int | None = None) -> Version:
         """A version, by default the live one. No process can remove it while the result lives."""
@@ -66,13 +76,17 @@ class Repository:
             weakref.finalize(version, lease.pop_all().close)
         return version
 
+    def specs(self) -> dict[int, Spec]:
+        """Of every readable version, the newest first."""
+        specs = {}
+        for number in reversed(self.versions()):
+            with suppress(RepositoryError):
+                specs[number] = read_manifest(self.folder(number)).spec
+        return specs
+
     def feature_names(self) -> set[str]:
         """Every name that any readable version knows, so that a rollback breaks no client."""
-        names: set[str] = set()
-        for number in self.versions():
-            with suppress(RepositoryError):
-                names |= read_manifest(self.folder(number)).spec.names()
-        return names
+        return {name for spec in self.specs().values() for name in spec.names()}
 
     def lock(self) -> FileLock:
         """Held by whoever changes the repository. Readers need no lock."""
@@ -99,7 +113,7 @@ class Repository:
 
     def add(self, draft: Path) -> int:
         """Give a sealed draft the next number. It takes no traffic until it is routed to."""
-        for path in draft.rglob("*"):
+        for path in (*draft.rglob("*"), draft):
             _flush(path)
         with self.lock():
             number = self._highest() + 1
