@@ -38,7 +38,7 @@ def test_a_column_of_lists_means_what_each_does_in_a_request(values):
     column = Lists.of(pl.Series(values, dtype=pl.String), "|")
     expected = [tokens(value, "|") for value in values]
     assert column.values() == expected
-    assert column.codes(CODEC, 3).tolist() == [list(CODEC.one(value)) for value in values]
+    assert column.codes(CODEC).tolist() == [list(CODEC.one(value)) for value in values]
     rows, largest = column.tally(np.full(len(values), 2))
     assert dict(zip(column.tokens, rows, strict=True)) == Counter(
         token for own in expected for token in [*set(own)] * 2

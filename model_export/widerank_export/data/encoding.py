@@ -56,5 +56,5 @@ def _codes(cells: Cells, field: Field) -> Codes:
     if isinstance(field.codec, NumberCodec):
         return field.codec.buckets(cells.numbers())
     if isinstance(field.codec, MultiCodec):
-        return Lists.in_cells(cells, field.feature).codes(field.codec, field.feature.width)
+        return Lists.in_cells(cells, field.feature).codes(field.codec)
     return field.codec.many(cells.texts.to_list())

@@ -9,8 +9,8 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from widerank.features.codecs import MultiCodec
-from widerank.features.spec import MISSING, Codes, Feature
+from widerank.features.codecs import MultiCodec, distinct_pairs
+from widerank.features.spec import Codes, Feature
 from widerank.features.values import BadValueError, Value, as_list, token, tokens
 from widerank_export.data.cells import Cells, Integers, factorise
 
@@ -61,21 +61,13 @@ class Lists:
 
     def tally(self, uses: Integers) -> tuple[Integers, int]:
         """How many rows list each token, if `uses` rows take each list; and the largest set."""
-        owners, members = _sets(self.owners, self.members)
+        owners, members = distinct_pairs(self.owners, self.members)
         rows = np.bincount(members, uses[owners], len(self.tokens)).astype(np.int64)
         return rows, int(np.bincount(owners).max(initial=0))
 
-    def codes(self, codec: MultiCodec, width: int) -> Codes:
-        """What `codec.many` makes of the values, without its work in Python for each member."""
-        owners, codes = _sets(self.owners, codec.vocabulary.codes(self.tokens, token)[self.members])
-        sizes = np.bincount(owners, minlength=self.length)
-        fits = sizes <= width
-        rows = np.full((self.length, width), MISSING, np.int32)
-        rows[np.arange(width) < (sizes * fits)[:, None]] = codes[fits[owners]]
-        if not fits.all():
-            values = self.values()
-            rows[~fits] = codec.many([values[row] for row in np.flatnonzero(~fits)])
-        return rows
+    def codes(self, codec: MultiCodec) -> Codes:
+        codes = codec.vocabulary.codes(self.tokens, token)
+        return codec.rows(self.owners, codes[self.members], self.length)
 
 
 def list_batches(length: int) -> list[slice]:
@@ -97,13 +89,3 @@ def _split(texts: pl.Series, separator: str) -> pl.Series:
 
 def _is_nested(text: str) -> bool:
     return any(isinstance(part, list | dict) for part in as_list(text))
-
-
-def _sets(owners: Integers, members: Integers) -> tuple[Integers, Integers]:
-    """The distinct pairs, in rising order."""
-    bits = int(members.max(initial=0)).bit_length()
-    # The narrower the type, the faster the sort.
-    kind = np.min_scalar_type(int(owners.max(initial=0)) + 1 << bits)
-    pairs = np.sort(owners.astype(kind) << bits | members.astype(kind))
-    pairs = np.append(pairs[:1], pairs[1:][pairs[1:] != pairs[:-1]])
-    return (pairs >> bits).astype(np.intp), (pairs & (1 << bits) - 1).astype(np.int32)

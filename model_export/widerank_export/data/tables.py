@@ -100,7 +100,7 @@ class TableDraft:
             if isinstance(field.codec, MultiCodec):
                 for some in list_batches(len(values)):
                     lists = Lists.in_table(values[some])
-                    codes[some, field.columns] = lists.codes(field.codec, field.feature.width)
+                    codes[some, field.columns] = lists.codes(field.codec)
             else:
                 codes[:, field.columns] = field.codec.many(values.tolist())
         return Table(self.ids, codes, Texts.of(self._records()))

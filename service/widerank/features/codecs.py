@@ -15,6 +15,8 @@ from widerank.features.spec import FIRST_KNOWN, MISSING, UNKNOWN, Codes, Feature
 from widerank.features.values import number, token, tokens
 from widerank.features.vocabulary import Tokenise, Vocabulary
 
+Integers = np.typing.NDArray[np.integer]
+
 _RESERVED = {MISSING: "(missing)", UNKNOWN: "(unknown)"}
 
 
@@ -50,12 +52,22 @@ class MultiCodec(CategoryCodec):
 
     def many(self, values: Sequence[object]) -> Codes:
         lists = list(map(self._parts, values))
-        codes = self.vocabulary.codes(list(chain.from_iterable(lists)), token).tolist()
-        rows, start = [], 0
-        for parts in lists:
-            rows.append(self._row(codes[start : start + len(parts)]))
-            start += len(parts)
-        return np.array(rows, np.int32).reshape(len(values), self._width)
+        codes = self.vocabulary.codes(list(chain.from_iterable(lists)), token)
+        owners = np.arange(len(lists)).repeat(list(map(len, lists)))
+        return self.rows(owners, codes, len(lists))
+
+    def rows(self, owners: Integers, codes: Codes, count: int) -> Codes:
+        """`many` for `count` lists that are already looked up: list `owners[i]` has `codes[i]`."""
+        holders, members = distinct_pairs(owners, codes)
+        holders, members = holders[members != MISSING], members[members != MISSING]
+        sizes = np.bincount(holders, minlength=count)
+        fits = sizes <= self._width
+        rows = np.full((count, self._width), MISSING, np.int32)
+        rows[np.arange(self._width) < (sizes * fits)[:, None]] = members[fits[holders]]
+        ends = owners.searchsorted(np.arange(count + 1, dtype=owners.dtype))
+        for row in np.flatnonzero(~fits).tolist():
+            rows[row] = self._row(codes[ends[row] : ends[row + 1]].tolist())
+        return rows
 
     def _parts(self, value: object) -> Sequence[object]:
         return value if type(value) is list else tokens(value, self._separator)
@@ -65,6 +77,16 @@ class MultiCodec(CategoryCodec):
         latest.pop(MISSING, None)
         kept = sorted(list(latest)[: self._width])
         return kept + [MISSING] * (self._width - len(kept))
+
+
+def distinct_pairs(owners: Integers, members: Integers) -> tuple[Integers, Codes]:
+    """Each pair once, in rising order."""
+    bits = int(members.max(initial=0)).bit_length()
+    # The narrower the type, the faster the sort.
+    kind = np.min_scalar_type(int(owners.max(initial=0)) + 1 << bits)
+    pairs = np.sort(owners.astype(kind) << bits | members.astype(kind))
+    pairs = np.append(pairs[:1], pairs[1:][pairs[1:] != pairs[:-1]])
+    return (pairs >> bits).astype(np.intp), (pairs & (1 << bits) - 1).astype(np.int32)
 
 
 class NumberCodec:
