@@ -1,15 +1,18 @@
 """What all commands share."""
 
 import fcntl
+import json
 import os
 import signal
 import subprocess
 import sys
 from importlib.metadata import version
 
+import pytest
 from typer.testing import CliRunner
 
 from tests.support.server import COMMAND, run, wait_for
+from widerank_export.commands.evaluate import app as evaluate
 from widerank_export.commands.train import app as train
 from widerank_export.data.synthetic import app_store_log
 
@@ -50,6 +53,18 @@ def test_train_says_when_it_passes_over_a_config(tmp_path, monkeypatch):
 
     assert "widerank.toml is not used" in result.stderr
     assert "no label column" in str(result.exception)
+
+
+def test_evaluate_takes_another_label_column(models, tmp_path):
+    log, path = app_store_log(1000), tmp_path / "log.csv"
+    log.with_columns(skipped=1 - log["click"]).write_csv(path)
+
+    def auc(*options):
+        result = CliRunner().invoke(evaluate, [str(models), str(path), "--json", *options])
+        return json.loads(result.stdout)["auc"]
+
+    assert auc("--label", "skipped") == pytest.approx(1 - auc())
+    assert auc() != pytest.approx(0.5)
 
 
 def test_sigterm_leaves_no_scratch_files(tmp_path):

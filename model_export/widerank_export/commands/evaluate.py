@@ -1,4 +1,5 @@
 import json
+from typing import Annotated
 
 import typer
 
@@ -6,6 +7,8 @@ from widerank.commands import new_app
 from widerank_export.commands import options
 
 app = new_app()
+
+Label = Annotated[str | None, options.option("--label", "COL", "If not the one in training.")]
 
 _GROUPS = {"all": "", "new users": "new_users_", "new items": "new_items_"}
 _METRICS = ("rows", "auc", "logloss", "gauc", "ndcg@10", "calibration")
@@ -17,6 +20,7 @@ def evaluate(
     logs: options.Logs,
     as_json: options.AsJson = False,
     version: options.VersionNumber = None,
+    label: Label = None,
     positive: options.Positive = None,
 ) -> None:
     """Measure the served model on a log. Labels are read as they were in training."""
@@ -26,7 +30,7 @@ def evaluate(
 
     opened = Repository(models).open(version)
     sources = open_logs(logs, opened.encoder.spec)
-    metrics = measure(opened, sources, positive)
+    metrics = measure(opened, sources, positive, label)
     for note in absence_notes(sources, opened.encoder.spec):
         typer.echo(note, err=True)
     if as_json:
