@@ -9,10 +9,10 @@ from widerank_export.graph.factorise import factorise
 from widerank_export.graph.files import GraphFolder
 from widerank_export.graph.graph import Graph
 from widerank_export.graph.layers import hidden_layers
+from widerank_export.graph.lists import top_10_kept
 from widerank_export.graph.prune import prune
 from widerank_export.graph.quantise import quantisable, quantise
 from widerank_export.graph.rounding import round_weights
-from widerank_export.graph.samples import top_10_kept
 from widerank_export.graph.split import write_split
 
 ROWS, UNSEEN = (random_rows(small_encoder(), 3000, seed) for seed in (0, 1))

@@ -14,9 +14,10 @@ from widerank_export.graph.distribute import distribute
 from widerank_export.graph.export import export_exact
 from widerank_export.graph.files import GraphFolder
 from widerank_export.graph.graph import Graph
+from widerank_export.graph.separate import separate
 from widerank_export.graph.simplify import simplify
 from widerank_export.graph.split import write_split
-from widerank_export.models.embeddings import Embeddings
+from widerank_export.models.embeddings import Embeddings, embeddings_in
 from widerank_export.models.family import build_network
 from widerank_export.models.settings import Architecture, ModelName
 
@@ -61,11 +62,13 @@ def per_candidate_products(folder):
 def test_each_model_matches_torch_and_leaves_only_mixed_work_per_candidate(tmp_path, shape, left):
     architecture = Architecture(hidden=(24, 12), embedding_dim=4, **shape)
     network = scrambled(build_network(ENCODER, architecture))
+    at_the_limit = random_rows(ENCODER, 10_000, seed=1)
+    expected = network(*map(torch.from_numpy, at_the_limit)).detach().numpy()
+    for part in embeddings_in(network):
+        part.merge_curves()
     export_exact(GraphFolder(tmp_path), network, ROWS)
 
     assert per_candidate_products(tmp_path) == left
-    at_the_limit = random_rows(ENCODER, 10_000, seed=1)
-    expected = network(*map(torch.from_numpy, at_the_limit)).detach().numpy()
     np.testing.assert_allclose(Graphs(tmp_path, "fp32").logits(at_the_limit), expected, atol=1e-4)
     assert b"site-packages" not in (tmp_path / "plain.onnx").read_bytes()
 
@@ -151,7 +154,12 @@ def graphs(draw):
         else:
             other = draw(st.sampled_from([draw(alike), weights(width), weights()]))
             values.append((graph.add(op, *draw(st.permutations([x, other]))), width))
-    x, width = joined(*values[-3:])
+    x, width = draw(st.sampled_from(values[3:]))
+    alike = st.sampled_from([name for name, other in values if other == width])
+    mixed = graph.add("MatMul", draw(alike), weights(width, width))
+    product = graph.add("Mul", graph.add("Mul", x, mixed), draw(alike))
+    total = graph.add("ReduceSum", product, graph.constant([1], np.int64))
+    x, width = joined(*values[-3:], (total, 1))
     graph.output = graph.add("MatMul", x, weights(width))
     return graph.trimmed()
 
@@ -165,8 +173,9 @@ def test_splitting_never_changes_what_a_graph_computes(tmp_path_factory, graph, 
     repeated = Rows(*(np.resize(codes, rows.item.shape) for codes in request))
     expected = folder.run(graph, [graph.output], [repeated])[0][graph.output]
 
-    graph = simplify(graph, folder.shapes(graph, rows))
-    write_split(folder, "fp32", distribute(graph, folder.shapes(graph, rows)), rows)
+    for rewrite in (simplify, distribute, separate):
+        graph = rewrite(graph, folder.shapes(graph, rows))
+    write_split(folder, "fp32", graph, rows)
 
     logits = Graphs(folder.path, "fp32").logits(request)
     np.testing.assert_allclose(logits, expected, atol=1e-4, rtol=1e-4)

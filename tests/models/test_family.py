@@ -155,15 +155,6 @@ def test_a_model_matches_its_formula(name, features):
     np.testing.assert_allclose(alone, expected[:1], atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["wide", "deep"])
-def test_lists_are_pooled_alike_in_training_and_serving(name):
-    encoder = encoder_of(FEATURES)
-    network = randomised(build_network(encoder, Architecture(model=ModelName(name))))
-    part = network if name == "wide" else network.embeddings
-    codes = list(map(torch.from_numpy, sample(encoder)))
-    torch.testing.assert_close(part.train()(*codes), part.eval()(*codes))
-
-
 def test_a_table_has_gradients_only_for_the_rows_that_were_read():
     encoder = encoder_of(FEATURES[1:2])
     embeddings = Embeddings(encoder, 2)

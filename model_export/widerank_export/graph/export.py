@@ -15,7 +15,6 @@ from widerank.features.drift import distributions
 from widerank.features.spec import Rows
 from widerank.ranking.assembler import Assembler
 from widerank.ranking.graphs import Graphs
-from widerank.ranking.model import Logits
 from widerank.ranking.query import Query
 from widerank.ranking.sessions import Session
 from widerank.repository.manifest import Manifest
@@ -26,8 +25,10 @@ from widerank_export.graph.distribute import distribute
 from widerank_export.graph.files import GraphFolder, as_feed
 from widerank_export.graph.first_pass import distil
 from widerank_export.graph.graph import Graph
+from widerank_export.graph.lists import top_10_kept
 from widerank_export.graph.references import reference_requests
-from widerank_export.graph.samples import Sampler, top_10_kept
+from widerank_export.graph.samples import Sampler
+from widerank_export.graph.separate import separate
 from widerank_export.graph.simplify import simplify
 from widerank_export.graph.split import write_split
 from widerank_export.graph.trace import trace
@@ -41,8 +42,8 @@ def export_exact(folder: GraphFolder, network: nn.Module, rows: Rows) -> Graph:
     graph = trace(network.cpu().eval(), rows)
     folder.write(folder.path / PLAIN_GRAPH, graph, as_feed(rows), {graph.output: None})
     if not any(node.subgraphs for node in graph.nodes):
-        graph = simplify(graph, folder.shapes(graph, rows))
-        graph = distribute(graph, folder.shapes(graph, rows))
+        for rewrite in (simplify, distribute, separate):
+            graph = rewrite(graph, folder.shapes(graph, rows))
     write_split(folder, "fp32", graph, rows)
     verify(network, Session(folder.path / PLAIN_GRAPH), Graphs(folder.path, "fp32"), rows)
     return graph
@@ -62,10 +63,6 @@ def export_version(
 
     A network with no large dense layer for each candidate is always served in fp32.
     """
-
-    def score(graphs: Graphs, rows: Rows) -> Logits:
-        return graphs.logits(rows) + cross_logits(crosses, rows)
-
     manifest = Manifest(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         model=model,
@@ -77,7 +74,7 @@ def export_version(
     rows = sampler.calibration(3000)
     graph = export_exact(files, network, rows)
 
-    trials = [] if precision == "fp32" else compress(files, graph, sampler, score)
+    trials = [] if precision == "fp32" else compress(files, graph, sampler, crosses)
     int8 = bool(trials) and (trials[-1].passed or precision == "int8")
     if not int8:
         for file in files.path.glob("int8.*"):
@@ -87,14 +84,16 @@ def export_version(
     write_split(files, FIRST_PASS, distil(files, graph, served, sampler, seed), rows)
     files.sweep()
     graphs = {name: Graphs(files.path, name) for name in ("fp32", served.name, FIRST_PASS)}
-    lists = sampler.lists(100)
-    full, rough = ([score(each, rows) for rows in lists] for each in (served, graphs[FIRST_PASS]))
+    lists = sampler.lists()
+    crossed = lists.cross_logits(crosses)
+    full, rough = (lists.logits(each) + crossed for each in (served, graphs[FIRST_PASS]))
 
     references, assembler = reference_requests(sampler), Assembler(version)
     for reference in references:
         batch = assembler.batch(Query.of(reference.context, reference.candidates))
+        crossed = cross_logits(crosses, batch.rows)
         for name, each in graphs.items():
-            reference.logits[name] = score(each, batch.rows).tolist()
+            reference.logits[name] = (each.logits(batch.rows) + crossed).tolist()
     manifest = msgspec.structs.replace(
         manifest,
         precision="int8" if int8 else "fp32",

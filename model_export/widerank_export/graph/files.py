@@ -93,11 +93,16 @@ def as_feed(rows: Rows) -> Tensors:
 
 def _in_chunks(session: Session, rows: Rows) -> Tensors:
     """A long list's embeddings would take gigabytes for all the rows at once."""
-    starts = range(0, rows.size, _CHUNK)
-    parts = [session.run(as_feed(rows.take(slice(at, at + _CHUNK)))) for at in starts]
-    if len(parts) == 1:
-        return parts[0]
-    return {name: np.concatenate([part.pop(name) for part in parts]) for name in session.outputs}
+    if rows.size <= _CHUNK:
+        return session.run(as_feed(rows))
+    whole: Tensors = {}
+    for start in range(0, rows.size, _CHUNK):
+        chunk = slice(start, start + _CHUNK)
+        for name, part in session.run(as_feed(rows.take(chunk))).items():
+            if name not in whole:
+                whole[name] = np.empty((rows.size, *part.shape[1:]), part.dtype)
+            whole[name][chunk] = part
+    return whole
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from widerank.features.spec import Rows, Side
 from widerank.ranking.graphs import Graphs
 from widerank_export.graph.files import GraphFolder, Shapes
 from widerank_export.graph.graph import Array, Graph
+from widerank_export.graph.lists import Lists
 from widerank_export.graph.samples import Sampler
 
 _RANK = 32
@@ -39,21 +40,13 @@ def distil(
     names = [[n for n in lookups if (sampler.varying in sides[n]) == own] for own in (False, True)]
     if not names[1] or not any(map(graph.is_dense, graph.nodes)):
         return graph
-    student = Graph(list(graph.nodes), dict(graph.constants), "")
+    student = graph.copy()
     inputs = [_side_by_side(student, each, lookups) for each in names]
     features = [
         folder.run(student, [name], [rows])[0][name] if name else np.zeros((rows.size, 1), "f4")
         for name, rows in zip(inputs, (requests, candidates), strict=True)
     ]
-    targets = [
-        _grid(
-            teacher,
-            sampler,
-            requests.take(_block(i, _REQUESTS)),
-            candidates.take(_block(i, _CANDIDATES)),
-        )
-        for i in range(blocks)
-    ]
+    targets = [_block(requests, candidates, sampler, i).logits(teacher) for i in range(blocks)]
     with torch.random.fork_rng([]), torch.enable_grad():
         torch.manual_seed(seed)
         towers = [_Tower(each) for each in features]
@@ -67,8 +60,11 @@ def distil(
     return student.trimmed()
 
 
-def _block(index: int, size: int) -> slice:
-    return slice(index * size, (index + 1) * size)
+def _block(requests: Rows, candidates: Rows, sampler: Sampler, index: int) -> Lists:
+    asking = requests.take(slice(index * _REQUESTS, (index + 1) * _REQUESTS))
+    offered = candidates.on(sampler.varying)[index * _CANDIDATES : (index + 1) * _CANDIDATES]
+    everyone = np.tile(np.arange(_CANDIDATES, dtype=np.int32), (_REQUESTS, 1))
+    return Lists(sampler.paired(asking, offered), sampler.varying, everyone)
 
 
 def _some_odd(sampler: Sampler, rows: Rows) -> Rows:
@@ -104,18 +100,6 @@ def _side_by_side(graph: Graph, names: list[str], widths: dict[str, int]) -> str
         graph.add("Reshape", name, graph.constant([-1, widths[name]], np.int64)) for name in names
     ]
     return graph.add("Concat", *flat, axis=1) if flat else ""
-
-
-def _grid(teacher: Graphs, sampler: Sampler, requests: Rows, candidates: Rows) -> Array:
-    """The network's logits: [requests, candidates]."""
-    asking, slots = np.indices((requests.size, candidates.size), np.int32).reshape(2, -1)
-    if sampler.varying is Side.ITEM:
-        request = {name: rows[asking] for name, rows in teacher.request_side(requests).items()}
-        logits = teacher.pair(request, teacher.item_side(candidates.item), slots)
-    else:
-        pairs = sampler.paired(requests.take(asking), candidates.on(sampler.varying)[slots])
-        logits = teacher.logits(pairs)
-    return logits.reshape(requests.size, candidates.size)
 
 
 class _Tower(nn.Module):

@@ -60,15 +60,22 @@ class Graph:
     constants: dict[str, Array]
     output: str
 
+    def copy(self) -> "Graph":
+        """One that a pass may add to or reweigh, while this one stays as it is."""
+        return Graph(list(self.nodes), dict(self.constants), self.output)
+
     def emptied(self) -> "Graph":
         """The same constants and output with no nodes, for a pass to fill."""
         return Graph([], dict(self.constants), self.output)
 
-    def constant(self, value: object, dtype: type[np.generic] | None = np.float32) -> str:
+    def constant(
+        self, value: object, dtype: type[np.generic] | None = np.float32, named: str = ""
+    ) -> str:
+        """Store a copy of `value`, and return its name: `named`, or a new one."""
         array = np.array(value, dtype, order="C")
         if array.dtype == np.float32:
             array[np.abs(array) < _TINY] = 0
-        name = f"constant.{next(_serial)}"
+        name = named or f"constant.{next(_serial)}"
         self.constants[name] = array
         return name
 
@@ -85,16 +92,17 @@ class Graph:
         return self.add("Gemm", x, self.constant(weight), self.constant(bias), named=named)
 
     def is_dense(self, node: Node | None) -> bool:
-        plain = node is not None and node.op == "Gemm" and not node.attributes
-        return plain and node is not None and all(n in self.constants for n in node.inputs[1:])
+        if node is None or node.op != "Gemm" or node.attributes:
+            return False
+        return all(name in self.constants for name in node.inputs[1:])
 
     def weights(self, dense: Node) -> tuple[Array, Array]:
         return self.constants[dense.inputs[1]], self.constants[dense.inputs[2]]
 
     def reweigh(self, dense: Node, weight: Array, bias: Array) -> None:
         """Change a dense node's weights. Each has constants of its own, so no other changes."""
-        self.constants[dense.inputs[1]] = self.constants.pop(self.constant(weight))
-        self.constants[dense.inputs[2]] = self.constants.pop(self.constant(bias))
+        self.constant(weight, named=dense.inputs[1])
+        self.constant(bias, named=dense.inputs[2])
 
     def makers(self) -> dict[str, Node]:
         return {name: node for node in self.nodes for name in node.outputs}

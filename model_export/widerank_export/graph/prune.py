@@ -1,7 +1,5 @@
 """Removes the hidden units that never fire, or that say nothing which the others do not."""
 
-from dataclasses import replace
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,7 +16,7 @@ def prune(graph: Graph, activations: Tensors, tolerance: float) -> Graph:
     A layer keeps the fewest units from which least squares recovers all but `tolerance` of the
     variance that it gives the logit. With a tolerance of 0, only units that never change go.
     """
-    graph = replace(graph, constants=dict(graph.constants))
+    graph = graph.copy()
     slopes: dict[Node, Array] = {}  # Of the logit on a dense node's outputs, by sample row.
     # Last layer first, so that no unit is kept for the sake of one that is then removed.
     for layer in reversed(hidden_layers(graph)):

@@ -41,7 +41,7 @@ def quantisable(graph: Graph, varying: Side, everywhere: bool) -> list[Node]:
 
 
 def quantise(graph: Graph, chosen: list[Node], folder: GraphFolder, rows: Rows) -> Graph:
-    graph = replace(graph, constants=dict(graph.constants))
+    graph = graph.copy()
     _even_out(graph, chosen, folder, rows)
     return _Quantiser(graph, chosen, folder, rows).result.trimmed()
 

@@ -2,21 +2,28 @@
 
 import numpy as np
 
+from widerank.features.encoder import Encoder
 from widerank.features.spec import FIRST_KNOWN, MISSING, UNKNOWN, Codes, Kind, Rows, Side
 from widerank_export.data.examples import Examples
 from widerank_export.data.prepare import Prepared
-from widerank_export.graph.graph import Array
+from widerank_export.graph.lists import Lists
 
-LIST_LENGTH = 500
+_LISTS = 100
+_LIST_LENGTH = 500
+_POOL = 5_000
 _ODD_SHARE = 0.15
+
+
+def varying_side(encoder: Encoder) -> Side:
+    """The side on which candidates differ: the item's, if the log has one."""
+    return [side for side in Side if encoder.widths[side]][-1]
 
 
 class Sampler:
     def __init__(self, data: Prepared, seed: int) -> None:
         self.data = data
         self.random = np.random.default_rng(seed)
-        self.varying = [side for side in Side if data.encoder.widths[side]][-1]
-        """The side on which candidates differ: the item's, if the log has one."""
+        self.varying = varying_side(data.encoder)
 
     def logged(self, examples: Examples, count: int) -> Rows:
         """Rows as they were logged, in random order."""
@@ -50,31 +57,17 @@ class Sampler:
     def calibration(self, count: int) -> Rows:
         """Logged rows, requests with candidates that they were never shown, and odd rows."""
         train, third = self.data.train, count // 3
-        fresh = [
-            self.paired(self.logged(train, third), self.candidates(train, third)) for _ in "12"
-        ]
-        parts = (self.logged(train, third), fresh[0], self.odd(fresh[1]))
+
+        def unshown() -> Rows:
+            return self.paired(self.logged(train, third), self.candidates(train, third))
+
+        parts = (self.logged(train, third), unshown(), self.odd(unshown()))
         return Rows(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def lists(self, count: int) -> list[Rows]:
+    def lists(self) -> Lists:
         """Validation requests, each with its own distinct candidates."""
-        requests = self.logged(self.data.valid, count)
-        pool = self.random.permutation(np.unique(self.candidates(self.data.valid, 20_000), axis=0))
-        length = min(LIST_LENGTH, len(pool))
-        return [
-            self.paired(
-                requests.take(slice(row, row + 1)),
-                pool[self.random.choice(len(pool), length, replace=False)],
-            )
-            for row in range(count)
-        ]
-
-
-def top_10_kept(exact: list[Array], rough: list[Array], depth: int = 10) -> float:
-    """The share of each list's true top 10 that is among the best `depth` by `rough`."""
-    shares = []
-    for truth, guess in zip(exact, rough, strict=True):
-        top = np.sort(truth)[-10:]
-        found = truth[np.argsort(-guess, kind="stable")[:depth]] >= top[0]
-        shares.append(min(1.0, found.sum() / len(top)))
-    return float(np.mean(shares))
+        requests = self.logged(self.data.valid, _LISTS)
+        distinct = np.unique(self.candidates(self.data.valid, 2 * _POOL), axis=0)
+        pool = self.random.permutation(distinct)[:_POOL]
+        picks = [self.random.permutation(len(pool))[:_LIST_LENGTH] for _ in range(_LISTS)]
+        return Lists(self.paired(requests, pool), self.varying, np.array(picks, np.int32))

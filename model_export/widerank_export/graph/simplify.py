@@ -10,7 +10,7 @@ def simplify(graph: Graph, shapes: Shapes) -> Graph:
     """Fold constants, free reshapes from the batch size, and make each linear layer one Gemm."""
     result = graph.emptied()
     for name, value in shapes.constants.items():
-        result.constants[name] = result.constants.pop(result.constant(value, None))
+        result.constant(value, None, named=name)
     for node in graph.nodes:
         if node.output not in shapes.constants and not _rewrite(result, node, shapes):
             result.nodes.append(node)

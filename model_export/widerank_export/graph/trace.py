@@ -44,7 +44,7 @@ def trace(network: nn.Module, rows: Rows) -> Graph:
     traced = from_onnx(program.model_proto)
     graph = traced.emptied()
     for name, array in traced.constants.items():
-        graph.constants[name] = graph.constants.pop(graph.constant(array, None))
+        graph.constant(array, None, named=name)
     for side in Side:
         graph.add("Identity", side.value, named=traced_input(side))
     graph.nodes += traced.nodes

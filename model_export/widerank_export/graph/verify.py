@@ -12,6 +12,7 @@ from widerank_export.graph.files import as_feed
 from widerank_export.graph.graph import Array
 
 TOLERANCE = 1e-4
+_EXACT_LOGITS = 10  # Beyond this, the rounding of float32 grows with the logit.
 SIZES = (1, 2, 37, 2000)
 
 
@@ -44,8 +45,9 @@ def _torch_logits(network: nn.Module, rows: Rows) -> Array:
 
 def _compare(what: str, logits: Array, expected: Array) -> None:
     error = np.abs(logits - expected).max() if logits.shape == expected.shape else np.inf
-    if not error <= TOLERANCE:
+    limit = TOLERANCE * max(1, np.abs(expected).max() / _EXACT_LOGITS)
+    if not error <= limit:
         raise InputError(
-            f"{what} differs from torch by {error:.2g} on the logit (the limit is {TOLERANCE}); "
+            f"{what} differs from torch by {error:.2g} on the logit (the limit is {limit:.2g}); "
             "the network must score each row alone, with no branch on the batch size"
         )

@@ -33,11 +33,11 @@ class CrossNetwork(nn.Module):
 
 
 class CrossLayer(nn.Module):
-    """DCN-V2 (Wang et al. 2021): `x' = x0 ⊙ (Wx + b) + x`, with `W = UVᵀ` if given a rank."""
+    """DCN-V2 (Wang et al. 2021): `x' = x0 ⊙ (Wx + b) + x`, with `W = UVᵀ` of a lower rank."""
 
     def __init__(self, width: int, rank: int | None) -> None:
         super().__init__()
-        shapes = [(width, width)] if rank is None else [(width, rank), (rank, width)]
+        shapes = [(width, rank), (rank, width)] if rank and rank < width else [(width, width)]
         self.factors = nn.ParameterList(_matrix(*shape) for shape in shapes)
         """W is their product."""
         self.bias = nn.Parameter(torch.zeros(width))

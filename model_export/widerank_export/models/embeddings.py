@@ -52,13 +52,18 @@ class Lookup(nn.Module):
         self.register_buffer("leading", leading, persistent=False)
         self._spans = list(_spans(fields))
 
+    def rows(self) -> dict[str, Tensor]:
+        """A view of each feature's block: [its codes, dim]."""
+        blocks = torch.split(self.weight.detach(), list(self.blocks.values()))
+        return dict(zip(self.blocks, blocks, strict=True))
+
     def forward(self, codes: Tensor) -> Tensor:
         """[N, the features' columns] -> [N, features, dim]"""
         rows = codes.long() + self.offsets
         if len(self.offsets) == len(self.blocks):
             return functional.embedding(rows, self.weight, sparse=True)
         present = (codes != MISSING) | self.leading
-        if self.training:
+        if not torch.compiler.is_exporting():
             return self._bags(rows, present)
         parts = []
         for columns, is_list in self._spans:
@@ -96,6 +101,7 @@ class Curves(nn.Module):
     def __init__(self, fields: Sequence[Field], dim: int) -> None:
         super().__init__()
         numbers = {i: field for i, field in enumerate(fields) if field.feature.kind is Kind.NUMBER}
+        self.names = [field.feature.name for field in numbers.values()]
         longest = max(field.codec.size for field in numbers.values())
         basis = torch.zeros(len(numbers), longest, 1 + _WAVES)
         speeds = torch.arange(1, 1 + _WAVES)
@@ -112,12 +118,16 @@ class Curves(nn.Module):
         places[list(numbers)] = torch.arange(1, 1 + len(numbers))
         self.register_buffer("places", places, persistent=False)
 
+    def vectors(self) -> Tensor:
+        """[numbers, the most codes that one has, dim]"""
+        return self.basis @ self.weight
+
     def forward(self, codes: Tensor) -> Tensor:
         """[N, the side's columns] -> [N, features, dim]"""
         rows = codes.index_select(1, self.columns).long() + self.offsets
         # Features that are no numbers read row 0: a MISSING row, whose basis is all zero.
         rows = functional.pad(rows, (1, 0)).index_select(1, self.places)
-        table = (self.basis @ self.weight).flatten(0, 1)
+        table = self.vectors().flatten(0, 1)
         return table.index_select(0, rows.flatten()).view(-1, len(self.places), table.shape[1])
 
 
@@ -140,9 +150,16 @@ class Embeddings(nn.Module):
 
     def rows(self, field: Field) -> Tensor:
         """A view of one feature's block of the table: [its codes, dim]."""
-        table = cast(Lookup, self.tables[field.feature.side.value])
-        blocks = torch.split(table.weight.detach(), list(table.blocks.values()))
-        return blocks[list(table.blocks).index(field.feature.name)]
+        return cast(Lookup, self.tables[field.feature.side.value]).rows()[field.feature.name]
+
+    @torch.no_grad()
+    def merge_curves(self) -> None:
+        """Once training is over: the same vectors, from one lookup and not two."""
+        for side in list(self.curves):
+            rows = cast(Lookup, self.tables[side]).rows()
+            curves = cast(Curves, self.curves.pop(side))
+            for name, vectors in zip(curves.names, curves.vectors(), strict=True):
+                rows[name] += vectors[: len(rows[name])]
 
     def side(self, side: Side, codes: Tensor) -> Tensor:
         """[N, the side's columns] -> [N, the side's features, dim], in the encoder's order."""
@@ -155,6 +172,10 @@ class Embeddings(nn.Module):
         """[N, features, dim] for each side that has features."""
         sides = zip(Side, (user, impression, item), strict=True)
         return [self.side(side, codes) for side, codes in sides if side.value in self.tables]
+
+
+def embeddings_in(network: nn.Module) -> list[Embeddings]:
+    return [part for part in network.modules() if isinstance(part, Embeddings)]
 
 
 def joined(sides: Sequence[Tensor]) -> Tensor:

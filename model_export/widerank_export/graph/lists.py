@@ -1,0 +1,52 @@
+"""Many requests, each with candidates from one pool, scored as a server would score them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from widerank.features.crosses import Cross, cross_logits
+from widerank.features.spec import Codes, Rows, Side
+from widerank.ranking.graphs import Graphs
+from widerank_export.graph.graph import Array
+
+
+@dataclass(frozen=True)
+class Lists:
+    rows: Rows
+    """The pool on the side that is `varying`, and a row for each request on the others."""
+    varying: Side
+    picks: Codes
+    """Each request's candidates, as rows of the pool: [requests, candidates]."""
+
+    def logits(self, graphs: Graphs) -> Array:
+        """The network's, in the shape of `picks`."""
+        if self.varying is not Side.ITEM:
+            return np.stack([graphs.logits(rows) for rows in self._each()])
+        requests, pool = graphs.request_side(self.rows), self.rows.item
+        starts = range(0, len(pool), graphs.chunk)
+        parts = [graphs.item_side(pool[start : start + graphs.chunk]) for start in starts]
+        items = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        logits = [
+            graphs.pair({name: values[[row]] for name, values in requests.items()}, items, picks)
+            for row, picks in enumerate(self.picks)
+        ]
+        # A network that ignores the item gives one logit for a whole list.
+        return np.broadcast_to(np.stack(logits), self.picks.shape)
+
+    def cross_logits(self, crosses: Sequence[Cross]) -> Array:
+        return np.stack([cross_logits(crosses, rows) for rows in self._each()])
+
+    def _each(self) -> Iterator[Rows]:
+        for row, picks in enumerate(self.picks):
+            yield Rows(*(self.rows.on(s)[picks if s is self.varying else [row]] for s in Side))
+
+
+def top_10_kept(exact: Array, rough: Array, depth: int = 10) -> float:
+    """The share of each list's true top 10 that is among the best `depth` by `rough`."""
+    shares = []
+    for truth, guess in zip(exact, rough, strict=True):
+        top = np.sort(truth)[-10:]
+        found = truth[np.argsort(-guess, kind="stable")[:depth]] >= top[0]
+        shares.append(min(1.0, found.sum() / len(top)))
+    return float(np.mean(shares))

@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+
+from tests.support.encoded import random_rows, small_encoder
+from widerank.features.spec import Side
+from widerank.ranking.graphs import Graphs
+from widerank_export.graph.distribute import distribute
+from widerank_export.graph.files import GraphFolder
+from widerank_export.graph.graph import Graph
+from widerank_export.graph.lists import Lists
+from widerank_export.graph.separate import separate
+from widerank_export.graph.split import write_split
+
+ROWS = random_rows(small_encoder(), 300)
+WIDTH = 72
+
+
+def two_cross_layers(folder, rank):
+    """DCN-V2 as `CrossLayer.read` has it: its served graphs, and its logits by numpy."""
+    random, graph = np.random.default_rng(0), Graph([], {}, "")
+    table, head = random.normal(0, 0.5, (32, 4)), random.normal(0, 0.2, WIDTH)
+    shapes = [(WIDTH, rank), (rank, WIDTH)] if rank else [(WIDTH, WIDTH)]
+    first, second = (
+        [(random.normal(0, 0.2, shape), random.normal(0, 0.2, shape[1])) for shape in shapes]
+        for _ in range(2)
+    )
+
+    def through(layers, name, value):
+        for weight, bias in layers:
+            name, value = graph.dense(name, weight, bias), value @ weight + bias
+        return name, value
+
+    flat = graph.constant([-1, WIDTH // 3], np.int64)
+    lookups = [graph.add("Gather", graph.constant(table), side.value) for side in Side]
+    x = graph.add("Concat", *(graph.add("Reshape", each, flat) for each in lookups), axis=1)
+    x0 = table[np.hstack(ROWS)].reshape(-1, WIDTH)
+    mixed, m = through(first, x, x0)
+    pulled, p = through(second, graph.add("Mul", x, graph.constant(head)), x0 * head)
+    product = graph.add("Mul", pulled, graph.add("Add", graph.add("Mul", x, mixed), x))
+    graph.output = graph.add("ReduceSum", product, graph.constant([1], np.int64), keepdims=0)
+    for rewrite in (distribute, separate):
+        graph = rewrite(graph, folder.shapes(graph, ROWS))
+    write_split(folder, "fp32", graph, ROWS)
+    return Graphs(folder.path, "fp32"), (p * (x0 * m + x0)).sum(1)
+
+
+@pytest.mark.parametrize(("rank", "length"), [(None, WIDTH), (4, WIDTH + 4 * 4)])
+def test_two_cross_layers_become_one_dot_product(tmp_path, rank, length):
+    graphs, expected = two_cross_layers(GraphFolder(tmp_path), rank)
+    np.testing.assert_allclose(graphs.logits(ROWS), expected, atol=1e-4)
+    assert sorted(each.shape[1] for each in graphs.item_side(ROWS.item).values()) == [1, length]
+
+
+@pytest.mark.parametrize("varying", [Side.ITEM, Side.IMPRESSION])
+def test_lists_from_a_pool_score_as_their_rows_do(tmp_path, varying):
+    graphs, _ = two_cross_layers(GraphFolder(tmp_path), None)
+    picks = np.array([[299, 0, 7], [7, 280, 1]], np.int32)
+    pool = {varying.value: ROWS.on(varying)}
+    logits = Lists(ROWS.take(slice(2))._replace(**pool), varying, picks).logits(graphs)
+
+    asking = ROWS.take(np.array([0, 0, 0, 1, 1, 1]))
+    rows = asking._replace(**{varying.value: ROWS.on(varying)[picks.ravel()]})
+    np.testing.assert_allclose(logits.ravel(), graphs.logits(rows), atol=1e-5)
