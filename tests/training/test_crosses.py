@@ -10,7 +10,8 @@ from widerank.errors import InputError
 from widerank.features.crosses import KEY_BASE
 from widerank.features.spec import FIRST_KNOWN
 from widerank_export.data.synthetic import PLANTED_CROSSES, app_store_log
-from widerank_export.training.cross_search import resolve, search_crosses
+from widerank_export.training.cross_choice import resolve
+from widerank_export.training.cross_search import search_crosses
 from widerank_export.training.pairs import PairWeights, repeated_pairs
 
 NO_KEYS = np.empty(0, np.int64)
@@ -40,6 +41,17 @@ def test_features_that_only_add_up_are_not_crossed(prepared):
     logits = sum(random.normal(size=12)[codes] for codes in columns.values())
     frame = pl.DataFrame(columns).select(pl.all().cast(pl.String) + "x")
     assert found(prepared(frame.with_columns(click=random.logistic(size=20_000) < logits))) == []
+
+
+def test_among_many_features_pairs_with_a_strong_one_are_still_tried(prepared, monkeypatch):
+    monkeypatch.setattr("widerank_export.training.cross_search._TRIED_PAIRS", 0)
+    monkeypatch.setattr("widerank_export.training.cross_search._FEWEST_STRONG", 1)
+    random = np.random.default_rng(0)
+    columns = {name: random.choice([-1, 1], 4_000) for name in "abcde"}
+    logits = columns["e"] * (1 + columns["a"]) + columns["b"] * columns["c"]
+    frame = pl.DataFrame(columns).select(pl.all().cast(pl.String) + "x")
+    data = prepared(frame.with_columns(click=random.logistic(size=4_000) < logits))
+    assert found(data) == [("a", "e")]
 
 
 def test_a_config_may_spell_and_order_a_cross_as_it_likes(store):

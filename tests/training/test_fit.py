@@ -1,5 +1,6 @@
 """What is learnt, judged before export."""
 
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +15,7 @@ from widerank_export.data.synthetic import PLANTED_CROSSES, app_store_log
 from widerank_export.evaluation.metrics import auc, calibration, logloss
 from widerank_export.models.settings import ModelName
 from widerank_export.training.batches import Batches
+from widerank_export.training.loop import run_loop
 from widerank_export.training.masking import Masking
 from widerank_export.training.plan import Plan
 from widerank_export.training.settings import Settings
@@ -25,13 +27,32 @@ from widerank_export.training.state import Checkpoint
     [
         *({"model": name} for name in ModelName),
         {"model": "dcn-v2", "stacked": True, "cross_rank": 8},
-        {"model": "wide-deep", "pretrain_fm": True},
     ],
     ids=lambda options: "-".join(map(str, options.values())),
 )
 def test_every_model_learns(store, fitted, served_logits, options):
     logits = served_logits(fitted(store, **options), store.valid)
     assert auc(store.valid.labels, logits) > 0.65
+
+
+def test_forgetting_draws_pre_trained_embeddings_back_to_the_fm(store, fitted, monkeypatch):
+    embeddings = []
+
+    def forget_all_first(trainer, *arguments):
+        for table in trainer.tables.values():
+            for step in range(table.parts):
+                table.forget(step, rate=1e6)
+        start = deepcopy(trainer.learner.served.network.embeddings.state_dict())
+        course = run_loop(trainer, *arguments)
+        embeddings.append((start, deepcopy(trainer.average.served.network.embeddings.state_dict())))
+        return course
+
+    monkeypatch.setattr("widerank_export.training.fit.run_loop", forget_all_first)
+    result = fitted(store, model="wide-deep", pretrain_fm=True)
+    (untrained, fm), (start, _) = embeddings
+    torch.testing.assert_close(start, fm)
+    assert not torch.allclose(fm["tables.item.weight"], untrained["tables.item.weight"], atol=0.01)
+    assert result.course.best.auc > 0.65
 
 
 def test_crosses_help_and_l1_keeps_them_sparse(store, fitted):

@@ -16,9 +16,14 @@ from typer.testing import CliRunner
 import widerank_export
 from widerank import Ranker
 from widerank.errors import WiderankError
+from widerank.ranking.model import Model
 from widerank.repository.repository import Repository
 from widerank_export.commands.train import app
 from widerank_export.data.synthetic import app_store_log, write_app_store_log
+from widerank_export.evaluation.evaluate import validation_logits
+from widerank_export.training.gate import compare
+from widerank_export.training.importance import feature_importance
+from widerank_export.training.trained_rows import trained_on
 
 HOSTILE = "<script>[/b]$x"
 QUICK = {"label": "click", "hidden": "32,16", "epochs": 3, "batch_size": 256, "precision": "fp32"}
@@ -95,16 +100,47 @@ def test_a_worse_version_with_other_features_is_kept_but_held_back(first, models
     assert "Held back" in Page(repository.folder(2) / "report.html").text
 
 
-def test_a_warm_start_keeps_the_shape_and_crosses_and_goes_live(first, models, tmp_path):
+def test_a_warm_start_keeps_the_shape_and_crosses_and_may_be_held(first, models, tmp_path):
     log = write_log(tmp_path / "next.csv", day=1)
     options = {"label": "click", "epochs": 1, "precision": "fp32", "warm_start": True}
-    outcome = widerank_export.train(log, models, **options)
+    console = Console(record=True)
+    outcome = widerank_export.train(log, models, hold=True, console=console, **options)
     before, after = first[0].version.manifest, outcome.version.manifest
-    assert Repository(models).live() == 2
+    assert (outcome.live, outcome.worse, Repository(models).live()) == (False, False, 1)
+    assert f"widerank models canary {models} 2" in console.export_text()
+    assert "Added, but not made live" in Page(outcome.report).text
     assert after.training["started_from"] == 1
     assert after.training["settings"]["hidden"] == [32, 16]
     assert after.crosses == before.crosses
     assert after.metrics["auc"] > outcome.comparison.metrics["auc"]
+
+
+def test_the_live_version_is_not_judged_on_rows_that_it_trained_on(first, models, tmp_path):
+    live, repository = first[0].version, Repository(models)
+    log = pl.read_csv(first[1]).drop(live.encoder.spec.time or [])
+    log.sample(fraction=1, shuffle=True, seed=0).write_csv(tmp_path / "shuffled.csv")
+    with widerank_export.encoded(tmp_path / "shuffled.csv", label="click") as data:
+        trained, logits = trained_on(live, data), validation_logits(live, data)
+        assert 0.89 < trained.mean() < 0.95
+        backwards = [np.where(rows, -logits, logits) for rows in (trained, ~trained)]
+        fair, worse = (compare(repository, 1, data, own) for own in backwards)
+    assert (fair.worse, worse.worse) == (False, True)
+    assert f"the {np.sum(~trained)} validation rows that version 1 did not train" in fair.reason
+
+
+def test_a_log_with_the_same_validation_rows_is_judged_on_them_all(first):
+    with widerank_export.encoded(first[1], label="click") as data:
+        assert not trained_on(first[0].version, data).any()
+
+
+def test_of_very_many_features_only_the_strongest_are_measured(first, monkeypatch):
+    model = Model(first[0].version)
+    with widerank_export.encoded(first[1], label="click") as data:
+        everything = feature_importance(model, data.valid)
+        monkeypatch.setattr("widerank_export.training.importance.MOST_MEASURED", 4)
+        some = feature_importance(model, data.valid)
+    assert (len(everything), len(some)) == (len(data.encoder.fields), 4)
+    assert list(some.items())[:2] == list(everything.items())[:2]
 
 
 def test_two_processes_train_one_model_as_good_as_one_does(first, models, tmp_path):
@@ -119,7 +155,7 @@ def test_two_processes_train_one_model_as_good_as_one_does(first, models, tmp_pa
     result = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stdout + result.stderr
     alone, together = first[0].version.manifest, Repository(models).open().manifest
-    assert Repository(models).versions() == [1, 2]
+    assert (Repository(models).versions(), Repository(models).live()) == ([1, 2], 2)
     assert together.training["workers"] == 2
     assert together.metrics["auc"] == pytest.approx(alone.metrics["auc"], abs=0.01)
 

@@ -1,7 +1,7 @@
 import pytest
 
 from widerank.errors import InputError
-from widerank_export.training.settings import parse_settings
+from widerank_export.training.settings import parse_settings, sized_settings
 
 
 def test_options_are_read_from_text():
@@ -28,3 +28,20 @@ def test_options_are_read_from_text():
 def test_a_bad_setting_is_named_with_its_remedy(table, message):
     with pytest.raises(InputError, match=message):
         parse_settings(table)
+
+
+@pytest.mark.parametrize(
+    ("features", "table", "dim", "rank"),
+    [
+        (12, {}, 24, None),
+        (64, {}, 8, None),
+        (200, {}, 8, 64),
+        (20, {"embedding_dim": 32}, 32, 64),
+        (200, {"cross_rank": 300}, 8, 300),
+        (200, {"cross_rank": None}, 8, None),  # As a warm start inherits a full rank.
+        (200, {"model": "dcn"}, 8, None),
+    ],
+)
+def test_many_features_get_short_embeddings_and_a_low_rank(features, table, dim, rank):
+    settings = sized_settings(table, features)
+    assert (settings.embedding_dim, settings.cross_rank) == (dim, rank)

@@ -17,6 +17,7 @@ Index = NDArray[np.intp]
 
 _BLOCKS = 1 << 16
 _BUFFER_STEPS = 16
+_CHUNK_CODES = 1 << 20
 _RECENCY = 2.0
 
 
@@ -29,9 +30,7 @@ class Batch(NamedTuple):
     @classmethod
     def of(cls, examples: Examples, index: Index, scale: float = 1.0) -> Self:
         """The rows at `index`, with their weights multiplied by `scale`."""
-        weights = np.full(len(index), scale, np.float32)
-        if examples.weights is not None:
-            weights *= examples.weights[index]
+        weights = weights_of(examples, index) * np.float32(scale)
         positions = None if examples.positions is None else examples.positions[index]
         labels = examples.labels[index].astype(np.float32)
         return cls(examples.rows(index), labels, weights, positions)
@@ -40,6 +39,13 @@ class Batch(NamedTuple):
         rows = Rows(*(codes[index] for codes in self.rows))
         positions = None if self.positions is None else self.positions[index]
         return Batch(rows, self.labels[index], self.weights[index], positions)
+
+
+def weights_of(examples: Examples, index: slice | Index = slice(None)) -> Floats:
+    """The weights of the rows at `index`, which are 1 if the log has none."""
+    if examples.weights is None:
+        return np.ones(len(examples.labels[index]), np.float32)
+    return examples.weights[index]
 
 
 def unit_scale(examples: Examples) -> float:
@@ -68,7 +74,9 @@ def spread(examples: Examples, most: int) -> Index:
     return (np.sort(blocks)[:, None] * block + np.arange(block)).ravel()
 
 
-def in_chunks(examples: Examples, index: Index, size: int = 8192) -> Iterator[Batch]:
+def in_chunks(examples: Examples, index: Index, most: int = 1 << 16) -> Iterator[Batch]:
+    """The rows at `index`, `most` at a time, or fewer if they are wide."""
+    size = max(1, min(most, _CHUNK_CODES // sum(examples.layout.encoder.widths.values())))
     scale = unit_scale(examples)
     for start in range(0, len(index), size):
         yield Batch.of(examples, index[start : start + size], scale)

@@ -7,23 +7,22 @@ judged again. Validation rows play no part.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
+from heapq import nlargest
 from itertools import combinations
 
 import numpy as np
 from numpy.typing import NDArray
 
-from widerank.errors import InputError, quoted
-from widerank.features.encoder import Encoder, Field
-from widerank.features.spec import FIRST_KNOWN, Side, fold
+from widerank.features.encoder import Encoder
+from widerank.features.spec import FIRST_KNOWN
+from widerank_export.data.cells import Doubles
 from widerank_export.data.examples import Examples
+from widerank_export.graph.samples import varying_side
 from widerank_export.training.batches import Batch, Index, spread, unit_scale
 from widerank_export.training.pairs import known_pairs
 from widerank_export.training.settings import Pair
-
-Doubles = NDArray[np.float64]
 
 MOST_FOUND = 6
 
@@ -31,6 +30,8 @@ _SAMPLE_VALUES = 8_000_000
 _SAMPLE_ROWS = 400_000
 _SCREENED_PAIRS = 60_000_000
 _FEWEST_SCREENED_ROWS = 2_000
+_TRIED_PAIRS = 10_000
+_FEWEST_STRONG = 16
 _SHORTLIST = 20
 _BINS = 1_048_573
 _RIDGE = 4.0
@@ -53,25 +54,6 @@ class Found:
         return self.gain / (1 + self.lookups / _PAIRS_PER_COST)
 
 
-def resolve(pairs: Iterable[Pair], encoder: Encoder) -> list[Pair]:
-    """Pairs as a config names them, spelt and ordered as the encoder has them."""
-    names = {fold(name): name for name in encoder.fields}
-    order = list(encoder.fields)
-    resolved = []
-    for pair in pairs:
-        if unknown := [name for name in pair if fold(name) not in names]:
-            (near,) = get_close_matches(fold(unknown[0]), names, 1, cutoff=0)
-            raise InputError(
-                f"a cross names {quoted(unknown[0])}, which is not a feature; "
-                f"did you mean {quoted(names[near])}?"
-            )
-        left, right = sorted((names[fold(name)] for name in pair), key=order.index)
-        if left == right:
-            raise InputError(f"a cross names {quoted(left)} twice; give two different features")
-        resolved.append((left, right))
-    return list(dict.fromkeys(resolved))
-
-
 def search_crosses(
     examples: Examples, encoder: Encoder, given: Sequence[Pair], forbidden: Sequence[Pair]
 ) -> Iterator[Found]:
@@ -82,7 +64,8 @@ def search_crosses(
     regression = _Regression(sample, encoder)
     for pair in given:
         regression.add(pair)
-    pairs = [pair for pair in combinations(encoder.fields, 2) if pair not in {*given, *forbidden}]
+    left_out = {*given, *forbidden}
+    pairs = [pair for pair in _worth_trying(encoder, regression.effects) if pair not in left_out]
     work = sum(regression.width(pair) for pair in pairs)
     screened = max(_FEWEST_SCREENED_ROWS, _SCREENED_PAIRS // max(work, 1))
     judged = [regression.judge(pair, screened) for pair in pairs]
@@ -98,11 +81,26 @@ def search_crosses(
         shortlist = [found.pair for found in judged[1:]]
 
 
+def _worth_trying(encoder: Encoder, effects: Mapping[str, float]) -> Iterator[Pair]:
+    """Every pair or, among very many features, every pair that has one of the strongest.
+
+    An id is not paired with its own side's features, which add nothing to what it says alone.
+    """
+    count = max(_FEWEST_STRONG, _TRIED_PAIRS // len(effects))
+    strong = set(nlargest(count, effects, key=effects.__getitem__))
+    ids = {encoder.spec.user_id, encoder.spec.item_id}
+    for pair in combinations(encoder.fields, 2):
+        left, right = (encoder.fields[name].feature.side for name in pair)
+        if strong.intersection(pair) and not (left is right and ids.intersection(pair)):
+            yield pair
+
+
 class _Regression:
     """Logits for a shuffled sample, of which every fourth row is held out."""
 
     def __init__(self, sample: Batch, encoder: Encoder) -> None:
         self._fields = encoder.fields
+        self._varying = varying_side(encoder)
         self._codes = {name: field.of(sample.rows).copy() for name, field in encoder.fields.items()}
         self._labels = sample.labels
         held = np.arange(len(sample.labels)) % 4 == 0
@@ -111,12 +109,16 @@ class _Regression:
         self._logits = np.zeros(len(held))
         self._move(np.full(len(held), np.log(rate / (1 - rate))))
         weights = {name: np.zeros(min(_BINS, f.codec.size)) for name, f in self._fields.items()}
+        self.effects = dict.fromkeys(self._fields, 0.0)
+        """How far each feature moved the logits: the sum of its steps' deviations."""
         for _ in range(4):
             for name, codes in self._codes.items():
                 row, column = np.nonzero((codes > 0) | (np.arange(codes.shape[1]) == 0))
                 # Whatever a ridge held back here, a cross would take the credit for.
                 ridge = _RIDGE * min(1, _AMPLE_ROWS * len(weights[name]) / len(row))
+                before = self._logits.copy()
                 self._descend(row, codes[row, column] % _BINS, weights[name], ridge)
+                self.effects[name] += float(np.std(self._logits - before))
 
     def width(self, pair: Pair) -> int:
         return math.prod(self._fields[name].feature.width for name in pair)
@@ -131,9 +133,11 @@ class _Regression:
         gain = 0.0
         if slope > least_z * np.sqrt(curvature):
             step = min(1.0, slope / curvature)
-            gain = (step * slope - step**2 * curvature / 2) / (self._held @ self._losses)
+            gain = (step * slope - step**2 * curvature / 2) / self._held_loss
             gain *= len(self._labels) / rows
-        return Found(pair, float(gain), _lookups(self._fields[pair[1]], len(row) / max(rows, 1)))
+        # A cross of two features that a request's candidates share is looked up once for them all.
+        shared = self._fields[pair[1]].feature.side is not self._varying
+        return Found(pair, float(gain), 0.0 if shared else len(row) / max(rows, 1))
 
     def add(self, pair: Pair) -> None:
         rows = min(len(self._labels), _SAMPLE_VALUES // self.width(pair))
@@ -172,11 +176,6 @@ class _Regression:
         chances = 1 / (1 + np.exp(-np.clip(self._logits, -30, 30)))
         self._errors = self._labels - chances
         self._variances = chances * (1 - chances)
-        self._losses = -np.log1p(-np.abs(self._errors))
+        self._held_loss = self._held @ -np.log1p(-np.abs(self._errors))
         self._fit_errors = self._fit * self._errors
         self._fit_variances = self._fit * self._variances
-
-
-def _lookups(right: Field, pairs_per_row: float) -> float:
-    """A cross of two features that a request's candidates share is looked up once for them all."""
-    return pairs_per_row if right.feature.side is Side.ITEM else 0.0

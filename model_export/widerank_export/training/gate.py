@@ -7,12 +7,12 @@ from numpy.typing import NDArray
 
 from widerank.errors import WiderankError
 from widerank.repository.repository import Repository
-from widerank_export.data.examples import Examples
+from widerank_export.data.cells import Doubles, Mask
 from widerank_export.data.prepare import Prepared
 from widerank_export.evaluation.evaluate import validation_logits
 from widerank_export.evaluation.metrics import Metrics, measure
-
-Doubles = NDArray[np.float64]
+from widerank_export.training.batches import weights_of
+from widerank_export.training.trained_rows import trained_on
 
 AUC_MARGIN = 0.003
 LOGLOSS_MARGIN = 0.02
@@ -22,6 +22,7 @@ STANDARD_ERRORS = 2.5
 # On fewer, a standard error is itself mostly noise.
 _FEWEST_ROWS = 30
 _FEWEST_OF_A_CLASS = 10
+_FEWEST_FRESH_ROWS = 100
 
 
 @dataclass(frozen=True)
@@ -38,19 +39,28 @@ class Comparison:
 def compare(repository: Repository, live: int, data: Prepared, logits: Doubles) -> Comparison:
     """`logits` are the new version's. A live version that is broken holds nothing back."""
     try:
-        theirs = validation_logits(repository.open(live), data)
+        version = repository.open(live)
+        theirs, trained = validation_logits(version, data), trained_on(version, data)
     except WiderankError as error:
         return Comparison(live, {}, False, f"version {live} cannot score these rows: {error}")
     metrics = measure(data.valid.labels, theirs, data.valid.users, data.valid.weights)
-    faults = clearly_worse(data.valid, logits, theirs)
+    weights, fresh = weights_of(data.valid).astype(np.float64), np.count_nonzero(~trained)
+    # With too few left, an unfair test is safer than none.
+    fair = fresh >= _FEWEST_FRESH_ROWS
+    faults = clearly_worse(data.valid.labels, weights * ~(trained & fair), logits, theirs)
     reason = " and ".join(faults) or f"not clearly worse than version {live}"
+    if trained.any() and fair:
+        reason += f", on the {fresh:,} validation rows that version {live} did not train on"
+    elif trained.any():
+        reason += f"; version {live} trained on nearly all these validation rows, which favours it"
     return Comparison(live, metrics, bool(faults), reason)
 
 
-def clearly_worse(examples: Examples, new: Doubles, old: Doubles) -> list[str]:
+def clearly_worse(
+    labels: NDArray[np.uint8], weights: Doubles, new: Doubles, old: Doubles
+) -> list[str]:
     """How `new` falls short by more than a margin for the seed, plus one for the choice of rows."""
-    positive = examples.labels > 0
-    weights = np.ones(len(new)) if examples.weights is None else examples.weights.astype(np.float64)
+    positive = labels > 0
     if np.count_nonzero(weights) < _FEWEST_ROWS:
         return []
     faults = []
@@ -67,7 +77,7 @@ def clearly_worse(examples: Examples, new: Doubles, old: Doubles) -> list[str]:
     return faults
 
 
-def _wins(scores: Doubles, positive: NDArray[np.bool_], weights: Doubles) -> Doubles:
+def _wins(scores: Doubles, positive: Mask, weights: Doubles) -> Doubles:
     """For each row, the share of the other class against which it is ranked rightly."""
     wins = np.empty(len(scores))
     for own, signed in ((positive, scores), (~positive, -scores)):

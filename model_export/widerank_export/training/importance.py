@@ -1,19 +1,23 @@
 """What a served model depends on."""
 
+from heapq import nlargest
 from typing import NamedTuple
 
 import numpy as np
 
 from widerank.features.crosses import KEY_BASE, Cross
 from widerank.features.encoder import Field
-from widerank.features.spec import Kind
-from widerank.ranking.model import Model
+from widerank.features.spec import Kind, Rows
+from widerank.ranking.model import Logits, Model
 from widerank_export.data.examples import Examples
 from widerank_export.evaluation.metrics import logloss
 from widerank_export.training.batches import Batch, spread
 
-_SCORED_ROWS = 120_000
-_FEWEST_ROWS = 1_000
+MOST_MEASURED = 50
+
+_SCORED_ROWS = 100_000
+_SCREENED_ROWS = 20_000
+_FEWEST_ROWS = 32
 
 
 class Rule(NamedTuple):
@@ -22,22 +26,31 @@ class Rule(NamedTuple):
 
 
 def feature_importance(model: Model, examples: Examples) -> dict[str, float]:
-    """How much the log loss rises when each feature is shuffled among the rows; largest first."""
-    fields = model.version.encoder.fields
-    batch = Batch.of(examples, spread(examples, max(_FEWEST_ROWS, _SCORED_ROWS // len(fields))))
-    order = np.random.default_rng(0).permutation(len(batch.labels))
+    """How much the log loss rises when each feature is shuffled among the rows; largest first.
 
-    def loss() -> float:
-        return logloss(batch.labels, model.logits(batch.rows), batch.weights) or 0.0
+    Of more than `MOST_MEASURED` features, only those that move the logit most are measured.
+    """
+    fields = list(model.version.encoder.fields.values())
+    if len(fields) > MOST_MEASURED:
+        rows = examples.rows(spread(examples, max(_FEWEST_ROWS, _SCREENED_ROWS // len(fields))))
+        logits = model.logits(rows)
+        fields = nlargest(
+            MOST_MEASURED, fields, lambda f: np.std(_shuffled(model, rows, f) - logits)
+        )
+    batch = Batch.of(examples, spread(examples, _SCORED_ROWS // len(fields)))
 
-    intact, rises = loss(), {}
-    for name, field in fields.items():
-        codes = field.of(batch.rows)
-        original = codes.copy()
-        codes[:] = original[order]
-        rises[name] = loss() - intact
-        codes[:] = original
+    def loss(logits: Logits) -> float:
+        return logloss(batch.labels, logits, batch.weights) or 0.0
+
+    intact = loss(model.logits(batch.rows))
+    rises = {f.feature.name: loss(_shuffled(model, batch.rows, f)) - intact for f in fields}
     return dict(sorted(rises.items(), key=lambda item: -item[1]))
+
+
+def _shuffled(model: Model, rows: Rows, field: Field) -> Logits:
+    rows = Rows(*(codes.copy() for codes in rows))
+    np.random.default_rng(0).shuffle(field.of(rows))
+    return model.logits(rows)
 
 
 def strongest_pairs(cross: Cross, count: int) -> list[Rule]:

@@ -13,7 +13,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemaining
 from widerank.errors import InputError
 from widerank_export.data.prepare import Prepared
 from widerank_export.evaluation.metrics import auc, logloss
-from widerank_export.training.batches import Batches, spread
+from widerank_export.training.batches import Batches, spread, weights_of
 from widerank_export.training.masking import Masking
 from widerank_export.training.state import Checkpoint
 from widerank_export.training.trainer import State, Trainer
@@ -93,8 +93,7 @@ def run_loop(
 def _validate(trainer: Trainer, data: Prepared) -> tuple[float, float]:
     index = spread(data.valid, _CHECKED_ROWS)
     logits = trainer.average.logits(data.valid, index, positioned=True)
-    labels = data.valid.labels[index]
-    weights = None if data.valid.weights is None else data.valid.weights[index]
+    labels, weights = data.valid.labels[index], weights_of(data.valid, index)
     loss, area = logloss(labels, logits, weights), auc(labels, logits, weights)
     return loss or 0.0, math.nan if area is None else area
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from shlex import quote
 
 import msgspec
 from rich.console import Console
@@ -25,6 +26,7 @@ from widerank_export.training.gate import Comparison, compare
 from widerank_export.training.record import Record
 from widerank_export.training.report import FILE_NAME as REPORT
 from widerank_export.training.report import Report, metric_rows
+from widerank_export.training.trained_rows import remember
 from widerank_export.training.warm_start import bequeath
 
 
@@ -33,11 +35,13 @@ class Outcome:
     version: Version
     comparison: Comparison | None
     """None if no version was live."""
+    live: bool
+    """False if the version was held back: as `worse`, or because the caller asked."""
 
     @property
-    def live(self) -> bool:
-        """False if the version was kept, but held back as worse than the live one."""
-        return not (self.comparison and self.comparison.worse)
+    def worse(self) -> bool:
+        """Whether it is clearly worse than the version that was live."""
+        return self.comparison is not None and self.comparison.worse
 
     @property
     def report(self) -> Path:
@@ -56,9 +60,9 @@ class Candidate:
 
 
 def release(
-    candidate: Candidate, data: Prepared, repository: Repository, console: Console
+    candidate: Candidate, data: Prepared, repository: Repository, console: Console, *, hold: bool
 ) -> Outcome:
-    """Add a version, and make it live unless it is clearly worse than the live one."""
+    """Add a version, and make it live unless told to `hold` it or it is clearly worse."""
     with repository.draft() as draft:
         with console.status("Exporting"):
             version = _export(draft, candidate, data)
@@ -69,12 +73,13 @@ def release(
             while True:
                 live = repository.routing().live
                 comparison = compare(repository, live, data, logits) if live else None
-                (draft / REPORT).write_text(report.page(comparison), "utf-8")
+                promote = not (hold or (comparison and comparison.worse))
+                (draft / REPORT).write_text(report.page(comparison, promote), "utf-8")
                 seal(draft, version.manifest)
                 with repository.lock():
                     # If another command has changed what is live, the comparison is void.
                     if repository.routing().live == live:
-                        outcome = _add(repository, draft, comparison)
+                        outcome = Outcome(_add(repository, draft, promote), comparison, promote)
                         break
     _announce(outcome, repository, console)
     return outcome
@@ -91,6 +96,7 @@ def _export(draft: Path, candidate: Candidate, data: Prepared) -> Version:
         precision=settings.precision,
         seed=settings.seed,
     )
+    remember(draft, data)
     if fitted := candidate.fitted:
         bequeath(draft, fitted.course.result, fitted.learner.pairs, data.encoder)
     manifest = msgspec.structs.replace(
@@ -101,12 +107,11 @@ def _export(draft: Path, candidate: Candidate, data: Prepared) -> Version:
     return replace(version, manifest=manifest)
 
 
-def _add(repository: Repository, draft: Path, comparison: Comparison | None) -> Outcome:
-    number = repository.add(draft)
-    outcome = Outcome(repository.open(number), comparison)
-    if outcome.live:
-        repository.reroute(lambda routing: routing.promoted(number))
-    return outcome
+def _add(repository: Repository, draft: Path, promote: bool) -> Version:
+    version = repository.open(repository.add(draft))
+    if promote:
+        repository.reroute(lambda routing: routing.promoted(version.number))
+    return version
 
 
 def _announce(outcome: Outcome, repository: Repository, console: Console) -> None:
@@ -119,16 +124,28 @@ def _announce(outcome: Outcome, repository: Repository, console: Console) -> Non
     for row in metric_rows(version.manifest.metrics, comparison):
         table.add_row(*row)
     console.print(table)
-    lines = [f"Report: {outcome.report}"]
-    if comparison and comparison.worse:
-        lines += [
-            f"Version {version.number} is kept but held back: {comparison.reason}.",
-            f"To serve it anyway: widerank models promote {repository.root} {version.number}",
-        ]
-    else:
-        reason = f" ({comparison.reason})" if comparison else ""
-        lines += [f"Version {version.number} is live, in {version.manifest.precision}{reason}."]
+    lines = [f"Report: {outcome.report}", *_verdict(outcome, repository)]
     if version.manifest.training["settings"]["precision"] == "int8" and not version.manifest.trials:
         lines += ["It is in fp32 because no layer that runs for each candidate is large enough."]
     for line in lines:
         console.print(Text(printable(line)), soft_wrap=True)
+
+
+def _verdict(outcome: Outcome, repository: Repository) -> list[str]:
+    """What became of the version and, unless it is live, the command that serves it."""
+    version, comparison = outcome.version, outcome.comparison
+    name, place = f"Version {version.number}", f"{quote(str(repository.root))} {version.number}"
+    if comparison and comparison.worse:
+        return [
+            f"{name} is kept but held back: {comparison.reason}.",
+            f"To serve it anyway: widerank models promote {place}",
+        ]
+    reason = f" ({comparison.reason})" if comparison else ""
+    if outcome.live:
+        return [f"{name} is live, in {version.manifest.precision}{reason}."]
+    return [
+        f"{name} is added but not live{reason}.",
+        f"To try it on some users: widerank models canary {place}"
+        if comparison
+        else f"To serve it: widerank models promote {place}",
+    ]

@@ -13,6 +13,7 @@ from widerank.repository.version import Version
 from widerank_export.data.examples import Examples
 from widerank_export.data.prepare import Prepared
 from widerank_export.evaluation.metrics import Metrics
+from widerank_export.training.batches import weights_of
 from widerank_export.training.charts import Series, line_chart
 from widerank_export.training.gate import Comparison
 from widerank_export.training.importance import feature_importance, strongest_pairs
@@ -66,20 +67,21 @@ class Report:
             "facts": escape(" · ".join(facts)),
             "curves": _curves(record),
             "calibration": _calibration(data.valid, logits),
-            "importance": _importance(feature_importance(Model(version), data.valid)),
+            "importance": _importance(version, data.valid),
             "crosses": _crosses(version, record),
             "positions": _positions(record),
         }
 
-    def page(self, comparison: Comparison | None) -> str:
-        heads, verdict = ["", "this version"], "No version was live, so this one went live."
-        if comparison:
-            verdict = f"{'Held back' if comparison.worse else 'Went live'}: {comparison.reason}."
-            heads += [f"version {comparison.live}, on the same rows"] * bool(comparison.metrics)
+    def page(self, comparison: Comparison | None, live: bool) -> str:
+        heads, worse = ["", "this version"], comparison and comparison.worse
+        if comparison and comparison.metrics:
+            heads.append(f"version {comparison.live}, on the same rows")
+        fate = "Went live" if live else "Held back" if worse else "Added, but not made live"
+        verdict = f"{fate}: {comparison.reason if comparison else 'no version was live'}."
         template = Template(files(__package__).joinpath(FILE_NAME).read_text("utf-8"))
         return template.substitute(
             self._parts,
-            mood="bad" if comparison and comparison.worse else "good",
+            mood="bad" if worse else "good",
             verdict=escape(verdict),
             metrics=_table(heads, metric_rows(self._metrics, comparison)),
         )
@@ -110,7 +112,7 @@ def _curves(record: Record) -> str:
 
 
 def _calibration(examples: Examples, logits: Logits) -> str:
-    weights = np.ones(len(logits)) if examples.weights is None else examples.weights
+    weights = weights_of(examples)
     points = [
         (
             float(np.average(probabilities(logits[rows]), weights=weights[rows])),
@@ -124,21 +126,24 @@ def _calibration(examples: Examples, logits: Logits) -> str:
     return line_chart(lines, "predicted probability", "actual share of positives")
 
 
-def _importance(rises: dict[str, float]) -> str:
+def _importance(version: Version, examples: Examples) -> str:
+    rises = feature_importance(Model(version), examples)
+    others = len(version.encoder.fields) - len(rises)
+    note = f"<p>The other {others:,} features move the scores less.</p>" if others else ""
     top = max(*rises.values(), 1e-9)
     rows = (
         f'<tr><td>{escape(name)}</td><td class="bar">'
         f'<div style="width:{max(rise, 0) / top:.1%}"></div></td><td>{rise:+.4f}</td></tr>'
         for name, rise in rises.items()
     )
-    return f"<table>{''.join(rows)}</table>"
+    return f"<table>{''.join(rows)}</table>{note}"
 
 
 def _crosses(version: Version, record: Record) -> str:
     parts = [] if version.crosses else ["<p>This model has no cross-products.</p>"]
     if record.wide_weights:
-        zeros = 1 - record.wide_non_zero / record.wide_weights
-        parts.append(f"<p>L1 left {zeros:.1%} of {record.wide_weights:,} wide weights at zero.</p>")
+        zeros = record.wide_weights - record.wide_non_zero
+        parts.append(f"<p>L1 left {zeros:,} of {record.wide_weights:,} wide weights at zero.</p>")
     for cross in version.crosses:
         title = f"{cross.left.feature.name} × {cross.right.feature.name}"
         rows = [

@@ -22,7 +22,7 @@ from widerank_export.models.settings import Architecture
 from widerank_export.training.fit import Builder, Fitted, Job, fit
 from widerank_export.training.record import Record
 from widerank_export.training.release import Candidate, Outcome, release
-from widerank_export.training.settings import default_embedding_dim, parse_settings
+from widerank_export.training.settings import parse_settings, sized_settings
 from widerank_export.training.state import Checkpoint, fingerprint
 from widerank_export.training.warm_start import Inheritance
 from widerank_export.training.workers import join_workers
@@ -38,6 +38,7 @@ def train(
     *,
     config: PathLike | None = None,
     network: Builder | None = None,
+    hold: bool = False,
     console: Console | None = None,
     **options: Any,
 ) -> Outcome:
@@ -45,21 +46,21 @@ def train(
 
     `options` are the keys of a config's `[data]` and `[model]` tables, such as `label="click"` or
     `hidden=(256, 128)`; those that are not None override the file `config`. `network` makes your
-    own module from the encoder, in place of a built-in model. Progress goes to `console`.
+    own module from the encoder, in place of a built-in model. With `hold` the version is added
+    and compared, but not made live. Progress goes to `console`.
 
     Bad input raises `InputError` before anything is written. Under `torchrun`, the processes other
     than the first exit when training ends.
     """
     repository = _repository(out)
     data_config, table = _load(config, options)
-    inheritance = Inheritance(repository.open()) if parse_settings(table).warm_start else None
+    inheritance = _inheritance(repository) if parse_settings(table).warm_start else None
     previous = inheritance.version if inheritance else None
     table = _architecture(previous) | table
     with join_workers() as workers, _prepared(logs, data_config, previous) as data:
         console = (console or Console(highlight=False)) if workers.leads else Console(quiet=True)
         print_summary(data, console)
-        dim = default_embedding_dim(len(data.encoder.fields))
-        settings = parse_settings({"embedding_dim": dim} | table)
+        settings = sized_settings(table, len(data.encoder.fields))
         job = Job(data, settings, workers, network, inheritance)
         origin = previous.manifest.checksums if previous else None
         run = fingerprint(data, settings, origin, getattr(network, "__qualname__", None))
@@ -72,7 +73,7 @@ def train(
         name = type(learner.served.network).__name__ if network else settings.model.value
         record = _record(job, fitted)
         candidate = Candidate(name, learner.served, learner.pairs.served(), record, fitted)
-        outcome = release(candidate, data, repository, console)
+        outcome = release(candidate, data, repository, console, hold=hold)
         checkpoint.discard()
         return outcome
 
@@ -94,12 +95,14 @@ def publish(
     out: PathLike,
     *,
     precision: Literal["auto", "fp32", "int8"] = "auto",
+    hold: bool = False,
     console: Console | None = None,
 ) -> Outcome:
     """Make a version, through the same gate as `train`, of a module that you trained on `data`."""
     record = Record(settings=parse_settings({"precision": precision}), rows=len(data.train))
     candidate = Candidate(type(network).__name__, network, (), record)
-    return release(candidate, data, _repository(out), console or Console(highlight=False))
+    console = console or Console(highlight=False)
+    return release(candidate, data, _repository(out), console, hold=hold)
 
 
 def _repository(out: PathLike) -> Repository:
@@ -122,6 +125,15 @@ def _load(config: PathLike | None, options: dict[str, Any]) -> Config:
         about_data["ignore"] = ",".join(ignore)
     data, model = load_config(Path(config) if config else None, **about_data)
     return Config(data, model | given)
+
+
+def _inheritance(repository: Repository) -> Inheritance:
+    if repository.routing().live is None:
+        raise InputError(
+            f"{repository.root} has no live version to start from; check --out, or train "
+            "without --warm-start"
+        )
+    return Inheritance(repository.open())
 
 
 def _architecture(previous: Version | None) -> dict[str, Any]:

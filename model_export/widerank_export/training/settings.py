@@ -16,6 +16,8 @@ Strength = Annotated[float, Meta(ge=0, le=1e6)]
 Pair = tuple[str, str]
 
 _TOTAL_LENGTH = 288
+_LONGEST_AT_FULL_RANK = 512
+_LOW_RANK = 64
 _CHOICES = {"model": ", ".join(ModelName), "precision": "auto, fp32, int8"}
 
 
@@ -48,9 +50,18 @@ class Settings(Architecture, frozen=True, kw_only=True):
         )
 
 
-def default_embedding_dim(features: int) -> int:
-    """Shorter as features grow more, since a cross layer costs the square of their total length."""
-    return min(max(_TOTAL_LENGTH // features // 8 * 8, 8), 24)
+def sized_settings(table: Mapping[str, object], features: int) -> Settings:
+    """`parse_settings`, with the defaults that depend on the number of features.
+
+    A full cross layer costs the square of the embeddings' total length. So they shorten as
+    features grow more, and when that is not enough, the layer gets a low rank.
+    """
+    dim = min(max(_TOTAL_LENGTH // features // 8 * 8, 8), 24)
+    settings = parse_settings({"embedding_dim": dim, **table})
+    too_long = settings.embedding_dim * features > _LONGEST_AT_FULL_RANK
+    if too_long and settings.model is ModelName.DCN_V2 and "cross_rank" not in table:
+        return msgspec.structs.replace(settings, cross_rank=_LOW_RANK)
+    return settings
 
 
 def parse_settings(table: Mapping[str, object]) -> Settings:

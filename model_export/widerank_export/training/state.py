@@ -40,7 +40,7 @@ def fingerprint(data: Prepared, *others: object) -> str:
     for vocabulary in data.encoder.vocabularies.values():
         digest.update(vocabulary.tokens.data.data)
     for examples in (data.train, data.valid):
-        for batch in in_chunks(examples, np.arange(len(examples)), 1 << 16):
+        for batch in in_chunks(examples, np.arange(len(examples))):
             for array in (*batch.rows, batch.labels, batch.weights, batch.positions):
                 digest.update(b"" if array is None else array.tobytes())
     return digest.hexdigest()

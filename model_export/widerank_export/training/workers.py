@@ -5,9 +5,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import TypeVar
 
 import torch
 from torch import Tensor, distributed
+
+T = TypeVar("T")
 
 # The others wait while the leader searches for crosses, validates or writes a checkpoint.
 _PATIENCE = timedelta(hours=2)
@@ -38,6 +41,13 @@ class Workers:
             for tensor in tensors:
                 distributed.broadcast(tensor, 0)
 
+    def leaders(self, value: T) -> T:
+        """The `value` that the leader gave."""
+        values = [value]
+        if self.count > 1:
+            distributed.broadcast_object_list(values, 0)
+        return values[0]
+
     def sum_gradients(self, parameters: Iterable[Tensor]) -> None:
         if self.count == 1:
             return
@@ -46,9 +56,8 @@ class Workers:
         flat = torch.cat([gradient.flatten() for gradient in dense])
         for summed in (flat, *(gradient for gradient in gradients if gradient.is_sparse)):
             distributed.all_reduce(summed)
-        for gradient, part in zip(
-            dense, torch.split(flat, [g.numel() for g in dense]), strict=True
-        ):
+        parts = torch.split(flat, [gradient.numel() for gradient in dense])
+        for gradient, part in zip(dense, parts, strict=True):
             gradient.copy_(part.view_as(gradient))
 
 

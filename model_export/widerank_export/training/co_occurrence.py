@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from widerank.features.spec import FIRST_KNOWN, Side
 from widerank_export.data.prepare import Prepared
-from widerank_export.models.embeddings import Embeddings
+from widerank_export.models.embeddings import embeddings_in
 from widerank_export.training.batches import in_chunks, spread
 
 _SAMPLE = 2_000_000
@@ -21,17 +21,17 @@ _SPREAD = 0.15
 
 
 @torch.no_grad()
-def start_from_company(network: nn.Module, data: Prepared) -> None:
+def start_from_co_occurrence(network: nn.Module, data: Prepared) -> None:
     """Add to the id rows of every `Embeddings` in `network`; nothing, without both ids."""
     encoder = data.encoder
     ids = [
         encoder.fields.get(encoder.spec.id_column(side) or "") for side in (Side.USER, Side.ITEM)
     ]
     fields = [field for field in ids if field]
-    parts = [part for part in network.modules() if isinstance(part, Embeddings)]
+    parts = embeddings_in(network)
     if len(fields) < 2 or not parts:
         return
-    chunks = in_chunks(data.train, spread(data.train, _SAMPLE), 1 << 16)
+    chunks = in_chunks(data.train, spread(data.train, _SAMPLE))
     pairs = np.concatenate([np.hstack([f.of(chunk.rows) for f in fields]) for chunk in chunks])
     pairs = pairs[(pairs >= FIRST_KNOWN).all(1)]
     codes, places = zip(*(np.unique(own, return_inverse=True) for own in pairs.T), strict=True)

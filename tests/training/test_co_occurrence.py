@@ -4,7 +4,7 @@ import torch
 
 from widerank_export.evaluation.metrics import auc
 from widerank_export.models.embeddings import Embeddings
-from widerank_export.training.company import start_from_company
+from widerank_export.training.co_occurrence import start_from_co_occurrence
 
 
 def starting_points(prepared, loyalty):
@@ -16,7 +16,7 @@ def starting_points(prepared, loyalty):
     data = prepared(pl.DataFrame({"user_id": users, "item_id": items, "click": clicks}))
     torch.manual_seed(0)
     embeddings, field = Embeddings(data.encoder, 4), data.encoder.fields["user_id"]
-    start_from_company(embeddings, data)
+    start_from_co_occurrence(embeddings, data)
     return embeddings.rows(field)[field.codec.many(list(range(200)))[:, 0]].numpy()
 
 
