@@ -109,6 +109,8 @@ def test_candidates_that_name_their_own_users_get_those_users_values(replicas, r
         ({"price": 1}, 'row 1: it has no "id"'),
         ({"id": " "}, 'row 1: it has no "id"'),
         ({"id": 1.5}, "row 1, id: "),
+        ({"id": "x" * 1025}, "row 1, id: it is over 1,024 characters"),
+        ({"id": "x", "price": [1]}, "row 1, price: expected a number"),
         ("app1", "row 1: Expected `object`"),
     ],
 )

@@ -7,7 +7,7 @@ from tests.support.server import run, wait_for
 from widerank.errors import InputError
 from widerank.features.spec import Side
 from widerank.store.connection import Connection
-from widerank.store.shards import Shards
+from widerank.store.shards import Lost, Shards
 from widerank_export.commands.features import app
 
 
@@ -55,6 +55,14 @@ def test_a_bad_file_stores_nothing(own_redis, models, tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         features("load", "--redis-url", own_redis.url, "--models", models, *files)
     assert not own_redis.keys("*")
+
+
+def test_restored_ends_the_marking_of_lost_users(own_redis):
+    users = Shards(Connection(own_redis.url), Side.USER)
+    users.mark(3, Lost.ANY)
+    assert "no longer marked" in features("restored", "--redis-url", own_redis.url)
+    assert {head.lost for head in users.heads()} == {Lost.NONE}
+    assert "No loss" in features("restored", "--redis-url", own_redis.url)
 
 
 def test_with_no_model_to_check_against_it_says_so(own_redis, tmp_path):

@@ -1,15 +1,17 @@
 """The names and kinds that stored values must have, which are those of a repository's versions."""
 
 import difflib
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import Self
 
 import msgspec
 
-from widerank.errors import RepositoryError, RequestError, quoted
+from widerank.errors import RequestError, quoted
 from widerank.features.spec import Feature, Kind, Side, Spec, fold
-from widerank.features.values import BadValueError, id_token, number, token, tokens
+from widerank.features.values import BadValueError, Value, id_token, number, token, tokens
+from widerank.ranking.query import MAX_ID
 from widerank.repository.manifest import read_manifest
 from widerank.repository.repository import Repository
 
@@ -18,18 +20,19 @@ MAX_RECORD_BYTES = 1 << 18
 Records = Mapping[str, bytes | None]
 """By id, a JSON object of raw values; or None where there is none."""
 
+_CHECKED = {Kind.NUMBER: (str, list), Kind.CATEGORY: (list,), Kind.MULTI: (str,)}
+"""Any other `Value` is good for a feature of that kind."""
 
-class Schema(msgspec.Struct, frozen=True):
+
+class Schema(msgspec.Struct, frozen=True, dict=True):
     specs: tuple[Spec, ...] = ()
     """The live version's first, and then the newest first."""
     collected: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, repository: Repository) -> Self:
-        specs = {repository.live(): read_manifest(repository.folder(repository.live())).spec}
-        for version in reversed(repository.versions()):
-            with suppress(RepositoryError):
-                specs.setdefault(version, read_manifest(repository.folder(version)).spec)
+        live = repository.live()
+        specs = {live: read_manifest(repository.folder(live)).spec} | repository.specs()
         return cls(tuple(specs.values()))
 
     def names(self) -> list[str]:
@@ -48,7 +51,7 @@ class Schema(msgspec.Struct, frozen=True):
     def feature(self, name: str, side: Side) -> Feature | None:
         """What a name stands for in a user's or an item's record; None if no version uses it."""
         key = fold(name)
-        found = [own for spec in self.specs for own in spec.features if fold(own.name) == key]
+        found = self._features.get(key, [])
         for feature in found:
             # A value that changed during the log, such as a price, is on the impression's side.
             if feature.side in (side, Side.IMPRESSION):
@@ -56,8 +59,7 @@ class Schema(msgspec.Struct, frozen=True):
         if found:
             other = found[0].side
             raise RequestError(f"{quoted(name)} describes {other}s; store it with the {other}s")
-        known = {fold(each): each for each in self.names()}
-        if key not in known:
+        if key not in (known := self._spellings):
             (nearest,) = difflib.get_close_matches(key[:100], known, n=1, cutoff=0)
             raise RequestError(
                 f"{quoted(name)} is not a known feature; did you mean {quoted(known[nearest])}?",
@@ -65,10 +67,11 @@ class Schema(msgspec.Struct, frozen=True):
             )
         return None
 
-    def records(self, side: Side, rows: Iterable[Mapping[str, object]]) -> Records:
+    def records(self, side: Side, rows: Iterable[Mapping[str, Value]]) -> Records:
         """Check rows that each have an `id`. A row with nothing else deletes; the last one wins."""
         self.id_column(side)
         features: dict[str, Feature | None] = {}
+        spellings: dict[str, str] = {}
         records: dict[str, bytes | None] = {}
         for place, row in enumerate(rows):
             try:
@@ -77,10 +80,13 @@ class Schema(msgspec.Struct, frozen=True):
                 key = id_token(values.pop(name, None))
                 if key is None:
                     raise RequestError('it has no "id"; give it a string or an integer')
+                if len(key) > MAX_ID:
+                    raise BadValueError(f"it is over {MAX_ID:,} characters")
                 for name, value in values.items():
                     if name not in features:
-                        features[name] = self._new_feature(name, side, list(features))
-                    if feature := features[name]:
+                        _require_one_spelling(name, spellings.setdefault(fold(name), name))
+                        features[name] = self.feature(name, side)
+                    if (feature := features[name]) and type(value) in _CHECKED[feature.kind]:
                         _read(feature, value)
                 records[key] = encode_record(values)
             except BadValueError as error:
@@ -89,13 +95,23 @@ class Schema(msgspec.Struct, frozen=True):
                 raise RequestError(f"row {place}: {error}", error.code) from None
         return records
 
-    def _new_feature(self, name: str, side: Side, earlier: Sequence[str]) -> Feature | None:
-        for other in earlier:
-            if fold(other) == fold(name):
-                raise RequestError(
-                    f"{quoted(name)} is also spelt {quoted(other)}; spell it one way"
-                )
-        return self.feature(name, side)
+    @cached_property
+    def _features(self) -> dict[str, list[Feature]]:
+        """By folded name, in the order of the versions."""
+        features = defaultdict(list)
+        for spec in self.specs:
+            for feature in spec.features:
+                features[fold(feature.name)].append(feature)
+        return features
+
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
+        return {fold(name): name for name in self.names()}
+
+
+def _require_one_spelling(name: str, first: str) -> None:
+    if name != first:
+        raise RequestError(f"{quoted(name)} is also spelt {quoted(first)}; spell it one way")
 
 
 def encode_record(values: Mapping[str, object]) -> bytes | None:

@@ -21,8 +21,9 @@ from widerank.store.schema import Records
 # Every worker holds all items, so they fit one node. Users spread over a cluster.
 _SHARDS = {Side.USER: 8, Side.ITEM: 1}
 _BATCH = 500  # Ids in one command, so that neither Redis nor a worker is held up for long.
+_TRANSACTION = 4 * _BATCH  # redis-py packs it in one go, while requests want the GIL.
 _LOGGED = 2000  # Writes. A reader that falls further behind reads everything again.
-_WRITES_AT_ONCE = 16
+_WRITES_AT_ONCE = 16  # Read from the log.
 
 # Fields of the hash itself, so that they go if it is evicted. No id begins with a space.
 _EPOCH, _LATEST, _LOST = " epoch", " latest", " lost"
@@ -72,7 +73,7 @@ class Shards:
     def write(self, records: Records) -> None:
         """Each record replaces the one stored, and None deletes it."""
         for shard, ids in self._by_shard(records).items():
-            for some in batches(ids, _BATCH * _WRITES_AT_ONCE):
+            for some in batches(ids, _TRANSACTION):
                 with self._connection.using("write") as client:
                     transaction = client.pipeline(transaction=True)
                     for batch in batches(some):

@@ -9,12 +9,13 @@ import msgspec
 from fastapi import APIRouter, Request, Response
 from msgspec import Meta
 
-from widerank.api.bodies import JsonId, JsonValue, Parser, json_response, read_body
+from widerank.api.bodies import JsonValue, Parser, json_response, read_body
 from widerank.api.errors import ApiError
 from widerank.api.openapi import documented
 from widerank.api.service import service_of
 from widerank.errors import RequestError
 from widerank.features.spec import Side
+from widerank.store.schema import Records, Schema
 
 router = APIRouter()
 
@@ -22,7 +23,7 @@ _Row = dict[str, JsonValue]
 _Rows = list[Annotated[_Row, Meta(extra_json_schema={"required": ["id"]})]]
 
 _MOST_ROWS = 100_000
-_ROWS_PER_TURN = 50
+_BYTES_PER_TURN = 4096
 
 _split = Parser(list[msgspec.Raw])
 _parse_row = Parser(_Row)
@@ -51,11 +52,16 @@ async def _put(request: Request, side: Side) -> Response:
         message = "live features need Redis; start the server with --redis-url"
         raise ApiError(422, "no_store", message)
     body = await read_body(request, service.settings.max_body_mb)
-    records = await asyncio.to_thread(service.rollout.schema.records, side, _rows(body))
+    records, answer = await asyncio.to_thread(_checked, service.rollout.schema, side, body)
     if failure := await service.store.write(side, records):
         raise ApiError(503, "store_unavailable", failure)
+    return json_response(answer)
+
+
+def _checked(schema: Schema, side: Side, body: bytes) -> tuple[Records, Stored]:
+    records = schema.records(side, _rows(body))
     deleted = sum(record is None for record in records.values())
-    return json_response(Stored(len(records) - deleted, deleted))
+    return records, Stored(len(records) - deleted, deleted)
 
 
 def _rows(body: bytes) -> Iterator[_Row]:
@@ -63,16 +69,13 @@ def _rows(body: bytes) -> Iterator[_Row]:
     rows = _split(body)
     if len(rows) > _MOST_ROWS:
         raise ApiError(413, "too_large", f"over {_MOST_ROWS:,} rows; send fewer at a time")
+    turn = 0
     for place, raw in enumerate(rows):
         try:
             row = _parse_row(bytes(raw))
-            if "id" in row:
-                msgspec.convert(row["id"], JsonId)
         except RequestError as error:
             raise RequestError(f"row {place}: {str(error).removeprefix('body: ')}") from None
-        except msgspec.ValidationError:
-            message = "an id is an integer, or a string of up to 1,024 characters"
-            raise RequestError(f"row {place}, id: {message}") from None
         yield row
-        if place % _ROWS_PER_TURN == 0:
+        if (turn := turn + len(raw)) > _BYTES_PER_TURN:
+            turn = 0
             time.sleep(0)
