@@ -27,7 +27,8 @@ STORED = {"Age": 18, "installed": ["app2"], "device": "tv", "price": 9.99, "secr
 def line(engine, query, collected=(), number=0):
     job = Job(engine, query, f"r{number}")
     Scheduler(1).run(job)
-    return Scribe(engine.version, collected).line(job, START + number)
+    scribe = Scribe(engine.version, collected)
+    return scribe.line(job, START + number, list(scribe.candidates(job)))
 
 
 def dataset(folder, lines, out):

@@ -158,7 +158,9 @@ def test_kill_9_loses_no_acknowledged_feedback_and_no_older_impression(models, s
 
 def test_a_server_that_is_stopped_writes_what_is_waiting(models, serve, tmp_path):
     server = serve(models, "--log-dir", tmp_path)
-    request_id = server.rank(APPS)["request_id"]
+    prices = {"id": list(range(10_000)), "price": list(range(10_000))}
+    answer = server.rank(prices)
     server.stop()
 
-    assert logged(tmp_path, request_id)
+    (line,) = logged(tmp_path, answer["request_id"])
+    assert line["candidates"] == [{"price": item["id"]} for item in answer["items"]]

@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
+import math
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from weakref import WeakKeyDictionary
 
 from widerank.journal.files import Files
@@ -15,6 +16,7 @@ from widerank.ranking.job import Job
 MOST_WAITING_BYTES = 64 << 20
 
 _PAUSE = 0.1
+_TURN = 0.001  # Seconds for which making a line holds the event loop.
 _CLOSING_SECONDS = 5
 
 _log = logging.getLogger(__name__)
@@ -34,6 +36,7 @@ class ImpressionLog:
         self._on_drop = on_drop
         self._most_waiting = most_waiting
         self._scribes: WeakKeyDictionary[Engine, Scribe] = WeakKeyDictionary()
+        self._unfinished: set[Iterator[None]] = set()
         self._lock = threading.Lock()
         self._lines: list[bytes] = []
         self._items = self._bytes = 0
@@ -46,20 +49,38 @@ class ImpressionLog:
         """Log a finished job, once the calling task has sent its answer."""
         if job.ranking.items:
             # A thread that made the lines would keep the GIL from later requests for far longer.
-            asyncio.get_running_loop().call_soon(self._enqueue, job, round(time.time(), 6))
+            steps = self._enqueue(job, round(time.time(), 6))
+            self._unfinished.add(steps)
+            asyncio.get_running_loop().call_soon(self._advance, steps)
 
     def close(self) -> None:
+        for steps in list(self._unfinished):
+            self._advance(steps, math.inf)
         self._closing.set()
         self._thread.join(_CLOSING_SECONDS)
 
-    def _enqueue(self, job: Job, now: float) -> None:
+    def _advance(self, steps: Iterator[None], seconds: float = _TURN) -> None:
+        self._unfinished.discard(steps)
+        end = time.perf_counter() + seconds
+        for _ in steps:
+            if time.perf_counter() > end:
+                self._unfinished.add(steps)
+                asyncio.get_running_loop().call_soon(self._advance, steps)
+                return
+
+    def _enqueue(self, job: Job, now: float) -> Iterator[None]:
+        """Yields wherever other requests may have a turn."""
         items = len(job.ranking.items)
         if self._bytes > self._most_waiting:
             self._on_drop(items)
             return
         if (scribe := self._scribes.get(job.engine)) is None:
             scribe = self._scribes[job.engine] = Scribe(job.engine.version, self._collected)
-        line = scribe.line(job, now)
+        candidates = []
+        for candidate in scribe.candidates(job):
+            candidates.append(candidate)
+            yield
+        line = scribe.line(job, now, candidates)
         with self._lock:
             self._lines.append(line)
             self._items += items

@@ -1,6 +1,6 @@
 """From a finished job to its line in the log, with the raw values that the assembler used."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any, TypeVar
 
@@ -68,23 +68,27 @@ class Scribe:
         self._source = Raw(_encode(source))
         self._live_item = lru_cache(_CACHED_ITEMS)(partial(_live_item, columns, self._items))
 
-    def line(self, job: Job, time: float) -> bytes:
+    def candidates(self, job: Job) -> Iterator[Raw]:
+        """What was sent with each returned item, which is nearly all of a long line's cost."""
+        if own := self._columns.sent(job.query.columns):
+            for place in job.order.tolist():
+                yield Raw(_encode(_row(own, place)))
+
+    def line(self, job: Job, time: float, candidates: list[Raw]) -> bytes:
         columns, user_id = self._columns, self._spec.user_id or ""
         context, own = dict(columns.sent(job.query.context)), columns.sent(job.query.columns)
         context.pop(self._spec.item_id or "", None)  # The assembler does not read it there.
-        places = job.order.tolist() if own else []
-        candidates = [_row(own, place) for place in places]
+        owners = {user_id: own[user_id]} if user_id in own else {}
         items, stored = self._item_records(job), job.query.stored
-        if user_id in own and job.size > 1:
+        if owners and job.size > 1:
             # Each candidate has its own user, whose record goes under the item's.
-            user, items = _NOTHING, items or [_NOTHING] * len(places)
-            for at, place in enumerate(places):
-                owner = candidates[at].get(user_id, context.get(user_id))
+            user, items = _NOTHING, items or [_NOTHING] * len(candidates)
+            for at, place in enumerate(job.order.tolist()):
+                owner = _row(owners, place).get(user_id, context.get(user_id))
                 record = self._user_record(owner, _row(stored, place))
                 items[at] = _overlaid(record, msgspec.json.decode(items[at]))
         else:
-            named = context | candidates[0] if user_id in own else context
-            user = self._user_record(named.get(user_id), stored)
+            user = self._user_record(_row(owners, 0).get(user_id, context.get(user_id)), stored)
         returned = job.ranking.items
         answer = Answer(
             FORMAT,
@@ -96,7 +100,7 @@ class Scribe:
             user,
             items,
             Raw(_encode(context)),
-            [Raw(_encode(each)) for each in candidates],
+            candidates,
         )
         return _encode(answer) + b"\n"
 
