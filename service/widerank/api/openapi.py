@@ -1,6 +1,7 @@
 """The OpenAPI document, with schemas made from the very types that parse and write the bodies."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -44,12 +45,18 @@ def documented(
     return extra
 
 
-def describe(app: FastAPI, example: object, keyed: bool) -> dict[str, Any]:
-    """`example` is a body for /v1/rank that works on the live version."""
+@cache
+def _document(app: FastAPI) -> dict[str, Any]:
     document = get_openapi(title=app.title, version=app.version, routes=app.routes)
     components = document.setdefault("components", {})
     components.setdefault("schemas", {}).update(_SCHEMAS)
     components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    return document
+
+
+def describe(app: FastAPI, example: object, keyed: bool) -> dict[str, Any]:
+    """`example` is a body for /v1/rank that works on the live version."""
+    document = _document(app)
     for path, operations in document["paths"].items():
         for operation in operations.values():
             if keyed and not is_public(path):

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from functools import cache, lru_cache
 from importlib.resources import files
 from itertools import islice
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Annotated
 
 import msgspec
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import FileResponse, RedirectResponse
+from fastapi.responses import RedirectResponse
 from msgspec import Meta
 from starlette.exceptions import HTTPException
 
@@ -18,7 +19,7 @@ from widerank.api.service import service_of
 from widerank.errors import RepositoryError
 from widerank.features.spec import FIRST_KNOWN, Kind, Side, Spec
 from widerank.features.values import Value, id_token
-from widerank.repository.manifest import read_manifest
+from widerank.repository.manifest import FILE_NAME, read_manifest
 from widerank.repository.repository import Repository
 from widerank.repository.routing import Routing
 from widerank.repository.version import Version
@@ -35,6 +36,7 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-cache",
 }
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _LISTED_USERS = 200
 _LISTED_VERSIONS = 20
 _CANDIDATES = 12
@@ -74,19 +76,19 @@ async def home() -> Response:
 
 @router.get("/console")
 async def console() -> Response:
-    return FileResponse(_ASSETS["console.html"], headers=_HEADERS)
+    return _file("console.html")
 
 
 @router.get("/docs")
 async def docs() -> Response:
-    return FileResponse(_ASSETS["docs.html"], headers=_HEADERS)
+    return _file("docs.html")
 
 
 @router.get("/static/{name}")
 async def asset(name: str) -> Response:
     if name not in _ASSETS:
         raise HTTPException(404)
-    return FileResponse(_ASSETS[name], headers=_HEADERS)
+    return _file(name)
 
 
 # These only read, but are posted to: only then does a browser always name the page that asks,
@@ -114,17 +116,31 @@ async def example(request: Request) -> Response:
     return json_response(Example(users, user, known, stored, body | {"top_k": 5}))
 
 
+def _file(name: str) -> Response:
+    """Not a `FileResponse`, whose first use holds the event loop while anyio imports a backend."""
+    path = _ASSETS[name]
+    return Response(_content(path), headers=_HEADERS, media_type=_TYPES.get(path.suffix))
+
+
+_content = cache(Path.read_bytes)
+
+
 def _versions(repository: Repository, routing: Routing) -> Versions:
     summaries = []
     routed = {routing.live, routing.shadow, routing.canary and routing.canary.version}
     for age, number in enumerate(reversed(repository.versions())):
         if age < _LISTED_VERSIONS or number in routed:
-            with suppress(RepositoryError):
-                own = read_manifest(repository.folder(number))
-                summaries.append(
-                    VersionSummary(number, own.model, own.created, own.metrics.get("auc"))
-                )
+            with suppress(RepositoryError, OSError):
+                folder = repository.folder(number)
+                summaries.append(_summary(folder, (folder / FILE_NAME).stat().st_ctime_ns))
     return Versions(routing, summaries)
+
+
+@lru_cache(2 * _LISTED_VERSIONS)
+def _summary(folder: Path, changed: int) -> VersionSummary:
+    """An open console asks every two seconds, and reading a manifest holds the GIL."""
+    own = read_manifest(folder)
+    return VersionSummary(int(folder.name), own.model, own.created, own.metrics.get("auc"))
 
 
 def _varying(spec: Spec) -> Side:

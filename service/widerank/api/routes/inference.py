@@ -1,6 +1,5 @@
 """The Open Inference Protocol v2 over HTTP, with the binary tensor extension."""
 
-from importlib.metadata import version
 from time import perf_counter
 from typing import Any
 
@@ -108,9 +107,9 @@ async def infer(request: Request) -> Response:
 
 
 @router.get("", openapi_extra=_documented(ServerMetadata))
-async def server_metadata() -> Response:
+async def server_metadata(request: Request) -> Response:
     """The server's name and extensions."""
-    return json_response(ServerMetadata("widerank", version("widerank"), ["binary_tensor_data"]))
+    return json_response(ServerMetadata("widerank", request.app.version, ["binary_tensor_data"]))
 
 
 @router.get("/health/live", openapi_extra=_documented(dict[str, bool]))
