@@ -115,6 +115,15 @@ def test_down_sampled_negatives_leave_probabilities_calibrated(store, fitted, se
     assert calibration(store.valid.labels, logits) == pytest.approx(1, abs=0.12)
 
 
+def test_probabilities_follow_a_rate_that_has_changed(prepared, fitted, served_logits):
+    random, moment = np.random.default_rng(0), np.arange(20_000)
+    click = random.random(len(moment)) < np.where(moment < 10_000, 0.5, 0.25)
+    colour = random.choice(["red", "blue"], len(moment))
+    data = prepared(pl.DataFrame({"colour": colour, "at": moment, "click": click}), time="at")
+    chances = probabilities(served_logits(fitted(data, model="wide", epochs=1), data.valid))
+    assert chances.mean() == pytest.approx(0.25, abs=0.015)
+
+
 def test_a_row_counts_as_much_as_its_weight(prepared, fitted, served_logits):
     random = np.random.default_rng(0)
     colour, click = random.choice(["red", "blue"], 8_000), random.random(8_000) < 0.5

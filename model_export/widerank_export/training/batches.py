@@ -53,25 +53,27 @@ def unit_scale(examples: Examples) -> float:
     return 1.0 if examples.weights is None else 1 / float(examples.weights.mean(dtype=np.float64))
 
 
-def positive_rate(examples: Examples) -> float:
-    """The weighted share of positive rows, kept off 0 and 1."""
+def positive_rate(examples: Examples, start: int = 0) -> float:
+    """The weighted share of positives in the rows from `start` on, kept off 0 and 1."""
+    labels = examples.labels[start:]
     if examples.weights is None:
-        rate = examples.labels.mean()
+        rate = labels.mean()
     else:
-        positives = examples.weights.sum(where=examples.labels > 0, dtype=np.float64)
-        rate = positives / examples.weights.sum(dtype=np.float64)
+        weights = examples.weights[start:]
+        rate = weights.sum(where=labels > 0, dtype=np.float64) / weights.sum(dtype=np.float64)
     return float(np.clip(rate, 1e-7, 1 - 1e-7))
 
 
-def spread(examples: Examples, most: int) -> Index:
-    """Up to `most` rows from all over the log, in its order."""
-    if len(examples) <= most:
-        return np.arange(len(examples))
+def spread(examples: Examples, most: int, start: int = 0) -> Index:
+    """Up to `most` rows from all over the log, or its part from `start` on, in its order."""
+    count = len(examples) - start
+    if count <= most:
+        return np.arange(start, len(examples))
     # Blocks are quicker to read than single rows. They are drawn by lot, because even steps
     # could fall in with a log's fixed-length result pages.
     block = math.ceil(most / _BLOCKS)
-    blocks = np.random.default_rng(0).choice(len(examples) // block, most // block, replace=False)
-    return (np.sort(blocks)[:, None] * block + np.arange(block)).ravel()
+    blocks = np.random.default_rng(0).choice(count // block, most // block, replace=False)
+    return (start + np.sort(blocks)[:, None] * block + np.arange(block)).ravel()
 
 
 def in_chunks(examples: Examples, index: Index, most: int = 1 << 16) -> Iterator[Batch]:

@@ -4,20 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import msgspec
-import numpy as np
 import torch
 from rich.console import Console
 from torch import nn
 
 from widerank.features.encoder import Encoder
-from widerank.ranking.model import probabilities
-from widerank_export.data.examples import Examples
 from widerank_export.data.prepare import Prepared
 from widerank_export.models.embeddings import embeddings_in
 from widerank_export.models.family import Fm, build_network
-from widerank_export.training.batches import positive_rate, spread, weights_of
 from widerank_export.training.co_occurrence import start_from_co_occurrence
 from widerank_export.training.cross_choice import choose_crosses
+from widerank_export.training.intercept import calibrate
 from widerank_export.training.learner import Learner
 from widerank_export.training.loop import Course, run_loop
 from widerank_export.training.pairs import PairWeights
@@ -34,7 +31,6 @@ Builder = Callable[[Encoder], nn.Module]
 _FM_EPOCHS = 2
 _INHERITED_SHARE = 0.9
 """Below 1, so that what no later log confirms fades over the generations."""
-_CALIBRATED_ROWS = 50_000
 
 
 @dataclass(frozen=True)
@@ -76,7 +72,7 @@ def fit(job: Job, console: Console, checkpoint: Checkpoint | None = None) -> Fit
     learner = trainer.average.cpu()
     for part in embeddings_in(learner):
         part.merge_curves()
-    _calibrate(learner, data.train)
+    calibrate(learner, data.train)
     wide = [course.result[n] for n, t in trainer.tables.items() if isinstance(t, Ftrl)]
     total, non_zero = sum(map(len, wide)), sum(int(weight.count_nonzero()) for weight in wide)
     console.print(f"Keeping epoch {course.best.epoch:.3g}.")
@@ -111,21 +107,3 @@ def _start_from_fm(trainer: Trainer, job: Job, console: Console) -> None:
             part.load_state_dict(fm.embeddings.state_dict())
     for table in trainer.tables.values():
         table.anchor(1.0)
-
-
-@torch.no_grad()
-def _calibrate(learner: Learner, examples: Examples) -> None:
-    """Move the intercept until the served probabilities add up to the training rows' positives.
-
-    Dropout, averaging and leaving the position out each shift them a little.
-    """
-    index = spread(examples, _CALIBRATED_ROWS)
-    logits = learner.logits(examples, index, positioned=False).astype(np.float64)
-    weights = weights_of(examples, index).astype(np.float64)
-    rate = positive_rate(examples)
-    low, high = -10.0, 10.0
-    while high - low > 1e-4:
-        middle = (low + high) / 2
-        too_low = weights @ probabilities(logits + middle) < rate * weights.sum()
-        low, high = (middle, high) if too_low else (low, middle)
-    learner.served.intercept.add_(low)
