@@ -126,3 +126,12 @@ def test_after_an_older_snapshot_cached_users_are_put_back_and_all_are_in_doubt(
     users.shards.clear()
     users.catch_up()
     assert not users.may_be_lost("uncached", None)
+
+
+def test_a_second_flush_does_not_hide_the_first(redis):
+    users = Users(Connection(redis.url), 10_000)
+    written(users, {"uncached": ONE})
+    for _ in range(2):
+        redis.flush()
+        users.catch_up()
+        assert users.may_be_lost("uncached", None)

@@ -75,14 +75,10 @@ class Follower(ABC):
             seen = self._heads[shard]
             if head == seen:
                 continue
-            flushed = seen.epoch not in (None, head.epoch)
-            reverted = self._reverted(shard)
-            if flushed or reverted:
-                self._recover(shard, flushed, reverted)
-                head = self.shards.heads()[shard]
-            self._heads[shard] = head._replace(latest=b"not yet followed")
-            self._follow(shard)
-            self._heads[shard] = head
+            if head.epoch == seen.epoch and self._follow(shard):
+                self._heads[shard] = head
+            else:
+                self._start_over(shard, head)
         self._heard = start
         self._up.set(1)
         self._incomplete.set(any(head.lost is not Lost.NONE for head in self._heads))
@@ -118,26 +114,34 @@ class Follower(ABC):
     def _fetch(self, ids: Collection[str]) -> None:
         """Read these records into this copy."""
 
-    def _follow(self, shard: int) -> None:
+    def _follow(self, shard: int) -> bool:
+        """False if the log does not have the place that this copy had reached."""
         for changes in self.shards.changes(shard, self._positions[shard]):
             if not changes.whole:
-                end = self.shards.last_logged(shard)
-                self._reload(shard)
-                self._positions[shard] = end
-                return
+                return False
             self._changed(changes.ids)
             self._positions[shard] = changes.position
+        return True
 
-    def _reverted(self, shard: int) -> bool:
-        """Whether the log has writes from before the last one followed, but not that one."""
+    def _start_over(self, shard: int, head: Head) -> None:
         position = self._positions[shard]
-        return self.shards.last_logged(shard, position) not in (position, START)
+        flushed = self._heads[shard].epoch not in (None, head.epoch)
+        # A trimmed log lacks its oldest writes; one that has older writes but not ours went back.
+        reverted = self.shards.last_logged(shard, position) not in (position, START)
+        if flushed or reverted:
+            self._recover(shard, flushed, reverted)
+            head = self.shards.heads()[shard]
+        self._heads[shard] = head._replace(latest=b"not yet read")
+        end = self.shards.last_logged(shard)
+        self._reload(shard)
+        self._heads[shard], self._positions[shard] = head, end
 
     def _recover(self, shard: int, flushed: bool, reverted: bool) -> None:
         """Put back what Redis has lost, so that replicas agree, also those that start later."""
         copy, remedy = self._known(shard), ""
         if not self.holds_all:
-            self.shards.mark(shard, Lost.ANY if reverted else Lost.ABSENT)
+            stale = reverted or self._heads[shard].lost is Lost.ANY
+            self.shards.mark(shard, Lost.ANY if stale else Lost.ABSENT)
             remedy = "; store the others again, then run `widerank features restored`"
         elif not flushed:  # What only Redis has was deleted after its snapshot.
             copy = {**{key: None for some in self.shards.scan(shard) for key in some}, **copy}

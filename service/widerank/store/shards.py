@@ -100,6 +100,7 @@ class Shards:
         with self._connection.using("write") as client:
             mark = client.hset if lost is Lost.ANY else client.hsetnx
             mark(self._values[shard], _LOST, lost.value)
+            client.hsetnx(self._values[shard], _EPOCH, _drawn())  # So that its loss is seen too.
 
     def unmark(self) -> bool:
         """Declare that Redis has every record again. False if no shard was marked."""
@@ -171,8 +172,8 @@ class Shards:
     def _queue(self, transaction: Any, shard: int, records: Records, **notes: bytes) -> None:
         values = self._values[shard]
         kept = {key: record for key, record in records.items() if record}
-        transaction.hsetnx(values, _EPOCH, os.urandom(8).hex())
-        transaction.hset(values, _LATEST, os.urandom(8).hex(), mapping=kept)
+        transaction.hsetnx(values, _EPOCH, _drawn())
+        transaction.hset(values, _LATEST, _drawn(), mapping=kept)
         if len(kept) < len(records):
             transaction.hdel(values, *(key for key in records if key not in kept))
         ids = msgspec.json.encode(list(records))
@@ -191,6 +192,10 @@ class Shards:
         for key in ids:
             groups[self.shard_of(key)].append(key)
         return groups
+
+
+def _drawn() -> str:
+    return os.urandom(8).hex()
 
 
 def _time(position: bytes) -> list[int]:
