@@ -28,7 +28,7 @@ def write_movielens(folder, users=120, films=60, ratings=2500):
         draw.choice(["F", "M"], users),
         draw.choice([1, 18, 25, 35, 45, 50, 56], users),
         draw.integers(21, size=users),
-        draw.choice(["02460", "48067", "55117", "70072", "98107-2117"], users),
+        [*draw.choice(["02460", "48067", "55117", "70072"], users - 1), "98107-2117"],
     )
     write(
         "movies.dat",
@@ -36,15 +36,13 @@ def write_movielens(folder, users=120, films=60, ratings=2500):
         [" ".join(draw.choice(WORDS, 4)) + " (1995)" for _ in range(films)],
         ["|".join(draw.choice(GENRES, 1 + film % 3, replace=False)) for film in range(films)],
     )
-    film = draw.integers(films, size=ratings)
+    # The last tenth of the users and of the films arrive after 2000, but for one rating.
+    time = NEW_YEAR_2001 + draw.integers(-10_000_000, 10_000_000, ratings)
+    there = np.where(time < NEW_YEAR_2001, 0.9, 1)
+    user, film = (draw.integers((count * there).astype(int)) for count in (users, films))
+    user[time.argmin()], film[time.argmin()] = users - 1, films - 1
     stars = draw.normal(3.5, 1.2, films)[film] + draw.normal(0, 0.7, ratings)
-    write(
-        "ratings.dat",
-        draw.integers(users, size=ratings) + 1,
-        film + 1,
-        stars.round().clip(1, 5).astype(int),
-        NEW_YEAR_2001 + draw.integers(-10_000_000, 10_000_000, ratings),
-    )
+    write("ratings.dat", user + 1, film + 1, stars.round().clip(1, 5).astype(int), time)
 
 
 def write_traffic(folder, visits=150):

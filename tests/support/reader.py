@@ -14,7 +14,7 @@ from tests.support.redis_servers import free_port, require_redis
 from tests.support.server import wait_for
 
 _SERVER = re.compile(r"(?:\w+=\S+ )*(widerank serve|redis-server) ")
-_NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
+_FIGURE = re.compile(r"int8|fp32|\d+(?:[.,]\d+)*")
 # These keys' strings depend on the request or on what the model has learnt.
 _VARYING = {"request_id", "feature", "features", "value", "values", "text"}
 
@@ -95,7 +95,7 @@ def shows_text(shown, printed):
     """Whether the shown lines were printed, in order, figures aside. `…` stands for others."""
 
     def words(text):
-        return [_NUMBER.sub("0", line).split() for line in text.splitlines() if line.strip() != "…"]
+        return [_FIGURE.sub("0", line).split() for line in text.splitlines() if line.strip() != "…"]
 
     lines = iter(words(printed))
     return all(line in lines for line in words(shown))

@@ -39,7 +39,9 @@ class Node:
         self.client = redis.Redis.from_url(self.url, protocol=2)
         self._command = [
             *("redis-server", "--bind", "127.0.0.1", "--port", self.port, "--dir", folder),
-            *("--requirepass", PASSWORD, "--appendonly", "yes", "--save", "", *options),
+            # With `everysec`, Redis holds back acknowledged writes while an fsync is running.
+            *("--appendonly", "yes", "--appendfsync", "no", "--save", ""),
+            *("--requirepass", PASSWORD, *options),
         ]
         self.start()
 
