@@ -34,7 +34,7 @@ class OutputParameters(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class WantedOutput(msgspec.Struct):
-    name: str
+    name: Annotated[str, Meta(extra_json_schema={"enum": [OUTPUT]})]
     parameters: OutputParameters = OutputParameters()
 
 

@@ -9,7 +9,7 @@ import msgspec
 from fastapi import APIRouter, Request, Response
 from msgspec import Meta
 
-from widerank.api.bodies import JsonValue, Parser, json_response, read_body
+from widerank.api.bodies import JsonId, JsonValue, Parser, json_response, read_body
 from widerank.api.errors import ApiError
 from widerank.api.openapi import documented
 from widerank.api.service import service_of
@@ -20,7 +20,8 @@ from widerank.store.schema import Records, Schema
 router = APIRouter()
 
 _Row = dict[str, JsonValue]
-_Rows = list[Annotated[_Row, Meta(extra_json_schema={"required": ["id"]})]]
+_WITH_ID = {"required": ["id"], "properties": {"id": msgspec.json.schema(JsonId)}}
+_Rows = list[Annotated[_Row, Meta(extra_json_schema=_WITH_ID)]]
 
 _MOST_ROWS = 100_000
 _BYTES_PER_TURN = 4096
