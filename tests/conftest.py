@@ -5,6 +5,9 @@ import pytest
 
 from tests.support.server import Server
 from widerank import Ranker
+from widerank_export.commands import collect_rarely
+
+collect_rarely()
 
 STORED = Path(__file__).parent / "stored"
 

@@ -33,7 +33,7 @@ NOT_RUN = {
 }
 NOT_COMMANDS = {
     "mermaid": "a diagram",
-    "nginx": "names other hosts; loadtest.fleet runs nginx so",
+    "nginx": "a fragment that names other hosts",
 }
 OUTPUTS = {"json": shows_json, "text": shows_text}
 

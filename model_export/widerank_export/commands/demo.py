@@ -8,6 +8,7 @@ import typer
 from rich.console import Console
 
 from widerank.commands import new_app
+from widerank_export.commands import collect_rarely
 
 app = new_app()
 
@@ -35,6 +36,7 @@ def demo(
 
     console, models = Console(markup=False, highlight=False, soft_wrap=True), folder / "models"
     if Repository(models).routing().live is None:
+        collect_rarely()
         from widerank_export.data.synthetic import LABEL, write_app_store_log
         from widerank_export.training.run import train
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 import typer
 
 from widerank.commands import new_app
-from widerank_export.commands import options
+from widerank_export.commands import collect_rarely, options
 from widerank_export.commands.options import option
 from widerank_export.models.settings import ModelName
 
@@ -64,7 +64,7 @@ def train(
     given: dict[str, Any] = locals() | {"warm_start": warm_start or None}
     if config is None and options.CONFIG.is_file():
         typer.echo(f"{options.CONFIG} is not used; to use it, pass it as --config.", err=True)
-
+    collect_rarely()
     from widerank_export.training import run
 
     if run.train(**given).worse:
