@@ -94,7 +94,7 @@ class Redis:
 
     def start(self) -> None:
         command = ["redis-server", "--bind", HOST, "--port", self._port, "--dir", self._folder]
-        command += ["--appendonly", "yes", "--save", ""]
+        command += ["--appendonly", "yes", "--appendfsync", "always", "--save", ""]
         log = WORK / "logs" / "redis.log"
         self.process = self._stack.enter_context(started(command, log, GENERATOR_CORE))
         until(self._answers, "Redis")

@@ -125,8 +125,11 @@ class Assembler:
             if size > 1 and self._spec.user_id in columns:
                 each = cast(Sequence[object], value)
                 yield from self._write_column(sides, field, list(map(field.readable, each)), size)
-            else:
-                self._encoder.write_value(sides[field.feature.side], field, field.readable(value))
+                continue
+            try:
+                self._encoder.write_value(sides[field.feature.side], field, value)
+            except BadValueError:  # It was stored for a version in which it is of another kind.
+                self._encoder.write_value(sides[field.feature.side], field, None)
         if self.catalog and self.catalog.foreign and found.live is not None:
             records = list(map(live_record, found.live))
             for name in self.catalog.foreign:

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Mapping, Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 import msgspec
@@ -40,8 +41,9 @@ class Catalog:
         slots = self.table.ids.codes(ids, id_token)
         with self._lock:
             if self._added:
-                for place in (slots == UNKNOWN).nonzero()[0].tolist():
-                    slots[place] = self._added.get(id_token(ids[place]), UNKNOWN)
+                places = (slots == UNKNOWN).nonzero()[0]
+                keys = map(id_token, map(ids.__getitem__, places.tolist()))
+                slots[places] = list(map(self._added.get, keys, repeat(UNKNOWN)))
             live = None if self._records is None else self._records.take(slots)
             return Found(slots, self._codes.take(slots, 0), live)
 
