@@ -51,7 +51,7 @@ def test_a_burst_lowers_everyones_depth_alike_and_fits_the_budget(engine):
     assert 90 <= large[0] <= 0.02 / 1e-5 / 8
 
 
-@pytest.mark.parametrize(("waiting", "depth"), [(40, 32), (100, 0)])
+@pytest.mark.parametrize(("waiting", "depth"), [(40, 32), (110, 0)])
 def test_a_crowd_gets_the_first_pass_alone_before_anyone_is_shed(engine, waiting, depth):
     small, *large = crowd = [job(engine, size, 0.02, 0) for size in [20] + [500] * waiting]
     assert depths(crowd) == [20] + [depth] * waiting
@@ -59,14 +59,18 @@ def test_a_crowd_gets_the_first_pass_alone_before_anyone_is_shed(engine, waiting
     assert Budget().admits(Needs.of(large[0]), list(map(Needs.of, large)), 0, 1)
 
 
-def test_caution_after_a_burst_ends_by_itself(engine):
+def test_only_lasting_overload_keeps_room_in_hand_and_not_for_long(engine):
     budget = Budget()
-    depths([job(engine, 500, 0.02, 0) for _ in range(8)], budget)
-    later = [
-        depths([job(engine, 500, 0.02, now) for _ in range(3)], budget, now)[0]
-        for now in (0.004, 0.008, 0.012)
-    ]
-    assert later[0] == later[1] < later[2] == 500
+
+    def depth(now, count):
+        return depths([job(engine, 500, 0.02, now) for _ in range(count)], budget, now)[0]
+
+    in_a_burst = depth(0, 8)
+    assert depth(0.005, 3) == 500
+    lasting = [depth(now / 100, 8) for now in range(1, 6)]
+    assert lasting[0] == in_a_burst > lasting[-1]
+    assert depth(0.055, 3) < 500
+    assert depth(0.1, 3) == 500
 
 
 @pytest.mark.parametrize(

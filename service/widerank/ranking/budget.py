@@ -2,21 +2,33 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from widerank.ranking.costs import Cost
 from widerank.ranking.job import Job
 from widerank.ranking.needs import Needs, fewest
 
-# Shares of a budget. Planning an overload's work to the limit would keep the queue so long that
-# the next burst made everyone late.
-_USABLE = 0.9  # The rest is for sending the answer.
-_USABLE_UNDER_LOAD = 0.5
-_CROWDED = 0.55  # With this much waiting for the first pass alone, nobody gets more.
-_SHORT_QUEUE = 0.3
+
+class _Aims(NamedTuple):
+    """The shares of its budget by which the last waiting job should end."""
+
+    sharing: float
+    """When the time is shared out."""
+    first_pass_alone: float
+    """If even the quickest answers take longer, nobody gets more than those."""
+
+
+_USABLE = 0.9  # Of a budget; the rest is for sending the answer.
+_IN_A_BURST = _Aims(0.6, 0.8)
+# Planning lasting overload to the limit would leave no room for the next burst.
+_IN_OVERLOAD = _Aims(0.25, 0.5)
+_LONGEST_BURST = 0.03  # Seconds.
 
 # A queue that has just been long will be again, however short it looks between two arrivals.
-_MEMORY = 0.01
+_MEMORY = 0.02
+
 _LONGEST_PAUSE = 0.1
+_SHORT_QUEUE = 0.3  # Of a budget.
 
 
 def time_left(job: Job, now: float, share: float = _USABLE) -> float:
@@ -27,7 +39,7 @@ class Budget:
     def __init__(self) -> None:
         self.gap = Cost(5e-5, 1)
         """From one turn to the next, while jobs wait: the time that goes to their sockets."""
-        self._short_at = -math.inf
+        self._cut_since = self._cut_at = -math.inf
 
     def admits(self, new: Needs, waiting: Sequence[Needs], now: float, threads: int) -> bool:
         """Whether a job can have even its quickest answer, behind the work that goes first."""
@@ -47,23 +59,27 @@ class Budget:
     def depth(self, job: Job, waiting: Sequence[Needs], now: float, threads: int) -> int:
         """How many more of an encoded job's candidates should get the full model.
 
-        All of them, if it and every waiting job can finish in time; with time to spare, if that
-        was not so a moment ago. Otherwise the time is shared evenly, so that a burst lowers
+        All of them, if it and every waiting job can finish in time; with time to spare, under
+        lasting overload. Otherwise the time is shared evenly, so that a burst lowers
         everyone's depth a little and small jobs are not cut at all. None, if the first pass alone
         can barely keep up.
         """
         own, horizon = Needs.of(job), job.deadline + job.budget
         seconds = (time_left(job, now) - own.fixed) * threads
         jobs = [own, *(other for other in waiting if other.job.deadline <= horizon)]
-        if len(jobs) > 1:
-            if not self._all_fit(jobs, now, threads):
-                self._short_at = now
-            if now < self._short_at + _MEMORY:
-                last = max((each.job for each in jobs), key=lambda other: other.deadline)
-                if self._least(jobs) > time_left(last, now, _CROWDED) * threads:
-                    return fewest(job, 0)
-                pool = time_left(last, now, _USABLE_UNDER_LOAD) * threads
-                seconds = min(seconds, self._even_share(jobs, pool) - job.model_seconds)
+        if now > self._cut_at + _MEMORY:
+            self._cut_since = now
+        overloaded = now > self._cut_since + _LONGEST_BURST
+        if len(jobs) > 1 and (overloaded or not self._all_fit(jobs, now, threads)):
+            aims = _IN_OVERLOAD if overloaded else _IN_A_BURST
+            last = max((each.job for each in jobs), key=lambda other: other.deadline)
+            if self._least(jobs) > time_left(last, now, aims.first_pass_alone) * threads:
+                self._cut_at = now
+                return fewest(job, 0)
+            pool = time_left(last, now, aims.sharing) * threads
+            seconds = min(seconds, self._even_share(jobs, pool) - job.model_seconds)
+            if seconds < own.model:
+                self._cut_at = now
         rest = job.size - job.claimed
         if seconds >= own.model:
             return rest

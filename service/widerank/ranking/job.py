@@ -111,10 +111,12 @@ class Job:
 
     def answer(self) -> None:
         start = perf_counter()
-        # NaN sorts last, and ties keep the order sent.
-        order = best_first(self.logits)
-        if self._turns is not None:
-            order[self.claimed :] = self._turns[self.claimed :]
+        if self._turns is None:
+            order = best_first(self.logits)
+        else:
+            order = self._turns
+            scored = np.sort(order[: self.claimed])  # So that ties keep the order sent.
+            order[: self.claimed] = scored[best_first(self.logits[scored])]
         self.order = order = order[: self.query.top_k]
         scores = probabilities(self.logits[order[: self.claimed]]).tolist()
         scores += [None] * (len(order) - len(scores))
