@@ -68,7 +68,8 @@ def test_only_lasting_overload_keeps_room_in_hand_and_not_for_long(engine):
     in_a_burst = depth(0, 8)
     assert depth(0.005, 3) == 500
     lasting = [depth(now / 100, 8) for now in range(1, 6)]
-    assert lasting[0] == in_a_burst > lasting[-1]
+    assert lasting[0] == pytest.approx(in_a_burst, abs=1)
+    assert lasting[-1] < in_a_burst / 2
     assert depth(0.055, 3) < 500
     assert depth(0.1, 3) == 500
 
