@@ -38,6 +38,11 @@ def depths(jobs, budget=None, now=0):
     return [budget.depth(one, [Needs.of(j) for j in jobs if j is not one], now, 1) for one in jobs]
 
 
+def test_a_noisy_warm_up_does_not_make_rows_look_free():
+    assert Cost.through((8, 1e-4), (256, 3.48e-4)).of(10_000) == pytest.approx(0.010092)
+    assert Cost.through((8, 2e-4), (256, 1e-4)).of(10_000) > 5 * 1e-4
+
+
 def test_everyone_gets_the_full_model_while_there_is_time(engine):
     assert depths([job(engine, 500, 0.02, 0) for _ in range(3)]) == [500] * 3
 

@@ -7,6 +7,7 @@ BRIEF_SECONDS = 0.001
 
 _LEARNING_RATE = 0.05
 _MOST_SURPRISE = 3.0  # One stall must not make the next hundred requests look unaffordable.
+_MOST_OVERHEAD = 1000  # Rows. Noise can make two measurements equal, as if rows were free.
 
 
 @dataclass(slots=True)
@@ -19,8 +20,9 @@ class Cost:
     @classmethod
     def through(cls, few: tuple[int, float], many: tuple[int, float]) -> "Cost":
         """The line through two measurements of (rows, seconds)."""
-        rate = max((many[1] - few[1]) / (many[0] - few[0]), 1e-8)
-        return cls(rate, max(0.0, few[1] / rate - few[0]))
+        slope = (many[1] - few[1]) / (many[0] - few[0])
+        rate = max(slope, many[1] / (many[0] + _MOST_OVERHEAD))
+        return cls(rate, max(0.0, many[1] / rate - many[0]))
 
     def of(self, rows: int) -> float:
         return self.rate * (self.overhead + rows)

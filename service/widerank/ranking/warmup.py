@@ -20,7 +20,10 @@ def warmed(version: Version, options: EngineOptions) -> Engine:
     """An engine that has scored requests of each kind, and knows what they cost here."""
     engine = Engine(version, options)
     for inline in engine.costs:
-        few, many = (_measure(engine, _query(version, size, inline)) for size in _SIZES)
+        queries = [_query(version, size, inline) for size in _SIZES]
+        # In turns, so that a slow moment falls on both sizes alike.
+        times = [[_measure(engine, query) for query in queries] for _ in range(_REPEATS)]
+        few, many = np.min(times, axis=0).tolist()
         lines = (
             Cost.through((_SIZES[0], a), (_SIZES[1], b)) for a, b in zip(few, many, strict=True)
         )
@@ -38,18 +41,12 @@ def _query(version: Version, size: int, inline: bool) -> Query:
 
 
 def _measure(engine: Engine, query: Query) -> list[float]:
-    """The best time of each step, in the order of `Costs`."""
-    times = []
-    for _ in range(_REPEATS):
-        breathe()
-        job = Job(engine, query)
-        job.encode()
-        breathe()
-        job.shortlist()
-        job.score(job.claim(job.size))
-        job.answer()
-        times.append(
-            (job.encode_seconds, job.first_pass_seconds, job.model_seconds, job.answer_seconds)
-        )
-    best: list[float] = np.min(times, axis=0).tolist()
-    return best
+    """The time of each step, in the order of `Costs`."""
+    breathe()
+    job = Job(engine, query)
+    job.encode()
+    breathe()
+    job.shortlist()
+    job.score(job.claim(job.size))
+    job.answer()
+    return [job.encode_seconds, job.first_pass_seconds, job.model_seconds, job.answer_seconds]
