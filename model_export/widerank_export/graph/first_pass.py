@@ -19,9 +19,10 @@ _RANK = 32
 _HIDDEN = 64
 # The teacher scores blocks of every request against every candidate.
 _REQUESTS, _CANDIDATES = 32, 64
-_MOST_BLOCKS = 384
+_MOST_BLOCKS = 768
 _BLOCKS_A_STEP = 4
 _EPOCHS = 12
+_RATE, _RATE_INPUTS = 8e-3, 100  # A layer with more inputs learns more slowly, in proportion.
 
 
 def distil(
@@ -110,6 +111,7 @@ class _Tower(nn.Module):
         deviation = features.std(0)
         self.spread = np.sqrt(deviation * deviation.mean()) + 1e-2 * deviation.mean() + 1e-9
         self.first = nn.Linear(features.shape[1], _HIDDEN + _RANK)
+        self.first.weight.data *= 0.3  # What is left of a random start is noise in the order.
         self.second = nn.Linear(_HIDDEN, _RANK)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -141,12 +143,15 @@ def _fit(towers: list[_Tower], features: list[Array], targets: Tensor) -> float:
     targets = (targets - targets.mean()) / deviation
     # Only the top of a list matters, so errors count for more the better a candidate is.
     places = targets.argsort(2).argsort(2) / (targets.shape[2] - 1)
-    weights = 0.3 + 2 * places**3
-    optimiser = torch.optim.AdamW(nn.ModuleList(towers).parameters(), weight_decay=0.1, fused=True)
+    weights = 0.1 + 2 * places**5
+    layers = [layer for tower in towers for layer in (tower.first, tower.second)]
+    rates = [_RATE * min(1, _RATE_INPUTS / layer.in_features) for layer in layers]
+    groups = [{"params": layer.parameters()} for layer in layers]
+    optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.95), weight_decay=0.1, fused=True)
     epochs = max(_EPOCHS, 300 * _BLOCKS_A_STEP // blocks)
     order = torch.cat([torch.randperm(blocks) for _ in range(epochs)])
     steps = torch.split(order, _BLOCKS_A_STEP)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 6e-3, len(steps), pct_start=0.1)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rates, len(steps), pct_start=0.1)
     shrink = _RANK**-0.5
     for step in steps:
         asking, offered = (tower(x[step]) for tower, x in zip(towers, inputs, strict=True))

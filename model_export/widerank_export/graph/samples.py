@@ -8,7 +8,7 @@ from widerank_export.data.examples import Examples
 from widerank_export.data.prepare import Prepared
 from widerank_export.graph.lists import Lists
 
-_LISTS = 100
+_LISTS = 300  # With 100, chance moves the share of top 10s kept by half a point.
 _LIST_LENGTH = 500
 _POOL = 5_000
 _ODD_SHARE = 0.15
