@@ -1,7 +1,10 @@
+import json
 import os
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
+from http.client import HTTPConnection
 
 import httpx
 import pytest
@@ -101,6 +104,37 @@ def test_without_a_key_the_clients_of_a_local_proxy_may_only_rank(server, header
         return server.http.post(path, json={"candidates": []}, headers=headers).status_code
 
     assert (status("/v1/rank"), status("/v1/explain")) == (200, 401)
+
+
+def test_a_flood_is_shed_with_whole_answers_on_connections_that_stay_usable(serve, models):
+    server = serve(models, "--threads", 1)
+    candidates = ["app1"] * 10_000
+    alone = min(server.rank(candidates, top_k=1)["took_ms"] for _ in range(5))
+    body = json.dumps({"candidates": candidates, "top_k": 1, "budget_ms": 20 * alone})
+    shed, early, deadline = [], [], time.monotonic() + 30
+
+    def flood(name):
+        with closing(HTTPConnection("127.0.0.1", server.port, timeout=60)) as connection:
+            while len(early) < 50:
+                assert time.monotonic() < deadline
+                connection.request("POST", "/v1/rank", body, {"X-Request-ID": name})
+                answer = connection.getresponse()
+                content = json.load(answer)
+                assert (answer.headers["x-request-id"], answer.will_close) == (name, False)
+                if answer.status == 200:
+                    assert content["items"][0]["id"] == "app1"
+                    continue
+                assert (answer.status, content["error"]["code"]) == (503, "overloaded")
+                assert answer.headers["retry-after"] == "1"
+                shed.append(name)
+                if "date" not in answer.headers:  # It never reached the app.
+                    early.append(name)
+
+    with ThreadPoolExecutor(100) as pool:
+        list(pool.map(flood, [f"client-{number}" for number in range(100)]))
+    assert server.metric("widerank_requests_total", outcome="shed") == len(shed)
+    wait_for(lambda: sum(line.get("error") == "overloaded" for line in server.logs()) == len(shed))
+    assert server.rank(["app1"])["scored"] == 1
 
 
 def test_sigterm_drains_without_a_failed_request(serve, models):

@@ -54,7 +54,10 @@ def create_app(settings: Settings, shared: Path | None = None) -> Front:
     for routes in (rank, inference, features, feedback, explain, status, console):
         app.include_router(routes.router)
     express = {"/v1/rank": rank.rank, inference.INFER_PATH: inference.infer}
-    return Front(app, Access(settings), log if settings.access_log else None, express)
+    access_log = log if settings.access_log else None
+    front = Front(app, Access(settings), access_log, express, service.scheduler)
+    Connection.turn_away = front.turn_away
+    return front
 
 
 async def _pass_on(_: Request, error: Exception) -> Response:

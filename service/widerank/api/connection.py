@@ -1,13 +1,14 @@
 """What ASGI does not tell an app: when a request arrived, and whether its client is still there."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass
 from time import perf_counter
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import msgspec
 from starlette.types import Scope
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from widerank.api.errors import Error, Failure
 from widerank.ranking.job import Job
@@ -34,10 +35,19 @@ def visit_of(scope: Scope) -> Visit:
     return visit
 
 
+def whole_answer(status: int, headers: bytes, json: bytes) -> bytes:
+    head = b"%b%b\r\ncontent-type: application/json\r\n" % (STATUS_LINE[status], headers)
+    return b"%bcontent-length: %d\r\n\r\n%b" % (head, len(json), json)
+
+
 class Connection(HttpToolsProtocol):
     """uvicorn's connection, with a `Visit` in each scope and a limit on the time to send."""
 
     read_timeout = 10.0
+    turn_away: ClassVar[Callable[[bytes, Scope], bytes | None]]
+    """Given a POST's URL, the answer from `whole_answer` if it is to be shed. That takes half the
+    time of shedding it in the app, and under overload most requests are shed."""
+    _refusal: bytes | None = None
     _visit: Visit | None = None
     _reading: asyncio.TimerHandle | None = None
 
@@ -62,11 +72,27 @@ class Connection(HttpToolsProtocol):
         self._visit = Visit(perf_counter(), self.server_state.lame_duck)
         cast(dict[str, Any], self.scope)[_KEY] = self._visit
 
+    def on_headers_complete(self) -> None:
+        refusal = self._is_plain_post() and Connection.turn_away(self.url, cast(Scope, self.scope))
+        if refusal:
+            self._refusal = refusal
+        else:
+            super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        if not self._refusal:
+            super().on_body(body)
+
     def on_message_complete(self) -> None:
         if self._visit:
             self._visit.received = True
         self._stop_clock()
-        super().on_message_complete()
+        if self._refusal:
+            self.transport.write(self._refusal)
+            self._refusal = None
+            self.on_response_complete()
+        else:
+            super().on_message_complete()
 
     def connection_lost(self, exc: Exception | None) -> None:
         if self._visit and self._visit.job:
@@ -82,6 +108,17 @@ class Connection(HttpToolsProtocol):
         else:
             super().shutdown()
 
+    def _is_plain_post(self) -> bool:
+        """One that is next in line to be answered, on a connection that stays open."""
+        return (
+            (self.cycle is None or self.cycle.response_complete)
+            and self.parser.get_method() == b"POST"
+            and self.parser.get_http_version() == "1.1"
+            and self.parser.should_keep_alive()
+            and not (self.expect_100_continue or self.parser.should_upgrade())
+            and not (self.flow.write_paused or self.server_state.lame_duck)
+        )
+
     def _stop_clock(self) -> None:
         if self._reading:
             self._reading.cancel()
@@ -92,8 +129,5 @@ class Connection(HttpToolsProtocol):
         if not answered:
             message = f"the request did not arrive whole within {self.read_timeout:g} s; resend it"
             body = msgspec.json.encode(Failure(Error("timeout", message)))
-            self.transport.write(
-                b"HTTP/1.1 408 Request Timeout\r\ncontent-type: application/json\r\n"
-                b"connection: close\r\ncontent-length: %d\r\n\r\n%s" % (len(body), body)
-            )
+            self.transport.write(whole_answer(408, b"connection: close", body))
         self.transport.close()

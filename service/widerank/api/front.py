@@ -4,39 +4,61 @@ import re
 from collections.abc import Awaitable, Callable, Mapping
 from time import perf_counter
 
+import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from widerank.api.access import Access, is_public
 from widerank.api.bodies import json_response
-from widerank.api.connection import Visit, visit_of
+from widerank.api.connection import Visit, visit_of, whole_answer
 from widerank.api.errors import Failure, ProtocolFailure, as_api_error
 from widerank.api.logs import LogWriter
 from widerank.api.metrics import count_refusal
+from widerank.errors import OverloadedError
 from widerank.ranking.ranker import new_request_id
+from widerank.ranking.scheduler import NO_ROOM, Scheduler
 
 USABLE_ID = re.compile(rb"[!-~]{1,200}")
+_NO_ROOM = as_api_error(OverloadedError(NO_ROOM), "")
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
 
 class Front:
     def __init__(
-        self, app: ASGIApp, access: Access, log: LogWriter | None, express: Mapping[str, Endpoint]
+        self,
+        app: ASGIApp,
+        access: Access,
+        log: LogWriter | None,
+        express: Mapping[str, Endpoint],
+        scheduler: Scheduler,
     ) -> None:
         """POSTs to the `express` paths skip FastAPI's routing, which small requests would feel."""
         self._express = express
         self._app = app
         self._access = access
         self._log = log
+        self._scheduler = scheduler
+
+    def turn_away(self, url: bytes, scope: Scope) -> bytes | None:
+        """See `Connection.turn_away`."""
+        if not self._scheduler.full or url != b"/v1/rank":
+            return None
+        visit = visit_of(scope)
+        _identify(visit, dict(scope["headers"]))
+        visit.error_code = _NO_ROOM.error.code
+        count_refusal(_NO_ROOM.status)
+        self._note(visit, "/v1/rank", _NO_ROOM.status)
+        retry = _NO_ROOM.headers["Retry-After"]
+        headers = f"retry-after: {retry}\r\nx-request-id: {visit.request_id}".encode()
+        return whole_answer(_NO_ROOM.status, headers, msgspec.json.encode(Failure(_NO_ROOM.error)))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         visit, headers, path = visit_of(scope), dict(scope["headers"]), scope["path"]
-        given = headers.get(b"x-request-id", b"")
-        visit.request_id = given.decode() if USABLE_ID.fullmatch(given) else new_request_id()
+        _identify(visit, headers)
         status = 0
 
         async def send_with_id(message: Message) -> None:
@@ -58,6 +80,11 @@ class Front:
             if status:
                 raise
             await _refusal(raised, path, visit)(scope, receive, send_with_id)
+        self._note(visit, path, status)
+        visit.job = None  # An idle connection must not keep a request's arrays, or its version.
+        return None
+
+    def _note(self, visit: Visit, path: str, status: int) -> None:
         if self._log and not is_public(path):
             job = visit.job if status == 200 else None
             self._log.write(
@@ -72,8 +99,11 @@ class Front:
                 candidates=job and job.size,
                 scored=job and job.claimed,
             )
-        visit.job = None  # An idle connection must not keep a request's arrays, or its version.
-        return None
+
+
+def _identify(visit: Visit, headers: Mapping[bytes, bytes]) -> None:
+    given = headers.get(b"x-request-id", b"")
+    visit.request_id = given.decode() if USABLE_ID.fullmatch(given) else new_request_id()
 
 
 def _refusal(raised: Exception, path: str, visit: Visit) -> Response:

@@ -113,6 +113,7 @@ class Assembler:
     def _steps(self, query: Query) -> Iterator[Batch | None]:
         context, columns = self._renamed(query.context), self._renamed(query.columns)
         found = self._find_items(query.ids, columns.get(self._spec.item_id or ""))
+        yield None
         sides = {
             Side.USER: self._user_codes(context, columns.get(self._spec.user_id or "")),
             Side.IMPRESSION: self._encoder.blank(Side.IMPRESSION, 1),

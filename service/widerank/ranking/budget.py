@@ -21,7 +21,7 @@ class _Aims(NamedTuple):
 _USABLE = 0.9  # Of a budget; the rest is for sending the answer.
 _IN_A_BURST = _Aims(0.6, 0.8)
 # Planning lasting overload to the limit would leave no room for the next burst.
-_IN_OVERLOAD = _Aims(0.25, 0.5)
+_IN_OVERLOAD = _Aims(0.25, 0.3)
 _LONGEST_BURST = 0.03  # Seconds.
 
 # A queue that has just been long will be again, however short it looks between two arrivals.

@@ -17,6 +17,7 @@ from widerank.ranking.needs import LEAST_DEPTH, Needs
 
 MAX_WAITING = 1024
 MAX_WAITING_CANDIDATES = 500_000
+NO_ROOM = "there is more work waiting than fits the budget; retry later"
 
 _TURN = 0.003  # Seconds of work after which other jobs get their chance.
 _SHORTEST_FULL = 6
@@ -49,6 +50,11 @@ class Scheduler:
     @property
     def waiting(self) -> int:
         return len(self._waiting)
+
+    @property
+    def full(self) -> bool:
+        """Whether the queue is as long as when it last refused: shedding then costs no parse."""
+        return len(self._waiting) >= self._full_at
 
     def try_here(self, job: Job) -> None:
         """Give a brief job one turn on the calling thread. If it stays `open`, `submit` it."""
@@ -91,12 +97,15 @@ class Scheduler:
         with self._lock:
             if self._waiting:
                 self._admit(needs)
+                if self._loop and not job.encoded:
+                    # The first step looks up the ids. Once they have waited, and left the
+                    # processor's cache, that takes three times as long.
+                    job.encode(0)
             job.behind_others = self._busy == self.threads
             self._enqueue(needs)
 
     def check_room(self) -> None:
-        """Raise if the queue is as long as when it last refused: shedding then costs no parse."""
-        if len(self._waiting) >= self._full_at:
+        if self.full:
             _refuse()
 
     def _admit(self, new: Needs) -> None:
@@ -207,4 +216,4 @@ class Scheduler:
 
 
 def _refuse() -> NoReturn:
-    raise OverloadedError("there is more work waiting than fits the budget; retry later")
+    raise OverloadedError(NO_ROOM)
