@@ -4,7 +4,7 @@ import threading
 import time
 
 _SLICE = 0.0002
-_REST = 0.001
+_REST = 0.003
 
 
 class _Pace(threading.local):
