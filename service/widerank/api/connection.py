@@ -89,8 +89,7 @@ class Connection(HttpToolsProtocol):
         self._stop_clock()
         if self._refusal:
             self.transport.write(self._refusal)
-            self._refusal = None
-            self.on_response_complete()
+            self._refusal = None  # `data_received` goes on to start the idle clock.
         else:
             super().on_message_complete()
 
