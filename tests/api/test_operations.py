@@ -172,8 +172,10 @@ def test_workers_share_metrics_and_a_dead_one_is_replaced(serve, models):
         server.http.post("/v1/rank", json=BODY, headers={"Connection": "close"})
     assert server.metric("widerank_requests_total", outcome="ok") == 20
 
+    os.kill(started()[0], signal.SIGSTOP)
+    time.sleep(1)  # So that it dies with the supervisor's health check waiting for it.
     os.kill(started()[0], signal.SIGKILL)
-    wait_for(lambda: len(started()) == 3)
+    wait_for(lambda: len(started()) == 3, timeout=40)
     assert wait_for(loaded) == 2
     assert server.metric("widerank_requests_total", outcome="ok") == 20
 

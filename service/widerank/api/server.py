@@ -22,6 +22,15 @@ _SHARED = "WIDERANK_SHARED_FOLDER"
 _RETRY_SECONDS = 2
 
 
+class _Supervisor(Multiprocess):
+    def keep_subprocess_alive(self) -> None:
+        # While this process has a worker's end of the pipe too, a health check does not see that
+        # worker die, and waits out its whole timeout.
+        for worker in self.processes:
+            worker.child_conn.close()
+        super().keep_subprocess_alive()
+
+
 def serve(settings: Settings) -> None:
     """Serve until SIGTERM or SIGINT, then finish every request in flight."""
     Repository(settings.models).live()
@@ -38,7 +47,7 @@ def serve(settings: Settings) -> None:
     with tempfile.TemporaryDirectory(prefix="widerank-") as shared, _bind(settings) as bound:
         os.environ.update(settings.as_environment())
         os.environ[_SHARED] = os.environ["PROMETHEUS_MULTIPROC_DIR"] = shared
-        supervisor = Multiprocess(_config(f"{__name__}:worker_app", settings), [bound])
+        supervisor = _Supervisor(_config(f"{__name__}:worker_app", settings), [bound])
         supervisor.run()
     if any(worker.exitcode == STARTUP_FAILURE for worker in supervisor.processes):
         raise WiderankError("a worker could not start; its reason is above")
