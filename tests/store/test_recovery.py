@@ -47,8 +47,7 @@ def written(follower, records):
 def test_what_is_written_after_a_loss_is_not_undone(redis, lost):
     items = Items(Connection(redis.url))
     written(items, dict.fromkeys("abc", ONE))
-    for key, client in redis.keys(lost).items():
-        client.delete(key)
+    redis.flush(lost)
     written(items, {"a": None, "b": TWO})
     assert items.shards.read("abc")[0] == {"a": None, "b": TWO, "c": ONE}
 

@@ -5,6 +5,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import time
 from contextlib import suppress
 from itertools import pairwise
 from urllib.parse import quote
@@ -85,9 +86,16 @@ class Deployment:
         """Each matching key, with a client of the node that has it."""
         return {key: node.client for node in self.nodes for key in node.client.keys(pattern)}
 
-    def flush(self):
-        for node in self.nodes:
-            node.client.flushall()
+    def flush(self, pattern=None):
+        """Lose every key, or some. Writes are ordered by Redis's clock, in milliseconds, and a
+        real loss does not fit between two writes of the same one."""
+        time.sleep(0.002)
+        if pattern:
+            for key, client in self.keys(pattern).items():
+                client.delete(key)
+        else:
+            for node in self.nodes:
+                node.client.flushall()
 
     def freeze(self):
         for node in self.nodes:
