@@ -45,8 +45,8 @@ class Connection(HttpToolsProtocol):
 
     read_timeout = 10.0
     turn_away: ClassVar[Callable[[bytes, Scope], bytes | None]]
-    """Given a POST's URL, the answer from `whole_answer` if it is to be shed. That takes half the
-    time of shedding it in the app, and under overload most requests are shed."""
+    """Given a POST's URL, the answer from `whole_answer` if it is to be shed. That saves the task
+    and the second write of shedding it in the app, and under overload most requests are shed."""
     _refusal: bytes | None = None
     _visit: Visit | None = None
     _reading: asyncio.TimerHandle | None = None
@@ -64,7 +64,7 @@ class Connection(HttpToolsProtocol):
         super().data_received(data)
         if self._visit and not self._visit.received and self._reading is None:
             self._reading = self.loop.call_later(self.read_timeout, self._too_slow)
-        elif self._reading is None and (self.cycle is None or self.cycle.response_complete):
+        elif self._reading is None and self._all_answered():
             self._start_idle_clock()  # uvicorn stops it on any byte, even one of no request.
 
     def on_message_begin(self) -> None:
@@ -107,10 +107,13 @@ class Connection(HttpToolsProtocol):
         else:
             super().shutdown()
 
+    def _all_answered(self) -> bool:
+        return self.cycle is None or self.cycle.response_complete
+
     def _is_plain_post(self) -> bool:
         """One that is next in line to be answered, on a connection that stays open."""
         return (
-            (self.cycle is None or self.cycle.response_complete)
+            self._all_answered()
             and self.parser.get_method() == b"POST"
             and self.parser.get_http_version() == "1.1"
             and self.parser.should_keep_alive()
