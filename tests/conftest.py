@@ -3,9 +3,12 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.logs import coin_flips, write_log
 from tests.support.server import Server
 from widerank import Ranker
 from widerank_export.commands import collect_rarely
+from widerank_export.dataset.prepare import prepare
+from widerank_export.schema.config import DataConfig
 
 collect_rarely()
 
@@ -53,3 +56,20 @@ def serve(tmp_path_factory):
     yield start
     for server in started:
         server.stop()
+
+
+@pytest.fixture
+def prepared(tmp_path):
+    """`prepared(*logs, previous=None, **settings)`; a log may be a path or a dict of columns."""
+
+    def run(*logs, previous=None, **settings):
+        paths = []
+        for number, log in enumerate(logs):
+            if isinstance(log, dict):
+                labels = {"label": coin_flips(len(next(iter(log.values()))))}
+                log = write_log(tmp_path / f"log{number}.csv", **(labels | log))
+            paths.append(log)
+        config = DataConfig(**({"label": "label"} | settings))
+        return prepare(paths, config, tmp_path / "scratch", previous)
+
+    return run

@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 from tests.support.server import COMMAND, run, wait_for
 from widerank_export.commands.evaluate import app as evaluate
 from widerank_export.commands.train import app as train
-from widerank_export.data.synthetic import app_store_log
+from widerank_export.dataset.synthetic import app_store_log
 
 
 def test_help_imports_nothing_heavy_and_training_says_what_to_install(tmp_path):

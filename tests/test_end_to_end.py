@@ -15,7 +15,7 @@ import widerank_export
 from tests.support.redis_servers import free_port
 from tests.support.server import COMMAND, run, wait_for
 from widerank import Ranker
-from widerank_export.data.synthetic import app_store_log
+from widerank_export.dataset.synthetic import app_store_log
 
 
 def train(log, folder):

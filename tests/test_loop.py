@@ -9,7 +9,7 @@ APPS = np.array([f"app{number}" for number in range(40)])
 VISITS = 400
 
 
-def visit(server, draw):
+def info(server, draw):
     """A user's answer, and their chance of clicking each item. Everyone now wants each fourth
     app, which the first version was never taught."""
     context = {"user_id": f"u{draw.integers(320)}", "device": "phone", "hour": 12}
@@ -20,7 +20,7 @@ def visit(server, draw):
 
 def clicks_on_the_top_3(server, version):
     draw = np.random.default_rng(1)
-    answers, chances = zip(*(visit(server, draw) for _ in range(60)), strict=True)
+    answers, chances = zip(*(info(server, draw) for _ in range(60)), strict=True)
     assert {answer["version"] for answer in answers} == {version}
     return np.mean([each[:3] for each in chances])
 
@@ -29,7 +29,7 @@ def test_feedback_makes_a_better_version_which_takes_over(own_models, serve, tmp
     logs, rows, draw = tmp_path / "logs", tmp_path / "rows.parquet", np.random.default_rng(0)
     server, clicks = serve(own_models, "--log-dir", logs), 0
     for _ in range(VISITS):
-        answer, chances = visit(server, draw)
+        answer, chances = info(server, draw)
         feedback = [
             {"request_id": answer["request_id"], "id": item["id"], "label": 1}
             for item, chance in zip(answer["items"], chances, strict=True)

@@ -47,6 +47,6 @@ def train_widerank(folder: Path, arguments: Command, config: dict[str, object]) 
 
 def train_deepctr(folder: Path, arguments: Command) -> tuple[PeerFigures, Finished]:
     programs = installed("deepctr", "deepctr-torch==0.3.0", "torch==2.13.0", "pandas")
-    command = [programs / "python", "-m", "loadtest.peers.on_deepctr", *arguments]
+    command = [programs / "python", "-m", "loadtest.benchmarks.peers.on_deepctr", *arguments]
     finished = run(command, folder / "train.log")
     return msgspec.json.decode(finished.output.splitlines()[-1], type=PeerFigures), finished

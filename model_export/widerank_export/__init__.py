@@ -7,18 +7,18 @@ import widerank  # noqa: F401  Turns onnxruntime's telemetry off before anything
 
 if TYPE_CHECKING:
     from widerank_export.models.embeddings import Embeddings, joined
-    from widerank_export.training.release import Outcome
-    from widerank_export.training.run import encoded, publish, train
+    from widerank_export.release.publish import Outcome
+    from widerank_export.release.run import encoded, publish, train
 
 __all__ = ["Embeddings", "Outcome", "encoded", "joined", "publish", "train"]
 
 _MODULES = {
     "Embeddings": "models.embeddings",
     "joined": "models.embeddings",
-    "Outcome": "training.release",
-    "encoded": "training.run",
-    "publish": "training.run",
-    "train": "training.run",
+    "Outcome": "release.publish",
+    "encoded": "release.run",
+    "publish": "release.run",
+    "train": "release.run",
 }
 
 

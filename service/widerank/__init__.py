@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 if TYPE_CHECKING:
-    from widerank.ranking.ranker import Ranker
+    from widerank.scheduling.ranker import Ranker
 
 __all__ = ["Ranker"]
 
@@ -15,7 +15,7 @@ __all__ = ["Ranker"]
 def __getattr__(name: str) -> object:
     # Imported on first use, so that `widerank --help` does not wait for onnxruntime.
     if name == "Ranker":
-        from widerank.ranking.ranker import Ranker
+        from widerank.scheduling.ranker import Ranker
 
         return Ranker
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -15,11 +15,11 @@ _pace = _Pace()
 
 
 def pace_this_thread() -> None:
-    """From now on, the calling thread rests when it calls `breathe`."""
+    """From now on, the calling thread rests when it calls `yield_to_requests`."""
     _pace.resumed = time.perf_counter()
 
 
-def breathe() -> None:
+def yield_to_requests() -> None:
     """For long work to call between its pieces. It does nothing unless the thread is paced."""
     if _pace.resumed and time.perf_counter() - _pace.resumed > _SLICE:
         time.sleep(_REST)

@@ -11,7 +11,7 @@ import httpx
 import pytest
 from msgspec.structs import replace
 
-from loadtest.fleet_versions import add_variant
+from loadtest.benchmarks.fleet_versions import add_variant
 from tests.support.redis_servers import Deployment, free_port
 from tests.support.server import wait_for
 from widerank.repository.repository import Repository

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.support import journal
-from widerank_export.data.synthetic import app_store_log
+from widerank_export.dataset.synthetic import app_store_log
 
 GENRES = ["Action", "Children's", "Comedy", "Documentary", "Drama", "Sci-Fi", "War", "Western"]
 WORDS = ["Café", "Night,", "of", "Return", "the", "Last", "Blue", "Garden", "Winter", "Train"]
@@ -48,12 +48,12 @@ def write_movielens(folder, users=120, films=60, ratings=2500):
 def write_traffic(folder, visits=150):
     """A server's old logs, in which users click every fourth app."""
     answers, clicks = [], []
-    for visit in range(visits):
-        time, numbers = 1_700_000_000 + visit, [(visit * 7 + place) % 40 for place in range(8)]
+    for info in range(visits):
+        time, numbers = 1_700_000_000 + info, [(info * 7 + place) % 40 for place in range(8)]
         ids = [f"app{number}" for number in numbers]
         prices = [{"price": number % 3} for number in numbers]
-        answers.append(journal.answer(str(visit), time, ids, user=f"u{visit}", items=prices))
-        clicks += [journal.reaction(str(visit), time + 1, f"app{n}") for n in numbers if n % 4 == 0]
+        answers.append(journal.answer(str(info), time, ids, user=f"u{info}", items=prices))
+        clicks += [journal.reaction(str(info), time + 1, f"app{n}") for n in numbers if n % 4 == 0]
     journal.write(folder, answers, clicks)
 
 

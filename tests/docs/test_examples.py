@@ -14,7 +14,7 @@ import typer
 from tests.support.manual import PAGES, ROOT
 from tests.support.reader import Reader, is_server, shows_json, shows_text
 from widerank.cli import app
-from widerank_export.data.config import load_config
+from widerank_export.schema.config import load_config
 from widerank_export.training.settings import parse_settings
 
 # Commands that start so are not run, and are checked as far as they can be without that.

@@ -9,10 +9,10 @@ import pytest
 import typer
 
 from tests.support.manual import ROOT, Page
-from widerank.api.settings import Settings
 from widerank.commands import serve
+from widerank.serving.settings import Settings
 from widerank_export.commands import train
-from widerank_export.data.config import DataConfig, FeatureConfig
+from widerank_export.schema.config import DataConfig, FeatureConfig
 from widerank_export.training.settings import Settings as ModelSettings
 
 CONFIGURATION = Page(ROOT / "docs" / "configuration.md")

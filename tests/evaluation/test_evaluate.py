@@ -12,11 +12,11 @@ from widerank.ranking.model import probabilities
 from widerank.repository.manifest import read_manifest, seal
 from widerank.repository.repository import Repository
 from widerank_export.commands.evaluate import app
-from widerank_export.data.config import DataConfig
-from widerank_export.data.files import Source
-from widerank_export.data.prepare import prepare
+from widerank_export.dataset.prepare import prepare
 from widerank_export.evaluation.evaluate import evaluate as measure
 from widerank_export.evaluation.evaluate import validate, validation_logits
+from widerank_export.formats.files import Source
+from widerank_export.schema.config import DataConfig
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from tests.support.logs import read_texts
 from widerank.errors import InputError
 from widerank_export.commands.score import app
-from widerank_export.data import files
+from widerank_export.formats import files
 
 
 @pytest.fixture

@@ -7,17 +7,17 @@ from msgspec import UNSET
 
 from tests.support.journal import reaction, write
 from widerank import Ranker
-from widerank.journal.values import Scribe
-from widerank.ranking.job import Job
+from widerank.journal.values import LineEncoder
 from widerank.ranking.query import Query
-from widerank.ranking.scheduler import Scheduler
-from widerank_export.data.config import DataConfig
-from widerank_export.data.files import Source
-from widerank_export.data.prepare import prepare
+from widerank.scheduling.job import Job
+from widerank.scheduling.scheduler import Scheduler
+from widerank_export.dataset.prepare import prepare
 from widerank_export.evaluation.score import score
 from widerank_export.feedback.dataset import Dataset
 from widerank_export.feedback.join import Join
 from widerank_export.feedback.period import Period
+from widerank_export.formats.files import Source
+from widerank_export.schema.config import DataConfig
 
 START = 1_750_000_000
 APPS = ["app1", "app2", "app3", "fresh", "unknown", 7]
@@ -27,8 +27,8 @@ STORED = {"Age": 18, "installed": ["app2"], "device": "tv", "price": 9.99, "secr
 def line(engine, query, collected=(), number=0):
     job = Job(engine, query, f"r{number}")
     Scheduler(1).run(job)
-    scribe = Scribe(engine.version, collected)
-    return scribe.line(job, START + number, list(scribe.candidates(job)))
+    encoder = LineEncoder(engine.version, collected)
+    return encoder.line(job, START + number, list(encoder.candidates(job)))
 
 
 def dataset(folder, lines, out):

@@ -3,16 +3,16 @@ import pytest
 
 from tests.support.encoded import random_rows, small_encoder
 from widerank.features.spec import Side
-from widerank.ranking.graphs import Graphs
+from widerank.runtime.graphs import Graphs
+from widerank_export.graph.compress.factorise import factorise
+from widerank_export.graph.compress.layers import hidden_layers
+from widerank_export.graph.compress.prune import prune
+from widerank_export.graph.compress.quantise import quantisable, quantise
+from widerank_export.graph.compress.rounding import round_weights
 from widerank_export.graph.distribute import distribute
-from widerank_export.graph.factorise import factorise
 from widerank_export.graph.files import GraphFolder
 from widerank_export.graph.graph import Graph
-from widerank_export.graph.layers import hidden_layers
 from widerank_export.graph.lists import top_10_kept
-from widerank_export.graph.prune import prune
-from widerank_export.graph.quantise import quantisable, quantise
-from widerank_export.graph.rounding import round_weights
 from widerank_export.graph.split import write_split
 
 ROWS, UNSEEN = (random_rows(small_encoder(), 3000, seed) for seed in (0, 1))

@@ -2,7 +2,7 @@ import numpy as np
 import onnx
 
 from tests.support.encoded import random_rows, small_encoder
-from widerank.ranking.sessions import Session
+from widerank.runtime.sessions import Session
 from widerank_export.graph.files import GraphFolder
 from widerank_export.graph.graph import Graph
 

@@ -3,7 +3,7 @@ import pytest
 
 from tests.support.encoded import random_rows, small_encoder
 from widerank.features.spec import Side
-from widerank.ranking.graphs import Graphs
+from widerank.runtime.graphs import Graphs
 from widerank_export.graph.distribute import distribute
 from widerank_export.graph.files import GraphFolder
 from widerank_export.graph.graph import Graph

@@ -9,7 +9,7 @@ from torch import nn
 from tests.support.encoded import random_rows, small_encoder
 from widerank.errors import InputError
 from widerank.features.spec import Rows, Side
-from widerank.ranking.graphs import Graphs
+from widerank.runtime.graphs import Graphs
 from widerank_export.graph.distribute import distribute
 from widerank_export.graph.export import export_exact
 from widerank_export.graph.files import GraphFolder

@@ -6,9 +6,9 @@ from tests.support.journal import records
 from tests.support.server import wait_for
 from widerank.journal.files import Files
 from widerank.journal.impressions import ImpressionLog
-from widerank.ranking.job import Job
 from widerank.ranking.query import Query
-from widerank.ranking.scheduler import Scheduler
+from widerank.scheduling.job import Job
+from widerank.scheduling.scheduler import Scheduler
 
 
 def test_files_rotate_between_lines_and_are_private(tmp_path):

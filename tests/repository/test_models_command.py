@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from typer.testing import CliRunner
 
-from loadtest.fleet_versions import add_variant
+from loadtest.benchmarks.fleet_versions import add_variant
 from tests.support.server import run
 from widerank.commands.models import app
 from widerank.errors import InputError, RepositoryError

@@ -3,7 +3,7 @@ from threading import Event
 
 import pytest
 
-from loadtest.fleet_versions import add_variant
+from loadtest.benchmarks.fleet_versions import add_variant
 from tests.support.redis_servers import PASSWORD, Node, free_port
 from tests.support.server import run, wait_for
 from widerank import Ranker

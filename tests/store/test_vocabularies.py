@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from loadtest.fleet_versions import add_users, extra_user
+from loadtest.benchmarks.fleet_versions import add_users, extra_user
 from widerank import Ranker
 from widerank.features import vocabulary
 from widerank.features.spec import FIRST_KNOWN, UNKNOWN, Side

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from widerank.features.spec import MISSING
-from widerank_export.data.files import Source
+from widerank_export.formats.files import Source
 
 
 def write_log(path, **columns):

@@ -9,10 +9,10 @@ import torch
 from widerank.errors import InputError
 from widerank.features.crosses import KEY_BASE
 from widerank.features.spec import FIRST_KNOWN
-from widerank_export.data.synthetic import PLANTED_CROSSES, app_store_log
-from widerank_export.training.cross_choice import resolve
-from widerank_export.training.cross_search import search_crosses
-from widerank_export.training.pairs import PairWeights, repeated_pairs
+from widerank_export.dataset.synthetic import PLANTED_CROSSES, app_store_log
+from widerank_export.training.crosses.choice import resolve
+from widerank_export.training.crosses.pairs import PairWeights, repeated_pairs
+from widerank_export.training.crosses.search import search_crosses
 
 NO_KEYS = np.empty(0, np.int64)
 
@@ -44,8 +44,8 @@ def test_features_that_only_add_up_are_not_crossed(prepared):
 
 
 def test_among_many_features_pairs_with_a_strong_one_are_still_tried(prepared, monkeypatch):
-    monkeypatch.setattr("widerank_export.training.cross_search._TRIED_PAIRS", 0)
-    monkeypatch.setattr("widerank_export.training.cross_search._FEWEST_STRONG", 1)
+    monkeypatch.setattr("widerank_export.training.crosses.search._TRIED_PAIRS", 0)
+    monkeypatch.setattr("widerank_export.training.crosses.search._FEWEST_STRONG", 1)
     random = np.random.default_rng(0)
     columns = {name: random.choice([-1, 1], 4_000) for name in "abcde"}
     logits = columns["e"] * (1 + columns["a"]) + columns["b"] * columns["c"]

@@ -11,7 +11,7 @@ from rich.console import Console
 
 from widerank.features.spec import MISSING, UNKNOWN, Kind
 from widerank.ranking.model import probabilities
-from widerank_export.data.synthetic import PLANTED_CROSSES, app_store_log
+from widerank_export.dataset.synthetic import PLANTED_CROSSES, app_store_log
 from widerank_export.evaluation.metrics import auc, calibration, logloss
 from widerank_export.models.settings import ModelName
 from widerank_export.training.batches import Batches
@@ -43,22 +43,22 @@ def test_forgetting_draws_pre_trained_embeddings_back_to_the_fm(store, fitted, m
             for step in range(table.parts):
                 table.forget(step, rate=1e6)
         start = deepcopy(trainer.learner.served.network.embeddings.state_dict())
-        course = run_loop(trainer, *arguments)
+        history = run_loop(trainer, *arguments)
         embeddings.append((start, deepcopy(trainer.average.served.network.embeddings.state_dict())))
-        return course
+        return history
 
     monkeypatch.setattr("widerank_export.training.fit.run_loop", forget_all_first)
     result = fitted(store, model="wide-deep", pretrain_fm=True)
     (untrained, fm), (start, _) = embeddings
     torch.testing.assert_close(start, fm)
     assert not torch.allclose(fm["tables.item.weight"], untrained["tables.item.weight"], atol=0.01)
-    assert result.course.best.auc > 0.65
+    assert result.history.best.auc > 0.65
 
 
 def test_crosses_help_and_l1_keeps_them_sparse(store, fitted):
     plain = fitted(store, model="wide")
     loose, tight = (fitted(store, model="wide", crosses=PLANTED_CROSSES, l1=l1) for l1 in (0, 4))
-    assert tight.course.best.auc > plain.course.best.auc + 0.02
+    assert tight.history.best.auc > plain.history.best.auc + 0.02
     assert tight.wide_non_zero < loose.wide_non_zero / 2
 
 
@@ -73,11 +73,11 @@ def test_the_seed_alone_decides_the_result(store, fitted, served_logits):
 def test_training_stops_when_it_overfits_and_keeps_the_best_epoch(prepared, fitted, served_logits):
     data = prepared(app_store_log(2_000), valid_share=0.3)
     result = fitted(data, epochs=60, batch_size=64, forgetting=0, learning_rate=0.02)
-    losses = [check.logloss for check in result.course.checks]
+    losses = [check.logloss for check in result.history.checks]
     assert len(losses) < 30
-    assert result.course.best.logloss == min(losses) < losses[-1]
+    assert result.history.best.logloss == min(losses) < losses[-1]
     logits = served_logits(result, data.valid)
-    assert auc(data.valid.labels, logits) == pytest.approx(result.course.best.auc, abs=1e-4)
+    assert auc(data.valid.labels, logits) == pytest.approx(result.history.best.auc, abs=1e-4)
 
 
 def test_an_epoch_has_each_row_once_and_every_feature_is_sometimes_hidden(store):
@@ -109,8 +109,8 @@ def test_a_stranger_scores_like_the_average_row(store, fitted):
 
 def test_down_sampled_negatives_leave_probabilities_calibrated(store, fitted, served_logits):
     whole, sampled = fitted(store), fitted(store, negative_rate=0.2)
-    assert sampled.course.checks[-1].steps < whole.course.checks[-1].steps * 0.6
-    assert sampled.course.best.logloss < whole.course.best.logloss * 1.1
+    assert sampled.history.checks[-1].steps < whole.history.checks[-1].steps * 0.6
+    assert sampled.history.best.logloss < whole.history.best.logloss * 1.1
     logits = served_logits(sampled, store.valid)
     assert calibration(store.valid.labels, logits) == pytest.approx(1, abs=0.12)
 

@@ -6,15 +6,15 @@ import torch
 from widerank.errors import InputError
 from widerank.repository.manifest import Manifest
 from widerank.repository.version import Version
-from widerank_export.data.synthetic import PLANTED_CROSSES, app_store_log
+from widerank_export.dataset.synthetic import PLANTED_CROSSES, app_store_log
 from widerank_export.models.family import build_network
-from widerank_export.training.batches import Batch, spread
+from widerank_export.training.batches import TrainingBatch, spread
+from widerank_export.training.crosses.pairs import PairWeights, repeated_pairs
 from widerank_export.training.learner import Learner
-from widerank_export.training.pairs import PairWeights, repeated_pairs
 from widerank_export.training.plan import Plan
 from widerank_export.training.settings import Settings
 from widerank_export.training.trainer import Trainer
-from widerank_export.training.warm_start import Inheritance, bequeath
+from widerank_export.training.warm_start import WarmStart, save_for_warm_start
 from widerank_export.training.workers import Workers
 
 
@@ -23,7 +23,7 @@ def day(number):
 
 
 def version_of(result, data, folder):
-    bequeath(folder, result.course.result, result.learner.pairs, data.encoder)
+    save_for_warm_start(folder, result.history.result, result.learner.pairs, data.encoder)
     manifest = Manifest(created="", model="", spec=data.encoder.spec)
     return Version(folder, manifest, data.encoder, data.tables, ())
 
@@ -43,33 +43,33 @@ def test_three_generations_grow_their_vocabularies_and_beat_a_cold_start(
         data = prepared(day(number), version)
         before, after = (e.fields["user_id"].codec.size for e in (version.encoder, data.encoder))
         assert after > before
-        warm = fitted(data, model="deepfm", inheritance=Inheritance(version), epochs=2)
+        warm = fitted(data, model="deepfm", warm_start=WarmStart(version), epochs=2)
         version = version_of(warm, data, tmp_path_factory.mktemp("version"))
     cold = fitted(prepared(day(3)), model="deepfm", crosses=PLANTED_CROSSES, epochs=6)
-    assert warm.course.best.logloss < cold.course.best.logloss
+    assert warm.history.best.logloss < cold.history.best.logloss
     assert len(warm.learner.pairs.served()) == len(PLANTED_CROSSES)
 
 
 def test_known_values_keep_their_weights_and_their_optimiser_state(first, prepared):
     old_data, old, version = first
-    data, inheritance = prepared(day(1), version), Inheritance(version)
+    data, warm_start = prepared(day(1), version), WarmStart(version)
     crosses = []
-    for pair, keys in inheritance.crosses.items():
+    for pair, keys in warm_start.crosses.items():
         left, right = (data.encoder.fields[name] for name in pair)
         crosses.append((left, right, repeated_pairs(left, right, data.train, keys)))
     settings = Settings(model="deepfm", hidden=(32, 16), embedding_dim=8)
     learner = Learner(build_network(data.encoder, settings), PairWeights(crosses), data)
     trainer = Trainer(learner, Plan.of(data.train, settings), settings, Workers())
-    inheritance.give(trainer)
+    warm_start.give(trainer)
 
-    batch = Batch.of(old_data.valid, spread(old_data.valid, 500))
+    batch = TrainingBatch.of(old_data.valid, spread(old_data.valid, 500))
     shifts = learner.eval()(batch) - old.learner(batch)
     assert shifts.std() < 1e-5  # Only the last calibration of the intercept is not handed on.
     assert len(learner.pairs.weight) > len(old.learner.pairs.weight)
     slots = {name: tensor for name, tensor in trainer.result().items() if ":" in name}
     assert {name.split(":")[1] for name in slots} >= {"z", "root_n", "squares", "exp_avg_sq"}
     for name, tensor in slots.items():
-        was = old.course.result[name]
+        was = old.history.result[name]
         assert torch.equal(tensor[tensor != 0], was[was != 0]), name
 
 
@@ -77,4 +77,4 @@ def test_known_values_keep_their_weights_and_their_optimiser_state(first, prepar
 def test_another_network_cannot_start_warm(first, fitted, options):
     data, _, version = first
     with pytest.raises(InputError, match="cannot warm-start"):
-        fitted(data, inheritance=Inheritance(version), **options)
+        fitted(data, warm_start=WarmStart(version), **options)

@@ -22,11 +22,11 @@ def dataset(
     label: Annotated[str, typer.Option(metavar="COL", help="The label's column.")] = "label",
 ) -> None:
     """Join impressions with their feedback, as a log that `train` takes as it is."""
-    from widerank_export.data.files import Format
-    from widerank_export.data.summary import printable
+    from widerank_export.dataset.summary import printable
     from widerank_export.feedback.dataset import Dataset
     from widerank_export.feedback.join import Join
     from widerank_export.feedback.period import Period
+    from widerank_export.formats.files import Format
 
     Format.of(out)  # A bad name is refused before the logs are read.
     os.umask(0o077)  # The rows are users' data.

@@ -37,8 +37,8 @@ def demo(
     console, models = Console(markup=False, highlight=False, soft_wrap=True), folder / "models"
     if Repository(models).routing().live is None:
         collect_rarely()
-        from widerank_export.data.synthetic import LABEL, write_app_store_log
-        from widerank_export.training.run import train
+        from widerank_export.dataset.synthetic import LABEL, write_app_store_log
+        from widerank_export.release.run import train
 
         folder.mkdir(parents=True, exist_ok=True)
         log = write_app_store_log(folder / "synthetic-clicks.csv")

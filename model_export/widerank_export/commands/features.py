@@ -44,7 +44,7 @@ def load(
     from widerank.store.connection import Connection
     from widerank.store.schema import Schema
     from widerank.store.shards import Shards
-    from widerank_export.data.records import read_records
+    from widerank_export.dataset.records import read_records
 
     if not users and not items:
         raise InputError("there is nothing to load; give --users FILE, --items FILE or both")

@@ -35,11 +35,11 @@ def init(
     ignore: options.Ignore = None,
 ) -> None:
     """Infer a log's features and write them as a config to edit."""
-    from widerank_export.data.config import load_config
-    from widerank_export.data.output import draft_of
-    from widerank_export.data.prepare import survey
-    from widerank_export.data.summary import print_summary, printable
-    from widerank_export.data.template import render
+    from widerank_export.dataset.prepare import survey
+    from widerank_export.dataset.summary import print_summary, printable
+    from widerank_export.dataset.template import render
+    from widerank_export.formats.output import draft_of
+    from widerank_export.schema.config import load_config
 
     settings = load_config(
         config,

@@ -65,7 +65,7 @@ def train(
     if config is None and options.CONFIG.is_file():
         typer.echo(f"{options.CONFIG} is not used; to use it, pass it as --config.", err=True)
     collect_rarely()
-    from widerank_export.training import run
+    from widerank_export.release import run
 
     if run.train(**given).worse:
         raise typer.Exit(HELD_BACK)

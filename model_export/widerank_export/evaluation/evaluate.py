@@ -13,12 +13,12 @@ from widerank.features.spec import UNKNOWN, Rows, Side, fold
 from widerank.features.values import id_token
 from widerank.ranking.model import Model
 from widerank.repository.version import Version
-from widerank_export.data.cells import Batch, Cells, Doubles
-from widerank_export.data.encoding import encode
-from widerank_export.data.files import Source
-from widerank_export.data.outcomes import read_labels, read_weights
-from widerank_export.data.prepare import Prepared
+from widerank_export.dataset.encoding import encode
+from widerank_export.dataset.prepare import Prepared
 from widerank_export.evaluation.metrics import Array, Metrics, auc, calibration, logloss, measure
+from widerank_export.formats.cells import Cells, Doubles, RawBatch
+from widerank_export.formats.files import Source
+from widerank_export.schema.outcomes import read_labels, read_weights
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def on_validation(version: Version, data: Prepared, function: Callable[[Rows], A
     return values[np.argsort(np.concatenate(times), kind="stable")]
 
 
-def _measure(version: Version, batches: Iterable[Batch], columns: _Columns) -> Metrics:
+def _measure(version: Version, batches: Iterable[RawBatch], columns: _Columns) -> Metrics:
     model, encoder = Model(version), version.encoder
     parts: dict[str, list[Array]] = defaultdict(list)
     for batch in batches:

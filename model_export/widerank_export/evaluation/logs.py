@@ -5,8 +5,8 @@ from pathlib import Path
 
 from widerank.errors import InputError
 from widerank.features.spec import Spec
-from widerank_export.data.files import Source
-from widerank_export.data.summary import absence_note
+from widerank_export.dataset.summary import absence_note
+from widerank_export.formats.files import Source
 
 
 def open_logs(paths: Sequence[Path], spec: Spec) -> list[Source]:

@@ -9,10 +9,10 @@ from widerank.errors import InputError, quoted
 from widerank.features.spec import fold
 from widerank.ranking.model import Model, probabilities
 from widerank.repository.version import Version
-from widerank_export.data.encoding import encode
-from widerank_export.data.files import Format, Source
-from widerank_export.data.json_lines import Objects
-from widerank_export.data.output import write_rows
+from widerank_export.dataset.encoding import encode
+from widerank_export.formats.files import Format, Source
+from widerank_export.formats.json_lines import Objects
+from widerank_export.formats.output import write_rows
 
 
 def score(version: Version, sources: Sequence[Source], out: Path, column: str = "score") -> int:

@@ -11,10 +11,10 @@ import polars as pl
 
 from widerank.errors import InputError, quoted
 from widerank.features.spec import fold
-from widerank_export.data.files import Format
-from widerank_export.data.output import stream_to, write_rows
 from widerank_export.feedback.block import json_of
 from widerank_export.feedback.join import Join, Labelled
+from widerank_export.formats.files import Format
+from widerank_export.formats.output import stream_to, write_rows
 
 _OWN = ("request_id", "timestamp", "version", "position", "score")
 _PREFIX = "widerank_"

@@ -10,8 +10,8 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from widerank_export.data.cells import Doubles
 from widerank_export.feedback.join import Join, Labelled
+from widerank_export.formats.cells import Doubles
 
 FEWEST_USERS = 30
 FEWEST_CLICKING = 10

@@ -31,7 +31,7 @@ class _Piece:
 def distribute(graph: Graph, shapes: Shapes) -> Graph:
     rewriter = _Rewriter(graph, shapes)
     for node in graph.nodes:
-        rewriter.visit(node)
+        rewriter.info(node)
     return fold_into_dense(rewriter.graph.trimmed())
 
 
@@ -45,7 +45,7 @@ class _Rewriter:
         self.joined: dict[str, list[_Piece]] = {}
         self.summed: dict[str, list[_Piece]] = {}
 
-    def visit(self, node: Node) -> None:
+    def info(self, node: Node) -> None:
         values = [name for name in node.inputs if name and name not in self.graph.constants]
         by_row = all(name in self.shapes for name in (*values, *node.outputs))
         rules = (self._concat, self._dense, self._reduce, self._reshape, self._each, self._sum)

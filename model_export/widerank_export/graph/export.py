@@ -14,13 +14,13 @@ from widerank.features.crosses import Cross, cross_logits
 from widerank.features.drift import distributions
 from widerank.features.spec import Rows
 from widerank.ranking.assembler import Assembler
-from widerank.ranking.graphs import Graphs
 from widerank.ranking.query import Query
-from widerank.ranking.sessions import Session
 from widerank.repository.manifest import Manifest
 from widerank.repository.version import FIRST_PASS, PLAIN_GRAPH, Version
-from widerank_export.data.prepare import Prepared
-from widerank_export.graph.compress import compress
+from widerank.runtime.graphs import Graphs
+from widerank.runtime.sessions import Session
+from widerank_export.dataset.prepare import Prepared
+from widerank_export.graph.compress.search import compress
 from widerank_export.graph.distribute import distribute
 from widerank_export.graph.files import GraphFolder, as_feed
 from widerank_export.graph.first_pass import distil

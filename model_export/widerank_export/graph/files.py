@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 from xxhash import xxh3_128_hexdigest
 
 from widerank.features.spec import Rows, Side
-from widerank.ranking.sessions import Session, Tensors
+from widerank.runtime.sessions import Session, Tensors
 from widerank_export.graph.graph import Array, Graph, Node
 
 OPSET = 20

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from widerank.features.spec import Rows, Side
-from widerank.ranking.graphs import Graphs
+from widerank.runtime.graphs import Graphs
 from widerank_export.graph.files import GraphFolder, Shapes
 from widerank_export.graph.graph import Array, Graph
 from widerank_export.graph.lists import Lists

@@ -7,7 +7,7 @@ import numpy as np
 
 from widerank.features.crosses import Cross, cross_logits
 from widerank.features.spec import Codes, Rows, Side
-from widerank.ranking.graphs import Graphs
+from widerank.runtime.graphs import Graphs
 from widerank_export.graph.graph import Array
 
 

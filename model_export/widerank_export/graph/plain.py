@@ -10,8 +10,8 @@ from onnx import numpy_helper
 from widerank.features.crosses import KEY_BASE, Cross
 from widerank.features.encoder import Encoder, Field
 from widerank.features.spec import Side
-from widerank.ranking.graphs import LOGIT
 from widerank.repository.version import PLAIN_GRAPH, Version
+from widerank.runtime.graphs import LOGIT
 from widerank_export.graph.files import from_onnx, to_onnx
 from widerank_export.graph.graph import Graph
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from widerank.features.encoder import Encoder
 from widerank.features.spec import FIRST_KNOWN, MISSING, UNKNOWN, Codes, Kind, Rows, Side
-from widerank_export.data.examples import Examples
-from widerank_export.data.prepare import Prepared
+from widerank_export.dataset.examples import Examples
+from widerank_export.dataset.prepare import Prepared
 from widerank_export.graph.lists import Lists
 
 _LISTS = 300  # With 100, chance moves the share of top 10s kept by half a point.

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from widerank.features.spec import Rows, Side
-from widerank.ranking.graphs import LOGIT, PARTS, SLOTS, part_path
+from widerank.runtime.graphs import LOGIT, PARTS, SLOTS, part_path
 from widerank_export.graph.files import GraphFolder, Shapes
 from widerank_export.graph.graph import Graph, Node, Sides, is_mixed
 
@@ -16,7 +16,7 @@ _BROADCASTING = {
 
 
 def write_split(folder: GraphFolder, name: str, graph: Graph, rows: Rows) -> None:
-    """Write the three graphs that `widerank.ranking.graphs.Graphs` runs."""
+    """Write the three graphs that `widerank.runtime.graphs.Graphs` runs."""
     graph = _broadcast(graph, folder.shapes(graph, rows))
     examples = folder.shapes(graph, rows).examples
     sides = graph.sides()
@@ -73,7 +73,7 @@ def _broadcast(graph: Graph, shapes: Shapes) -> Graph:
     sides = graph.sides()
     sides.update({name: lengths[node] for name, node in graph.makers().items() if sides[name]})
     first_column = [result.constant([bound], np.int64) for bound in (0, 1, 1)]
-    yardsticks = {side: result.add("Slice", side.value, *first_column) for side in Side}
+    row_counters = {side: result.add("Slice", side.value, *first_column) for side in Side}
     repeated: dict[tuple[str, Sides], str] = {}
 
     def stretched(name: str, to: Sides) -> str:
@@ -81,7 +81,7 @@ def _broadcast(graph: Graph, shapes: Shapes) -> Graph:
             return name
         if (name, to) not in repeated:
             ones = result.constant([1] * (examples[name].ndim - 1), np.int64)
-            others = [result.add("Shape", yardsticks[s], end=1) for s in sorted(to - sides[name])]
+            others = [result.add("Shape", row_counters[s], end=1) for s in sorted(to - sides[name])]
             shape = result.add("Concat", result.add("Max", *others), ones, axis=0)
             repeated[name, to] = result.add("Expand", name, shape)
         return repeated[name, to]

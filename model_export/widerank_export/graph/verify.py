@@ -6,8 +6,8 @@ from torch import nn
 
 from widerank.errors import InputError
 from widerank.features.spec import Rows, Side
-from widerank.ranking.graphs import Graphs
-from widerank.ranking.sessions import Session
+from widerank.runtime.graphs import Graphs
+from widerank.runtime.sessions import Session
 from widerank_export.graph.files import as_feed
 from widerank_export.graph.graph import Array
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from widerank.features.spec import Floats, Rows
-from widerank_export.data.examples import Examples
+from widerank_export.dataset.examples import Examples
 from widerank_export.training.masking import Masking
 from widerank_export.training.plan import Plan
 from widerank_export.training.settings import Settings
@@ -21,7 +21,7 @@ _CHUNK_CODES = 1 << 20
 _RECENCY = 2.0
 
 
-class Batch(NamedTuple):
+class TrainingBatch(NamedTuple):
     rows: Rows
     labels: Floats
     weights: Floats
@@ -35,10 +35,10 @@ class Batch(NamedTuple):
         labels = examples.labels[index].astype(np.float32)
         return cls(examples.rows(index), labels, weights, positions)
 
-    def take(self, index: slice | Index) -> "Batch":
+    def take(self, index: slice | Index) -> "TrainingBatch":
         rows = Rows(*(codes[index] for codes in self.rows))
         positions = None if self.positions is None else self.positions[index]
-        return Batch(rows, self.labels[index], self.weights[index], positions)
+        return TrainingBatch(rows, self.labels[index], self.weights[index], positions)
 
 
 def weights_of(examples: Examples, index: slice | Index = slice(None)) -> Floats:
@@ -76,12 +76,12 @@ def spread(examples: Examples, most: int, start: int = 0) -> Index:
     return (start + np.sort(blocks)[:, None] * block + np.arange(block)).ravel()
 
 
-def in_chunks(examples: Examples, index: Index, most: int = 1 << 16) -> Iterator[Batch]:
+def in_chunks(examples: Examples, index: Index, most: int = 1 << 16) -> Iterator[TrainingBatch]:
     """The rows at `index`, `most` at a time, or fewer if they are wide."""
     size = max(1, min(most, _CHUNK_CODES // sum(examples.layout.encoder.widths.values())))
     scale = unit_scale(examples)
     for start in range(0, len(index), size):
-        yield Batch.of(examples, index[start : start + size], scale)
+        yield TrainingBatch.of(examples, index[start : start + size], scale)
 
 
 class Batches:
@@ -99,7 +99,7 @@ class Batches:
         self._scale = unit_scale(examples)
         self._block = math.ceil(len(examples) / _BLOCKS)
 
-    def round(self, number: int) -> Iterator[Batch]:
+    def round(self, number: int) -> Iterator[TrainingBatch]:
         """The same batches for the same `number`, whatever was asked for before."""
         epoch, part = divmod(number, self._plan.rounds)
         starts = np.array_split(self._order(epoch), self._plan.rounds)[part]
@@ -110,7 +110,7 @@ class Batches:
             index = index[index < len(self._examples)]
             drawn = random.random(len(index)) < self._settings.negative_rate
             index = index[drawn | (self._examples.labels[index] > 0)]
-            buffer = Batch.of(self._examples, index, self._scale)
+            buffer = TrainingBatch.of(self._examples, index, self._scale)
             self._masking.apply(buffer.rows, random)
             steps = max(1, round(len(index) / self._plan.batch_size))
             yield from map(buffer.take, np.array_split(random.permutation(len(index)), steps))

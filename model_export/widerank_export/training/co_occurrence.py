@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from widerank.features.spec import FIRST_KNOWN, Side
-from widerank_export.data.prepare import Prepared
+from widerank_export.dataset.prepare import Prepared
 from widerank_export.models.embeddings import embeddings_in
 from widerank_export.training.batches import in_chunks, spread
 

@@ -9,21 +9,21 @@ from rich.console import Console
 from torch import nn
 
 from widerank.features.encoder import Encoder
-from widerank_export.data.prepare import Prepared
+from widerank_export.dataset.prepare import Prepared
 from widerank_export.models.embeddings import embeddings_in
 from widerank_export.models.family import Fm, build_network
 from widerank_export.training.co_occurrence import start_from_co_occurrence
-from widerank_export.training.cross_choice import choose_crosses
+from widerank_export.training.crosses.choice import choose_crosses
+from widerank_export.training.crosses.pairs import PairWeights
 from widerank_export.training.intercept import calibrate
 from widerank_export.training.learner import Learner
-from widerank_export.training.loop import Course, run_loop
-from widerank_export.training.pairs import PairWeights
+from widerank_export.training.loop import History, run_loop
 from widerank_export.training.plan import Plan
 from widerank_export.training.settings import Settings
 from widerank_export.training.state import Checkpoint
 from widerank_export.training.tables import Ftrl
 from widerank_export.training.trainer import Trainer
-from widerank_export.training.warm_start import Inheritance
+from widerank_export.training.warm_start import WarmStart
 from widerank_export.training.workers import Workers
 
 Builder = Callable[[Encoder], nn.Module]
@@ -41,7 +41,7 @@ class Job:
     settings: Settings
     workers: Workers
     builder: Builder | None = None
-    inheritance: Inheritance | None = None
+    warm_start: WarmStart | None = None
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Fitted:
     learner: Learner
     """In eval mode, on the CPU."""
     plan: Plan
-    course: Course
+    history: History
     wide_weights: int
     wide_non_zero: int
 
@@ -58,39 +58,39 @@ def fit(job: Job, console: Console, checkpoint: Checkpoint | None = None) -> Fit
     data, settings = job.data, job.settings
     torch.manual_seed(settings.seed)
     network = job.builder(data.encoder) if job.builder else build_network(data.encoder, settings)
-    inherited = job.inheritance.crosses if job.inheritance else None
+    inherited = job.warm_start.crosses if job.warm_start else None
     pairs = choose_crosses(data, settings, inherited, job.workers, console)
     trainer = _trainer(network, pairs, job)
-    if settings.pretrain_fm and not job.inheritance:
+    if settings.pretrain_fm and not job.warm_start:
         _start_from_fm(trainer, job, console)
     plan = trainer.plan
     console.print(
         f"Training on {len(data.train):,} rows, for up to {plan.epochs} "
         f"epoch{'s' * (plan.epochs > 1)} in batches of {plan.batch_size}."
     )
-    course = run_loop(trainer, data, console, checkpoint)
+    history = run_loop(trainer, data, console, checkpoint)
     learner = trainer.average.cpu()
     for part in embeddings_in(learner):
         part.merge_curves()
     calibrate(learner, data.train)
-    wide = [course.result[n] for n, t in trainer.tables.items() if isinstance(t, Ftrl)]
+    wide = [history.result[n] for n, t in trainer.tables.items() if isinstance(t, Ftrl)]
     total, non_zero = sum(map(len, wide)), sum(int(weight.count_nonzero()) for weight in wide)
-    console.print(f"Keeping epoch {course.best.epoch:.3g}.")
+    console.print(f"Keeping epoch {history.best.epoch:.3g}.")
     if total:
         console.print(f"L1 left {total - non_zero:,} of {total:,} wide weights at zero.")
-    return Fitted(learner, plan, course, total, non_zero)
+    return Fitted(learner, plan, history, total, non_zero)
 
 
 def _trainer(network: nn.Module, pairs: PairWeights, job: Job) -> Trainer:
-    if not job.inheritance:
+    if not job.warm_start:
         start_from_co_occurrence(network, job.data)
     plan = Plan.of(job.data.train, job.settings)
     trainer = Trainer(Learner(network, pairs, job.data), plan, job.settings, job.workers)
-    if job.inheritance:
-        job.inheritance.give(trainer)
+    if job.warm_start:
+        job.warm_start.give(trainer)
     job.workers.follow(trainer.state().values())
     for table in trainer.tables.values():
-        table.anchor(_INHERITED_SHARE if job.inheritance else 1.0)
+        table.anchor(_INHERITED_SHARE if job.warm_start else 1.0)
     return trainer
 
 

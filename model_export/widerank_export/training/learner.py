@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from widerank.errors import InputError
-from widerank_export.data.examples import Examples
-from widerank_export.data.prepare import Prepared
-from widerank_export.training.batches import Batch, Index, in_chunks, positive_rate
-from widerank_export.training.pairs import PairWeights
+from widerank_export.dataset.examples import Examples
+from widerank_export.dataset.prepare import Prepared
+from widerank_export.training.batches import Index, TrainingBatch, in_chunks, positive_rate
+from widerank_export.training.crosses.pairs import PairWeights
 
 
 class Shifted(nn.Module):
@@ -50,7 +50,7 @@ class Learner(nn.Module):
     def tensor(self, array: np.typing.NDArray[np.generic]) -> Tensor:
         return torch.from_numpy(array).to(self.served.intercept.device)
 
-    def forward(self, batch: Batch) -> Tensor:
+    def forward(self, batch: TrainingBatch) -> Tensor:
         """Logits, [N]; with the position's bias if the batch has positions."""
         logits: Tensor = self.served(*map(self.tensor, batch.rows))
         if logits.shape != batch.labels.shape:

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
 from widerank.errors import InputError
-from widerank_export.data.prepare import Prepared
+from widerank_export.dataset.prepare import Prepared
 from widerank_export.evaluation.metrics import auc, logloss
 from widerank_export.training.batches import Batches, spread, weights_of
 from widerank_export.training.masking import Masking
@@ -35,7 +35,7 @@ class Check(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Course:
+class History:
     checks: list[Check]
     best: Check
     result: State
@@ -44,7 +44,7 @@ class Course:
 
 def run_loop(
     trainer: Trainer, data: Prepared, console: Console, checkpoint: Checkpoint | None = None
-) -> Course:
+) -> History:
     """Train, and leave the best check's weights in `trainer.average`."""
     plan, settings, workers = trainer.plan, trainer.settings, trainer.workers
     batches = Batches(data.train, Masking(data), plan, settings)
@@ -87,7 +87,7 @@ def run_loop(
                 checkpoint.offer(state)
             console.print(_describe(checks[-1]))
     _restore(trainer.result(), best)
-    return Course(checks, _best(checks), best)
+    return History(checks, _best(checks), best)
 
 
 def _validate(trainer: Trainer, data: Prepared) -> tuple[float, float]:

@@ -4,7 +4,7 @@ import numpy as np
 
 from widerank.features.encoder import Field
 from widerank.features.spec import FIRST_KNOWN, MISSING, UNKNOWN, Kind, Rows, Side
-from widerank_export.data.prepare import Prepared
+from widerank_export.dataset.prepare import Prepared
 from widerank_export.models.embeddings import fields_on
 
 Holders = np.typing.NDArray[np.intp]

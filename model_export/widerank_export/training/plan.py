@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Self
 
-from widerank_export.data.examples import Examples
+from widerank_export.dataset.examples import Examples
 from widerank_export.training.settings import Settings
 
 _ROW_BUDGET = 5_500_000

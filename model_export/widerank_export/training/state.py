@@ -13,7 +13,7 @@ import torch
 import xxhash
 from torch import Tensor
 
-from widerank_export.data.prepare import Prepared
+from widerank_export.dataset.prepare import Prepared
 from widerank_export.training.batches import in_chunks
 from widerank_export.training.trainer import State
 

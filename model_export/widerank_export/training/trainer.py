@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from widerank_export.models.embeddings import Lookup
 from widerank_export.models.wide import Wide
-from widerank_export.training.batches import Batch
+from widerank_export.training.batches import TrainingBatch
 from widerank_export.training.learner import Learner
 from widerank_export.training.plan import Plan
 from widerank_export.training.settings import Settings
@@ -75,7 +75,7 @@ class Trainer:
                 kind = Ftrl if module in wide else RowRmsProp
                 yield f"{name}.weight", kind(weight, self.plan, self.settings)
 
-    def step(self, batch: Batch) -> float:
+    def step(self, batch: TrainingBatch) -> float:
         """Learn from a batch, and return the mean log loss of this worker's share of it."""
         if len(batch.labels) < 2 * self.workers.count:  # Batch normalisation needs two rows.
             return 0.0

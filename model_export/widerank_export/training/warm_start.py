@@ -13,8 +13,8 @@ from widerank.features.encoder import Encoder
 from widerank.features.spec import UNKNOWN
 from widerank.repository.version import Version
 from widerank_export.models.embeddings import Lookup
+from widerank_export.training.crosses.pairs import PairWeights
 from widerank_export.training.learner import PositionBias
-from widerank_export.training.pairs import PairWeights
 from widerank_export.training.settings import Pair
 from widerank_export.training.state import load_state, save_state
 from widerank_export.training.trainer import State, Trainer
@@ -24,7 +24,7 @@ FILE_NAME = "training.npz"
 _KEYS = "keys:"
 
 
-def bequeath(folder: Path, result: State, pairs: PairWeights, encoder: Encoder) -> None:
+def save_for_warm_start(folder: Path, result: State, pairs: PairWeights, encoder: Encoder) -> None:
     """Write into a version what the next one needs to start from it."""
     place = list(encoder.fields.values()).index
     keys = {
@@ -34,7 +34,7 @@ def bequeath(folder: Path, result: State, pairs: PairWeights, encoder: Encoder) 
     save_state(folder / FILE_NAME, result | keys)
 
 
-class Inheritance:
+class WarmStart:
     """What a version left for the next. The new encoder must have grown from the version's."""
 
     def __init__(self, version: Version) -> None:

@@ -51,7 +51,7 @@ def serve(
     Each option is also a variable, such as WIDERANK_BUDGET_MS. Set WIDERANK_API_KEY to require
     a bearer token.
     """
-    from widerank.api import server
-    from widerank.api.settings import Settings
+    from widerank.serving.settings import Settings
+    from widerank.transports.http.server import run as server
 
     server.serve(Settings.of(**context.params))

@@ -9,11 +9,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from widerank.pacing import breathe
+from widerank.pacing import yield_to_requests
 
 
 def map_array(path: Path) -> NDArray[Any]:
-    breathe()
+    yield_to_requests()
     # A plain view, because np.memmap adds microseconds to every indexing. Given a Path, numpy
     # would resolve it, which doubles the time.
     return np.asarray(np.load(str(path), mmap_mode="r"))

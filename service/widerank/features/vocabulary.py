@@ -12,7 +12,7 @@ from xxhash import xxh3_64_intdigest
 from widerank.features.arrays import Texts, map_array
 from widerank.features.index import ABSENT, DictIndex, HashIndex, index_of
 from widerank.features.spec import FIRST_KNOWN, MISSING, UNKNOWN, Codes
-from widerank.pacing import breathe
+from widerank.pacing import yield_to_requests
 
 HELD_WHOLE = 1_100_000
 """Up to this many tokens are indexed in memory; a larger vocabulary is searched in its files."""
@@ -34,7 +34,7 @@ def _in_pieces(tokens: Iterable[str]) -> Iterator[list[str]]:
     rest = iter(tokens)
     while some := list(islice(rest, 256)):
         yield some
-        breathe()
+        yield_to_requests()
 
 
 class Vocabulary:

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator, Sequence
 from weakref import WeakKeyDictionary
 
 from widerank.journal.files import Files
-from widerank.journal.values import Scribe
+from widerank.journal.values import LineEncoder
 from widerank.ranking.engine import Engine
-from widerank.ranking.job import Job
+from widerank.scheduling.job import Job
 
 MOST_WAITING_BYTES = 64 << 20
 
@@ -35,7 +35,7 @@ class ImpressionLog:
         self._collected = collected
         self._on_drop = on_drop
         self._most_waiting = most_waiting
-        self._scribes: WeakKeyDictionary[Engine, Scribe] = WeakKeyDictionary()
+        self._encoders: WeakKeyDictionary[Engine, LineEncoder] = WeakKeyDictionary()
         self._unfinished: set[Iterator[None]] = set()
         self._lock = threading.Lock()
         self._lines: list[bytes] = []
@@ -74,13 +74,13 @@ class ImpressionLog:
         if self._bytes > self._most_waiting:
             self._on_drop(items)
             return
-        if (scribe := self._scribes.get(job.engine)) is None:
-            scribe = self._scribes[job.engine] = Scribe(job.engine.version, self._collected)
+        if (encoder := self._encoders.get(job.engine)) is None:
+            encoder = self._encoders[job.engine] = LineEncoder(job.engine.version, self._collected)
         candidates = []
-        for candidate in scribe.candidates(job):
+        for candidate in encoder.candidates(job):
             candidates.append(candidate)
             yield
-        line = scribe.line(job, now, candidates)
+        line = encoder.line(job, now, candidates)
         with self._lock:
             self._lines.append(line)
             self._items += items

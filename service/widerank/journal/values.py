@@ -11,9 +11,9 @@ from widerank.features.spec import FIRST_KNOWN, Codes, Side, fold
 from widerank.features.table import Table
 from widerank.features.values import id_token
 from widerank.journal.records import FORMAT, Answer, Source
-from widerank.ranking.catalog import live_record
-from widerank.ranking.job import Job
 from widerank.repository.version import Version
+from widerank.runtime.catalog import live_record
+from widerank.scheduling.job import Job
 
 _T = TypeVar("_T")
 
@@ -57,7 +57,7 @@ class Columns:
         }
 
 
-class Scribe:
+class LineEncoder:
     """Writes the lines of one version's answers."""
 
     def __init__(self, version: Version, collected: Sequence[str]) -> None:

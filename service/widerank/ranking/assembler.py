@@ -16,9 +16,9 @@ from widerank.errors import RequestError, quoted
 from widerank.features.encoder import Field
 from widerank.features.spec import FIRST_KNOWN, UNKNOWN, Codes, Kind, Rows, Side, fold
 from widerank.features.values import BadValueError, id_token
-from widerank.ranking.catalog import Catalog, Found, live_record
 from widerank.ranking.query import Id, Query
 from widerank.repository.version import Version
+from widerank.runtime.catalog import Catalog, Found, live_record
 
 _T = TypeVar("_T")
 
@@ -26,7 +26,7 @@ _PIECE = 10_000  # Values of lists, or characters of lists sent as text, in one 
 
 
 @dataclass(frozen=True, slots=True)
-class Batch:
+class Assembled:
     rows: Rows
     """The item side has a row for each candidate; the others have one, unless they vary."""
     slots: Codes
@@ -100,17 +100,17 @@ class Assembler:
         name = self._spec.user_id or ""
         return [shared if value is UNSET else self.user_id({name: value}) for value in own]
 
-    def batch(self, query: Query) -> Batch:
+    def batch(self, query: Query) -> Assembled:
         return next(filter(None, self.steps(query)))
 
-    def steps(self, query: Query) -> Iterator[Batch | None]:
+    def steps(self, query: Query) -> Iterator[Assembled | None]:
         """None after each short piece of the work, and then the batch."""
         try:
             yield from self._steps(query)
         except BadValueError as error:
             raise RequestError(str(error)) from None
 
-    def _steps(self, query: Query) -> Iterator[Batch | None]:
+    def _steps(self, query: Query) -> Iterator[Assembled | None]:
         context, columns = self._renamed(query.context), self._renamed(query.columns)
         found = self._find_items(query.ids, columns.get(self._spec.item_id or ""))
         yield None
@@ -150,7 +150,7 @@ class Assembler:
         sent = not self._of_items.isdisjoint(context) or not self._of_items.isdisjoint(columns)
         as_tabled = self.catalog is not None and found.live is None and not (sent or query.stored)
         unknown_ids = _unknown_ids(query.ids, found.slots, own)
-        yield Batch(rows, found.slots, found.live, unknown_ids, as_tabled)
+        yield Assembled(rows, found.slots, found.live, unknown_ids, as_tabled)
 
     def _renamed(self, named: Mapping[str, _T]) -> Mapping[str, _T]:
         if self._exact.issuperset(named):

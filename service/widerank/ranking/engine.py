@@ -7,12 +7,12 @@ from pathlib import Path
 
 from widerank.features.spec import Side
 from widerank.features.values import Value
-from widerank.ranking.costs import Cost, Costs
-from widerank.ranking.item_rows import ItemRows
 from widerank.ranking.model import Model
-from widerank.ranking.sessions import Provider
 from widerank.repository.manifest import FILE_NAME
 from widerank.repository.version import FIRST_PASS, Version
+from widerank.runtime.item_rows import ItemRows
+from widerank.runtime.sessions import Provider
+from widerank.scheduling.costs import Cost, Costs
 
 
 @dataclass(frozen=True)

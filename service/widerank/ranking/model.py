@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 from widerank.errors import RepositoryError
 from widerank.features.crosses import cross_logits
 from widerank.features.spec import Rows
-from widerank.pacing import breathe
+from widerank.pacing import yield_to_requests
 from widerank.ranking.assembler import Assembler
-from widerank.ranking.graphs import Graphs
 from widerank.ranking.query import Query
-from widerank.ranking.sessions import Provider
 from widerank.repository.version import FIRST_PASS, Version
+from widerank.runtime.graphs import Graphs
+from widerank.runtime.sessions import Provider
 
 Logits = NDArray[np.float64]
 
@@ -51,7 +51,7 @@ class Model:
         """One of the version's sets of graphs, once it has reproduced its reference logits."""
         graphs = Graphs(self.version.graphs, name, self._provider)
         for reference in self.version.manifest.references:
-            breathe()
+            yield_to_requests()
             rows = self.assembler.batch(Query.of(reference.context, reference.candidates)).rows
             logits = graphs.logits(rows) + cross_logits(self.version.crosses, rows)
             error = np.abs(logits - reference.logits[name]).max()

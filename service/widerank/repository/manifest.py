@@ -9,7 +9,7 @@ import msgspec
 from widerank.errors import RepositoryError
 from widerank.features.drift import Distribution
 from widerank.features.spec import Spec
-from widerank.pacing import breathe
+from widerank.pacing import yield_to_requests
 
 FORMAT = 1
 FILE_NAME = "manifest.json"
@@ -90,7 +90,7 @@ def seal(folder: Path, manifest: Manifest) -> None:
 
 def verify_files(folder: Path, manifest: Manifest) -> None:
     for name, expected in manifest.checksums.items():
-        breathe()
+        yield_to_requests()
         path = folder / name
         if not path.is_file():
             raise RepositoryError(f"{path} is missing; copy the version again")

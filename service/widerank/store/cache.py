@@ -13,7 +13,7 @@ import numpy as np
 
 from widerank.features.arrays import Texts
 from widerank.features.vocabulary import HELD_WHOLE, Vocabulary
-from widerank.pacing import breathe
+from widerank.pacing import yield_to_requests
 from widerank.repository.version import Version
 from widerank.store import metrics
 from widerank.store.connection import Connection, StoreError
@@ -107,7 +107,7 @@ def _held_whole(version: Version) -> Iterator[Vocabulary]:
 def _chunks(texts: Texts) -> Iterator[memoryview]:
     for array in (texts.offsets.view(np.uint8), texts.data):
         for start in range(0, len(array), _CHUNK):
-            breathe()
+            yield_to_requests()
             yield array[start : start + _CHUNK].data
 
 

@@ -6,9 +6,9 @@ from collections.abc import Collection, Sequence
 from weakref import WeakSet
 
 from widerank.features.spec import Side
-from widerank.pacing import breathe
-from widerank.ranking.catalog import live_record
+from widerank.pacing import yield_to_requests
 from widerank.ranking.engine import Engine
+from widerank.runtime.catalog import live_record
 from widerank.store.connection import Connection
 from widerank.store.follower import Follower
 from widerank.store.schema import Records
@@ -34,7 +34,7 @@ class Items(Follower):
         for some in batches(ids, _AT_ONCE // 4):
             with self._lock:
                 engine.update_items({key: live_record(self._records.get(key)) for key in some})
-            breathe()
+            yield_to_requests()
 
     def _changed(self, ids: Sequence[str]) -> None:
         self._fetch(ids)

@@ -9,10 +9,10 @@ from time import monotonic, perf_counter
 from msgspec import UNSET
 
 from widerank.features.spec import Side
-from widerank.ranking.catalog import live_record
 from widerank.ranking.engine import Engine
 from widerank.ranking.query import Query
 from widerank.repository.version import Version
+from widerank.runtime.catalog import live_record
 from widerank.store import metrics
 from widerank.store.cache import Vocabularies, publish_schema
 from widerank.store.connection import Connection, StoreError, WrongPasswordError

@@ -1,0 +1,28 @@
+"""A workload's model as the peers take it."""
+
+from pathlib import Path
+
+import numpy as np
+from onnxruntime.quantization import quantize_dynamic
+
+from loadtest.benchmarks.peers.plain_model import ITEMS_FILE
+from loadtest.benchmarks.reference.models import Workload
+from loadtest.harness.processes import WIDERANK, run
+from widerank.features.spec import Side
+from widerank.repository.repository import Repository
+
+
+def plain_graph(workload: Workload, precision: str) -> Path:
+    """The `fp32` or `int8` graph, with the vocabularies and the item table beside it."""
+    models, folder = workload.models(), workload.folder / "plain"
+    exact, quantised = folder / "fp32.onnx", folder / "int8.onnx"
+    if not quantised.exists():
+        run([*WIDERANK, "export", models, "--plain", exact], folder / "export.log")
+        table = Repository(models).open().tables[Side.ITEM]
+        np.savez(folder / ITEMS_FILE, ids=list(table.ids.tokens), codes=table.codes)
+        # Quantised embedding tables only slow a peer down. Seven-bit weights cost no time, and
+        # keep sums from saturating on a CPU without VNNI.
+        quantize_dynamic(
+            exact, quantised, op_types_to_quantize=["MatMul"], per_channel=True, reduce_range=True
+        )
+    return folder / f"{precision}.onnx"

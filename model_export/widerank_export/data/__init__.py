@@ -1,1 +1,0 @@
-"""From log files to encoded examples."""

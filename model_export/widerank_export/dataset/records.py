@@ -1,0 +1,46 @@
+"""A users' or items' file, as records for the store."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+from widerank.errors import InputError, RequestError, quoted
+from widerank.features.spec import Feature, Side, fold
+from widerank.features.values import as_list
+from widerank.store.schema import Records, Schema, encode_record
+from widerank_export.dataset.tables import cell_values
+from widerank_export.formats.cells import Cells
+from widerank_export.formats.table_file import TableFile
+
+
+def read_records(
+    path: Path, side: Side, schema: Schema | None, id_name: str | None, ignore: Collection[str]
+) -> Records:
+    """Read as training reads it. With no schema, values stay as the file spells them."""
+    id_column = schema.id_column(side) if schema else f"{side}_id"
+    file = TableFile.read(path, side, id_name or id_column)
+    columns = {}
+    for key, cells in file.columns.items():
+        if key not in map(fold, ignore):
+            name = cells.origin.column
+            try:
+                columns[name] = _values(cells, schema.feature(name, side) if schema else None)
+            except RequestError as error:
+                raise InputError(f"{path}: {error} (--ignore leaves a column out)") from None
+    if not columns:
+        raise InputError(f"{path} has ids but no features; add a column for each feature")
+    ids = file.ids.texts.str.strip_chars().gather(file.ids.index).to_list()
+    records = {}
+    for key, row in zip(ids, zip(*columns.values(), strict=True), strict=True):
+        try:
+            records[key] = encode_record(dict(zip(columns, row, strict=True)))
+        except RequestError as error:
+            raise InputError(f"{path}, id {quoted(key)}: {error}") from None
+    return records
+
+
+def _values(cells: Cells, feature: Feature | None) -> list[Any]:
+    if feature:
+        return list(cell_values(cells, feature))
+    distinct = [as_list(text) if text.strip() else None for text in cells.texts.to_list()]
+    return list(map(distinct.__getitem__, cells.index.tolist()))

@@ -1,0 +1,90 @@
+"""What was made of a log, for people to check."""
+
+import shlex
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from widerank.features.encoder import Field
+from widerank.features.spec import FIRST_KNOWN, Kind, Side
+from widerank_export.dataset.prepare import Prepared
+from widerank_export.schema.names import may_be_id
+
+
+def print_summary(data: Prepared, console: Console) -> None:
+    table = Table(
+        Column("column", overflow="fold"),
+        "kind",
+        "side",
+        Column("distinct", justify="right"),
+        "",
+        box=None,
+        pad_edge=False,
+    )
+    for name, field in data.encoder.fields.items():
+        kind, side, distinct = field.feature.kind, field.feature.side, f"{data.distinct[name]:,}"
+        if name in data.leaks:
+            table.add_row(*map(_plain, (name, "left out", "", "", leak_reason(data, name))))
+        else:
+            table.add_row(*map(_plain, (name, kind, side, distinct, describe(data, field))))
+    for name, reason in data.encoder.spec.left_out.items():
+        table.add_row(*map(_plain, (name, "left out", "", "", reason)), style="dim")
+    console.print(table)
+    lines = [
+        f"{len(data.train):,} rows train, {data.train.labels.mean():.1%} of them positive; "
+        f"{len(data.valid):,} validate ({data.log.split})."
+    ]
+    lines += _id_hints(data)
+    logged = [name for name in data.encoder.fields if any(name in s for s in data.log.sources)]
+    for source in data.log.sources:
+        lacking = [
+            name
+            for name in logged
+            if name not in source and data.encoder.fields[name].feature.side not in data.tables
+        ]
+        if lacking:
+            lines.append(absence_note(source.path, lacking))
+    for line in lines:
+        console.print(_plain(line), soft_wrap=True)
+
+
+def _id_hints(data: Prepared) -> Iterator[str]:
+    spec = data.encoder.spec
+    for side in (Side.USER, Side.ITEM):
+        if spec.id_column(side) is None:
+            names = [own.name for own in spec.features if may_be_id(own.name, side)]
+            guess = f"--{side}-id {shlex.quote(names[0])}" if names else f"it as --{side}-id"
+            yield f"No {side} id: if a column names the {side}, pass {guess}."
+
+
+def describe(data: Prepared, field: Field) -> str:
+    """What the encoder keeps of a feature."""
+    feature, kept = field.feature, field.codec.size - FIRST_KNOWN
+    if feature.kind is Kind.NUMBER:
+        return f"{kept} bucket{'s' * (kept > 1)}"
+    notes = [f"{kept:,} kept"] * (kept != data.distinct[feature.name])
+    if feature.name == data.encoder.spec.id_column(feature.side):
+        notes.insert(0, f"the {feature.side} id")
+    if feature.kind is Kind.MULTI:
+        notes.append(f"up to {feature.width} a row")
+    return ", ".join(notes)
+
+
+def leak_reason(data: Prepared, name: str) -> str:
+    return f"gives the label away: {data.leaks[name]}"
+
+
+def absence_note(path: Path, names: Iterable[str]) -> str:
+    return printable(f"{path} has no {', '.join(names)}: missing in all its rows.")
+
+
+def printable(text: str) -> str:
+    """Text with its control characters spelt out, so that it stays on its line."""
+    return "".join(own if own.isprintable() else repr(own)[1:-1] for own in text)
+
+
+def _plain(text: str) -> Text:
+    return Text(printable(text))

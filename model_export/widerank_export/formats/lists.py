@@ -1,0 +1,91 @@
+"""A multi-valued feature's lists as flat arrays, so that each distinct part is read only once."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import count, pairwise
+from typing import Self
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from widerank.features.codecs import MultiCodec, distinct_pairs
+from widerank.features.spec import Codes, Feature
+from widerank.features.values import BadValueError, Value, as_list, token, tokens
+from widerank_export.formats.cells import Cells, Integers, factorise
+
+_LISTS_AT_ONCE = 1 << 13
+_PLAIN_PARTS = {'"': r'"[^"\\\x00-\x1f]*"', "'": r"'[^'\\]*'", "": "(?:0|-?[1-9][0-9]*)"}
+"""By quote, the parts of a list in brackets that need no parser."""
+
+
+@dataclass(frozen=True)
+class Lists:
+    """List `owners[i]` holds `tokens[members[i]]`. Lists and their members keep their order."""
+
+    tokens: list[str]
+    members: Integers
+    owners: Integers
+    length: int
+
+    @classmethod
+    def of(cls, texts: pl.Series, separator: str) -> Self:
+        """What `tokens` makes of each text."""
+        lists = _split(texts, separator)
+        parts, index = factorise(lists.explode(empty_as_null=False))
+        spelt = list(map(token, parts))
+        distinct = dict(zip(dict.fromkeys(filter(None, spelt)), count()))
+        members = np.array([distinct[own] if own else -1 for own in spelt], np.int32)[index]
+        owners = np.arange(len(lists), dtype=np.int32).repeat(lists.list.len().to_numpy())
+        return cls(list(distinct), members[members >= 0], owners[members >= 0], len(lists))
+
+    @classmethod
+    def in_cells(cls, cells: Cells, feature: Feature) -> Self:
+        """A list for each of the distinct texts."""
+        try:
+            return cls.of(cells.texts, feature.separator)
+        except BadValueError:
+            nested = np.array([_is_nested(text) for text in cells.texts])
+            raise cells.error(nested, "{} is not a flat list; list plain values") from None
+
+    @classmethod
+    def in_table(cls, values: Iterable[Value]) -> Self:
+        """From lists of tokens, with None for an empty one."""
+        texts = [msgspec.json.encode(value or []).decode() for value in values]
+        return cls.of(pl.Series(texts, dtype=pl.String), "|")
+
+    def values(self) -> list[list[str]]:
+        flat = np.array(self.tokens, object)[self.members].tolist()
+        ends = self.owners.searchsorted(np.arange(self.length + 1)).tolist()
+        return [flat[start:end] for start, end in pairwise(ends)]
+
+    def tally(self, uses: Integers) -> tuple[Integers, int]:
+        """How many rows list each token, if `uses` rows take each list; and the largest set."""
+        owners, members = distinct_pairs(self.owners, self.members)
+        rows = np.bincount(members, uses[owners], len(self.tokens)).astype(np.int64)
+        return rows, int(np.bincount(owners).max(initial=0))
+
+    def codes(self, codec: MultiCodec) -> Codes:
+        codes = codec.vocabulary.codes(self.tokens, token)
+        return codec.rows(self.owners, codes[self.members], self.length)
+
+
+def list_batches(length: int) -> list[slice]:
+    """A table's column in slices, for each of which the flat arrays stay small."""
+    return [slice(start, start + _LISTS_AT_ONCE) for start in range(0, length, _LISTS_AT_ONCE)]
+
+
+def _split(texts: pl.Series, separator: str) -> pl.Series:
+    """Each text's parts. If all are spelt in one plain way, polars splits them ten times faster."""
+    if not texts.str.contains(r"^\s*\[").any():
+        return texts.str.split(separator)
+    for quote, part in _PLAIN_PARTS.items():
+        for comma in (",", ", "):
+            if texts.str.contains(rf"^(?:\[(?:{part}(?:{comma}{part})*)?\])?$").all():
+                inner = texts.str.strip_chars("[]").str.strip_prefix(quote).str.strip_suffix(quote)
+                return inner.str.split(quote + comma + quote)
+    return pl.Series([tokens(text, separator) for text in texts], dtype=pl.List(pl.String))
+
+
+def _is_nested(text: str) -> bool:
+    return any(isinstance(part, list | dict) for part in as_list(text))

@@ -1,0 +1,141 @@
+"""Times in the many ways that files spell them, as seconds since 1970."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import numpy as np
+import polars as pl
+
+from widerank_export.formats.cells import Cells, Doubles
+
+_MOMENT = (
+    r"(?i)^(?<day>.*?)(?:[\sT,_]+(?:at\s)?(?<hour>\d{1,2}):(?<minute>\d\d)"
+    r"(?::(?<second>\d\d(?:[.,]\d+)?))?\s*(?:(?<half>[ap])\.?m\.?)?\s*(?:Z|UTC|GMT)?"
+    r"(?:(?<sign>[+-])(?<zone_hour>\d\d):?(?<zone_minute>\d\d)?)?)?$"
+)
+_NOISE = re.compile(r"(?i)^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(?:st|nd|rd|th)\b")
+_PLAIN = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%Y %b %d")
+_DAY_FIRST = (*_PLAIN, "%d %m %Y", "%d %m %y")
+_MONTH_FIRST = (*_PLAIN, "%m %d %Y", "%m %d %y")
+_PACKED = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_REMEDY = "write it like 2025-01-31 14:05:00, give --time-format, or pass --time '' to use no time"
+
+
+class Clock:
+    """Reads one file's time column. A time without a zone is taken as UTC."""
+
+    def __init__(self, columns: Iterable[Cells], time_format: str | None) -> None:
+        """Sees the whole column first, since one late 13/01 settles what 02/01 means."""
+        self._format = time_format
+        self._formats = _DAY_FIRST
+        doubt = None
+        for cells in () if time_format else columns:
+            if _as_numbers(cells) is not None:
+                continue
+            days = _split(cells.texts)["day"]
+            for day in days.drop_nulls().unique(maintain_order=True):
+                first, second = _midnight(day, _DAY_FIRST), _midnight(day, _MONTH_FIRST)
+                if (first is None) != (second is None):
+                    self._formats = _MONTH_FIRST if first is None else _DAY_FIRST
+                    return
+                # Only day-first countries write dates with dots.
+                if first != second and "." not in day and doubt is None:
+                    doubt = cells.error(
+                        days.eq_missing(day).to_numpy(),
+                        "{} may have the day or the month first; say which with --time-format, "
+                        "such as '%d/%m/%Y %H:%M' or '%m/%d/%Y'",
+                    )
+        if doubt:
+            raise doubt
+
+    def seconds(self, cells: Cells) -> Doubles:
+        remedy = _REMEDY
+        if self._format:
+            seconds = _formatted(cells.texts, self._format)
+            remedy = f"it must fit the time format {self._format!r}"
+        elif (numbers := _as_numbers(cells)) is not None:
+            seconds = _counted(numbers, cells.texts)
+        else:
+            seconds = _spelt(cells.texts, self._formats)
+        if (wrong := ~np.isfinite(seconds)).any():
+            raise cells.error(wrong, "{} is not a time; " + remedy)
+        return seconds[cells.index]
+
+
+def are_dates(texts: pl.Series) -> bool:
+    """Whether most of some distinct texts spell a date, with or without a time of day."""
+    some = texts.filter(texts != "").sort().head(200)
+    if not some.str.contains(r"\d\D+\d").any():
+        return False
+    read = np.isfinite(_spelt(some, _DAY_FIRST)) | np.isfinite(_spelt(some, _MONTH_FIRST))
+    return bool(read.mean() > 0.5)
+
+
+def are_instants(numbers: Doubles) -> bool:
+    """Whether numbers are large enough to be Unix times or packed dates, and not durations."""
+    given = numbers[np.isfinite(numbers)]
+    return bool(len(given) and np.median(given) > 19_000_000)
+
+
+def _as_numbers(cells: Cells) -> Doubles | None:
+    some = cells.texts.head(100)
+    if some.str.contains(r"\d[-/:]\d|[A-Za-z]{3}|\..*\.").sum() > len(some) / 2:
+        return None
+    numbers, problems = cells.try_numbers()
+    return numbers if len(problems) <= len(numbers) / 2 else None
+
+
+def _counted(numbers: Doubles, texts: pl.Series) -> Doubles:
+    packed = _PACKED.get(len(texts[0].strip()))
+    if packed and ((numbers / 10 ** (len(texts[0].strip()) - 4) - 2000) ** 2 < 100**2).all():
+        dates = _formatted(texts, packed)
+        if np.isfinite(dates).all():
+            return dates
+    # As seconds, these would be thousands of years away: they count smaller units.
+    units = np.select([numbers > 1e17, numbers > 1e14, numbers > 1e11], [1e9, 1e6, 1e3], 1)
+    seconds: Doubles = numbers / units
+    return seconds
+
+
+def _formatted(texts: pl.Series, time_format: str) -> Doubles:
+    try:
+        moments = texts.str.strip_chars().str.to_datetime(
+            time_format.replace(".%f", "%.f"), time_unit="us", strict=False
+        )
+    except pl.exceptions.PolarsError:
+        return np.full(len(texts), np.nan)
+    return (moments.dt.epoch("us") / 1e6).to_numpy()
+
+
+def _split(texts: pl.Series) -> pl.DataFrame:
+    return texts.str.strip_chars().str.extract_groups(_MOMENT).struct.unnest()
+
+
+def _spelt(texts: pl.Series, formats: tuple[str, ...]) -> Doubles:
+    parts = _split(texts)
+    midnights = {day: _midnight(day, formats) for day in parts["day"].drop_nulls().unique()}
+
+    def part(name: str) -> pl.Expr:
+        return pl.col(name).str.replace(",", ".").cast(pl.Float64, strict=False).fill_null(0)
+
+    afternoon = pl.col("half").str.to_lowercase() == "p"
+    hour = (part("hour") % 12 + 12 * afternoon).fill_null(part("hour"))
+    zone = 3600 * part("zone_hour") + 60 * part("zone_minute")
+    seconds = (
+        pl.col("day").replace_strict(midnights, default=None, return_dtype=pl.Float64)
+        + (3600 * hour + 60 * part("minute") + part("second"))
+        - pl.when(pl.col("sign") == "-").then(-zone).otherwise(zone)
+    )
+    on_clock = (hour <= 24) & (part("minute") < 60) & (part("second") < 61)
+    return parts.select(pl.when(on_clock).then(seconds)).to_series().to_numpy()
+
+
+def _midnight(day: str, formats: tuple[str, ...]) -> float | None:
+    words = " ".join(re.findall(r"[A-Za-z]+|[0-9]+", _NOISE.sub("", day)))
+    if words.count(" ") == 2:
+        for time_format in formats:
+            with suppress(ValueError):
+                return datetime.strptime(words, time_format).replace(tzinfo=UTC).timestamp()
+    return None

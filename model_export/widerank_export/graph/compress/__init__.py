@@ -1,0 +1,1 @@
+"""Makes the per-candidate network smaller and faster."""

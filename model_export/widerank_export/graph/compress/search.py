@@ -1,0 +1,126 @@
+"""Finds the fastest compressed graphs that rank as the exact ones do."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from widerank.features.crosses import Cross, cross_logits
+from widerank.features.spec import Rows, Side
+from widerank.ranking.model import probabilities
+from widerank.repository.manifest import Trial
+from widerank.runtime.graphs import Graphs
+from widerank_export.evaluation.metrics import auc
+from widerank_export.graph.compress.factorise import factorise
+from widerank_export.graph.compress.layers import hidden_layers
+from widerank_export.graph.compress.prune import prune
+from widerank_export.graph.compress.quantise import quantisable, quantise
+from widerank_export.graph.files import GraphFolder
+from widerank_export.graph.graph import Array, Graph
+from widerank_export.graph.lists import Lists, top_10_kept
+from widerank_export.graph.samples import Sampler
+from widerank_export.graph.split import write_split
+
+MOST_AUC_LOSS = 0.0003
+MOST_RATE_SHIFT = 0.005
+LEAST_TOP_10_KEPT = 0.98
+
+_CALIBRATION_ROWS = 6_000, 24_000
+_CALIBRATION_VALUES = 80_000_000  # Every dense layer's inputs are in memory at once.
+_VALIDATION_ROWS = 50_000
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    """The tolerances are shares of a layer's effect on the logit; see `prune` and `factorise`."""
+
+    units: float
+    rank: float
+    everywhere: bool = True
+
+    def __str__(self) -> str:
+        int8 = "int8" if self.everywhere else "int8 per candidate only"
+        units = f"units pruned to {self.units:g}" if self.units else "dead units removed"
+        return f"{int8}, {units}" + (f", ranks cut to {self.rank:g}" if self.rank else "")
+
+
+_FASTEST_FIRST = (
+    _Recipe(3e-5, 1e-4),
+    _Recipe(1e-5, 6e-5),
+    _Recipe(1e-5, 3e-5),
+    _Recipe(1e-5, 0),
+    _Recipe(0, 0, everywhere=False),
+)
+
+
+def compress(
+    folder: GraphFolder, graph: Graph, sampler: Sampler, crosses: Sequence[Cross]
+) -> list[Trial]:
+    """Try recipes until one passes. The last one tried is left in the folder as "int8"."""
+    if not quantisable(graph, sampler.varying, everywhere=False):
+        return []
+    inputs = sum(len(graph.weights(node)[0]) for node in graph.nodes if graph.is_dense(node))
+    count = min(len(sampler.data.train), _CALIBRATION_VALUES // inputs)
+    rows = sampler.calibration(int(np.clip(count, *_CALIBRATION_ROWS)))
+    hidden = [layer.relu.output for layer in hidden_layers(graph)]
+    (activations,) = folder.run(graph, hidden, [rows]) if hidden else ({},)
+    gate = _Gate(sampler, crosses, Graphs(folder.path, "fp32"))
+    trials, tried = [], []
+    for recipe in _FASTEST_FIRST:
+        pruned = factorise(prune(graph, activations, recipe.units), folder, rows, recipe.rank)
+        chosen = quantisable(pruned, sampler.varying, recipe.everywhere)
+        # Where there is little to cut, several recipes come to the same layers.
+        if (layers := [pruned.weights(node)[0].shape for node in chosen]) in tried:
+            continue
+        tried.append(layers)
+        write_split(folder, "int8", quantise(pruned, chosen, folder, rows), rows)
+        units = tuple(len(pruned.weights(each.readers[0])[0]) for each in hidden_layers(pruned))
+        work = _multiplications(pruned, sampler.varying) / _multiplications(graph, sampler.varying)
+        trials.append(gate.judge(str(recipe), units, work, Graphs(folder.path, "int8")))
+        if trials[-1].passed:
+            break
+    return trials
+
+
+def _multiplications(graph: Graph, varying: Side) -> int:
+    """In dense layers, for each candidate."""
+    return sum(graph.weights(node)[0].size for node in quantisable(graph, varying, False))
+
+
+class _Gate:
+    """Each limit must hold on validation rows, and again with unknown ids and extreme numbers."""
+
+    def __init__(self, sampler: Sampler, crosses: Sequence[Cross], exact: Graphs) -> None:
+        valid = sampler.data.valid
+        latest = slice(max(0, len(valid) - _VALIDATION_ROWS), len(valid))
+        rows, labels, lists = valid.rows(latest), valid.labels[latest], sampler.lists()
+        odd = sampler.odd(rows), replace(lists, rows=sampler.odd(lists.rows))
+        self._cases = [_Case(*each, labels, crosses, exact) for each in ((rows, lists), odd)]
+
+    def judge(self, name: str, units: tuple[int, ...], work: float, graphs: Graphs) -> Trial:
+        losses, shifts, kept = np.array([case.damage(graphs) for case in self._cases]).T
+        loss, shift, least = float(losses.max()), float(shifts.max()), float(kept.min())
+        passed = loss < MOST_AUC_LOSS and shift < MOST_RATE_SHIFT and least >= LEAST_TOP_10_KEPT
+        return Trial(name, units, loss, shift, least, passed, work)
+
+
+class _Case:
+    def __init__(
+        self, rows: Rows, lists: Lists, labels: Array, crosses: Sequence[Cross], exact: Graphs
+    ) -> None:
+        self._rows, self._lists, self._labels = rows, lists, labels
+        self._crossed = cross_logits(crosses, rows), lists.cross_logits(crosses)
+        self._exact = self._logits(exact)
+
+    def _logits(self, graphs: Graphs) -> tuple[Array, Array]:
+        rows, lists = self._crossed
+        return rows + graphs.logits(self._rows), lists + self._lists.logits(graphs)
+
+    def damage(self, graphs: Graphs) -> tuple[float, float, float]:
+        """The AUC lost, the shift in the mean probability, and the share of top 10s kept."""
+        (exact, exact_lists), (rough, rough_lists) = self._exact, self._logits(graphs)
+        # Validation rows of one class prove nothing, and so count as a total loss.
+        before, after = auc(self._labels, exact), auc(self._labels, rough)
+        loss = 1 if before is None or after is None else before - after
+        shift = abs(probabilities(rough).mean() / probabilities(exact).mean() - 1)
+        return loss, shift, top_10_kept(exact_lists, rough_lists)

@@ -1,0 +1,1 @@
+"""From a trained network to a version in a repository: the gate and the report."""

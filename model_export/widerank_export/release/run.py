@@ -1,0 +1,181 @@
+"""A log in, a version out: what `widerank train` does, for Python callers."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from rich.console import Console
+from torch import nn
+
+from widerank.errors import InputError
+from widerank.repository.repository import Repository
+from widerank.repository.version import Version
+from widerank.runtime.cores import usable_cores
+from widerank_export.dataset.prepare import Prepared, prepare
+from widerank_export.dataset.summary import print_summary
+from widerank_export.models.settings import Architecture
+from widerank_export.release.publish import Candidate, Outcome, release
+from widerank_export.release.record import Record
+from widerank_export.schema.config import Config, DataConfig, load_config
+from widerank_export.training.fit import Builder, Fitted, Job, fit
+from widerank_export.training.settings import parse_settings, sized_settings
+from widerank_export.training.state import Checkpoint, fingerprint
+from widerank_export.training.warm_start import WarmStart
+from widerank_export.training.workers import join_workers
+
+PathLike = str | os.PathLike[str]
+
+_DATA_KEYS = set(DataConfig.__struct_fields__) - {"features"}
+
+
+def train(
+    logs: PathLike | Sequence[PathLike],
+    out: PathLike,
+    *,
+    config: PathLike | None = None,
+    network: Builder | None = None,
+    hold: bool = False,
+    console: Console | None = None,
+    **options: Any,
+) -> Outcome:
+    """Train on `logs`, add a version to the repository `out`, and make it live if it is no worse.
+
+    `options` are the keys of a config's `[data]` and `[model]` tables, such as `label="click"` or
+    `hidden=(256, 128)`; those that are not None override the file `config`. `network` makes your
+    own module from the encoder, in place of a built-in model. With `hold` the version is added
+    and compared, but not made live. Progress goes to `console`.
+
+    Bad input raises `InputError` before anything is written. Under `torchrun`, the processes other
+    than the first exit when training ends.
+    """
+    repository = _repository(out)
+    data_config, table = _load(config, options)
+    warm_start = _warm_start(repository) if parse_settings(table).warm_start else None
+    previous = warm_start.version if warm_start else None
+    table = _architecture(previous) | table
+    with join_workers() as workers, _prepared(logs, data_config, previous) as data:
+        console = (console or Console(highlight=False)) if workers.leads else Console(quiet=True)
+        print_summary(data, console)
+        settings = sized_settings(table, len(data.encoder.fields))
+        job = Job(data, settings, workers, network, warm_start)
+        origin = previous.manifest.checksums if previous else None
+        run = fingerprint(data, settings, origin, getattr(network, "__qualname__", None))
+        checkpoint = Checkpoint(repository.root, run)
+        with _numerics():
+            fitted = fit(job, console, checkpoint)
+        if not workers.leads:
+            raise SystemExit(0)
+        learner = fitted.learner
+        name = type(learner.served.network).__name__ if network else settings.model.value
+        record = _record(job, fitted)
+        candidate = Candidate(name, learner.served, learner.pairs.served(), record, fitted)
+        outcome = release(candidate, data, repository, console, hold=hold)
+        checkpoint.discard()
+        return outcome
+
+
+@contextmanager
+def encoded(
+    logs: PathLike | Sequence[PathLike], *, config: PathLike | None = None, **options: Any
+) -> Iterator[Prepared]:
+    """The encoder and the encoded rows that `train` would use, for a training loop of your own."""
+    data_config, table = _load(config, options)
+    parse_settings(table)  # So that a misspelt keyword is refused.
+    with _prepared(logs, data_config) as data:
+        yield data
+
+
+def publish(
+    network: nn.Module,
+    data: Prepared,
+    out: PathLike,
+    *,
+    precision: Literal["auto", "fp32", "int8"] = "auto",
+    hold: bool = False,
+    console: Console | None = None,
+) -> Outcome:
+    """Make a version, through the same gate as `train`, of a module that you trained on `data`."""
+    record = Record(settings=parse_settings({"precision": precision}), rows=len(data.train))
+    candidate = Candidate(type(network).__name__, network, (), record)
+    console = console or Console(highlight=False)
+    return release(candidate, data, _repository(out), console, hold=hold)
+
+
+def _repository(out: PathLike) -> Repository:
+    """Refuses, before the work and not after it, a place where no version could be added."""
+    root = Path(out)
+    nearest = next(path for path in (root, *root.absolute().parents) if path.exists())
+    if not nearest.is_dir():
+        raise InputError(f"{nearest} is a file; give a folder as --out")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise InputError(f"cannot write to {nearest}; give another folder as --out")
+    repository = Repository(root)
+    repository.routing()
+    return repository
+
+
+def _load(config: PathLike | None, options: dict[str, Any]) -> Config:
+    given = {key: value for key, value in options.items() if value is not None}
+    about_data = {key: given.pop(key) for key in _DATA_KEYS & given.keys()}
+    if not isinstance(ignore := about_data.get("ignore", ""), str):
+        about_data["ignore"] = ",".join(ignore)
+    data, model = load_config(Path(config) if config else None, **about_data)
+    return Config(data, model | given)
+
+
+def _warm_start(repository: Repository) -> WarmStart:
+    if repository.routing().live is None:
+        raise InputError(
+            f"{repository.root} has no live version to start from; check --out, or train "
+            "without --warm-start"
+        )
+    return WarmStart(repository.open())
+
+
+def _architecture(previous: Version | None) -> dict[str, Any]:
+    """A warm start keeps the shape of the network, without being told it again."""
+    settings = previous.manifest.training.get("settings", {}) if previous else {}
+    return {key: settings[key] for key in Architecture.__struct_fields__ if key in settings}
+
+
+@contextmanager
+def _prepared(
+    logs: PathLike | Sequence[PathLike], config: DataConfig, previous: Version | None = None
+) -> Iterator[Prepared]:
+    paths = [Path(logs)] if isinstance(logs, str | os.PathLike) else list(map(Path, logs))
+    with tempfile.TemporaryDirectory(prefix="widerank-") as scratch:
+        yield prepare(paths, config, Path(scratch), previous)
+
+
+@contextmanager
+def _numerics() -> Iterator[None]:
+    """Weights that decay towards zero become denormal, on which a CPU is many times slower."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(min(threads, usable_cores()))
+    torch.set_flush_denormal(True)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        torch.set_flush_denormal(False)
+        torch.set_num_threads(threads)
+
+
+def _record(job: Job, fitted: Fitted) -> Record:
+    bias = fitted.learner.positions.weight.detach()
+    return Record(
+        settings=job.settings,
+        rows=len(job.data.train),
+        started_from=job.warm_start.version.number if job.warm_start else None,
+        workers=job.workers.count,
+        batch_size=fitted.plan.batch_size,
+        checks=tuple(fitted.history.checks),
+        best=fitted.history.best,
+        wide_weights=fitted.wide_weights,
+        wide_non_zero=fitted.wide_non_zero,
+        position_bias=tuple((bias - bias[:1]).tolist()),
+    )

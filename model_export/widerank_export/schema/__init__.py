@@ -1,0 +1,1 @@
+"""What a log's columns are: their roles, kinds and sides."""

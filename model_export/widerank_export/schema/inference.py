@@ -1,0 +1,162 @@
+"""Which columns become features, of what kind and on which side."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from widerank.errors import InputError, quoted
+from widerank.features.spec import Feature, Kind, Side, Spec, fold
+from widerank.features.values import token
+from widerank_export.formats.cells import Cells
+from widerank_export.formats.files import missing_column
+from widerank_export.formats.table_file import TableFile
+from widerank_export.schema.config import DataConfig, FeatureConfig
+from widerank_export.schema.kinds import judge
+from widerank_export.schema.log import Log
+from widerank_export.schema.names import names_occasion
+from widerank_export.schema.sample import Sample
+from widerank_export.schema.sides import infer_side
+
+_MANY_VALUES = 100
+_ANSWERS = ("score", "version")
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The features, as yet without widths and edges, and the reason for each other column."""
+
+    features: list[Feature]
+    left_out: dict[str, str]
+
+
+def choose_features(
+    log: Log, files: Mapping[Side, TableFile], config: DataConfig, was: Spec | None
+) -> Choice:
+    """After `was`, the features are that spec's, so that its weights still fit."""
+    columns = log.columns()
+    for file in files.values():
+        columns |= {key: cells.origin.column for key, cells in file.columns.items()} | columns
+    _check_names(columns, log, config, was)
+    roles = set(map(fold, log.roles.names()))
+    others = {key: name for key, name in columns.items() if key not in roles}
+    ignored = dict.fromkeys(map(fold, config.ignore), "ignored")
+    left_out = log.roles.left_out()
+    if was:
+        _check_unchanged(was, columns, roles, config)
+        known = {fold(feature.name) for feature in was.features}
+        reasons = {fold(name): reason for name, reason in was.left_out.items()} | ignored
+        for key in [key for key in others if key not in known]:
+            left_out[others[key]] = reasons.get(key, "new since the version started from")
+        return Choice(list(was.features), was.left_out | left_out)
+
+    features = [Feature(name, Kind.CATEGORY, side) for side, name in log.roles.ids.items()]
+    sample = Sample(log)
+    for key, name in others.items():
+        outcome = ignored.get(key) or _infer(name, sample, files, config.feature(name))
+        if isinstance(outcome, str):
+            left_out[name] = outcome
+        else:
+            features.append(outcome)
+    if any(feature.name == "id" for feature in features) and log.roles.ids.get(Side.ITEM) != "id":
+        raise InputError(
+            f"{log.sources[0].path}: a feature cannot be named 'id', which is a candidate's own id "
+            "in a request; pass --item-id id or --ignore id, or rename the column"
+        )
+    if not features:
+        reasons_given = "; ".join(f"{quoted(name)}: {why}" for name, why in left_out.items())
+        raise InputError(
+            f"{log.sources[0].path} has no column to learn from ({reasons_given or 'only a label'})"
+            "; add ids or features to it"
+        )
+    return Choice(features, left_out)
+
+
+def _infer(
+    name: str, sample: Sample, files: Mapping[Side, TableFile], own: FeatureConfig | None
+) -> Feature | str:
+    """The feature, or why the column is none."""
+    key, logged = fold(name), sample.log.columns()
+    # `widerank dataset` prefixes a column of its own where a feature has the plain name.
+    is_answer = key in _ANSWERS and "request_id" in logged and f"widerank_{key}" not in logged
+    if own is None and key in logged and (is_answer or key.startswith("widerank_")):
+        return "the ranker's own record of the request, unknown before it ranks"
+    holders = [side for side, file in files.items() if key in file.columns]
+    if len(holders) > 1:
+        raise InputError(
+            f"{files[Side.USER].path} and {files[Side.ITEM].path} both have a column "
+            f"{quoted(name)}; rename one, or leave both out with --ignore"
+        )
+    if holders:
+        side, cells = holders[0], files[holders[0]].columns[key]
+        owners, total = int(cells.filled().sum()), len(cells.index)
+        everything: Iterable[Cells] = [cells]
+    else:
+        cells, values = sample.column(name)
+        side = (own and own.side) or infer_side(values, sample.repeats)
+        ids = sample.ids.get(side, np.arange(len(values)))[values >= 0]
+        owners, total = pl.Series(ids[cells.filled()]).n_unique(), sample.log.rows
+        everything = sample.whole(name)
+    if own is None and (reason := _useless(name, cells, everything)):
+        return reason
+    per = side.value if side in sample.ids else "row"
+    verdict = judge(cells, owners=owners, per=per, total=total)
+    if own is None:
+        return verdict.objection or Feature(name, verdict.kind, side, separator=verdict.separator)
+    if holders and own.side not in (None, side):
+        raise InputError(
+            f"{quoted(name)} is a column of {files[side].path}, so its side is {side}; "
+            "remove its side from the config"
+        )
+    kind = own.kind or (Kind.MULTI if own.separator or own.width else verdict.kind)
+    return Feature(name, kind, side, separator=own.separator or verdict.separator)
+
+
+def _useless(name: str, sample: Cells, everything: Iterable[Cells]) -> str | None:
+    if names_occasion(name, many_values=len(sample.texts) > _MANY_VALUES):
+        return "names one occasion, which never comes again"
+    seen: set[str | None] = set()
+    for part in everything:
+        seen.update(map(token, part.texts.head(20)))
+        if len(seen) > 1:
+            return None
+    return "empty" if None in seen else "a constant"
+
+
+def _check_names(columns: dict[str, str], log: Log, config: DataConfig, was: Spec | None) -> None:
+    known = {*columns, *map(fold, was.names() if was else ())}
+    ids = {fold(name): side for side, name in log.roles.ids.items()}
+    for setting, names in (("--ignore", config.ignore), ("[features]", config.features)):
+        for name in names:
+            if fold(name) not in known:
+                remedy = f"correct it in {setting}"
+                raise missing_column(str(log.sources[0].path), [*columns.values()], name, remedy)
+    for name, own in config.features.items():
+        if side := ids.get(fold(name)):
+            if own.kind not in (None, Kind.CATEGORY) or own.side not in (None, side):
+                raise InputError(
+                    f"{quoted(name)} is the {side} id, so it is a category on the {side} side; "
+                    "remove its kind and side from the config"
+                )
+        elif fold(name) in map(fold, log.roles.names()):
+            raise InputError(
+                f"{quoted(name)} is the label, time, weight or position, so it is no feature; "
+                "remove it from [features]"
+            )
+
+
+def _check_unchanged(
+    was: Spec, columns: dict[str, str], roles: set[str], config: DataConfig
+) -> None:
+    remedy = "train without --warm-start to change the features"
+    for feature in was.features:
+        key, own = fold(feature.name), config.feature(feature.name) or FeatureConfig()
+        start = f"the version to start from has the feature {quoted(feature.name)}"
+        if key not in columns and not was.id_column(feature.side):
+            raise InputError(f"{start}, which the log lacks; add the column, or {remedy}")
+        is_id = feature.name in (was.user_id, was.item_id)
+        if key in map(fold, config.ignore) or (key in roles and not is_id):
+            raise InputError(f"{start}, which is now left out; {remedy}")
+        if own.kind not in (None, feature.kind) or own.side not in (None, feature.side):
+            raise InputError(f"{start} as a {feature.side} {feature.kind}; {remedy}")

@@ -1,0 +1,131 @@
+"""What a column holds, judged by its name and a sample of its values."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from widerank.features.spec import Kind
+from widerank.features.values import MISSING_NUMBERS, as_list
+from widerank_export.formats.cells import Cells, Doubles
+from widerank_export.formats.numbers import Mark
+from widerank_export.formats.times import are_dates, are_instants
+from widerank_export.schema.names import names_codes, names_row, names_time, names_version
+
+_LEVELS = 8
+_ENOUGH = 20
+"""Fewer values than this can all differ by chance."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    kind: Kind = Kind.CATEGORY
+    separator: str = "|"
+    objection: str | None = None
+    """Why the column should be left out, if it should."""
+
+
+def judge(cells: Cells, *, owners: int, per: str, total: int) -> Verdict:
+    """Judge a sample with `owners` different rows, users or items (`per`) that have a value.
+
+    `total` is the number of rows that the sample was drawn from.
+    """
+    texts = cells.texts.str.strip_chars()
+    given = texts.filter(texts != "").unique().sort()
+    name = cells.origin.column
+    if given.is_empty():
+        return Verdict()
+    if _share(given, r"(?s)^\[.*\]$") > 0.5:
+        return _judge_lists(given)
+    if _share(given, r'(?s)^\{\s*["\'].*\}$') > 0.5:
+        return Verdict(objection="nested objects; give each field a column")
+
+    unique = owners >= _ENOUGH and len(given) >= 0.99 * owners
+    if (numbers := _numbers(cells, given)) is not None:
+        whole = bool((numbers == numbers.round()).all())
+        if per == "row" and names_time(name) and are_instants(numbers):
+            return Verdict(Kind.NUMBER, objection="a raw time")
+        each_row = per == "row" or len(numbers) == total
+        if whole and each_row and _counts_rows(numbers, name, total):
+            return Verdict(Kind.NUMBER, objection="a row number")
+        if not _are_codes(given, name, whole):
+            return Verdict(Kind.NUMBER)
+    elif are_dates(given):
+        if per == "row":
+            return Verdict(objection="a raw time")
+    elif separator := _separator(given):
+        return Verdict(Kind.MULTI, separator)
+    elif len(given) >= max(_ENOUGH, owners / 2) and _share(given, r"\S\s+\S+\s+\S") > 0.5:
+        return Verdict(objection="free text")
+    return Verdict(objection=f"a unique key: another value for each {per}" if unique else None)
+
+
+def _share(texts: pl.Series, pattern: str) -> float:
+    return float(texts.str.contains(pattern).sum()) / len(texts)
+
+
+def _numbers(cells: Cells, given: pl.Series) -> Doubles | None:
+    """Each row's number, if the column is meant to hold numbers."""
+    spelt = given.filter(~given.str.to_lowercase().is_in(list(MISSING_NUMBERS)))
+    if spelt.is_empty() or _share(spelt, r"^[^A-Za-z]*\d[^A-Za-z]*(?:[eE][-+]?\d+)?$") < 0.5:
+        return None
+    # Ids such as `101,205,300` fit the pattern of thousands, but never have a group like `,050`.
+    if _share(spelt, r",.*,") and not _share(spelt, r",0|\.") and _separator(given):
+        return None
+    # Which mark an ambiguous `1,234` has is for fitting to ask; it is a number either way.
+    mark: Mark = "," if cells.origin.decimal_mark == "," else "."
+    values, problems = replace(cells, origin=replace(cells.origin, decimal_mark=mark)).try_numbers()
+    numbers: Doubles = values[cells.index]
+    numbers = numbers[np.isfinite(numbers)]
+    if problems:
+        # A few strays among quantities are a fault to report; among few integers they are levels.
+        quantities = len(spelt) > _LEVELS or (numbers != numbers.round()).any()
+        rare = cells.counts()[list(problems)].sum() <= max(1, len(numbers) / 20)
+        few = len(problems) <= len(spelt) / _ENOUGH
+        if not quantities or not (rare or few) or _separator(given):
+            return None
+    return numbers if len(numbers) else None
+
+
+def _counts_rows(numbers: Doubles, name: str, total: int) -> bool:
+    if names_row(name):
+        return len(np.unique(numbers)) > len(numbers) / 10 or (np.diff(numbers) > 0).mean() > 0.9
+    if len(numbers) < _ENOUGH:
+        return False
+    dense = np.ptp(numbers) < 2 * total
+    # Rising almost throughout allows for a count that starts again in each file.
+    rising = (np.diff(numbers) > 0).mean() > 0.995
+    return bool(dense and (rising or len(np.unique(numbers)) == len(numbers)))
+
+
+def _are_codes(given: pl.Series, name: str, whole: bool) -> bool:
+    # Padding to two digits is how hours and months are written; past 15, floats merge values.
+    padded_or_long = given.str.contains(r"^(0\d{2,}|-?\d{16,})$").any()
+    return names_version(name) or (whole and (names_codes(name) or padded_or_long))
+
+
+def _judge_lists(given: pl.Series) -> Verdict:
+    parts = [part for text in given.head(200) for part in as_list(text)]
+    if any(isinstance(part, list | dict | tuple | set) for part in parts):
+        return Verdict(Kind.MULTI, objection="nested lists")
+    if sum(isinstance(part, float) and not part.is_integer() for part in parts) > len(parts) / 2:
+        return Verdict(Kind.MULTI, objection="a vector of numbers; give each a column")
+    return Verdict(Kind.MULTI)
+
+
+def _separator(given: pl.Series) -> str | None:
+    """Bars always make a list. Other marks occur in names too, so their parts must recur."""
+    if _share(given, r"\|") >= 0.02:
+        return "|"
+    some = given.gather_every(len(given) // 2000 + 1)
+    for separator in ";, ":
+        if _share(some, separator) < 0.2:
+            continue
+        lists = [[part.strip() for part in text.split(separator)] for text in some]
+        parts = Counter(part for own in lists for part in own)
+        recur = parts.total() >= 2 * len(parts) and len(set(map(len, lists))) > 1
+        coded = sum(any(map(str.isdigit, part)) for part in parts) > 0.9 * len(parts)
+        if recur and (separator != " " or coded):
+            return separator
+    return None

@@ -1,0 +1,137 @@
+"""Which columns are the label, the ids, the time, the weight and the position."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from widerank.errors import InputError, quoted
+from widerank.features.spec import Side, Spec, fold
+from widerank_export.formats.cells import Cells, RawBatch
+from widerank_export.formats.files import Source
+from widerank_export.formats.times import are_dates, are_instants
+from widerank_export.schema.config import DataConfig
+
+_TIME_NAMES = [
+    f"{prefix}{word}"
+    for word in ("timestamp", "datetime", "time", "ts", "date")
+    for prefix in ("widerank", "", "event", "impression", "request", "log", "unix")
+] + ["createdat", "loggedat", "shownat", "dt"]
+
+
+@dataclass(frozen=True)
+class Roles:
+    label: str
+    ids: dict[Side, str]
+    time: str | None
+    weight: str | None
+    position: str | None
+
+    def left_out(self) -> dict[str, str]:
+        reasons = [
+            (self.time, "the time, which orders the rows"),
+            (self.weight, "the weight of each row"),
+            (self.position, "the position: a bias in training, and unknown when ranking"),
+        ]
+        return {name: reason for name, reason in reasons if name}
+
+    def names(self) -> list[str]:
+        return [self.label, *self.ids.values(), *self.left_out()]
+
+
+def find_roles(
+    logs: Sequence[Source],
+    valid: Source | None,
+    first: RawBatch,
+    config: DataConfig,
+    was: Spec | None,
+) -> Roles:
+    """Columns that the config does not name are found by name, if `first`'s values bear it out."""
+    everywhere = [*logs, valid] if valid else logs
+
+    def named(name: str | None, option: str, sources: Sequence[Source]) -> str | None:
+        remedy = f"add it, or name the right column with {option}"
+        spellings = [source.require(name, remedy) for source in sources if name]
+        return spellings[0] if spellings else None
+
+    def found(names: Sequence[str], fits: Callable[[Cells], bool]) -> str | None:
+        spoken_for = [*config.ignore, config.label, config.weight, config.position, config.time]
+        taken = {fold(name) for name in spoken_for if name}
+        columns = {key.replace("_", ""): key for key in logs[0].columns if key not in taken}
+        keys = (columns[name] for name in names if name in columns)
+        return next((logs[0].columns[key] for key in keys if fits(first[key])), None)
+
+    def unclaimed(cells: Cells) -> bool:
+        name = cells.origin.column
+        is_feature = was and any(fold(own.name) == fold(name) for own in was.features)
+        return not is_feature and config.feature(name) is None
+
+    label = named(config.label, "--label", everywhere)
+    if label is None:
+        raise InputError("the label's name is empty; pass --label COL")
+    ids = {}
+    for side, given in ((Side.USER, config.user_id), (Side.ITEM, config.item_id)):
+        if was:
+            _check_same_id(side, given, was)
+            given = was.id_column(side) or ""
+        elif given is None:
+            given = found([f"{side}id"], lambda _: True)
+        if config.table(side) and not given:
+            if was:
+                _check_same_id(side, f"{side}_id", was)
+            given = f"{side}_id"
+        if name := named(given, f"--{side}-id", everywhere):
+            ids[side] = given if was and given else name
+
+    def inherited(given: str | None, earlier: str | None) -> str | None:
+        """A warm start keeps a role, unless the log has lost its column or it is now ignored."""
+        kept = earlier in first and fold(earlier or "") not in map(fold, config.ignore)
+        return earlier if given is None and kept else given
+
+    weight = inherited(config.weight, was.weight if was else None)
+    time = inherited(config.time, was.time if was else None)
+    position = inherited(config.position, was.position if was else None)
+    if time is None:
+        time = found(_TIME_NAMES, lambda cells: unclaimed(cells) and _holds_times(cells, config))
+    if position is None:
+        names = ["widerankposition", "position"]
+        position = found(names, lambda cells: unclaimed(cells) and _holds_places(cells))
+    roles = Roles(
+        label,
+        ids,
+        named(time, "--time ('' for none)", logs),
+        named(weight, "--weight", logs),
+        named(position, "--position", logs[:1]),
+    )
+    keys = [fold(name or "") for name in (label, *ids.values(), time, weight, position)]
+    for name in roles.names():
+        if keys.count(fold(name)) > 1:
+            raise InputError(f"column {quoted(name)} is given two roles; give each its own column")
+        if fold(name) in map(fold, config.ignore):
+            raise InputError(f"column {quoted(name)} is needed, so it cannot be ignored; keep it")
+    return roles
+
+
+def _check_same_id(side: Side, given: str | None, was: Spec) -> None:
+    if given is not None and fold(given) != fold(was.id_column(side) or ""):
+        raise InputError(
+            f"the version to start from has {quoted(was.id_column(side))} as its {side} id, "
+            f"not {quoted(given)}; train without --warm-start to change it"
+        )
+
+
+def _holds_times(cells: Cells, config: DataConfig) -> bool:
+    if config.time_format or are_dates(cells.texts):
+        return True
+    numbers, problems = cells.try_numbers()
+    if len(problems) > len(numbers) / 2 or np.isnan(numbers).all():
+        return False
+    # A small number under `time` may be a duration or an hour. Under these it orders the rows.
+    name = cells.origin.column.casefold()
+    return "timestamp" in name or "date" in name or are_instants(numbers)
+
+
+def _holds_places(cells: Cells) -> bool:
+    numbers, problems = cells.try_numbers()
+    given = numbers[~np.isnan(numbers)]
+    return not problems and len(given) > 0 and bool(((given >= 0) & (given == given.round())).all())

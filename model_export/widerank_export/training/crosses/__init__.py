@@ -1,0 +1,1 @@
+"""Finds and trains cross-product features."""

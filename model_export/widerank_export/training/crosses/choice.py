@@ -1,0 +1,81 @@
+"""Which crosses a model gets: those that it inherits, those of its config, and those found."""
+
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+
+import numpy as np
+from rich.console import Console
+from rich.text import Text
+
+from widerank.errors import InputError, quoted
+from widerank.features.crosses import Keys
+from widerank.features.encoder import Encoder
+from widerank.features.spec import fold
+from widerank_export.dataset.prepare import Prepared
+from widerank_export.dataset.summary import printable
+from widerank_export.training.crosses.pairs import PairWeights, repeated_pairs
+from widerank_export.training.crosses.search import search_crosses
+from widerank_export.training.settings import Pair, Settings
+from widerank_export.training.workers import Workers
+
+
+def choose_crosses(
+    data: Prepared,
+    settings: Settings,
+    inherited: Mapping[Pair, Keys] | None,
+    workers: Workers,
+    console: Console,
+) -> PairWeights:
+    """Untrained weights for the chosen crosses. `inherited` is None unless the start is warm."""
+    # A warm start keeps to its crosses, or each generation would add more.
+    searches = settings.searches() and inherited is None
+    encoder, inherited = data.encoder, inherited or {}
+    forbidden = resolve(settings.forbid_crosses, encoder)
+    pairs = resolve([*inherited, *settings.crosses], encoder)
+    pairs = [pair for pair in pairs if pair not in forbidden]
+    for pair in pairs:
+        _announce(console, pair, "inherited" if pair in inherited else "from the config")
+    if searches and workers.leads:
+        with console.status("Searching for crosses"):
+            for found in search_crosses(data.train, encoder, tuple(pairs), forbidden):
+                cost = _cost(found.lookups)
+                _announce(console, found.pair, f"held-out log loss −{found.gain:.2%}, {cost}")
+                pairs.append(found.pair)
+        if not pairs:
+            console.print("No cross gains enough on held-out rows to be worth serving.")
+    crosses = []
+    for pair in workers.leaders(pairs):
+        left, right = (encoder.fields[name] for name in pair)
+        kept = inherited.get(pair, np.empty(0, np.int64))
+        crosses.append((left, right, repeated_pairs(left, right, data.train, kept)))
+    return PairWeights(crosses)
+
+
+def resolve(pairs: Iterable[Pair], encoder: Encoder) -> list[Pair]:
+    """Pairs as a config names them, spelt and ordered as the encoder has them."""
+    names = {fold(name): name for name in encoder.fields}
+    order = list(encoder.fields)
+    resolved = []
+    for pair in pairs:
+        if unknown := [name for name in pair if fold(name) not in names]:
+            (near,) = get_close_matches(fold(unknown[0]), names, 1, cutoff=0)
+            raise InputError(
+                f"a cross names {quoted(unknown[0])}, which is not a feature; "
+                f"did you mean {quoted(names[near])}?"
+            )
+        left, right = sorted((names[fold(name)] for name in pair), key=order.index)
+        if left == right:
+            raise InputError(f"a cross names {quoted(left)} twice; give two different features")
+        resolved.append((left, right))
+    return list(dict.fromkeys(resolved))
+
+
+def _cost(lookups: float) -> str:
+    if not lookups:
+        return "looked up once a request"
+    count = max(1, round(lookups))
+    return f"{count:,} lookup{'s' * (count > 1)} a candidate"
+
+
+def _announce(console: Console, pair: Pair, reason: str) -> None:
+    console.print(Text(printable(f"Cross {pair[0]} × {pair[1]}: {reason}")), soft_wrap=True)

@@ -1,0 +1,1 @@
+"""Runs a version's graphs on onnxruntime."""

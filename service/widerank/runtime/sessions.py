@@ -1,0 +1,65 @@
+"""onnxruntime sessions, set up so that nothing happens behind our back."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import onnxruntime as ort
+from numpy.typing import NDArray
+
+from widerank.errors import WiderankError
+from widerank.pacing import yield_to_requests
+
+Provider = Literal["cpu", "cuda"]
+Tensors = dict[str, NDArray[Any]]
+
+_CUDA = "CUDAExecutionProvider"
+
+
+class Session:
+    """One graph. Any number of threads may run it at once, each on its own core."""
+
+    def __init__(self, path: Path, provider: Provider = "cpu") -> None:
+        yield_to_requests()
+        options = ort.SessionOptions()
+        # The scheduler owns all parallelism; onnxruntime's pools ignore affinity and quota.
+        options.intra_op_num_threads = 1
+        options.log_severity_level = 3
+        # Patterns are planned and kept for each batch size ever seen.
+        options.enable_mem_pattern = False
+        if provider == "cuda":
+            self._session = _on_cuda(path, options)
+        else:
+            self._session = ort.InferenceSession(path, options, ["CPUExecutionProvider"])
+        self.outputs: list[str] = [output.name for output in self._session.get_outputs()]
+
+    def run(self, feed: Mapping[str, object]) -> Tensors:
+        return dict(zip(self.outputs, self._session.run(self.outputs, feed), strict=True))
+
+
+def resident(array: NDArray[Any], provider: Provider) -> object:
+    """An array as a session takes it with no copy: the same memory on CPU, uploaded on CUDA."""
+    return ort.OrtValue.ortvalue_from_numpy(array, provider, 0)
+
+
+def require(provider: Provider) -> None:
+    if provider == "cuda" and _CUDA not in ort.get_available_providers():
+        raise WiderankError(
+            "cannot use CUDA: this onnxruntime has no CUDA provider; run `pip uninstall "
+            "onnxruntime onnxruntime-gpu`, then `pip install 'onnxruntime-gpu[cuda,cudnn]'`"
+        )
+
+
+def _on_cuda(path: Path, options: ort.SessionOptions) -> ort.InferenceSession:
+    require("cuda")
+    ort.preload_dlls()
+    try:
+        session = ort.InferenceSession(path, options, [(_CUDA, {"use_tf32": 0})], enable_fallback=0)
+    except Exception as error:  # onnxruntime's errors have no narrower common base.
+        raise WiderankError(f"cannot use CUDA: {' '.join(str(error).split())}") from error
+    if session.get_providers()[0] != _CUDA:
+        raise WiderankError(
+            "cannot use CUDA: onnxruntime could not load its CUDA provider (its reason is "
+            "logged above); check the driver and that CUDA 13 is installed"
+        )
+    return session

@@ -1,0 +1,1 @@
+"""Decides when each request runs, and how much of the model its budget allows."""

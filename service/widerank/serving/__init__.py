@@ -1,0 +1,1 @@
+"""The service with no protocol in it: settings, rollouts and background work."""

@@ -1,0 +1,109 @@
+"""Makes engines of a repository's versions, and remembers why it refused any."""
+
+import logging
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from widerank.errors import RepositoryError, WiderankError
+from widerank.features.spec import Spec
+from widerank.pacing import yield_to_requests
+from widerank.ranking.engine import Engine, EngineOptions
+from widerank.repository.manifest import FILE_NAME, Manifest, read_manifest
+from widerank.repository.repository import Repository
+from widerank.scheduling.warmup import warmed
+
+if TYPE_CHECKING:
+    from widerank.store.store import Store
+
+_RETRY_SECONDS = 300  # Even with its files unchanged: the cause may have been this host's.
+
+_Stamp = tuple[int, int] | None
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Refused:
+    reason: str
+    files: dict[Path, _Stamp]
+    at: float
+
+
+class Loader:
+    """For one thread at a time."""
+
+    def __init__(
+        self, repository: Repository, options: EngineOptions, store: "Store | None"
+    ) -> None:
+        self._repository = repository
+        self._options = options
+        self._store = store
+        self._refused: dict[int, _Refused] = {}
+        self._manifests: dict[int, tuple[_Stamp, Manifest]] = {}
+
+    def engine(self, number: int) -> Engine:
+        """A verified, warm engine with the live items. Raises the reason if it is refused; a
+        refused version is tried again when its files change, as they do while it is copied."""
+        folder = self._repository.root / str(number)
+        files = {path: _stamp(path) for path in folder.rglob("*")}
+        earlier = self._refused.get(number)
+        if earlier and earlier.files == files and monotonic() - earlier.at < _RETRY_SECONDS:
+            raise RepositoryError(earlier.reason)
+        try:
+            engine = self._load(number)
+        except Exception as error:  # Whatever a version holds, the worker must go on serving.
+            known = isinstance(error, WiderankError)
+            reason = str(error) if known else f"{folder} cannot be loaded ({error!r:.300})"
+            self._refused[number] = _Refused(reason, files, monotonic())
+            raise RepositoryError(reason) from error
+        self._refused.pop(number, None)
+        precision, provider = engine.model.precision, self._options.provider
+        _log.info("version %d is loaded: %s on %s", number, precision, provider)
+        return engine
+
+    def specs(self) -> dict[int, Spec]:
+        """Of every readable version."""
+        found = {number: self._manifest(number) for number in self._repository.versions()}
+        self._manifests = {n: each for n, each in self._manifests.items() if n in found}
+        return {number: manifest.spec for number, manifest in found.items() if manifest}
+
+    def check_unchanged(self, engine: Engine) -> None:
+        """Raises if another model has taken its number, as in a repository made afresh."""
+        manifest = self._manifest(engine.number)
+        if manifest and manifest.created != engine.version.manifest.created:
+            raise RepositoryError(
+                f"{engine.version.folder} was replaced after it was loaded; restart the server"
+            )
+
+    def _manifest(self, number: int) -> Manifest | None:
+        """Read only when the file is new, and kept without its bulky parts."""
+        folder = self._repository.root / str(number)
+        stamp = _stamp(folder / FILE_NAME)
+        if number not in self._manifests or self._manifests[number][0] != stamp:
+            try:
+                whole = read_manifest(folder)
+            except RepositoryError:
+                return None
+            brief = Manifest(created=whole.created, model=whole.model, spec=whole.spec)
+            self._manifests[number] = (stamp, brief)
+        return self._manifests[number][1]
+
+    def _load(self, number: int) -> Engine:
+        version = self._repository.open(number)
+        if self._store:
+            self._store.hold_vocabularies(version)
+        engine = warmed(version, self._options)
+        if self._store:
+            self._store.items.attach(engine)
+        return engine
+
+
+def _stamp(path: Path) -> _Stamp:
+    yield_to_requests()
+    with suppress(OSError):
+        status = path.stat()
+        return status.st_size, status.st_ctime_ns
+    return None

@@ -1,0 +1,85 @@
+"""The server's settings. Each is also a `WIDERANK_*` variable, which an option overrides."""
+
+import ipaddress
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, SecretStr, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from widerank.errors import InputError
+from widerank.runtime.cores import usable_cores
+
+MAX_BUDGET_MS = 60_000
+_MOST_WORKERS = 16
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="WIDERANK_", env_ignore_empty=True, frozen=True)
+
+    models: Path
+    host: str = "127.0.0.1"
+    port: int = Field(8000, ge=0, le=65535)
+    workers: int | None = Field(None, ge=1)
+    threads: int | None = Field(None, ge=1)
+    budget_ms: float = Field(50, gt=0, le=MAX_BUDGET_MS)
+    provider: Literal["cpu", "cuda"] = "cpu"
+    precision: Literal["auto", "fp32"] = "auto"
+    item_cache_mb: int = Field(2048, ge=0)
+    redis_url: SecretStr | None = None
+    user_cache_mb: int = Field(64, ge=1)
+    collect: str = ""
+    log_dir: Path | None = None
+    drift: bool = True
+    api_key: SecretStr | None = None
+    max_candidates: int = Field(10_000, ge=1)
+    max_body_mb: int = Field(16, ge=1)
+    read_timeout_s: float = Field(10, gt=0)
+    drain_s: int = Field(1, ge=0)
+    access_log: bool = True
+
+    @classmethod
+    def of(cls, **options: Any) -> Self:
+        """The options that are not None, over the environment."""
+        try:
+            return cls(**{name: value for name, value in options.items() if value is not None})
+        except ValidationError as error:
+            first = error.errors()[0]
+            name = str(first["loc"][0])
+            if name == "models":
+                raise InputError(
+                    "name a model repository: `widerank serve MODELS`, or set WIDERANK_MODELS"
+                ) from None
+            option = f"--{name.replace('_', '-')}"
+            raise InputError(f"{option} (or WIDERANK_{name.upper()}): {first['msg']}") from None
+
+    def as_environment(self) -> dict[str, str]:
+        """The variables from which a worker process reads these same settings."""
+        return {
+            f"WIDERANK_{name.upper()}": (
+                value.get_secret_value() if isinstance(value, SecretStr) else str(value)
+            )
+            for name, value in self
+            if value is not None
+        }
+
+    @property
+    def worker_count(self) -> int:
+        """By default a worker has two cores: one large request uses both, and so do many small."""
+        cores = 1 if self.provider == "cuda" else usable_cores()
+        return self.workers or max(1, min(cores // (self.threads or 2), _MOST_WORKERS))
+
+    @property
+    def thread_count(self) -> int:
+        return self.threads or max(1, usable_cores() // self.worker_count)
+
+    @property
+    def collected(self) -> list[str]:
+        return [name.strip() for name in self.collect.split(",") if name.strip()]
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

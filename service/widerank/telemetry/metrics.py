@@ -1,0 +1,167 @@
+"""Prometheus metrics. With several workers, every scrape covers them all."""
+
+import os
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from prometheus_client import (
+    REGISTRY,
+    Counter,
+    Gauge,
+    Histogram,
+    Metric,
+    disable_created_metrics,
+    generate_latest,
+    multiprocess,
+)
+
+from widerank.features.tally import Tally
+from widerank.ranking.engine import Engine
+from widerank.scheduling.job import Job
+
+disable_created_metrics()  # type: ignore[no-untyped-call]
+
+_SECONDS = (
+    *(2.5e-5, 5e-5, 1e-4, 2.5e-4, 5e-4, 0.001, 0.002, 0.003, 0.005, 0.0075, 0.01, 0.015),
+    *(0.02, 0.025, 0.03, 0.04, 0.05, 0.075, 0.1, 0.25, 1, 10),
+)
+_SCORES = (0.001, 0.003, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.99)
+_OUTCOMES = {401: "unauthorized", 499: "abandoned", 500: "failed", 503: "shed"}
+
+_BY_VERSION = ["version"]
+_REQUESTS = Counter("widerank_requests", "Requests, by outcome.", ["outcome", "version"])
+_DEGRADED = Counter("widerank_degraded", "Degraded answers, by reason.", ["reason", "version"])
+_MISSES = Counter("widerank_budget_misses", "Answers that were ready too late.", _BY_VERSION)
+_RECEIVED = Counter("widerank_candidates_received", "Candidates in answered requests.", _BY_VERSION)
+_SCORED = Counter("widerank_candidates_scored", "Candidates that got the full model.", _BY_VERSION)
+_TOOK = Histogram(
+    "widerank_request_seconds", "From arrival to answer.", _BY_VERSION, buckets=_SECONDS
+)
+_STAGES = Histogram(
+    "widerank_stage_seconds", "Time in each stage.", ["stage", "version"], buckets=_SECONDS
+)
+_SCORE = Histogram(
+    "widerank_score", "The score of one item of each answer.", _BY_VERSION, buckets=_SCORES
+)
+_VALUES = Counter(
+    "widerank_feature_values",
+    "Encoded values: known, unknown or missing.",
+    ["feature", "state", "version"],
+)
+_MODEL = Gauge(
+    "widerank_model_info",
+    "The number of workers that have a version loaded.",
+    ["version", "model", "provider", "precision"],
+    multiprocess_mode="livesum",
+)
+BUDGET = Gauge("widerank_budget_seconds", "The default budget.", multiprocess_mode="livemax")
+WAITING = Gauge("widerank_waiting_requests", "Requests in the queue.", multiprocess_mode="livesum")
+
+PER_VERSION = [_REQUESTS, _DEGRADED, _MISSES, _RECEIVED, _SCORED, _VALUES, _MODEL]
+PER_VERSION += [_TOOK, _STAGES, _SCORE]
+
+_forgotten: set[str] = set()
+
+for _outcome in ("invalid", *_OUTCOMES.values()):
+    _REQUESTS.labels(_outcome, "")
+
+
+def count_refusal(status: int) -> None:
+    _REQUESTS.labels(_OUTCOMES.get(status, "invalid"), "").inc()
+
+
+def count_loaded(engine: Engine, loaded: bool) -> None:
+    model = engine.model
+    labels = (engine.number, model.version.manifest.model, model.graphs.provider, model.precision)
+    _MODEL.labels(*labels).set(loaded)
+    _forgotten.discard(str(engine.number))
+    _series(engine.number)
+
+
+def forget(version: int) -> None:
+    """Drop a retired version's series."""
+    _series.cache_clear()
+    if os.environ.get("PROMETHEUS_MULTIPROC_DIR"):
+        _forgotten.add(str(version))  # The files that workers share cannot lose a series.
+    else:
+        for metric in PER_VERSION:
+            metric.remove_by_labels({"version": str(version)})
+
+
+class _Series:
+    """One version's series, looked up once."""
+
+    def __init__(self, version: int) -> None:
+        self.ok, self.degraded = (_REQUESTS.labels(each, version) for each in ("ok", "degraded"))
+        self.reasons = {each: _DEGRADED.labels(each, version) for each in ("budget", "store")}
+        self.misses = _MISSES.labels(version)
+        self.received, self.scored = _RECEIVED.labels(version), _SCORED.labels(version)
+        self.took, self.score = _TOOK.labels(version), _SCORE.labels(version)
+        names = ("queue", "parse", "encode", "first_pass", "model", "answer")
+        self.stages = [_STAGES.labels(name, version) for name in names]
+
+
+_series = cache(_Series)
+
+
+class Recorder:
+    """Counts answered requests. For the event loop's thread only."""
+
+    def __init__(self) -> None:
+        self._answers = 0
+        self._tallies: dict[Engine, Tally] = {}
+
+    def record(self, job: Job, parse_seconds: float) -> None:
+        series, ranking = _series(job.engine.number), job.ranking
+        (series.degraded if ranking.degraded else series.ok).inc()
+        for reason in ranking.degraded:
+            series.reasons[reason].inc()
+        took = ranking.took_ms / 1000
+        series.took.observe(took)
+        if took > job.budget:
+            series.misses.inc()
+        series.received.inc(job.size)
+        series.scored.inc(job.claimed)
+        work = (job.encode_seconds, job.first_pass_seconds, job.model_seconds, job.answer_seconds)
+        queue = max(1e-9, took - parse_seconds - sum(work))
+        for stage, seconds in zip(series.stages, (queue, parse_seconds, *work), strict=True):
+            if seconds:
+                stage.observe(seconds)
+        self._answers += 1
+        if scored := min(job.claimed, len(ranking.items)):
+            series.score.observe(ranking.items[self._answers * 7919 % scored].score or 0)
+        if job.engine not in self._tallies:
+            self._tallies[job.engine] = Tally(job.engine.version.encoder)
+        self._tallies[job.engine].add(job.batch.rows)
+
+    def flush(self) -> None:
+        """Bring the per-feature counts up to date."""
+        for engine, tally in self._tallies.items():
+            for name, state, count in tally.counts():
+                _VALUES.labels(name, state, engine.number).inc(count)
+        self._tallies.clear()
+
+
+def render() -> bytes:
+    folder = os.environ.get("PROMETHEUS_MULTIPROC_DIR")
+    if not folder:
+        return generate_latest(REGISTRY)
+    for file in Path(folder).glob("gauge_live*.db"):
+        pid = int(file.stem.rpartition("_")[2])
+        try:
+            os.kill(pid, 0)
+        except ProcessLookupError:
+            file.unlink(missing_ok=True)
+    return generate_latest(_AllWorkers())
+
+
+class _AllWorkers:
+    def collect(self) -> Iterator[Metric]:
+        for family in multiprocess.MultiProcessCollector(None).collect():  # type: ignore[no-untyped-call]
+            family.samples = [
+                sample
+                for sample in family.samples
+                if sample.labels.get("version") not in _forgotten
+            ]
+            yield family

@@ -1,0 +1,1 @@
+"""Protocols. Each parses a request, calls `serving`, and renders the answer."""

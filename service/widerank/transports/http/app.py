@@ -1,0 +1,76 @@
+"""One worker's FastAPI app."""
+
+import gc
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from widerank.serving.service import Service
+from widerank.serving.settings import Settings, is_loopback
+from widerank.telemetry.logs import start_logging
+from widerank.transports.http.access import Access
+from widerank.transports.http.console import routes as console
+from widerank.transports.http.middleware import RequestMiddleware
+from widerank.transports.http.openapi import describe
+from widerank.transports.http.server.connection import Connection
+from widerank.transports.http.v1 import explain, features, feedback, rank, status
+from widerank.transports.http.v2 import routes as inference
+
+
+def create_app(settings: Settings, shared: Path | None = None) -> RequestMiddleware:
+    """Load the live version, or raise. The app must be served on `Connection`."""
+    log = start_logging()
+    Connection.read_timeout = settings.read_timeout_s
+    service = Service(settings, shared)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Service]]:
+        _tune_interpreter()
+        async with service.running():
+            yield {"service": service}
+
+    def openapi() -> dict[str, Any]:
+        trusted = settings.api_key is None and is_loopback(settings.host)
+        example = rank.example_request(service.rollout.live.version, with_ids=trusted)
+        return describe(app, example, keyed=settings.api_key is not None)
+
+    app = FastAPI(
+        title="widerank",
+        version=version("widerank"),
+        lifespan=lifespan,
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        exception_handlers=dict.fromkeys(
+            (Exception, HTTPException, RequestValidationError), _pass_on
+        ),
+    )
+    app.openapi = openapi  # type: ignore[method-assign]
+    for routes in (rank, inference, features, feedback, explain, status, console):
+        app.include_router(routes.router)
+    express = {"/v1/rank": rank.rank, inference.INFER_PATH: inference.infer}
+    access_log = log if settings.access_log else None
+    front = RequestMiddleware(app, Access(settings), access_log, express, service.scheduler)
+    Connection.turn_away = front.turn_away
+    return front
+
+
+async def _pass_on(_: Request, error: Exception) -> Response:
+    """To `RequestMiddleware`, which answers every error in one form."""
+    raise error
+
+
+def _tune_interpreter() -> None:
+    # A full collection would otherwise walk every imported module in the middle of a request.
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(20_000)
+    # The event loop should not wait the default 5 ms for a scoring thread to share the GIL.
+    sys.setswitchinterval(0.001)

@@ -1,0 +1,104 @@
+"""JSON in and out, through msgspec: FastAPI's own path is some thirty times slower."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Annotated, Any, Generic, TypeVar
+
+import msgspec
+from msgspec import Meta
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+
+from widerank.errors import RequestError, quoted
+from widerank.ranking.query import MAX_ID
+from widerank.transports.http.errors import ApiError
+
+MAX_TEXT = 65_536
+MAX_LIST = 10_000
+MAX_VALUES = 2_500_000
+MAX_OBJECTS = 200_000
+"""In one body, counted as commas and brackets. They bound the memory that parsing takes."""
+
+Text = Annotated[str, Meta(max_length=MAX_TEXT)]
+JsonId = Annotated[str, Meta(max_length=MAX_ID)] | int
+_Scalar = Text | int | float | bool | None
+JsonValue = _Scalar | Annotated[list[_Scalar], Meta(max_length=MAX_LIST)]
+
+_T = TypeVar("_T")
+_encode = msgspec.json.Encoder().encode
+
+
+def json_response(
+    content: object, status: int = 200, headers: Mapping[str, str] | None = None
+) -> Response:
+    return Response(_encode(content), status, headers, "application/json")
+
+
+async def read_body(request: Request, limit_mb: int) -> bytes:
+    limit = limit_mb << 20
+    chunks, size = [], 0
+    declared = int(request.headers.get("content-length", 0))
+    while max(size, declared) <= limit:
+        message = await request.receive()
+        if message["type"] != "http.request":
+            raise ClientDisconnect
+        chunks.append(message["body"])
+        size += len(chunks[-1])
+        if not message["more_body"] and size <= limit:
+            return b"".join(chunks)
+    raise ApiError(413, "too_large", f"the body is over {limit_mb} MiB; send less at a time")
+
+
+def check_value_count(body: bytes) -> None:
+    if len(body) < 3 * MAX_OBJECTS:
+        return
+    objects = body.count(b"{")
+    if objects > MAX_OBJECTS or objects + body.count(b",") + body.count(b"[") > MAX_VALUES:
+        limits = f"{MAX_VALUES:,} values or {MAX_OBJECTS:,} objects"
+        raise ApiError(413, "too_large", f"the body has over {limits}; send less at a time")
+
+
+class Parser(Generic[_T]):
+    def __init__(self, kind: type[_T], outline: str = "/docs describes the body") -> None:
+        """`outline` is the remedy for a body of the wrong form."""
+        self._outline = outline
+        self._decode = msgspec.json.Decoder(kind).decode
+
+    def __call__(self, body: bytes) -> _T:
+        check_value_count(body)
+        try:
+            return self._decode(body)
+        except msgspec.ValidationError as error:
+            raise RequestError(_explained(str(error), body, self._outline)) from None
+        except (ValueError, RecursionError) as error:
+            message = f"the body is not valid UTF-8 JSON ({str(error)[:200]})"
+            raise ApiError(400, "invalid_json", message) from None
+
+
+def _explained(problem: str, body: bytes, outline: str) -> str:
+    """msgspec says `[...]` for the key of an object; find the feature that it means."""
+    what, _, where = problem.rpartition(" - at ") if " - at " in problem else (problem, "", "")
+    where = where.strip("`").removeprefix("$").removeprefix(".")
+    if "[...]" in where:
+        # The body may be broken further on, too.
+        with suppress(ValueError, StopIteration, RecursionError, LookupError):
+            where = where.replace("...", next(_misfits(body, where.partition("[...]")[0])), 1)
+        return f"{where}: {what}; a value is a string, a number, null, or a list of those"
+    return f"{where or 'body'}: {what[:200]}; {outline}"
+
+
+def _misfits(body: bytes, path: str) -> Iterator[str]:
+    found: Any = body
+    for step in filter(None, path.replace("]", "").replace("[", ".").split(".")):
+        if step.isdecimal():
+            found = msgspec.json.decode(found, type=list[msgspec.Raw])[int(step)]
+        else:
+            found = msgspec.json.decode(found, type=dict[str, msgspec.Raw])[step]
+    members = msgspec.json.decode(found, type=dict[str, msgspec.Raw])
+    expected = list[JsonValue] if path == "candidates" else JsonValue
+    decoder = msgspec.json.Decoder(expected)
+    for name, value in members.items():
+        try:
+            decoder.decode(value)
+        except msgspec.ValidationError:
+            yield quoted(name)

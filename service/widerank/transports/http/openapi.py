@@ -1,0 +1,67 @@
+"""The OpenAPI document, with schemas made from the very types that parse and write the bodies."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import msgspec
+from fastapi import FastAPI
+from fastapi.openapi.utils import get_openapi
+
+from widerank.transports.http.access import is_public
+from widerank.transports.http.errors import Failure
+
+_SCHEMAS: dict[str, Any] = {}
+_FAILURES = {
+    400: "The body is not JSON.",
+    401: "The API key is needed, or wrong.",
+    413: "The body is too large.",
+    422: "The body is JSON, but not what this endpoint takes.",
+    503: "It cannot be done now; see Retry-After.",
+}
+
+
+def _content(kind: Any) -> dict[str, Any]:
+    (schema,), named = msgspec.json.schema_components(
+        [kind], ref_template="#/components/schemas/{name}"
+    )
+    _SCHEMAS.update(named)
+    return {"application/json": {"schema": schema}}
+
+
+def documented(
+    answer: Any, body: Any = None, failure: Any = Failure, others: Mapping[int, str] = {}
+) -> dict[str, Any]:
+    """A route's `openapi_extra`. `others` are the failures that are its own."""
+    common = _FAILURES if body else {status: _FAILURES[status] for status in (401, 503)}
+    failures = {**common, **others}
+    responses = {"200": {"description": "Done.", "content": _content(answer)}} | {
+        str(status): {"description": text, "content": _content(failure)}
+        for status, text in failures.items()
+    }
+    extra: dict[str, Any] = {"responses": responses}
+    if body:
+        extra["requestBody"] = {"required": True, "content": _content(body)}
+    return extra
+
+
+@cache
+def _document(app: FastAPI) -> dict[str, Any]:
+    document = get_openapi(title=app.title, version=app.version, routes=app.routes)
+    components = document.setdefault("components", {})
+    components.setdefault("schemas", {}).update(_SCHEMAS)
+    components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    return document
+
+
+def describe(app: FastAPI, example: object, keyed: bool) -> dict[str, Any]:
+    """`example` is a body for /v1/rank that works on the live version."""
+    document = _document(app)
+    for path, operations in document["paths"].items():
+        for operation in operations.values():
+            if keyed and not is_public(path):
+                operation["security"] = [{"key": []}]
+            body = operation.get("requestBody", {}).get("content", {}).get("application/json", {})
+            if body.get("schema", {}).get("$ref", "").endswith("/RankRequest"):
+                body["example"] = example
+    return document

@@ -1,0 +1,1 @@
+"""Runs the app. Only this folder touches uvicorn and its internals."""

@@ -1,0 +1,1 @@
+"""widerank's own endpoints, a module for each group."""

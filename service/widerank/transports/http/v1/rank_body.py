@@ -1,0 +1,76 @@
+"""The body of /v1/rank."""
+
+from contextlib import suppress
+from functools import lru_cache
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+from msgspec.structs import astuple
+
+from widerank.serving.settings import MAX_BUDGET_MS
+from widerank.transports.http.bodies import JsonId, JsonValue, Parser, check_value_count
+
+_NEEDS_ID = Meta(extra_json_schema={"required": ["id"]})
+_OUTLINE = (
+    "a body has candidates (ids, or objects with an id), and may have context (the user's id and "
+    "other shared features), top_k and budget_ms"
+)
+_WORTH_A_SHAPE = 4096  # Bytes of body.
+_MOST_SHAPE_NAMES = 256
+
+
+class RankRequest(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    candidates: Annotated[
+        list[JsonId | Annotated[dict[str, JsonValue], _NEEDS_ID]]
+        | Annotated[dict[str, list[JsonValue]], _NEEDS_ID],
+        Meta(description="Ids, or objects with an `id` and features; or the same as columns."),
+    ]
+    context: Annotated[
+        dict[str, JsonValue] | None,
+        Meta(description="What all candidates share, by the log's column names."),
+    ] = None
+    top_k: Annotated[int, Meta(ge=1, description="How many items to return.")] | None = None
+    budget_ms: Annotated[float, Meta(gt=0, le=MAX_BUDGET_MS)] | None = None
+
+
+class RankParser:
+    """Callers send the same features with every candidate, request after request. A decoder made
+    for the last such set of names is three times faster than one for any, so it is tried first."""
+
+    def __init__(self) -> None:
+        self._parse = Parser(RankRequest, _OUTLINE)
+        self._names: tuple[str, ...] = ()
+
+    def __call__(self, body: bytes) -> RankRequest:
+        if len(body) < _WORTH_A_SHAPE:
+            return self._parse(body)
+        if self._names and (parsed := self._in_last_shape(body)):
+            return parsed
+        parsed = self._parse(body)
+        match parsed.candidates:
+            case [dict() as first, *_] if "id" in first and len(first) <= _MOST_SHAPE_NAMES:
+                self._names = tuple(first)
+        return parsed
+
+    def _in_last_shape(self, body: bytes) -> RankRequest | None:
+        """With its candidates as columns. None for any other body, good or bad."""
+        check_value_count(body)
+        with suppress(ValueError, RecursionError):
+            parsed: RankRequest = _decoder(self._names).decode(body)
+            rows: Any = parsed.candidates
+            columns: Any = zip(*map(astuple, rows), strict=True)
+            parsed.candidates = dict(zip(self._names, columns, strict=True))
+            return parsed
+        return None
+
+
+@lru_cache(16)
+def _decoder(names: tuple[str, ...]) -> msgspec.json.Decoder[Any]:
+    renames = {f"field_{place}": name for place, name in enumerate(names)}
+    fields: Any = [(field, JsonValue) for field in renames]
+    candidate: Any = msgspec.defstruct(
+        "Candidate", fields, rename=renames, forbid_unknown_fields=True, gc=False
+    )
+    fields = [("candidates", list[candidate])]
+    return msgspec.json.Decoder(msgspec.defstruct("Shaped", fields, bases=(RankRequest,)))

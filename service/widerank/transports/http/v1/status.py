@@ -1,0 +1,105 @@
+"""Health, metrics, and what is being served."""
+
+import asyncio
+
+import msgspec
+from fastapi import APIRouter, Request, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from widerank.features.spec import FIRST_KNOWN, Kind, Side
+from widerank.repository.routing import Routing
+from widerank.serving.rollout import Refusal
+from widerank.serving.service import service_of
+from widerank.telemetry import metrics
+from widerank.transports.http.bodies import json_response
+from widerank.transports.http.errors import ApiError
+from widerank.transports.http.openapi import documented
+from widerank.transports.http.server.connection import request_info
+
+router = APIRouter()
+
+
+class Health(msgspec.Struct):
+    status: str
+
+
+class FeatureInfo(msgspec.Struct):
+    """`values` counts the known categories, or a number's buckets."""
+
+    name: str
+    kind: Kind
+    side: Side
+    values: int
+
+
+class ModelInfo(msgspec.Struct):
+    version: int
+    model: str
+    created: str
+    provider: str
+    precision: str
+    budget_ms: float
+    label: str
+    user_id: str | None
+    item_id: str | None
+    users: int
+    items: int
+    features: list[FeatureInfo]
+    crosses: tuple[tuple[str, str], ...]
+    metrics: dict[str, float | None]
+    routing: Routing
+    """What this worker serves, which is what the repository asks unless there are `refused`."""
+    refused: tuple[Refusal, ...]
+
+
+@router.get("/health/live", openapi_extra=documented(Health))
+async def live() -> Response:
+    """Whether the process answers."""
+    return json_response(Health("live"))
+
+
+@router.get("/health/ready", openapi_extra=documented(Health))
+async def ready(request: Request) -> Response:
+    """Whether to send traffic. A worker listens only once it is warm and has scored."""
+    if request_info(request.scope).draining:
+        raise ApiError(503, "draining", "the server is shutting down; use another replica")
+    return json_response(Health("ready"))
+
+
+@router.get("/metrics", response_class=Response)
+async def scrape(request: Request) -> Response:
+    """Prometheus metrics."""
+    service_of(request).recorder.flush()
+    return Response(await asyncio.to_thread(metrics.render), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+@router.get("/v1/model", openapi_extra=documented(ModelInfo))
+async def model(request: Request) -> Response:
+    """The live version and its features."""
+    service = service_of(request)
+    engine = service.rollout.live
+    manifest, spec = engine.version.manifest, engine.version.manifest.spec
+    sizes = {side: len(table.ids.tokens) for side, table in engine.version.tables.items()}
+    features = [
+        FeatureInfo(name, field.feature.kind, field.feature.side, field.codec.size - FIRST_KNOWN)
+        for name, field in engine.version.encoder.fields.items()
+    ]
+    info = ModelInfo(
+        version=engine.number,
+        model=manifest.model,
+        created=manifest.created,
+        provider=engine.model.graphs.provider,
+        precision=engine.model.precision,
+        budget_ms=service.settings.budget_ms,
+        label=spec.label,
+        user_id=spec.user_id,
+        item_id=spec.item_id,
+        users=sizes.get(Side.USER, 0),
+        items=sizes.get(Side.ITEM, 0),
+        features=features,
+        crosses=manifest.crosses,
+        metrics=manifest.metrics,
+        routing=service.rollout.routes.routing(),
+        refused=service.rollout.refusals,
+    )
+    return json_response(info)

@@ -1,0 +1,156 @@
+"""The Open Inference Protocol v2 over HTTP, with the binary tensor extension."""
+
+from time import perf_counter
+from typing import Any
+
+import msgspec
+from fastapi import APIRouter, Request, Response
+
+from widerank.errors import quoted
+from widerank.features.spec import Kind
+from widerank.ranking.engine import Engine
+from widerank.serving.service import service_of
+from widerank.transports.http.bodies import json_response, read_body
+from widerank.transports.http.errors import ApiError, ProtocolFailure
+from widerank.transports.http.middleware import USABLE_ID
+from widerank.transports.http.openapi import documented
+from widerank.transports.http.server.connection import request_info
+from widerank.transports.http.v2.messages import (
+    MODEL,
+    OUTPUT,
+    AnswerParameters,
+    InferRequest,
+    InferResponse,
+    OutputTensor,
+    query_of,
+    scores_of,
+    split_body,
+)
+
+router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
+
+INFER_PATH = f"/v2/models/{MODEL}/infer"
+
+_JSON_LENGTH = "inference-header-content-length"
+_MODEL = "/models/{model}"
+_VERSION = _MODEL + "/versions/{version}"
+
+
+class ServerMetadata(msgspec.Struct):
+    name: str
+    version: str
+    extensions: list[str]
+
+
+class TensorMetadata(msgspec.Struct):
+    name: str
+    datatype: str
+    shape: list[int]
+
+
+class ModelMetadata(msgspec.Struct):
+    name: str
+    versions: list[str]
+    platform: str
+    inputs: list[TensorMetadata]
+    outputs: list[TensorMetadata]
+
+
+def _documented(answer: Any, body: Any = None, *, named: bool = False) -> dict[str, Any]:
+    model = {"name": "model", "in": "path", "required": True, "schema": {"enum": [MODEL]}}
+    others = {404: "There is no such model."} if named else {}
+    extra = documented(answer, body, ProtocolFailure, others)
+    return extra | {"parameters": [model] if named else []}
+
+
+def _engine(request: Request) -> Engine:
+    """The live version, if the path names nothing else."""
+    named, live = request.path_params, service_of(request).rollout.live
+    if named.get("model", MODEL) != MODEL:
+        message = f"there is no model {quoted(named['model'])}; the only one is {MODEL!r}"
+        raise ApiError(404, "not_found", message)
+    if named.get("version", str(live.number)) != str(live.number):
+        message = f"version {quoted(named['version'])} is not live; name {live.number}, or none"
+        raise ApiError(404, "not_found", message)
+    return live
+
+
+@router.post(_VERSION + "/infer", include_in_schema=False)
+@router.post(_MODEL + "/infer", openapi_extra=_documented(InferResponse, InferRequest, named=True))
+async def infer(request: Request) -> Response:
+    """Score each row, in the order sent. An input of one row is shared by all."""
+    service, info, live = service_of(request), request_info(request.scope), _engine(request)
+    if request.headers.get("content-encoding", "identity") != "identity":
+        raise ApiError(415, "compressed", "a compressed body is not taken; send it as it is")
+    body = await read_body(request, service.settings.max_body_mb)
+    start = perf_counter()
+    parsed, binary = split_body(body, request.headers.get(_JSON_LENGTH))
+    service.check_size(parsed.rows)
+    wants_binary, query = parsed.wants_binary, query_of(parsed, binary, live.version.encoder.spec)
+    if parsed.id and USABLE_ID.fullmatch(parsed.id.encode()):
+        info.request_id = parsed.id
+    pinned = live if "version" in request.path_params else None
+    budget_ms = parsed.parameters.budget_ms
+    job = await service.rank(query, info, budget_ms, perf_counter() - start, engine=pinned)
+
+    scores, output = scores_of(job), OutputTensor(OUTPUT, "FP64", [job.size])
+    parameters = AnswerParameters(job.claimed, ",".join(job.ranking.degraded))
+    identity = info.request_id if parsed.id is None else parsed.id
+    answer = InferResponse(MODEL, str(job.engine.number), identity, parameters, [output])
+    if not wants_binary:
+        output.data = scores.tolist()
+        return json_response(answer)
+    output.parameters = {"binary_data_size": scores.nbytes}
+    head = msgspec.json.encode(answer)
+    content = head + scores.astype("<f8", copy=False).tobytes()
+    return Response(content, 200, {_JSON_LENGTH: str(len(head))}, "application/octet-stream")
+
+
+@router.get("", openapi_extra=_documented(ServerMetadata))
+async def server_metadata(request: Request) -> Response:
+    """The server's name and extensions."""
+    return json_response(ServerMetadata("widerank", request.app.version, ["binary_tensor_data"]))
+
+
+@router.get("/health/live", openapi_extra=_documented(dict[str, bool]))
+async def server_live() -> Response:
+    """Whether the process answers."""
+    return json_response({"live": True})
+
+
+@router.get("/health/ready", openapi_extra=_documented(dict[str, bool]))
+async def server_ready(request: Request) -> Response:
+    """Whether to send traffic."""
+    return _readiness(request)
+
+
+@router.get(_VERSION + "/ready", include_in_schema=False)
+@router.get(_MODEL + "/ready", openapi_extra=_documented(dict[str, str | bool], named=True))
+async def model_ready(request: Request) -> Response:
+    """Whether the model takes requests."""
+    _engine(request)
+    return _readiness(request, name=MODEL)
+
+
+def _readiness(request: Request, **fields: str) -> Response:
+    ready = not request_info(request.scope).draining
+    # The protocol says no with a 4xx.
+    return json_response({**fields, "ready": ready}, 200 if ready else 400)
+
+
+@router.get(_VERSION, include_in_schema=False)
+@router.get(_MODEL, openapi_extra=_documented(ModelMetadata, named=True))
+async def model_metadata(request: Request) -> Response:
+    """The live version's inputs. Each is optional, and may have another datatype."""
+    engine = _engine(request)
+    inputs = [
+        TensorMetadata(
+            feature.name,
+            "FP64" if feature.kind is Kind.NUMBER else "BYTES",
+            [-1, -1] if feature.kind is Kind.MULTI else [-1],
+        )
+        for feature in engine.version.encoder.spec.features
+    ]
+    outputs = [TensorMetadata(OUTPUT, "FP64", [-1])]
+    versions = [str(engine.number)]
+    return json_response(ModelMetadata(MODEL, versions, "onnxruntime_onnx", inputs, outputs))

@@ -1,0 +1,265 @@
+"""The scheduler's decisions. Costs are set by hand, so that no test depends on a host's speed."""
+
+import gc
+import threading
+import weakref
+from contextlib import suppress
+from time import perf_counter
+
+import pytest
+
+from widerank import Ranker
+from widerank.errors import OverloadedError, RequestError
+from widerank.ranking.query import Query
+from widerank.scheduling import scheduler
+from widerank.scheduling.budget import Budget
+from widerank.scheduling.costs import Cost, Costs
+from widerank.scheduling.estimates import CostEstimate
+from widerank.scheduling.job import Job
+from widerank.scheduling.scheduler import Scheduler
+
+APPS = [f"app{number}" for number in range(40)]
+
+
+@pytest.fixture(scope="module")
+def engine(models):
+    return Ranker.load(models).engine
+
+
+def job(engine, size, seconds, arrival=None, context=None, row_cost=1e-5):
+    query = Query((APPS * 250)[:size], context or {"user_id": "u17"})
+    made = Job(engine, query, arrival=arrival, budget=seconds)
+    made.costs = Costs(Cost(1e-8, 0), Cost(row_cost / 50, 0), Cost(row_cost, 0), Cost(1e-8, 0))
+    return made
+
+
+def depths(jobs, budget=None, now=0):
+    budget = budget or Budget()
+    return [
+        budget.depth(one, [CostEstimate.of(j) for j in jobs if j is not one], now, 1)
+        for one in jobs
+    ]
+
+
+def test_a_noisy_warm_up_does_not_make_rows_look_free():
+    assert Cost.through((8, 1e-4), (256, 3.48e-4)).of(10_000) == pytest.approx(0.010092)
+    assert Cost.through((8, 2e-4), (256, 1e-4)).of(10_000) > 5 * 1e-4
+
+
+def test_everyone_gets_the_full_model_while_there_is_time(engine):
+    assert depths([job(engine, 500, 0.02, 0) for _ in range(3)]) == [500] * 3
+
+
+def test_a_burst_lowers_everyones_depth_alike_and_fits_the_budget(engine):
+    small, *large = depths(
+        [job(engine, 40, 0.02, 0)] + [job(engine, 500, 0.02, 0) for _ in range(8)]
+    )
+    assert small == 40
+    assert max(large) - min(large) <= 1
+    assert 90 <= large[0] <= 0.02 / 1e-5 / 8
+
+
+@pytest.mark.parametrize(("waiting", "depth"), [(40, 32), (110, 0)])
+def test_a_crowd_gets_the_first_pass_alone_before_anyone_is_shed(engine, waiting, depth):
+    small, *large = crowd = [job(engine, size, 0.02, 0) for size in [20] + [500] * waiting]
+    assert depths(crowd) == [20] + [depth] * waiting
+    assert Budget().admits(CostEstimate.of(small), list(map(CostEstimate.of, large)), 0, 1)
+    assert Budget().admits(CostEstimate.of(large[0]), list(map(CostEstimate.of, large)), 0, 1)
+
+
+def test_only_lasting_overload_keeps_room_in_hand_and_not_for_long(engine):
+    budget = Budget()
+
+    def depth(now, count):
+        return depths([job(engine, 500, 0.02, now) for _ in range(count)], budget, now)[0]
+
+    in_a_burst = depth(0, 8)
+    assert depth(0.005, 3) == 500
+    lasting = [depth(now / 100, 8) for now in range(1, 6)]
+    assert lasting[0] == pytest.approx(in_a_burst, abs=1)
+    assert lasting[-1] < in_a_burst / 2
+    assert depth(0.055, 3) < 500
+    assert depth(0.1, 3) == 500
+
+
+@pytest.mark.parametrize(
+    ("now", "waiting", "dropped"),
+    [(0.01, 60, False), (0.03, 2, False), (0.03, 60, True), (1, 2, True)],
+)
+def test_late_work_is_dropped_unless_the_host_only_paused(engine, now, waiting, dropped):
+    first, *others = (CostEstimate.of(job(engine, 500, 0.02, 0)) for _ in range(waiting))
+    first.job.behind_others = True
+    assert Budget().expired(first, others, now, 1) == dropped
+
+
+def test_the_first_pass_alone_ranks_every_candidate(engine):
+    rushed, exact = job(engine, 40, 1), job(engine, 40, 60)
+    Scheduler(1).run(exact)
+    rushed.encode()
+    rushed.shortlist()
+    rushed.answer()
+    assert (rushed.ranking.scored, rushed.ranking.degraded) == (0, ["budget"])
+    assert {item.score for item in rushed.ranking.items} == {None}
+    assert sorted(rushed.order) == list(range(40))
+    assert len(set(rushed.order[:10]) & set(exact.order[:10])) >= 7
+
+
+def test_patient_work_does_not_cut_urgent_work(engine):
+    patient = [job(engine, 10_000, 60, 0) for _ in range(5)]
+    assert depths([job(engine, 500, 0.02, 0), *patient]) == [500] + [10_000] * 5
+
+
+def test_with_no_time_the_first_pass_orders_all_and_the_best_few_are_scored(ranker):
+    candidates = APPS * 100
+    exact = ranker.rank({"user_id": "u17"}, candidates)
+    rushed = ranker.rank({"user_id": "u17"}, candidates, budget_ms=0.001)
+
+    assert (rushed.degraded, rushed.scored) == (["budget"], 32)
+    assert sorted(item.id for item in rushed.items) == sorted(candidates)
+    scores = [item.score for item in rushed.items]
+    assert None not in scores[:32]
+    assert set(scores[32:]) == {None}
+    truth = {item.id: item.score for item in exact.items}
+    assert all(item.score == truth[item.id] for item in rushed.items[:32])
+    best = list(dict.fromkeys(item.id for item in rushed.items))[:10]
+    assert len(set(best) & set(list(truth)[:10])) >= 7
+
+
+def test_the_first_pass_orders_new_items_by_their_features(ranker):
+    kinds = ["games", "music", "news", "photo", "social", "sport", "tools", "travel", "video"]
+    candidates = [{"id": n, "category": kinds[n % 9], "price": n % 7} for n in range(630)]
+    truth = {item.id: item.score for item in ranker.rank({"user_id": "u3"}, candidates).items}
+    rushed = ranker.rank({"user_id": "u3"}, candidates, budget_ms=0.001)
+    ordered = [truth[item.id] for item in rushed.items]
+    assert min(ordered[:30]) > sorted(ordered)[315] > max(ordered[-30:])
+
+
+def test_a_gloomy_estimate_does_not_degrade_an_idle_server(engine):
+    slandered = job(engine, 2000, 30, row_cost=0.1)
+    Scheduler(1).run(slandered)
+    assert (slandered.ranking.scored, slandered.ranking.degraded) == (2000, [])
+
+
+class Held:
+    """A scheduler whose one thread is kept busy until `release`."""
+
+    def __init__(self, engine):
+        self.scheduler, self.finished = Scheduler(1), []
+        self._gate, busy = threading.Event(), threading.Event()
+        self._done = threading.Semaphore(0)
+        self._count = 0
+        blocker = job(engine, 1, 60)
+        blocker.on_done = lambda _: (busy.set(), self._gate.wait(60))
+        self.scheduler.submit(blocker)
+        busy.wait(60)
+
+    def submit(self, new):
+        new.on_done = lambda done: (self.finished.append(done), self._done.release())
+        self.scheduler.submit(new)
+        self._count += 1
+        return new
+
+    def release(self):
+        self._gate.set()
+        assert all(self._done.acquire(timeout=60) for _ in range(self._count))
+
+
+def test_a_huge_request_does_not_starve_a_small_one(engine):
+    held = Held(engine)
+    now = perf_counter()
+    huge, small = held.submit(job(engine, 10_000, 30, now)), held.submit(job(engine, 10, 30, now))
+    held.release()
+    assert held.finished == [small, huge]
+    assert huge.ranking.scored == 10_000
+
+
+def with_long_lists(engine, seconds, arrival=None):
+    columns = {"id": APPS * 10, "installed": ["|".join(APPS[n % 9 :] * 40) for n in range(400)]}
+    return Job(engine, Query.of({"user_id": "u17"}, columns), arrival=arrival, budget=seconds)
+
+
+def test_encoding_and_the_first_pass_give_the_same_in_steps(engine):
+    whole, stepped = with_long_lists(engine, 60), with_long_lists(engine, 60)
+    for step in (Job.encode, Job.shortlist):
+        step(whole)
+        step(stepped, 0)
+        assert stepped.midway
+        while stepped.midway:
+            step(stepped, 0)
+    for each in (whole, stepped):
+        each.score(each.claim(50))
+        each.answer()
+    assert stepped.ranking.items == whole.ranking.items
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_long_encoding_gives_way_and_is_dropped_if_late(engine, monkeypatch, late):
+    monkeypatch.setattr(scheduler, "_TURN", 0)
+    held, huge = Held(engine), with_long_lists(engine, 600, perf_counter() - 601 * late)
+    huge.encode(0)
+    held.submit(huge)
+    small = held.submit(job(engine, 10, 30))
+    held.release()
+    assert small.ranking.scored == 10
+    if late:
+        assert isinstance(huge.error, OverloadedError)
+    else:
+        assert (held.finished, huge.ranking.scored) == ([small, huge], 400)
+
+
+def test_a_failed_job_is_freed_without_a_collection(engine):
+    bad = job(engine, 5, 30, context={"age": "old"})
+    left = weakref.ref(bad)
+    gc.disable()
+    try:
+        with suppress(RequestError):
+            Scheduler(1).run(bad)
+        del bad
+        assert left() is None
+    finally:
+        gc.enable()
+
+
+def test_expired_abandoned_and_bad_work_is_dropped_alone(engine):
+    held = Held(engine)
+    expired = held.submit(job(engine, 500, 1, perf_counter() - 2))
+    abandoned, good = held.submit(job(engine, 500, 30)), held.submit(job(engine, 500, 30))
+    bad = held.submit(job(engine, 500, 30, context={"age": "old"}))
+    abandoned.abandoned = True
+    held.release()
+    assert isinstance(expired.error, OverloadedError)
+    assert not expired.encoded
+    assert not abandoned.encoded
+    assert isinstance(bad.error, RequestError)
+    assert good.ranking.scored == 500
+
+
+def test_work_that_cannot_get_even_a_first_pass_is_shed_at_once(engine):
+    held = Held(engine)
+    held.submit(job(engine, 500, 30, row_cost=2))
+    with pytest.raises(OverloadedError):
+        held.submit(job(engine, 500, 30, row_cost=2))
+    held.release()
+
+
+def test_a_full_queue_sheds_before_parsing_and_only_until_it_moves(engine):
+    held = Held(engine)
+    for _ in range(6):
+        held.scheduler.check_room()
+        held.submit(job(engine, 500, 30, row_cost=0.4))
+    with pytest.raises(OverloadedError):
+        held.submit(job(engine, 500, 30, row_cost=0.4))
+    with pytest.raises(OverloadedError):
+        held.scheduler.check_room()
+    held.release()
+    held.scheduler.check_room()
+
+
+def test_the_queue_is_bounded(engine, monkeypatch):
+    monkeypatch.setattr(scheduler, "MAX_WAITING", 3)
+    held = Held(engine)
+    for _ in range(3):
+        held.submit(job(engine, 1, 60))
+    with pytest.raises(OverloadedError):
+        held.submit(job(engine, 1, 60))
+    held.release()
