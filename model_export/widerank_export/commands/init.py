@@ -1,7 +1,7 @@
 import shlex
 import tempfile
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.console import Console
@@ -14,6 +14,7 @@ app = new_app()
 
 
 @app.command()
+@options.taking(options.DATA)
 def init(
     logs: options.Logs,
     out: Annotated[
@@ -21,18 +22,7 @@ def init(
     ] = options.CONFIG,
     force: Annotated[bool, typer.Option("--force", help="Replace an existing file.")] = False,
     config: options.ConfigFile = None,
-    label: options.Label = None,
-    positive: options.Positive = None,
-    users: options.Users = None,
-    items: options.Items = None,
-    valid: options.Valid = None,
-    user_id: options.UserId = None,
-    item_id: options.ItemId = None,
-    time: options.Time = None,
-    time_format: options.TimeFormat = None,
-    weight: options.Weight = None,
-    position: options.Position = None,
-    ignore: options.Ignore = None,
+    **data_options: Any,
 ) -> None:
     """Infer a log's features and write them as a config to edit."""
     from widerank_export.dataset.prepare import survey
@@ -41,21 +31,7 @@ def init(
     from widerank_export.formats.output import draft_of
     from widerank_export.schema.config import load_config
 
-    settings = load_config(
-        config,
-        label=label,
-        positive=positive,
-        users=users,
-        items=items,
-        valid=valid,
-        user_id=user_id,
-        item_id=item_id,
-        time=time,
-        time_format=time_format,
-        weight=weight,
-        position=position,
-        ignore=ignore,
-    )
+    settings = load_config(config, **data_options)
     inputs = filter(None, [*logs, settings.data.users, settings.data.items, settings.data.valid])
     if out.resolve() in [path.resolve() for path in inputs]:
         raise InputError(f"{out} is an input, and would be overwritten; choose another --out")

@@ -1,20 +1,50 @@
 """The arguments that several commands share. Data options go to `load_config` by their names."""
 
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
 
 CONFIG = Path("widerank.toml")
 
+Command = TypeVar("Command", bound=Callable[..., None])
 
-def option(flag: str, metavar: str | None, text: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=text)
+
+def option(flag: str, metavar: str | None, summary: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=summary)
+
+
+def taking(options: dict[str, Any]) -> Callable[[Command], Command]:
+    """Declares `options` in place of a command's `**keywords`. Each is None unless it is given."""
+
+    def declare(command: Command) -> Command:
+        *named, _ = inspect.signature(command).parameters.values()
+        shared = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+            for name, kind in options.items()
+        ]
+        command.__signature__ = inspect.Signature([*named, *shared])  # type: ignore[attr-defined]
+        command.__annotations__ |= options
+        return command
+
+    return declare
+
+
+def text(flag: str, metavar: str, summary: str) -> Any:
+    """A comma in `metavar` marks a list, which may also be given by repeating the option."""
+    return Annotated[str | None, option(flag, metavar, summary)]
+
+
+def path(flag: str, summary: str) -> Any:
+    """A file, a folder or a quoted glob."""
+    return Annotated[Path | None, option(flag, "PATH", summary)]
 
 
 Logs = Annotated[
     list[Path],
-    typer.Argument(metavar="LOG", help="CSV, TSV, Parquet or JSON Lines, a row per impression."),
+    typer.Argument(metavar="LOG", help="Files, folders or globs, with a row per impression."),
 ]
 Models = Annotated[Path, typer.Argument(metavar="MODELS", help="The model repository.")]
 VersionNumber = Annotated[
@@ -25,29 +55,35 @@ AsJson = Annotated[bool, option("--json", None, "Print JSON, for scripts.")]
 ConfigFile = Annotated[
     Path | None, option("--config", "FILE", "A file from `widerank init`. Options override it.")
 ]
-Label = Annotated[str | None, option("--label", "COL", "The column to predict.")]
 Positive = Annotated[
     str | None,
     option("--positive", "RULE", "Which labels count as positive, such as '>=4' or '=buy'."),
 ]
-Users = Annotated[Path | None, option("--users", "FILE", "A table with a row per user.")]
-Items = Annotated[Path | None, option("--items", "FILE", "A table with a row per item.")]
-Valid = Annotated[
-    Path | None, option("--valid", "FILE", "Validate on this file, not on a tenth of the log.")
-]
-UserId = Annotated[str | None, option("--user-id", "COL", "The user's id, if not user_id.")]
-ItemId = Annotated[str | None, option("--item-id", "COL", "The item's id, if not item_id.")]
-Time = Annotated[
-    str | None, option("--time", "COL", "When each row happened; the latest rows validate.")
-]
-TimeFormat = Annotated[
-    str | None, option("--time-format", "FORMAT", "How times are written, such as '%d/%m/%Y'.")
-]
-Weight = Annotated[str | None, option("--weight", "COL", "How much each row counts.")]
-Position = Annotated[
-    str | None, option("--position", "COL", "Where each row was shown: a bias in training only.")
-]
-Ignore = Annotated[str | None, option("--ignore", "COL,COL", "Columns to leave out.")]
+
+READING = {
+    "columns": text("--columns", "COL,COL", "The columns' names, for a file with no header."),
+    "format": text("--format", "NAME", "csv, tsv, parquet, jsonl, json or xlsx, if not as named."),
+    "separator": text("--separator", "TEXT", "What is between cells, such as '::'."),
+    "encoding": text("--encoding", "NAME", "Such as cp1252 or utf-16, if not UTF-8."),
+}
+DATA = {
+    "label": text("--label", "COL", "The column to predict."),
+    "positive": Positive,
+    "users": path("--users", "A table with a row per user."),
+    "items": path("--items", "A table with a row per item."),
+    "valid": path("--valid", "Validate on these rows, not on a tenth of the log."),
+    "user_id": text("--user-id", "COL", "The user's id, if not user_id."),
+    "item_id": text("--item-id", "COL", "The item's id, if not item_id."),
+    "time": text("--time", "COL", "When each row happened; the latest rows validate."),
+    "time_format": text("--time-format", "FORMAT", "How times are written, such as '%d/%m/%Y'."),
+    "since": text("--since", "TIME", "Leave out older rows: 2025-01-31, or 7d."),
+    "group": text("--group", "COL", "Which rows were one list, if not request_id."),
+    "weight": text("--weight", "COL", "How much each row counts."),
+    "position": text("--position", "COL", "Where each row was shown: a bias in training only."),
+    "ignore": text("--ignore", "COL,COL", "Columns to leave out."),
+    "only": text("--features", "COL,COL", "Train on these columns, and leave out the others."),
+    "category": text("--category", "COL,COL", "Columns that are categories, such as 'C*'."),
+} | READING
 
 LogDirs = Annotated[
     list[Path],

@@ -30,22 +30,11 @@ Hold = Annotated[bool, option("--hold", None, "Add the version, but do not make 
 
 
 @app.command()
+@options.taking(options.DATA)
 def train(
     logs: options.Logs,
     out: Out,
     config: options.ConfigFile = None,
-    label: options.Label = None,
-    positive: options.Positive = None,
-    users: options.Users = None,
-    items: options.Items = None,
-    valid: options.Valid = None,
-    user_id: options.UserId = None,
-    item_id: options.ItemId = None,
-    time: options.Time = None,
-    time_format: options.TimeFormat = None,
-    weight: options.Weight = None,
-    position: options.Position = None,
-    ignore: options.Ignore = None,
     model: Model = None,
     hidden: Hidden = None,
     embedding_dim: Dim = None,
@@ -55,6 +44,7 @@ def train(
     negative_rate: NegativeRate = None,
     warm_start: WarmStart = False,
     hold: Hold = False,
+    **data_options: Any,
 ) -> None:
     """Train a model on a log and add it to a repository.
 
@@ -62,6 +52,7 @@ def train(
     An interrupted run resumes when the same command is given again.
     """
     given: dict[str, Any] = locals() | {"warm_start": warm_start or None}
+    given |= given.pop("data_options")
     if config is None and options.CONFIG.is_file():
         typer.echo(f"{options.CONFIG} is not used; to use it, pass it as --config.", err=True)
     collect_rarely()

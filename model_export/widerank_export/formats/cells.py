@@ -44,6 +44,16 @@ class Origin:
     column: str
     decimal_mark: Mark = "."
     """What the file's other numbers suggest."""
+    declared: str | None = None
+    """The type in a RecBole header such as `age:token`: token, token_seq, float or float_seq."""
+    shards: Sequence[tuple[int, Path]] = ()
+    """If `path` stands for several files: each, after the number of rows that come before it."""
+
+    def locate(self, row: int) -> tuple[Path, int]:
+        """The file that holds a row, and the row's number in that file."""
+        earlier = (shard for shard in reversed(self.shards) if shard[0] < row)
+        before, path = next(earlier, (0, self.path))
+        return path, row - before
 
 
 @dataclass(frozen=True)
@@ -93,8 +103,9 @@ class Cells:
         """An error about the first row that holds one of the `wrong` texts, named at `{}`."""
         at = int(np.argmax(self.index == wrong if isinstance(wrong, int) else wrong[self.index]))
         text = self.texts[int(self.index[at])]
+        path, row = self.origin.locate(int(self.rows[at]))
         return InputError(
-            f"{self.origin.path}, column {quoted(self.origin.column)}, row {self.rows[at]}: "
+            f"{path}, column {quoted(self.origin.column)}, row {row}: "
             + problem.replace("{}", quoted(text) if text.strip() else "an empty cell", 1)
         )
 

@@ -71,6 +71,8 @@ class Source:
         """The columns, as the file spells them."""
         self.columns: dict[str, str] = {}
         """The same without stray spaces, by folded name."""
+        self.declared: dict[str, str] = {}
+        """The types in a RecBole header, by folded name. See `Origin.declared`."""
         for name in self.names:
             if fold(name) in self.columns:
                 raise InputError(f"{path} has two columns named {quoted(name)}; rename one")

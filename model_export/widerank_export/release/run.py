@@ -121,8 +121,6 @@ def _repository(out: PathLike) -> Repository:
 def _load(config: PathLike | None, options: dict[str, Any]) -> Config:
     given = {key: value for key, value in options.items() if value is not None}
     about_data = {key: given.pop(key) for key in _DATA_KEYS & given.keys()}
-    if not isinstance(ignore := about_data.get("ignore", ""), str):
-        about_data["ignore"] = ",".join(ignore)
     data, model = load_config(Path(config) if config else None, **about_data)
     return Config(data, model | given)
 

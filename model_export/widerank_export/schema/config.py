@@ -12,6 +12,7 @@ from msgspec import Meta
 
 from widerank.errors import InputError, quoted
 from widerank.features.spec import Kind, Side, fold
+from widerank_export.formats.reading import Reading
 
 Count = Annotated[int, Meta(ge=1)]
 Buckets = Annotated[int, Meta(ge=2, le=4096)]
@@ -31,7 +32,7 @@ class FeatureConfig(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tru
     """Train on the column even if it gives the label away."""
 
 
-class DataConfig(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class DataConfig(Reading, frozen=True, kw_only=True, omit_defaults=True):
     """For the id, time and position columns, None means "find it by name" and "" means none."""
 
     label: str
@@ -45,15 +46,24 @@ class DataConfig(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     time_format: str | None = None
     weight: str | None = None
     position: str | None = None
+    group: str | None = None
+    """The column that says which rows were shown as one list."""
+    since: str | None = None
     ignore: tuple[str, ...] = ()
+    only: tuple[str, ...] = ()
+    """`--features`: if any are named, the other columns are left out."""
+    category: tuple[str, ...] = ()
+    """Patterns, such as `C*`, for the columns that are categories whatever they hold."""
     valid_share: Annotated[float, Meta(gt=0, le=0.5)] | None = None
     min_count: Count = 3
     buckets: Buckets = 128
     max_width: Width = 512
-    features: dict[str, FeatureConfig] = {}
+    features: dict[str, FeatureConfig] = msgspec.field(default_factory=dict)
 
     def feature(self, name: str) -> FeatureConfig | None:
-        return next((own for key, own in self.features.items() if fold(key) == fold(name)), None)
+        return next(
+            (entry for key, entry in self.features.items() if fold(key) == fold(name)), None
+        )
 
     def table(self, side: Side) -> Path | None:
         return {Side.USER: self.users, Side.ITEM: self.items}.get(side)
@@ -65,11 +75,11 @@ class Config(NamedTuple):
     """The `[model]` table as it was written; training checks it."""
 
 
-def load_config(path: Path | None = None, **options: str | Path | int | None) -> Config:
+def load_config(path: Path | None = None, **options: Any) -> Config:
     """The config at `path`, if any, under the command line's `options` that are not None.
 
-    Options are named as `DataConfig`'s fields. `ignore` is `"a,b"`, and adds to the file's list.
-    Paths in the file are relative to its folder.
+    Options are named as `DataConfig`'s fields. A list may also be given as `"a,b"`. `ignore` and
+    `category` add to the file's lists. Paths in the file are relative to its folder.
     """
     document = _read(path) if path else {}
     where = f"{path}: " if path else ""
@@ -84,13 +94,17 @@ def load_config(path: Path | None = None, **options: str | Path | int | None) ->
     for key in ("users", "items", "valid"):
         if path and isinstance(data.get(key), str):
             data[key] = os.path.normpath(path.parent / data[key])
-    ignore = [name.strip() for name in str(options.pop("ignore", None) or "").split(",")]
-    data |= {key: value for key, value in options.items() if value is not None}
+    given = {key: value for key, value in options.items() if value is not None}
+    for key in given.keys() & {"columns", "only", "ignore", "category"}:
+        if isinstance(given[key], str):
+            given[key] = [name.strip() for name in given[key].split(",") if name.strip()]
+    added = {key: given.pop(key) for key in ("ignore", "category") if key in given}
+    data |= given
     if "label" not in data:
         raise InputError("no label column was named; pass --label COL, or set label under [data]")
     config = _convert(data, DataConfig, f"{where}[data]: ")
-    ignored = (*config.ignore, *filter(None, ignore))
-    return Config(msgspec.structs.replace(config, ignore=ignored, features=features), model)
+    lists = {key: (*getattr(config, key), *names) for key, names in added.items()}
+    return Config(msgspec.structs.replace(config, features=features, **lists), model)
 
 
 def _read(path: Path) -> dict[str, Any]:

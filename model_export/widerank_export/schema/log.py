@@ -1,6 +1,5 @@
 """A training log, read once into scratch files."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -9,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from widerank.errors import InputError
 from widerank.features.spec import Spec
 from widerank_export.formats.cells import Doubles, Mask, RawBatch
 from widerank_export.formats.files import Source
+from widerank_export.formats.sources import open_sources
 from widerank_export.formats.spool import spool
 from widerank_export.formats.times import Clock
 from widerank_export.schema.config import DataConfig
@@ -78,16 +77,9 @@ class Log:
 
 def read_log(paths: Sequence[Path], config: DataConfig, scratch: Path, was: Spec | None) -> Log:
     """Only the rows of a validation file are held back as yet; `split_log` does the rest."""
-    if not paths:
-        raise InputError("no log was given; name at least one file")
-    given = [*paths, *filter(None, [config.valid])]
-    for path, count in Counter(path.resolve() for path in given).items():
-        if count > 1:
-            raise InputError(f"{path} is given twice, so its rows would count twice; give it once")
     expected = [config.label, config.user_id or "user_id", config.item_id or "item_id"]
-    sources = [Source(path, expected) for path in paths]
-    valid = Source(config.valid, expected) if config.valid else None
-    readers = [source.batches() for source in filter(None, [*sources, valid])]
+    sources, valid = open_sources(paths, expected, config, config.valid)
+    readers = [source.batches() for source in (*sources, *valid)]
     first = next(readers[0])
     readers[0] = chain([first], readers[0])
     roles = find_roles(sources, valid, first, config, was)
@@ -111,7 +103,7 @@ def read_log(paths: Sequence[Path], config: DataConfig, scratch: Path, was: Spec
             time_file = scratch / f"times-{start}"
             if time:
                 clock.seconds(batch[time]).tofile(time_file)
-            held = np.full(batch.length, place == len(sources))
+            held = np.full(batch.length, place >= len(sources))
             parts.append(Part(batch, start, held, time_file if time else None))
             start += batch.length
 

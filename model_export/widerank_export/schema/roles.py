@@ -41,13 +41,13 @@ class Roles:
 
 def find_roles(
     logs: Sequence[Source],
-    valid: Source | None,
+    valid: Sequence[Source],
     first: RawBatch,
     config: DataConfig,
     was: Spec | None,
 ) -> Roles:
     """Columns that the config does not name are found by name, if `first`'s values bear it out."""
-    everywhere = [*logs, valid] if valid else logs
+    everywhere = [*logs, *valid]
 
     def named(name: str | None, option: str, sources: Sequence[Source]) -> str | None:
         remedy = f"add it, or name the right column with {option}"
