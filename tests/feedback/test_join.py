@@ -1,6 +1,7 @@
 import gzip
 import json
 import stat
+import time
 
 import polars as pl
 import pytest
@@ -14,6 +15,7 @@ from widerank_export.feedback.join import Join
 from widerank_export.feedback.period import Period
 
 MINUTE = Period(window=60, since=0, until=10_000)
+YEAR = 365 * 86_400
 
 
 @pytest.fixture(params=[1, logs.BLOCK_BYTES], ids=["a block a line", "one block"])
@@ -89,6 +91,27 @@ def test_the_last_impressions_of_an_old_copy_are_not_taken_for_unclicked(joined)
     assert (labels, join.open) == ([1, 0], 2)
     assert "--until now" in join.notes()[1]
     assert joined(answers, clicks, Period.of("1m", None, "now"))[1] == [1, 0, 1, 0]
+
+
+@pytest.mark.parametrize("age", [200, 2 * YEAR], ids=["fresh logs", "an old copy"])
+def test_feedback_dated_a_year_ahead_does_not_close_open_windows(joined, age):
+    start = time.time() - age
+    answers = [answer(f"r{delay}", start + delay, ["a"]) for delay in (10, 100, 141, 170)]
+    clicks = [reaction("r10", start + 20, "a"), reaction("r141", start + 165, "a")]
+    misdated = reaction("r100", start + YEAR, "a")
+
+    join, labels = joined(answers, [*clicks, misdated], Period.of("1m", None, None))
+
+    assert (labels, join.rows, join.open, join.late) == ([1, 0], 2, 2, 1)
+
+
+def test_lines_of_every_format_up_to_the_current_one_are_read(joined, monkeypatch):
+    monkeypatch.setattr(logs, "FORMAT", 2)
+    answers = [answer(f"r{number}", 100, ["a"], format=number) for number in (0, 1, 2)]
+
+    join, labels = joined(answers, [reaction("r1", 101, "a")])
+
+    assert (labels, join.damaged) == ([1, 0], 1)
 
 
 def test_replicas_are_joined_whether_torn_copied_or_compressed(joined, tmp_path):

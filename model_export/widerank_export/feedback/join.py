@@ -23,6 +23,9 @@ from widerank_export.feedback.period import Period
 CLOCK_SKEW = 5.0
 """Seconds by which one replica's feedback may seem to precede another's impression."""
 
+_PLAUSIBLE_DELAY = 86_400.0
+"""Feedback dated longer than this after the last impression's window comes from a wrong clock."""
+
 
 @dataclass(frozen=True)
 class Labelled:
@@ -33,27 +36,32 @@ class Labelled:
 
 
 class _Feedback:
-    """One for each request and item, in order of key: of its highest label, the earliest."""
+    """One entry for each request and item, sorted by key: the earliest with the highest label."""
 
     def __init__(self, reader: Reader[Reaction]) -> None:
         parts = [(np.empty(0, np.uint64), np.empty(0), np.empty(0, np.uint8))]
         for block in reader.blocks():
-            request_ids = pl.Series([each.request_id for each in block])
+            request_ids = pl.Series([reaction.request_id for reaction in block])
             parts.append(
                 (
-                    join_keys(request_ids, json_of([each.id for each in block])),
-                    np.array([each.time for each in block]),
-                    np.array([each.label > 0 for each in block], np.uint8),
+                    join_keys(request_ids, json_of([reaction.id for reaction in block])),
+                    np.array([reaction.time for reaction in block]),
+                    np.array([reaction.label > 0 for reaction in block], np.uint8),
                 )
             )
         keys, times, labels = map(np.concatenate, zip(*parts, strict=True))
         order = np.lexsort((times, ~labels, keys))
         self.keys, firsts = np.unique(keys[order], return_index=True)
         self.times, self.labels = times[order[firsts]], labels[order[firsts]]
-        self.latest = float(times.max()) if len(times) else None
+        self._all_times = times
         self.repeats = len(keys) - len(self.keys)
         self.rows = np.full(len(self.keys), -1)
         self.distances = np.full(len(self.keys), np.inf)
+
+    def latest(self, limit: float) -> float | None:
+        """The time of the last feedback that is not dated after `limit`."""
+        times = self._all_times[self._all_times <= limit]
+        return float(times.max()) if len(times) else None
 
     def match(self, block: Block, first_row: int, window: float) -> None:
         """The latest impression before the feedback wins, at its best position; failing that,
@@ -83,20 +91,18 @@ class Join:
         reactions = Reader(folders, "feedback", Reaction)
         self.files = [*self._answers.files, *reactions.files]
         feedback = _Feedback(reactions)
-        # The logs may be an old copy, whose last impressions would all look unclicked.
-        self._ends_at_feedback = period.until is None and feedback.latest is not None
-        self._until = next(
-            own for own in (period.until, feedback.latest, time.time()) if own is not None
-        )
-        self.rows = self.open = seen = 0
-        self.sources: dict[Source, None] = {}
-        """In the order in which they first appear."""
-        self.spans: dict[int, tuple[float, float]] = {}
-        """By version, the times of its first and last row."""
+        self._start_survey(feedback.latest(time.time() + CLOCK_SKEW))
+        seen, last_impression = 0, -math.inf
         for block in map(Block, self._answers.blocks()):
             feedback.match(block, seen, period.window)
             seen += len(block)
+            last_impression = block.times.max(initial=last_impression)
             self._survey(block)
+        limit = last_impression + period.window + _PLAUSIBLE_DELAY
+        if self._ends_at_feedback and self._until > limit:
+            self._start_survey(feedback.latest(limit))
+            for block in map(Block, self._answers.blocks()):
+                self._survey(block)
         self._require_rows(folders, seen)
         timely = feedback.distances <= period.window + CLOCK_SKEW
         self._positives = np.sort(feedback.rows[timely & (feedback.labels > 0)])
@@ -141,6 +147,18 @@ class Join:
         if self._ends_at_feedback:
             return "still open at the last feedback; if the logs are up to date, pass --until now"
         return "still open; wait, or give a shorter --window"
+
+    def _start_survey(self, last_feedback: float | None) -> None:
+        # By default the period ends at the last feedback, not now. The logs may be an old copy,
+        # whose last impressions would all look unclicked.
+        self._ends_at_feedback = self._period.until is None and last_feedback is not None
+        ends = (self._period.until, last_feedback, time.time())
+        self._until = next(end for end in ends if end is not None)
+        self.rows = self.open = 0
+        self.sources: dict[Source, None] = {}
+        """In the order in which they first appear."""
+        self.spans: dict[int, tuple[float, float]] = {}
+        """By version, the times of its first and last row."""
 
     def _survey(self, block: Block) -> None:
         kept = self._kept(block)

@@ -24,12 +24,12 @@ class _Header(msgspec.Struct):
 
 
 class Reader(Generic[_R]):
-    """One stream of any number of servers. Every reading gives what the first one gave."""
+    """One stream of any number of servers. Every pass gives the same lines as the first."""
 
     def __init__(self, folders: Sequence[Path], stream: Stream, kind: type[_R]) -> None:
         self.files = _find(folders, stream)
         self.damaged = 0
-        """Lines that the last reading skipped: torn by a crash, or still being written."""
+        """Lines that the last pass skipped: torn by a crash, or still being written."""
         self._stream = stream
         self._decode: msgspec.json.Decoder[_R] = msgspec.json.Decoder(kind)
         self._lengths: dict[Path, int] = {}
@@ -62,7 +62,8 @@ class Reader(Generic[_R]):
             with gzip.open(path) if path.suffix == ".gz" else path.open("rb", 1 << 20) as file:
                 for line in islice(file, self._lengths.get(path)):
                     last = not line.endswith(b"\n")
-                    # A torn end is not counted, so the next reading stops before it has grown.
+                    # A half-written last line is not counted, so that the next pass stops
+                    # before it, even if the server has finished it by then.
                     whole += not last or self._record(path, line) is not None
                     yield line
                     if last:
@@ -73,10 +74,11 @@ class Reader(Generic[_R]):
             raise InputError(f"{path} became shorter while it was read; run this again")
 
     def _record(self, path: Path, line: bytes) -> _R | None:
+        """None for a damaged line. The record types decode every format up to the current one."""
         found = FORMAT
         try:
             record = self._decode.decode(line)
-            if (found := record.format) == FORMAT:
+            if 1 <= (found := record.format) <= FORMAT:
                 return record
         except (ValueError, RecursionError):
             with suppress(ValueError, RecursionError):
