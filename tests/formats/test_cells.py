@@ -96,11 +96,12 @@ def test_labels(column, texts, rule, labels):
 @pytest.mark.parametrize(
     ("texts", "rule", "message"),
     [
-        (["1", "5"], None, "row 2: the label '5' .* --positive '>=4'"),
+        (list("15432"), None, "row 2: the label '5' .* --positive '>=4'"),
+        (list("0132"), None, "row 3: the label '3' .* --positive '>0'"),
         (["1", "0", "-1"], None, "row 3: the label '-1'"),
         (["1", None], None, "row 2: the label is empty"),
-        (["5", "n/a"], ">=4", "row 2: the label 'n/a' is missing"),
-        (["5", "good"], ">=4", "row 2: expected a number"),
+        (["5", "n/a"], ">=4", "row 2: the label is empty"),
+        (["5", "good"], ">=4", "row 2: the label 'good' is no number"),
         (["5"], ">=", "needs a rule"),
     ],
 )

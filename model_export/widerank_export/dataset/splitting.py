@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 
 from widerank.errors import InputError, quoted
 from widerank_export.formats.cells import Integers, Mask
@@ -15,6 +16,7 @@ VALID_ROWS = 300_000
 """More would settle no metric further, and the latest rows are the best ones to learn from."""
 
 _JUDGED_ROWS = 100
+_MOST_HELD = 0.6
 
 
 def split_log(log: Log, config: DataConfig) -> Log:
@@ -36,25 +38,46 @@ def _by_time(log: Log, share: float) -> Log | None:
         return None
     cut = times[changes[usable][np.abs(later[usable] - share).argmin()]]
     parts = [replace(part, held=np.asarray(part.times()) >= cut) for part in log.parts]
+    parts = _with_whole_lists(log, parts)
+    # Where lists stay open throughout the log, they leave too little to train on.
+    if sum(part.held.sum() for part in parts) > _MOST_HELD * log.rows:
+        return None
     return replace(log, parts=parts, split=f"the latest by {log.roles.time}")
+
+
+def _with_whole_lists(log: Log, parts: list[Part]) -> list[Part]:
+    """Also holds back the rest of every list that has a validation row."""
+    if log.roles.group is None:
+        return parts
+    keys = [log.groups(part)[part.held] for part in parts if part.held.any()]
+    held = pl.Series(np.setdiff1d(np.concatenate([np.zeros(1, np.uint64), *keys]), np.uint64(0)))
+    return [
+        replace(part, held=part.held | pl.Series(log.groups(part)).is_in(held.implode()).to_numpy())
+        for part in parts
+    ]
 
 
 def _spread(log: Log, share: float) -> Log:
     split = "spread through the log"
     if log.roles.time:
-        split += f", since {log.roles.time} has too few values to split on"
-    parts = [replace(part, held=part.spread(share)) for part in log.parts]
+        reason = "cannot part the lists" if log.roles.group else "has too few values to split on"
+        split += f", since {log.roles.time} {reason}"
+    parts = []
+    for part in log.parts:
+        keys = log.groups(part)
+        held = np.where(keys == 0, part.spread(share), keys / 2.0**64 < share)
+        parts.append(replace(part, held=held))
     if log.rows * share >= _JUDGED_ROWS:
         for label in (0, 1):
             _hold_one([(part, log.labels(part) == label) for part in parts])
-    return replace(log, parts=parts, split=split)
+    return replace(log, parts=_with_whole_lists(log, parts), split=split)
 
 
 def _hold_one(having: list[tuple[Part, Mask]]) -> None:
     """Rare positives may all miss the validation rows by chance."""
     missed = not any(part.held[rows].any() for part, rows in having)
     if missed and sum(rows.sum() for _, rows in having) > 1:
-        part, rows = next(each for each in having if each[1].any())
+        part, rows = next((part, rows) for part, rows in having if rows.any())
         part.held[rows.argmax()] = True
 
 

@@ -74,8 +74,10 @@ class Cells:
     def join(cls, parts: Sequence["Cells"]) -> Self:
         texts, merged = factorise(pl.concat([part.texts for part in parts]))
         places = np.split(merged, np.cumsum([len(part.texts) for part in parts[:-1]]))
-        index = np.concatenate([own[part.index] for own, part in zip(places, parts, strict=True)])
-        rows = np.concatenate([part._numbered() for part in parts])
+        index = np.concatenate(
+            [codes[part.index] for codes, part in zip(places, parts, strict=True)]
+        )
+        rows = np.concatenate([part.row_numbers() for part in parts])
         return cls(texts, index, parts[0].origin, rows)
 
     def take(self, rows: Mask | Integers) -> Self:
@@ -85,10 +87,10 @@ class Cells:
             self,
             texts=self.texts.filter(used),
             index=(used.cumsum(dtype=np.int32) - 1)[index],
-            rows=self._numbered()[rows],
+            rows=self.row_numbers()[rows],
         )
 
-    def _numbered(self) -> Integers:
+    def row_numbers(self) -> Integers:
         rows = self.rows
         return np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
 
@@ -99,14 +101,23 @@ class Cells:
     def counts(self) -> Integers:
         return np.bincount(self.index, minlength=len(self.texts))
 
-    def error(self, wrong: Mask | int, problem: str) -> InputError:
-        """An error about the first row that holds one of the `wrong` texts, named at `{}`."""
-        at = int(np.argmax(self.index == wrong if isinstance(wrong, int) else wrong[self.index]))
+    def replaced(self, texts: Mask, new: str) -> Self:
+        """The same rows, with `new` in place of the marked texts."""
+        if not texts.any():
+            return self
+        distinct, places = factorise(self.texts.set(pl.Series(texts), new))
+        return replace(self, texts=distinct, index=places[self.index])
+
+    def error(self, wrong: Mask, problem: str) -> InputError:
+        """An error about the first row that holds one of the `wrong` texts."""
+        return InputError(self.describe(int(wrong[self.index].argmax()), problem))
+
+    def describe(self, at: int, problem: str) -> str:
+        """Where row `at` is in its file, and its `problem`, with the cell's text for `{}`."""
         text = self.texts[int(self.index[at])]
         path, row = self.origin.locate(int(self.rows[at]))
-        return InputError(
-            f"{path}, column {quoted(self.origin.column)}, row {row}: "
-            + problem.replace("{}", quoted(text) if text.strip() else "an empty cell", 1)
+        return f"{path}, column {quoted(self.origin.column)}, row {row}: " + problem.replace(
+            "{}", quoted(text) if text.strip() else "an empty cell", 1
         )
 
     def try_numbers(self) -> tuple[Doubles, dict[int, str]]:
@@ -130,8 +141,9 @@ class Cells:
     def numbers(self, remedy: str = NUMBER_REMEDY) -> Doubles:
         values, problems = self.try_numbers()
         if problems:
-            first = int(self.index[np.isin(self.index, list(problems)).argmax()])
-            raise self.error(first, f"{problems[first].replace('{}', '{ }')}; {remedy}")
+            at = int(np.isin(self.index, list(problems)).argmax())
+            problem = problems[int(self.index[at])].replace("{}", "{ }")
+            raise InputError(self.describe(at, f"{problem}; {remedy}"))
         return values
 
 
@@ -148,6 +160,11 @@ class RawBatch:
 
     def __getitem__(self, name: str) -> Cells:
         return self.columns[fold(name)]()
+
+    def changed(self, name: str, change: Callable[[Cells], Cells]) -> "RawBatch":
+        """The same batch, with a column passed through `change` whenever it is loaded."""
+        load = self.columns[fold(name)]
+        return RawBatch(self.length, {**self.columns, fold(name): lambda: change(load())})
 
     def take(self, rows: Mask) -> "RawBatch":
         if rows.all():

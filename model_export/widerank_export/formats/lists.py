@@ -11,8 +11,10 @@ import polars as pl
 
 from widerank.features.codecs import MultiCodec, distinct_pairs
 from widerank.features.spec import Codes, Feature
-from widerank.features.values import BadValueError, Value, as_list, token, tokens
+from widerank.features.values import BadValueError, Value, list_parts, token
 from widerank_export.formats.cells import Cells, Integers, factorise
+
+BRACKETED = r"(?s)^\s*(?:\[.*\]|\{.*\})\s*$"
 
 _LISTS_AT_ONCE = 1 << 13
 _PLAIN_PARTS = {'"': r'"[^"\\\x00-\x1f]*"', "'": r"'[^'\\]*'", "": "(?:0|-?[1-9][0-9]*)"}
@@ -31,22 +33,21 @@ class Lists:
     @classmethod
     def of(cls, texts: pl.Series, separator: str) -> Self:
         """What `tokens` makes of each text."""
-        lists = _split(texts, separator)
+        return cls._of_parts(_split(texts, separator))
+
+    @classmethod
+    def _of_parts(cls, lists: pl.Series) -> Self:
         parts, index = factorise(lists.explode(empty_as_null=False))
         spelt = list(map(token, parts))
         distinct = dict(zip(dict.fromkeys(filter(None, spelt)), count()))
-        members = np.array([distinct[own] if own else -1 for own in spelt], np.int32)[index]
+        members = np.array([distinct[part] if part else -1 for part in spelt], np.int32)[index]
         owners = np.arange(len(lists), dtype=np.int32).repeat(lists.list.len().to_numpy())
         return cls(list(distinct), members[members >= 0], owners[members >= 0], len(lists))
 
     @classmethod
     def in_cells(cls, cells: Cells, feature: Feature) -> Self:
         """A list for each of the distinct texts."""
-        try:
-            return cls.of(cells.texts, feature.separator)
-        except BadValueError:
-            nested = np.array([_is_nested(text) for text in cells.texts])
-            raise cells.error(nested, "{} is not a flat list; list plain values") from None
+        return cls._of_parts(split_cells(cells, feature.separator))
 
     @classmethod
     def in_table(cls, values: Iterable[Value]) -> Self:
@@ -75,17 +76,38 @@ def list_batches(length: int) -> list[slice]:
     return [slice(start, start + _LISTS_AT_ONCE) for start in range(0, length, _LISTS_AT_ONCE)]
 
 
+def split_cells(cells: Cells, separator: str) -> pl.Series:
+    """The parts of each distinct text as they are spelt, with "" for a missing part."""
+    try:
+        return _split(cells.texts, separator)
+    except BadValueError:
+        nested = np.array([_is_nested(text, separator) for text in cells.texts])
+        raise cells.error(nested, "{} is not a flat list; list plain values") from None
+
+
 def _split(texts: pl.Series, separator: str) -> pl.Series:
-    """Each text's parts. If all are spelt in one plain way, polars splits them ten times faster."""
+    """If all the texts are spelt in one plain way, polars splits them ten times faster."""
     if not texts.str.contains(r"^\s*\[").any():
-        return texts.str.split(separator)
+        return _parts(texts, separator)
     for quote, part in _PLAIN_PARTS.items():
         for comma in (",", ", "):
             if texts.str.contains(rf"^(?:\[(?:{part}(?:{comma}{part})*)?\])?$").all():
                 inner = texts.str.strip_chars("[]").str.strip_prefix(quote).str.strip_suffix(quote)
-                return inner.str.split(quote + comma + quote)
-    return pl.Series([tokens(text, separator) for text in texts], dtype=pl.List(pl.String))
+                return _parts(inner, quote + comma + quote)
+    return pl.Series([_spelt_parts(text, separator) for text in texts], dtype=pl.List(pl.String))
 
 
-def _is_nested(text: str) -> bool:
-    return any(isinstance(part, list | dict) for part in as_list(text))
+def _parts(texts: pl.Series, separator: str) -> pl.Series:
+    texts = texts.str.strip_chars()
+    return pl.select(
+        pl.when(texts != "").then(texts.str.split(separator)).otherwise([])
+    ).to_series()
+
+
+def _spelt_parts(text: str, separator: str) -> list[str]:
+    parts = list_parts(text, separator)
+    return [part if isinstance(part, str) else token(part) or "" for part in parts]
+
+
+def _is_nested(text: str, separator: str) -> bool:
+    return any(isinstance(part, list | dict) for part in list_parts(text, separator))

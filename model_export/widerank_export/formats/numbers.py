@@ -13,6 +13,9 @@ from widerank.features.values import BadValueError
 Mark = Literal[".", ",", "likely .", "either"]
 """A file's decimal mark. Unproved, `1,234` is ambiguous; between semicolons, so is `1.234`."""
 
+AMBIGUOUS = "cannot tell whether"
+"""How the problem with a number starts, if it is a good number under either decimal mark."""
+
 _DRESSED = re.compile(
     r"(?P<open>\()?(?P<sign>[-+−]?)[$€£¥₹]?\s?(?P<late_sign>[-−]?)"
     r"(?P<digits>[0-9.,](?:[0-9.,]|[\s'\u2019](?=[0-9]{3}))*)(?P<exponent>[eE][-+]?[0-9]+)?"
@@ -61,7 +64,7 @@ def respell(text: str, mark: Mark) -> str:
     if mark not in _DIGITS:
         doubtful = "," in text or (mark == "either" and "." in text)
         if doubtful and _is_number(text):
-            raise BadValueError(f"cannot tell whether {quoted(text)} has decimals or thousands")
+            raise BadValueError(f"{AMBIGUOUS} {quoted(text)} has decimals or thousands")
         mark = "."
     if not _DIGITS[mark].fullmatch(found["digits"]):
         return text

@@ -51,17 +51,27 @@ class Clock:
             raise doubt
 
     def seconds(self, cells: Cells) -> Doubles:
-        remedy = _REMEDY
+        """Each row's time; a row without one is an error."""
+        seconds = self.try_seconds(cells)
+        if (wrong := ~np.isfinite(seconds)).any():
+            raise cells.error(wrong, self.problem)
+        return seconds[cells.index]
+
+    @property
+    def problem(self) -> str:
+        """What is wrong with a text that is no time, for `Cells.error`."""
+        remedy = f"it must fit the time format {self._format!r}" if self._format else _REMEDY
+        return "{} is not a time; " + remedy
+
+    def try_seconds(self, cells: Cells) -> Doubles:
+        """Each distinct text as a time, or as NaN."""
         if self._format:
             seconds = _formatted(cells.texts, self._format)
-            remedy = f"it must fit the time format {self._format!r}"
         elif (numbers := _as_numbers(cells)) is not None:
             seconds = _counted(numbers, cells.texts)
         else:
             seconds = _spelt(cells.texts, self._formats)
-        if (wrong := ~np.isfinite(seconds)).any():
-            raise cells.error(wrong, "{} is not a time; " + remedy)
-        return seconds[cells.index]
+        return np.where(np.isfinite(seconds), seconds, np.nan)
 
 
 def are_dates(texts: pl.Series) -> bool:

@@ -1,7 +1,7 @@
 """Which columns become features, of what kind and on which side."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -34,7 +34,29 @@ class Choice:
 def choose_features(
     log: Log, files: Mapping[Side, TableFile], config: DataConfig, was: Spec | None
 ) -> Choice:
-    """After `was`, the features are that spec's, so that its weights still fit."""
+    """After `was`, the features are that spec's, so that its weights still fit.
+
+    From here on, `log` and `files` read the few bad cells of a number feature as missing.
+    """
+    choice = _choose(log, files, config, was)
+    for feature in choice.features:
+        if feature.kind is Kind.NUMBER:
+            _blank_bad_numbers(feature.name, log, files.values())
+    log.bad_cells.check()
+    return choice
+
+
+def _blank_bad_numbers(name: str, log: Log, files: Iterable[TableFile]) -> None:
+    blank = log.bad_cells.blank_numbers
+    log.parts[:] = [replace(part, batch=blank(part.batch, name)) for part in log.parts]
+    for file in files:
+        if cells := file.columns.get(fold(name)):
+            file.columns[fold(name)] = cells.replaced(log.bad_cells.bad_numbers(cells), "")
+
+
+def _choose(
+    log: Log, files: Mapping[Side, TableFile], config: DataConfig, was: Spec | None
+) -> Choice:
     columns = log.columns()
     for file in files.values():
         columns |= {key: cells.origin.column for key, cells in file.columns.items()} | columns
@@ -141,8 +163,8 @@ def _check_names(columns: dict[str, str], log: Log, config: DataConfig, was: Spe
                 )
         elif fold(name) in map(fold, log.roles.names()):
             raise InputError(
-                f"{quoted(name)} is the label, time, weight or position, so it is no feature; "
-                "remove it from [features]"
+                f"{quoted(name)} is the label, time, weight, position or group, so it is no "
+                "feature; remove it from [features]"
             )
 
 

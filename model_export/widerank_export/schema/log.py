@@ -8,18 +8,23 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from widerank.features.spec import Spec
-from widerank_export.formats.cells import Doubles, Mask, RawBatch
+from widerank.errors import InputError
+from widerank.features.spec import Side, Spec
+from widerank_export.formats.cells import Cells, Doubles, Mask, RawBatch
 from widerank_export.formats.files import Source
 from widerank_export.formats.sources import open_sources
 from widerank_export.formats.spool import spool
 from widerank_export.formats.times import Clock
+from widerank_export.schema.bad_cells import SKIPPED, BadCells, Outcomes
 from widerank_export.schema.config import DataConfig
-from widerank_export.schema.outcomes import check_rule, read_labels
+from widerank_export.schema.groups import Keys, group_keys
+from widerank_export.schema.list_rows import ListRows
+from widerank_export.schema.outcomes import check_rule, parse_labels, read_labels
 from widerank_export.schema.roles import Roles, find_roles
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _SAMPLED_TIMES = 500_000
+_BAD_FIRST_LABELS = 10_000
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,7 @@ class Log:
     """How the validation rows were chosen, in words."""
     longest_column: int
     """The bytes of its distinct texts."""
+    bad_cells: BadCells
 
     @property
     def rows(self) -> int:
@@ -70,6 +76,10 @@ class Log:
 
     def labels(self, part: Part) -> NDArray[np.uint8]:
         return read_labels(part.batch[self.roles.label], self.positive)
+
+    def groups(self, part: Part) -> Keys:
+        """A number for each row's list, or 0."""
+        return group_keys(part.batch, self.roles.group, self.roles.ids.get(Side.USER))
 
     def validation(self) -> Iterator[RawBatch]:
         return (part.batch.take(part.held) for part in self.parts if part.held.any())
@@ -88,32 +98,72 @@ def read_log(paths: Sequence[Path], config: DataConfig, scratch: Path, was: Spec
         positive = was.positive
 
     scratch.mkdir(parents=True, exist_ok=True)
-    parts: list[Part] = []
-    start = longest = 0
+    bad_cells = BadCells()
+    list_rows = ListRows(roles.ids.get(Side.ITEM), roles.label, roles.group, bad_cells)
+    files: list[list[RawBatch]] = []
+    longest = 0
     for place, reader in enumerate(readers):
-        batches = []
-        for number, batch in enumerate(reader):
+        files.append([])
+        for number, (batch, _) in enumerate(chain.from_iterable(map(list_rows.expand, reader))):
             spooled, size = spool(batch, scratch / f"{place}-{number}")
-            read_labels(spooled[roles.label], positive)  # A bad label stops a long log early.
-            batches.append(spooled)
+            if place == number == 0:
+                _check_first_labels(spooled[roles.label], positive)
+            files[-1].append(spooled)
             longest += size
-        time = roles.time if roles.time in batches[0] else None
-        clock = Clock((batch[time] for batch in batches if time), config.time_format)
-        for batch in batches:
-            time_file = scratch / f"times-{start}"
-            if time:
-                clock.seconds(batch[time]).tofile(time_file)
-            held = np.full(batch.length, place >= len(sources))
-            parts.append(Part(batch, start, held, time_file if time else None))
-            start += batch.length
+
+    def labels() -> Iterator[Cells]:
+        return (batch[roles.label] for batch in chain.from_iterable(files))
 
     if positive and not (was and positive == was.positive):
-        check_rule(positive, (part.batch[roles.label] for part in parts))
-    return Log(sources, roles, positive, parts, f"from {config.valid}", longest)
+        check_rule(positive, labels())
+    outcomes = Outcomes(roles.label, positive, roles.weight, labels, bad_cells)
+    parts: list[Part] = []
+    start = 0
+    for place, batches in enumerate(files):
+        for batch, times in _usable_rows(batches, roles, outcomes, config, bad_cells):
+            time_file = scratch / f"times-{start}"
+            if times is not None:
+                times.tofile(time_file)
+            held = np.full(batch.length, place >= len(sources))
+            parts.append(Part(batch, start, held, None if times is None else time_file))
+            start += batch.length
+    outcomes.check()
+    if all(part.held.all() for part in parts):
+        raise InputError(f"{sources[0].path} has no row to train on; give a file with data in it")
+    return Log(sources, roles, positive, parts, f"from {config.valid}", longest, bad_cells)
+
+
+def _check_first_labels(cells: Cells, positive: str | None) -> None:
+    """A column of ratings or counts stops a long log at once, and not after it is all read."""
+    labels = parse_labels(cells, positive)
+    if labels.bad[cells.index].sum() > _BAD_FIRST_LABELS:
+        raise cells.error(labels.bad, labels.problem)
+
+
+def _usable_rows(
+    batches: list[RawBatch],
+    roles: Roles,
+    outcomes: Outcomes,
+    config: DataConfig,
+    bad_cells: BadCells,
+) -> Iterator[tuple[RawBatch, Doubles | None]]:
+    """One file's rows that have a label, a weight and a time, with their times."""
+    time = roles.time if batches and roles.time in batches[0] else None
+    clock = Clock((batch[time] for batch in batches if time), config.time_format)
+    for batch in map(outcomes.usable_rows, batches):
+        times = None
+        if time and batch.length:
+            cells = batch[time]
+            times = clock.try_seconds(cells)[cells.index]
+            timed = ~np.isnan(times)
+            bad_cells.count(cells, ~timed, clock.problem, SKIPPED)
+            batch, times = batch.take(timed), times[timed]
+        if batch.length:
+            yield bad_cells.blank_positions(batch, roles.position), times
 
 
 def sample_times(parts: Sequence[Part]) -> Doubles:
     """Enough of the times to find their quantiles, sorted."""
     share = _SAMPLED_TIMES / sum(part.batch.length for part in parts)
-    some = [times[part.spread(share)] for part in parts if (times := part.times()) is not None]
-    return np.sort(np.concatenate([np.empty(0), *some]))
+    sampled = [times[part.spread(share)] for part in parts if (times := part.times()) is not None]
+    return np.sort(np.concatenate([np.empty(0), *sampled]))

@@ -10,13 +10,18 @@ from widerank.features.spec import Side, Spec, fold
 from widerank_export.formats.cells import Cells, RawBatch
 from widerank_export.formats.files import Source
 from widerank_export.formats.times import are_dates, are_instants
+from widerank_export.schema.bad_cells import BAD_SHARE, BadCells
 from widerank_export.schema.config import DataConfig
+from widerank_export.schema.groups import LIST_NUMBER, holds_groups
+from widerank_export.schema.list_rows import ListRows
+from widerank_export.schema.outcomes import parse_positions
 
 _TIME_NAMES = [
     f"{prefix}{word}"
     for word in ("timestamp", "datetime", "time", "ts", "date")
     for prefix in ("widerank", "", "event", "impression", "request", "log", "unix")
 ] + ["createdat", "loggedat", "shownat", "dt"]
+_GROUP_NAMES = ["widerankrequestid", "requestid", "impressionid"]
 
 
 @dataclass(frozen=True)
@@ -26,12 +31,15 @@ class Roles:
     time: str | None
     weight: str | None
     position: str | None
+    group: str | None = None
+    """The column that says which rows were shown as one list."""
 
     def left_out(self) -> dict[str, str]:
         reasons = [
             (self.time, "the time, which orders the rows"),
             (self.weight, "the weight of each row"),
             (self.position, "the position: a bias in training, and unknown when ranking"),
+            (self.group, "the group: which rows were shown as one list"),
         ]
         return {name: reason for name, reason in reasons if name}
 
@@ -56,6 +64,7 @@ def find_roles(
 
     def found(names: Sequence[str], fits: Callable[[Cells], bool]) -> str | None:
         spoken_for = [*config.ignore, config.label, config.weight, config.position, config.time]
+        spoken_for += [config.group, config.user_id, config.item_id]
         taken = {fold(name) for name in spoken_for if name}
         columns = {key.replace("_", ""): key for key in logs[0].columns if key not in taken}
         keys = (columns[name] for name in names if name in columns)
@@ -63,7 +72,7 @@ def find_roles(
 
     def unclaimed(cells: Cells) -> bool:
         name = cells.origin.column
-        is_feature = was and any(fold(own.name) == fold(name) for own in was.features)
+        is_feature = was and any(fold(known.name) == fold(name) for known in was.features)
         return not is_feature and config.feature(name) is None
 
     label = named(config.label, "--label", everywhere)
@@ -83,6 +92,9 @@ def find_roles(
         if name := named(given, f"--{side}-id", everywhere):
             ids[side] = given if was and given else name
 
+    item_rows = ListRows(ids.get(Side.ITEM), label, None, BadCells()).expand(first)
+    first, owners = next(item_rows, (first, None))
+
     def inherited(given: str | None, earlier: str | None) -> str | None:
         """A warm start keeps a role, unless the log has lost its column or it is now ignored."""
         kept = earlier in first and fold(earlier or "") not in map(fold, config.ignore)
@@ -91,19 +103,27 @@ def find_roles(
     weight = inherited(config.weight, was.weight if was else None)
     time = inherited(config.time, was.time if was else None)
     position = inherited(config.position, was.position if was else None)
+    group = inherited(config.group, getattr(was, "group", None))
     if time is None:
         time = found(_TIME_NAMES, lambda cells: unclaimed(cells) and _holds_times(cells, config))
     if position is None:
         names = ["widerankposition", "position"]
         position = found(names, lambda cells: unclaimed(cells) and _holds_places(cells))
+    if group is None:
+        group = found(_GROUP_NAMES, lambda cells: unclaimed(cells) and holds_groups(cells))
+    if owners is not None and group in (None, LIST_NUMBER):
+        group = LIST_NUMBER
+    else:
+        group = named(group, "--group ('' for none)", logs[:1])
     roles = Roles(
         label,
         ids,
         named(time, "--time ('' for none)", logs),
         named(weight, "--weight", logs),
         named(position, "--position", logs[:1]),
+        group,
     )
-    keys = [fold(name or "") for name in (label, *ids.values(), time, weight, position)]
+    keys = [fold(name or "") for name in (label, *ids.values(), time, weight, position, group)]
     for name in roles.names():
         if keys.count(fold(name)) > 1:
             raise InputError(f"column {quoted(name)} is given two roles; give each its own column")
@@ -132,6 +152,5 @@ def _holds_times(cells: Cells, config: DataConfig) -> bool:
 
 
 def _holds_places(cells: Cells) -> bool:
-    numbers, problems = cells.try_numbers()
-    given = numbers[~np.isnan(numbers)]
-    return not problems and len(given) > 0 and bool(((given >= 0) & (given == given.round())).all())
+    places, bad = parse_positions(cells)
+    return bool(bad[cells.index].mean() <= BAD_SHARE and not np.isnan(places).all())

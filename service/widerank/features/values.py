@@ -89,15 +89,21 @@ def _unescaped(code: str) -> str:
     return "\ufffd" if 0xD800 <= point < 0xE000 else chr(point)
 
 
+def list_parts(text: str, separator: str) -> list[Any]:
+    """The values that text lists, in brackets or between separators."""
+    parts = as_list(text.strip())
+    if isinstance(parts, str):
+        return parts.split(separator) if parts else []
+    return parts
+
+
 def tokens(value: object, separator: str) -> list[str]:
     """A multi-valued feature's categories, from a list or from text such as `a|b` or `["a"]`."""
+    parts: Sequence[object]
     if isinstance(value, str):
         if not _NEEDS_CARE.search(value):
             return list(filter(None, value.split(separator)))
-        value = as_list(value)
-    parts: Sequence[object]
-    if isinstance(value, str):
-        parts = value.split(separator)
+        parts = list_parts(value, separator)
     else:
         parts = value if isinstance(value, list | tuple) else [value]
     return [text for part in parts if (text := token(part)) is not None]

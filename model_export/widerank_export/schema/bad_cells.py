@@ -1,0 +1,191 @@
+"""A few bad cells are missing, or their rows are skipped. Many are an error."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from widerank.errors import InputError
+from widerank.features.spec import fold
+from widerank_export.formats.cells import NUMBER_REMEDY, Cells, Mask, RawBatch
+from widerank_export.formats.numbers import AMBIGUOUS
+from widerank_export.schema.outcomes import (
+    BAD_POSITION,
+    BAD_WEIGHT,
+    EMPTY_LABEL,
+    EMPTY_NEGATIVE,
+    only_positives,
+    parse_labels,
+    parse_positions,
+    parse_weights,
+)
+
+BAD_SHARE = 0.01
+SKIPPED = "skipped"
+_MISSING = "read as missing"
+
+
+@dataclass
+class _Tally:
+    """One column's bad cells."""
+
+    share: float
+    rows: int = 0
+    bad: int = 0
+    first: str = ""
+    """Where the first bad cell is, and its text."""
+    error: str = ""
+    words: Counter[str] = field(default_factory=Counter)
+    """In a number, the rows that hold each word that may be a placeholder."""
+
+    def too_many(self) -> bool:
+        placeholders = max(self.words.values(), default=0)
+        if not 1 < placeholders < self.rows:
+            placeholders = 0
+        return self.bad - placeholders > self.share * self.rows
+
+
+class BadCells:
+    """Counts bad cells over all the batches of a log. Call `check` after the last one."""
+
+    def __init__(self) -> None:
+        self._tallies: dict[tuple[str, str], _Tally] = {}
+
+    def count(
+        self, cells: Cells, bad: Mask, problem: str, outcome: str, share: float = BAD_SHARE
+    ) -> _Tally:
+        """Count a batch of a column, `bad` rows or not. `outcome` says what becomes of those."""
+        tally = self._tallies.setdefault((fold(cells.origin.column), outcome), _Tally(share))
+        if not tally.bad and bad.any():
+            tally.first = cells.describe(int(bad.argmax()), "{}")
+            tally.error = cells.describe(int(bad.argmax()), problem)
+        tally.rows += len(bad)
+        tally.bad += int(bad.sum())
+        return tally
+
+    def check(self) -> None:
+        for tally in self._tallies.values():
+            if tally.too_many():
+                raise InputError(
+                    f"{tally.error} (bad cells: {tally.bad:,} in {tally.rows:,} rows; "
+                    f"the limit is {tally.share:.0%})"
+                )
+
+    def notes(self) -> list[str]:
+        """A line for each column that had bad cells, with their count and the first of them."""
+        return [
+            f"{tally.bad:,} of {tally.rows:,} rows {outcome}; the first is {tally.first}."
+            for (_, outcome), tally in self._tallies.items()
+            if tally.bad
+        ]
+
+    def bad_numbers(self, cells: Cells) -> Mask:
+        """Count the cells of a number feature, and give which distinct texts are no numbers."""
+        _, problems = cells.try_numbers()
+        bad = np.zeros(len(cells.texts), np.bool_)
+        for place, problem in problems.items():
+            if problem.startswith(AMBIGUOUS):  # These are the column's largest values, not strays.
+                raise cells.error(np.arange(len(bad)) == place, f"{problem}; {NUMBER_REMEDY}")
+            bad[place] = True
+        problem = "expected a number, not {}; " + NUMBER_REMEDY
+        tally = self.count(cells, bad[cells.index], problem, _MISSING)
+        if problems:
+            words = bad & ~cells.texts.str.contains(r"\d").to_numpy()
+            rows = cells.counts() * words
+            tally.words[cells.texts[int(rows.argmax())].strip().casefold()] += int(rows.max())
+        return bad
+
+    def blank_numbers(self, batch: RawBatch, name: str) -> RawBatch:
+        """The batch, with a number feature's bad cells made empty."""
+        return _blank(batch, name, self.bad_numbers)
+
+    def blank_positions(self, batch: RawBatch, name: str | None) -> RawBatch:
+        def bad_positions(cells: Cells) -> Mask:
+            _, bad = parse_positions(cells)
+            self.count(cells, bad[cells.index], BAD_POSITION, _MISSING)
+            return bad
+
+        return _blank(batch, name, bad_positions) if name else batch
+
+
+def _blank(batch: RawBatch, name: str, find_bad: Callable[[Cells], Mask]) -> RawBatch:
+    if name not in batch:
+        return batch
+    cells = batch[name]
+    return _replacing(batch, cells, find_bad(cells), "")
+
+
+def _replacing(batch: RawBatch, cells: Cells, texts: Mask, new: str) -> RawBatch:
+    if not texts.any():
+        return batch
+    # By text and not by place, since a column's texts may be in another order at the next load.
+    old = cells.texts.filter(texts).to_list()
+    return batch.changed(
+        cells.origin.column, lambda loaded: loaded.replaced(loaded.texts.is_in(old).to_numpy(), new)
+    )
+
+
+class Outcomes:
+    """Keeps the rows whose label and weight can be read. Call `check` after the last batch."""
+
+    def __init__(
+        self,
+        label: str,
+        positive: str | None,
+        weight: str | None,
+        all_labels: Callable[[], Iterable[Cells]],
+        bad_cells: BadCells,
+    ) -> None:
+        """`all_labels` reads the whole label column. It is called only if some label is empty."""
+        self._label = label
+        self._positive = positive
+        self._weight = weight
+        self._all_labels = all_labels
+        self._bad_cells = bad_cells
+        self._positives = 0
+        self._bad_labels = 0
+        self._counts = 0
+        """Bad labels that are numbers above 0."""
+        self._error: InputError | None = None
+
+    @cached_property
+    def _empty_is_negative(self) -> bool:
+        return only_positives(self._all_labels(), self._positive)
+
+    def usable_rows(self, batch: RawBatch) -> RawBatch:
+        cells = batch[self._label]
+        labels = parse_labels(cells, self._positive)
+        negative = labels.empty & (labels.empty.any() and self._empty_is_negative)
+        outcome = "read as negative, since every label that is given is positive"
+        self._bad_cells.count(cells, negative[cells.index], EMPTY_LABEL, outcome, share=1)
+        batch = _replacing(batch, cells, negative, EMPTY_NEGATIVE)
+
+        skipped = (labels.bad | labels.empty & ~negative)[cells.index]
+        problem = EMPTY_LABEL if labels.empty[cells.index[skipped.argmax()]] else labels.problem
+        self._bad_cells.count(cells, skipped, problem, SKIPPED)
+        self._positives += int(labels.positive[cells.index].sum())
+        if labels.bad.any():
+            self._count_bad_labels(cells, labels.bad, labels.problem)
+
+        if self._weight and self._weight in batch:
+            weights = batch[self._weight]
+            unweighed = parse_weights(weights)[1][weights.index]
+            self._bad_cells.count(weights, unweighed, BAD_WEIGHT, SKIPPED)
+            skipped |= unweighed
+        return batch.take(~skipped)
+
+    def _count_bad_labels(self, cells: Cells, bad: Mask, problem: str) -> None:
+        self._error = self._error or cells.error(bad, problem)
+        self._bad_labels += int(bad[cells.index].sum())
+        self._counts += int((bad & (cells.try_numbers()[0] > 0))[cells.index].sum())
+
+    def check(self) -> None:
+        """Where clicks are rare, labels such as `2` or `click` can be under 1% of the rows and yet
+        be much of what there is to learn from. They need a rule, and are not skipped."""
+        self._bad_cells.check()
+        if self._error and (
+            self._counts > BAD_SHARE * self._positives or self._bad_labels > self._positives
+        ):
+            raise self._error

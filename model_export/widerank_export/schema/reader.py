@@ -1,0 +1,58 @@
+"""A log's rows as `evaluate` and `score` need them: read the way that training reads them."""
+
+from collections.abc import Iterator, Sequence
+
+from widerank.features.spec import Kind, Side
+from widerank.repository.version import Version
+from widerank_export.formats.cells import Cells, RawBatch
+from widerank_export.formats.files import Source
+from widerank_export.schema.bad_cells import BadCells, Outcomes
+from widerank_export.schema.groups import LIST_NUMBER
+from widerank_export.schema.list_rows import ItemRows, ListRows
+
+
+class RowReader:
+    """Gives a row per item, from files with a row per item or per list, with bad numbers missing.
+
+    Once it has read everything, `bad_cells.notes()` says what was missing or skipped.
+    """
+
+    def __init__(self, version: Version, label: str | None = None, group: str | None = None):
+        """`label` and `group` are the version's unless they are given."""
+        self._spec = spec = version.encoder.spec
+        self._items = version.tables[Side.ITEM].ids if Side.ITEM in version.tables else None
+        self._label = label or spec.label
+        self.group: str = group or getattr(spec, "group", None) or LIST_NUMBER
+        """The column to give `group_keys`. Rows that came from a list always have it."""
+        self.bad_cells = BadCells()
+        self._list_rows = self._new_list_rows(self.bad_cells)
+
+    def every_row(self, batch: RawBatch) -> Iterator[ItemRows]:
+        """For `score`: no row is skipped. Call `bad_cells.check()` after the last batch."""
+        for rows, owners in self._list_rows.expand(batch):
+            for feature in self._spec.features:
+                if feature.kind is Kind.NUMBER:
+                    rows = self.bad_cells.blank_numbers(rows, feature.name)
+            yield ItemRows(rows, owners)
+
+    def labelled_rows(self, sources: Sequence[Source], positive: str | None) -> Iterator[RawBatch]:
+        """For `evaluate`: the rows that `read_labels` and `read_weights` can read.
+
+        If too many cells were bad, it raises after the last batch.
+        """
+
+        def all_labels() -> Iterator[Cells]:
+            expand = self._new_list_rows(BadCells()).expand
+            batches = (batch for source in sources for batch in source.batches())
+            return (rows[self._label] for batch in batches for rows, _ in expand(batch))
+
+        outcomes = Outcomes(self._label, positive, self._spec.weight, all_labels, self.bad_cells)
+        for source in sources:
+            for batch in source.batches():
+                for rows, _ in self.every_row(batch):
+                    if (usable := outcomes.usable_rows(rows)).length:
+                        yield usable
+        outcomes.check()
+
+    def _new_list_rows(self, bad_cells: BadCells) -> ListRows:
+        return ListRows(self._spec.item_id, self._label, self.group, bad_cells, self._items)
