@@ -37,12 +37,13 @@ class Server:
     """`widerank serve` on a free loopback port. Its default budget is long, so that a busy test
     machine degrades nothing."""
 
-    def __init__(self, folder, models, *options, env=None):
+    def __init__(self, folder, models, *options, env=None, wrapper=()):
+        """`wrapper` is a command that goes on to exec the server's."""
         self._log = folder / "server.log"
         defaults = {"WIDERANK_DRAIN_S": "0", "WIDERANK_WORKERS": "1", "WIDERANK_BUDGET_MS": "30000"}
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [*COMMAND, "serve", str(models), "--port", "0", *map(str, options)],
+                [*wrapper, *COMMAND, "serve", str(models), "--port", "0", *map(str, options)],
                 stderr=log,
                 env=os.environ | defaults | (env or {}),
             )
@@ -67,6 +68,11 @@ class Server:
     def logs(self):
         lines = self._log.read_text().splitlines(keepends=True)
         return [json.loads(line) for line in lines if line[0] == "{" and line[-1] == "\n"]
+
+    def workers(self):
+        """The id of each worker process that has started, oldest first."""
+        started = "Application startup complete."
+        return [line["pid"] for line in self.logs() if line["message"] == started]
 
     def rank(self, candidates, context=None, **fields):
         """The answer's JSON, which must be a 200's."""

@@ -3,7 +3,7 @@
 # from Debian. A program that cannot be had means skipped tests, and in CI a failure for Redis.
 set -uo pipefail
 folder=$1
-PATH=$PATH:$folder/bin
+PATH=$PATH:$folder/bin:/usr/sbin
 
 have() { command -v "$1" >/dev/null; }
 
@@ -20,6 +20,7 @@ missing() { printf '\n*** %s is not installed: THE TESTS OF %s WILL BE SKIPPED.\
 
 have curl || from_debian curl
 have chromium || have chromium-browser || from_debian chromium || missing chromium "THE CONSOLE"
+have nginx || from_debian nginx-light || missing nginx "PROXIES"
 have redis-server || from_conda_forge redis-server || from_debian redis-server || {
     missing redis-server "LIVE FEATURES"
     [ -z "${CI:-}" ]

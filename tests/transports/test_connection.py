@@ -1,32 +1,207 @@
-"""The connection's clocks, on a real socket but with a short keep-alive."""
+"""What clients can do to a server's connections, on real sockets."""
 
 import asyncio
+import json
+import resource
+import select
+import socket
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from http.client import parse_headers
 
+import psutil
+import pytest
 import uvicorn
 from uvicorn.server import ServerState
 
+from tests.support.server import Server, wait_for
+from widerank.serving.settings import Settings
 from widerank.transports.http.server.connection import Connection, whole_answer
+from widerank.transports.http.server.pool import ConnectionPool
 
-KEEP_ALIVE = 1
-REQUEST = b"POST /v1/rank HTTP/1.1\r\nhost: localhost\r\ncontent-length: 2\r\n\r\n{}"
-REFUSAL = whole_answer(503, b"retry-after: 1", b"{}")
+MIB = 1 << 20
+BODY = b'{"candidates": ["app1", "app2"]}'
+HEALTH = b"GET /health/live HTTP/1.1\r\nhost: localhost\r\n\r\n"
+H2C = b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAEAAEAA\r\n"
 
 
-def test_a_shed_connection_is_closed_when_it_goes_idle_and_not_before(monkeypatch):
-    monkeypatch.setattr(Connection, "turn_away", lambda url, scope: REFUSAL, raising=False)
+def head(length, headers=b""):
+    start = b"POST /v1/rank HTTP/1.1\r\nhost: localhost\r\n"
+    return b"%b%bcontent-length: %d\r\n\r\n" % (start, headers, length)
+
+
+def request(body=BODY, headers=b""):
+    return head(len(body), headers) + body
+
+
+class Client:
+    def __init__(self, port):
+        self.socket = socket.create_connection(("127.0.0.1", port), timeout=30)
+        self.file = self.socket.makefile("rb")
+        self.send = self.socket.sendall
+
+    def answer(self):
+        status = int(self.file.readline().split()[1])
+        return status, json.loads(self.file.read(int(parse_headers(self.file)["content-length"])))
+
+    def ask(self, message):
+        self.send(message)
+        return self.answer()
+
+    def readable(self):
+        poll = select.poll()
+        poll.register(self.socket, select.POLLIN)
+        return bool(poll.poll(0))
+
+
+@pytest.fixture
+def connect():
+    with ExitStack() as stack:
+
+        def open_client(server):
+            client = Client(server.port)
+            stack.enter_context(client.socket)
+            stack.enter_context(client.file)
+            return client
+
+        yield open_client
+
+
+@pytest.fixture(scope="module")
+def impatient(models, tmp_path_factory):
+    options = ("--read-timeout-s", 1, "--keep-alive-s", 1)
+    server = Server(tmp_path_factory.mktemp("server"), models, *options)
+    yield server
+    server.stop()
+
+
+def memory(server):
+    return psutil.Process(server.process.pid).memory_info().rss
+
+
+def test_curl_can_rank_while_it_offers_http2(server):
+    curl = ["curl", "--silent", "--http2", "--noproxy", "*", f"{server.url}/v1/rank", "-d", BODY]
+    assert json.loads(subprocess.check_output(curl))["scored"] == 2
+
+
+def test_an_offer_to_upgrade_is_ignored_however_the_request_arrives(server, connect):
+    client, whole = connect(server), request(headers=H2C)
+    client.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    for cut in range(0, len(whole), 5):
+        client.send(whole[:cut])
+        server.http.get("/health/live")  # Lets the server read the first part alone.
+        assert client.ask(whole[cut:])[1]["scored"] == 2
+    start = whole[: whole.index(b"content-length")]
+    chunked = b"transfer-encoding: chunked\r\n\r\n%x\r\n%b\r\n0\r\n\r\n" % (len(BODY), BODY)
+    client.send(start + chunked + request(BODY + b" " * MIB, H2C) + whole)
+    assert [client.answer()[1]["scored"] for _ in range(3)] == [2, 2, 2]
+
+
+def test_pipelined_requests_are_all_answered_in_order(server, connect):
+    client, names = connect(server), [str(number) for number in range(400)]
+    bodies = [json.dumps({"candidates": ["app1"] * count}).encode() for count in (1, 2, 2000)]
+    requests = [request(bodies[int(n) % 3], b"x-request-id: %b\r\n" % n.encode()) for n in names]
+    with ThreadPoolExecutor() as pool:
+        pool.submit(client.send, b"".join(requests))
+        assert [client.answer()[1]["request_id"] for _ in names] == names
+
+
+@pytest.mark.parametrize(
+    "message", [HEALTH, request(b'{"candidates": [%b1]}' % (b"1," * 999))], ids=["health", "rank"]
+)
+def test_a_client_that_never_reads_is_held_back_and_then_dropped(impatient, connect, message):
+    client, before, batch = connect(impatient), memory(impatient), message * (MIB // len(message))
+
+    def flood():
+        for _ in range(64):
+            client.send(batch)
+            assert memory(impatient) - before < 30 * MIB
+
+    with pytest.raises(ConnectionError):
+        flood()
+    assert memory(impatient) - before < 30 * MIB
+    assert not [line for line in impatient.logs() if line["level"] == "error"]
+
+
+@pytest.mark.parametrize(
+    ("message", "status"),
+    [
+        (request(headers=b"cookie: %b\r\n" % (b"x" * 48_000)), 200),
+        (request(headers=b"cookie: %b\r\n" % (b"x" * 16 * MIB)), 431),
+        (request(headers=b"a:\r\n" * 5000), 431),
+        (b"GET /health/live?%b HTTP/1.1\r\n\r\n" % (b"x" * 70_000), 414),
+        (b"POST /v1/rank HTTP/1.1\r\ntransfer-encoding: chunked\r\n\r\n0\r\na: " + b"x" * MIB, 431),
+        (b"CONNECT localhost:1 HTTP/1.1\r\n\r\n", 400),
+        (b"hello\r\n\r\n", 400),
+    ],
+    ids=["large", "too large", "too many", "url", "trailer", "connect", "not http"],
+)
+def test_the_url_and_headers_are_limited(server, connect, message, status):
+    assert connect(server).ask(message)[0] == status
+
+
+def test_unfinished_bodies_are_limited_and_lock_nobody_out(serve, models, connect):
+    server = serve(models, "--read-timeout-s", 60)
+    small, before = connect(server), memory(server)
+    small.send(request()[:-5])
+    senders = [connect(server) for _ in range(16)]
+    for sender in senders:
+        sender.send(head(16 * MIB) + b" " * 15 * MIB)
+        assert server.rank(["app1"])["scored"] == 1
+
+    wait_for(lambda: sum(sender.readable() for sender in senders) == 12, timeout=20)
+    assert memory(server) - before < 100 * MIB
+    status, refusal = senders[0].answer()
+    assert (status, refusal["error"]["code"]) == (503, "overloaded")
+    assert small.ask(request()[-5:])[0] == 200
+    assert connect(server).ask(request(BODY + b" " * 15 * MIB))[0] == 200
+
+
+def test_at_the_open_file_limit_the_idlest_connection_is_closed(models, tmp_path, connect):
+    limits = ["sh", "-c", 'ulimit -Sn 100; ulimit -Hn 200; exec "$@"', "sh"]
+    server = Server(tmp_path, models, wrapper=limits)
+    try:
+        assert resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE) == (200, 200)
+        steady, idle = connect(server), []
+        for number in range(300):
+            idle.append(connect(server))
+            idle[-1].send(HEALTH[: 10 * (number % 2)])  # Half of them begin a request.
+            assert steady.ask(HEALTH)[0] == 200
+        assert connect(server).ask(request())[0] == 200
+        assert [client.readable() for client in idle[:100] + idle[-50:]] == [True] * 100 + [
+            False
+        ] * 50
+    finally:
+        server.stop()
+
+
+def test_a_connection_is_closed_when_it_goes_idle_and_not_before(impatient, connect):
+    silent, client = connect(impatient), connect(impatient)
+    for _ in range(15):
+        assert client.ask(request())[0] == 200
+        time.sleep(0.1)
+    assert silent.file.read() == client.file.read() == b""
+
+
+def test_so_is_one_whose_requests_are_all_shed():
+    refusal = whole_answer(503, b"retry-after: 1", b"{}")
+    pool = ConnectionPool(Settings(models="models"), lambda url, scope: refusal)
     config = uvicorn.Config(
-        lambda: None, interface="asgi3", log_config=None, ws="none", timeout_keep_alive=KEEP_ALIVE
+        lambda: None, interface="asgi3", log_config=None, ws="none", timeout_keep_alive=0.5
     )
 
     async def talk():
         server = await asyncio.get_running_loop().create_server(
-            lambda: Connection(config, ServerState(), {}), "127.0.0.1"
+            lambda: Connection(pool, config=config, server_state=ServerState(), app_state={}),
+            "127.0.0.1",
         )
         reader, writer = await asyncio.open_connection(*server.sockets[0].getsockname())
         for _ in range(15):
-            writer.write(2 * REQUEST)
-            assert await reader.readexactly(2 * len(REFUSAL)) == 2 * REFUSAL
-            await asyncio.sleep(KEEP_ALIVE / 10)
+            writer.write(2 * request())
+            assert await reader.readexactly(2 * len(refusal)) == 2 * refusal
+            await asyncio.sleep(0.05)
         assert await asyncio.wait_for(reader.read(), 30) == b""
         writer.close()
         server.close()

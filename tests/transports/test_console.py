@@ -7,6 +7,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.support.nginx import nginx
 from tests.support.server import wait_for
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
@@ -24,15 +25,15 @@ def browser():
 
 
 @pytest.fixture
-def info(browser):
-    """`info(server, path)` opens a page, which must raise no error and load nothing else."""
+def visit(browser):
+    """`visit(server, path)` opens a page, which must raise no error and load nothing else."""
     page, faults = browser.new_page(), []
     page.on("pageerror", faults.append)
     page.on("console", lambda note: "Content Security" in note.text and faults.append(note.text))
 
     def open_page(server, path):
-        own = (server.url, "data:")
-        page.on("request", lambda sent: sent.url.startswith(own) or faults.append(sent.url))
+        allowed = (server.url, "data:")
+        page.on("request", lambda sent: sent.url.startswith(allowed) or faults.append(sent.url))
         assert (
             "default-src 'none'" in page.goto(server.url + path).headers["content-security-policy"]
         )
@@ -48,8 +49,8 @@ def ask(page, body):
     page.click("#rank")
 
 
-def test_picking_a_user_shows_their_ranking_with_bars(info, server):
-    page = info(server, "/")
+def test_picking_a_user_shows_their_ranking_with_bars(visit, server):
+    page = visit(server, "/")
     expect(page.locator("#ranking li")).to_have_count(5)
     expect(page.locator("#versions tr")).to_contain_text(["live 100%"])
 
@@ -61,13 +62,13 @@ def test_picking_a_user_shows_their_ranking_with_bars(info, server):
     items = server.rank(**json.loads(page.input_value("#request")))["items"]
     expect(page.locator("#ranking .name")).to_have_text([item["id"] for item in items])
     bars = page.locator("#ranking li").first.locator("details > .bar .fill").all()
-    widths = [each.bounding_box()["width"] for each in bars[:9]]
+    widths = [bar.bounding_box()["width"] for bar in bars[:9]]
     assert widths == sorted(widths, reverse=True)
     assert widths[0] > 10
 
 
-def test_users_text_stays_text_and_errors_are_shown(info, server):
-    page = info(server, "/console")
+def test_users_text_stays_text_and_errors_are_shown(visit, server):
+    page = visit(server, "/console")
     expect(page.locator("#ranking li")).to_have_count(5)
 
     ask(page, {"candidates": [MARKUP, 2**64 + 1]})
@@ -79,10 +80,10 @@ def test_users_text_stays_text_and_errors_are_shown(info, server):
     expect(page.locator("#problem")).to_contain_text("not valid")
 
 
-def test_it_asks_for_the_key_then_shows_latency_and_drift(info, models, serve):
+def test_it_asks_for_the_key_then_shows_latency_and_drift(visit, models, serve):
     server = serve(models, "--budget-ms", 20_000, env={"WIDERANK_API_KEY": "sesame"})
     server.http.headers["Authorization"] = "Bearer sesame"
-    page = info(server, "/console")
+    page = visit(server, "/console")
     expect(page.locator("#unlock")).to_be_visible()
     expect(page.locator("#users option")).to_have_count(0)
 
@@ -103,14 +104,32 @@ def test_it_asks_for_the_key_then_shows_latency_and_drift(info, models, serve):
     expect(page.locator("#budget")).to_have_text("budget 20000 ms")
 
 
-def test_the_api_documentation_works_offline(info, server):
-    page = info(server, "/docs")
+def test_the_api_documentation_works_offline(visit, server):
+    page = visit(server, "/docs")
 
     page.locator(".opblock-summary", has_text="/v1/rank").click()
     page.get_by_role("button", name="Try it out").click()
     page.get_by_role("button", name="Execute").click()
 
     expect(page.locator(".live-responses-table")).to_contain_text('"score"')
+
+
+@pytest.mark.parametrize(("target", "options"), [("/", []), ("", ["--path-prefix", "/ranker"])])
+def test_the_pages_work_under_a_path_prefix(visit, serve, models, target, options):
+    server = serve(models, *options, env={"WIDERANK_API_KEY": "s3cret"})
+    with nginx(f"location /ranker/ {{ proxy_pass {server.url}{target}; }}") as proxy:
+        page = visit(proxy, "/ranker/")
+        page.fill("#key", "s3cret")
+        page.press("#key", "Enter")
+        expect(page.locator("#ranking li")).to_have_count(5)
+        expect(page.locator("#versions tr")).to_contain_text(["live 100%"])
+
+        page.get_by_role("link", name="API").click()
+        page.locator(".opblock-summary", has_text="/health/ready").last.click()
+        page.get_by_role("button", name="Try it out").click()
+        page.get_by_role("button", name="Execute").click()
+        expect(page.locator(".request-url")).to_contain_text(f"{proxy.url}/ranker/")
+        expect(page.locator(".live-responses-table tbody .response-col_status")).to_have_text("200")
 
 
 def test_another_site_cannot_read_users(server):

@@ -1,3 +1,4 @@
+import gzip
 import json
 import os
 import signal
@@ -106,6 +107,38 @@ def test_without_a_key_the_clients_of_a_local_proxy_may_only_rank(server, header
     assert (status("/v1/rank"), status("/v1/explain")) == (200, 401)
 
 
+@pytest.mark.parametrize(
+    "endpoint",
+    ["POST /v1/rank", "POST /v1/explain", "POST /v1/feedback", "PUT /v1/items", "PUT /v1/users"],
+)
+def test_a_compressed_body_is_refused_everywhere(server, endpoint):
+    body = gzip.compress(json.dumps(BODY).encode())
+    answer = server.http.request(
+        *endpoint.split(), content=body, headers={"Content-Encoding": "gzip"}
+    )
+    assert (answer.status_code, answer.json()["error"]["code"]) == (415, "compressed")
+
+
+def test_the_identity_encoding_is_not_compression(server):
+    assert server.http.post(
+        "/v1/rank", json=BODY, headers={"Content-Encoding": "Identity"}
+    ).is_success
+
+
+@pytest.mark.parametrize("word", ["NaN", "Infinity", "-Infinity"])
+def test_a_number_that_json_lacks_is_named(server, word):
+    tensor = {"name": "price", "shape": [1], "datatype": "FP64", "data": [float(word)]}
+    bodies = {
+        "/v1/rank": {"candidates": [{"id": "NaN", "price": float(word)}]},
+        "/v2/models/ranker/infer": {"inputs": [tensor]},
+    }
+    for path, body in bodies.items():
+        answer = server.http.post(path, content=json.dumps(body))
+        assert answer.status_code == 400
+        assert f"has {word.lstrip('-')} at byte" in answer.text
+    assert "NaN" not in server.http.post("/v1/rank", content='{"candidates": ["NaN",]}').text
+
+
 def test_a_flood_is_shed_with_whole_answers_on_connections_that_stay_usable(serve, models):
     server = serve(models, "--threads", 1)
     candidates = ["app1"] * 10_000
@@ -160,22 +193,17 @@ def test_sigterm_drains_without_a_failed_request(serve, models):
 def test_workers_share_metrics_and_a_dead_one_is_replaced(serve, models):
     server = serve(models, "--workers", 2)
 
-    def started():
-        return [x["pid"] for x in server.logs() if x["message"] == "Application startup complete."]
-
     def loaded():
         with suppress(httpx.TransportError):
             return server.metric("widerank_model_info")
 
-    wait_for(lambda: len(started()) == 2)
+    wait_for(lambda: len(server.workers()) == 2)
     for _ in range(20):
         server.http.post("/v1/rank", json=BODY, headers={"Connection": "close"})
     assert server.metric("widerank_requests_total", outcome="ok") == 20
 
-    os.kill(started()[0], signal.SIGSTOP)
-    time.sleep(1)  # So that it dies with the supervisor's health check waiting for it.
-    os.kill(started()[0], signal.SIGKILL)
-    wait_for(lambda: len(started()) == 3, timeout=40)
+    os.kill(server.workers()[0], signal.SIGKILL)
+    wait_for(lambda: len(server.workers()) == 3)
     assert wait_for(loaded) == 2
     assert server.metric("widerank_requests_total", outcome="ok") == 20
 
@@ -184,6 +212,7 @@ def test_workers_share_metrics_and_a_dead_one_is_replaced(serve, models):
     ("options", "env", "message"),
     [
         (["--budget-ms", "0"], {}, "--budget-ms"),
+        (["--path-prefix", "http://host/ranker"], {}, "a plain path"),
         ([], {"WIDERANK_WORKERS": "many"}, "WIDERANK_WORKERS"),
         (["--provider", "cuda", "--workers", "2"], {}, "cannot use CUDA"),
     ],

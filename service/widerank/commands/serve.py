@@ -17,6 +17,9 @@ def serve(
     ] = None,
     host: Annotated[str | None, Option(help="Default: 127.0.0.1.")] = None,
     port: Annotated[int | None, Option(help="Default: 8000.")] = None,
+    path_prefix: Annotated[
+        str | None, Option(metavar="/PATH", help="Also serve under it, for a proxy that keeps it.")
+    ] = None,
     workers: Annotated[int | None, Option(help="Processes. Default: one per two cores.")] = None,
     threads: Annotated[int | None, Option(help="Per worker. Default: its share of cores.")] = None,
     budget_ms: Annotated[float | None, Option(help="For requests with none. Default: 50.")] = None,
@@ -43,6 +46,7 @@ def serve(
     max_candidates: Annotated[int | None, Option(help="Default: 10000.")] = None,
     max_body_mb: Annotated[int | None, Option(help="Default: 16.")] = None,
     read_timeout_s: Annotated[float | None, Option(help="To send a request. Default: 10.")] = None,
+    keep_alive_s: Annotated[int | None, Option(help="For idle connections. Default: 620.")] = None,
     drain_s: Annotated[int | None, Option(help="Serving on after SIGTERM. Default: 1.")] = None,
     access_log: Annotated[bool | None, Option(help="A log line per request. Default: on.")] = None,
 ) -> None:

@@ -1,10 +1,11 @@
 """The server's settings. Each is also a `WIDERANK_*` variable, which an option overrides."""
 
 import ipaddress
+import re
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, SecretStr, ValidationError
+from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from widerank.errors import InputError
@@ -20,6 +21,7 @@ class Settings(BaseSettings):
     models: Path
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
+    path_prefix: str = ""
     workers: int | None = Field(None, ge=1)
     threads: int | None = Field(None, ge=1)
     budget_ms: float = Field(50, gt=0, le=MAX_BUDGET_MS)
@@ -35,8 +37,18 @@ class Settings(BaseSettings):
     max_candidates: int = Field(10_000, ge=1)
     max_body_mb: int = Field(16, ge=1)
     read_timeout_s: float = Field(10, gt=0)
+    # A proxy answers 502 if we close a connection as it reuses it. Google's keeps them for 600 s.
+    keep_alive_s: int = Field(620, ge=1)
     drain_s: int = Field(1, ge=0)
     access_log: bool = True
+
+    @field_validator("path_prefix")
+    @classmethod
+    def _normalize_prefix(cls, prefix: str) -> str:
+        """`ranker`, `/ranker` and `/ranker/` all give `/ranker`."""
+        if not re.fullmatch(r"[\w.~/-]*", prefix, re.ASCII):
+            raise ValueError("give a plain path, such as /ranker")
+        return f"/{prefix.strip('/')}".rstrip("/")
 
     @classmethod
     def of(cls, **options: Any) -> Self:
@@ -52,16 +64,6 @@ class Settings(BaseSettings):
                 ) from None
             option = f"--{name.replace('_', '-')}"
             raise InputError(f"{option} (or WIDERANK_{name.upper()}): {first['msg']}") from None
-
-    def as_environment(self) -> dict[str, str]:
-        """The variables from which a worker process reads these same settings."""
-        return {
-            f"WIDERANK_{name.upper()}": (
-                value.get_secret_value() if isinstance(value, SecretStr) else str(value)
-            )
-            for name, value in self
-            if value is not None
-        }
 
     @property
     def worker_count(self) -> int:

@@ -3,6 +3,7 @@
 import hmac
 import re
 from contextlib import suppress
+from itertools import pairwise
 from urllib.parse import urlsplit
 
 from widerank.serving.settings import Settings, is_loopback
@@ -16,6 +17,7 @@ _SCORING = re.compile(r"/v1/rank|/v1/model|/v2|/v2/models/.*")
 """Need the key if there is one. They neither write nor show users' stored features."""
 
 _OF_PROXIES = frozenset([b"forwarded", b"via", b"x-forwarded-for", b"x-real-ip"])
+_BODY_HEADERS = (b"content-length", b"transfer-encoding")
 
 
 def is_public(path: str) -> bool:
@@ -46,12 +48,26 @@ class Access:
 
 def _from_this_machine(headers: dict[bytes, bytes]) -> bool:
     """Any site can make a browser post to loopback, but the browser names the site. A proxy on
-    this machine connects from loopback too, but names its client or the host that was asked for."""
+    this machine connects from loopback too, but most name their client or the host it asked for."""
+    if not _OF_PROXIES.isdisjoint(headers) or _written_by_nginx(headers):
+        return False
     urls = (headers.get(b"origin", b"//localhost"), b"//" + headers.get(b"host", b"localhost"))
     with suppress(ValueError):
         hosts = (urlsplit(url.decode()).hostname or "" for url in urls)
-        return all(map(is_loopback, hosts)) and _OF_PROXIES.isdisjoint(headers)
+        return all(map(is_loopback, hosts))
     return False
+
+
+def _written_by_nginx(headers: dict[bytes, bytes]) -> bool:
+    """A plain `proxy_pass` names neither its client nor the host. But nginx writes its own headers
+    ahead of its client's, in an order that the client cannot change: Host, perhaps Connection, and
+    then the body's length. Every private endpoint takes a body. Browsers have `keep-alive` in that
+    place, and curl and the common libraries have other headers."""
+    return any(
+        name == b"host" or (name == b"connection" and value.lower() in (b"close", b"upgrade"))
+        for (name, value), (following, _) in pairwise(headers.items())
+        if following in _BODY_HEADERS
+    )
 
 
 def _refusal(message: str) -> ApiError:

@@ -19,7 +19,6 @@ from widerank.transports.http.access import Access
 from widerank.transports.http.console import routes as console
 from widerank.transports.http.middleware import RequestMiddleware
 from widerank.transports.http.openapi import describe
-from widerank.transports.http.server.connection import Connection
 from widerank.transports.http.v1 import explain, features, feedback, rank, status
 from widerank.transports.http.v2 import routes as inference
 
@@ -27,7 +26,6 @@ from widerank.transports.http.v2 import routes as inference
 def create_app(settings: Settings, shared: Path | None = None) -> RequestMiddleware:
     """Load the live version, or raise. The app must be served on `Connection`."""
     log = start_logging()
-    Connection.read_timeout = settings.read_timeout_s
     service = Service(settings, shared)
 
     @asynccontextmanager
@@ -57,9 +55,9 @@ def create_app(settings: Settings, shared: Path | None = None) -> RequestMiddlew
         app.include_router(routes.router)
     express = {"/v1/rank": rank.rank, inference.INFER_PATH: inference.infer}
     access_log = log if settings.access_log else None
-    front = RequestMiddleware(app, Access(settings), access_log, express, service.scheduler)
-    Connection.turn_away = front.turn_away
-    return front
+    return RequestMiddleware(
+        app, Access(settings), access_log, express, service.scheduler, settings.path_prefix
+    )
 
 
 async def _pass_on(_: Request, error: Exception) -> Response:

@@ -1,5 +1,6 @@
 """JSON in and out, through msgspec: FastAPI's own path is some thirty times slower."""
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Annotated, Any, Generic, TypeVar
@@ -24,6 +25,7 @@ JsonId = Annotated[str, Meta(max_length=MAX_ID)] | int
 _Scalar = Text | int | float | bool | None
 JsonValue = _Scalar | Annotated[list[_Scalar], Meta(max_length=MAX_LIST)]
 
+_NOT_FINITE = re.compile(rb"NaN|Infinity")
 _T = TypeVar("_T")
 _encode = msgspec.json.Encoder().encode
 
@@ -32,6 +34,14 @@ def json_response(
     content: object, status: int = 200, headers: Mapping[str, str] | None = None
 ) -> Response:
     return Response(_encode(content), status, headers, "application/json")
+
+
+def check_not_compressed(headers: Mapping[bytes, bytes]) -> None:
+    if (
+        headers.get(b"content-encoding", b"").lower() not in (b"", b"identity")
+        or headers.get(b"transfer-encoding", b"chunked").lower() != b"chunked"
+    ):
+        raise ApiError(415, "compressed", "a compressed body is not taken; send it as it is")
 
 
 async def read_body(request: Request, limit_mb: int) -> bytes:
@@ -71,8 +81,18 @@ class Parser(Generic[_T]):
         except msgspec.ValidationError as error:
             raise RequestError(_explained(str(error), body, self._outline)) from None
         except (ValueError, RecursionError) as error:
-            message = f"the body is not valid UTF-8 JSON ({str(error)[:200]})"
-            raise ApiError(400, "invalid_json", message) from None
+            raise ApiError(400, "invalid_json", _malformed(str(error), body)) from None
+
+
+def _malformed(problem: str, body: bytes) -> str:
+    """Python's `json` writes NaN and Infinity, which msgspec calls only an invalid character."""
+    place = re.search(r"\(byte (\d+)\)", problem)
+    if place and (word := _NOT_FINITE.match(body, int(place[1]))):
+        return (
+            f"the body has {word[0].decode()} at byte {place[1]}, and JSON has no NaN or "
+            "Infinity; send null for a missing value"
+        )
+    return f"the body is not valid UTF-8 JSON ({problem[:200]})"
 
 
 def _explained(problem: str, body: bytes, outline: str) -> str:

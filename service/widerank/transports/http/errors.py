@@ -39,6 +39,11 @@ class ApiError(Exception):
             self.headers["Retry-After"] = "1"
 
 
+def failure_of(error: ApiError, path: str) -> Failure | ProtocolFailure:
+    """The answer's body, in the form of the API that `path` belongs to."""
+    return ProtocolFailure(error.error.message) if path.startswith("/v2") else Failure(error.error)
+
+
 def as_api_error(error: Exception, request_id: str) -> ApiError:
     match error:
         case ApiError():

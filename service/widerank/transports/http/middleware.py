@@ -6,7 +6,7 @@ from time import perf_counter
 
 import msgspec
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from widerank.errors import OverloadedError
@@ -15,8 +15,8 @@ from widerank.scheduling.scheduler import NO_ROOM, Scheduler
 from widerank.telemetry.logs import LogWriter
 from widerank.telemetry.metrics import count_refusal
 from widerank.transports.http.access import Access, is_public
-from widerank.transports.http.bodies import json_response
-from widerank.transports.http.errors import Failure, ProtocolFailure, as_api_error
+from widerank.transports.http.bodies import check_not_compressed, json_response
+from widerank.transports.http.errors import Failure, as_api_error, failure_of
 from widerank.transports.http.server.connection import RequestInfo, request_info, whole_answer
 
 USABLE_ID = re.compile(rb"[!-~]{1,200}")
@@ -33,17 +33,21 @@ class RequestMiddleware:
         log: LogWriter | None,
         express: Mapping[str, Endpoint],
         scheduler: Scheduler,
+        prefix: str,
     ) -> None:
-        """POSTs to the `express` paths skip FastAPI's routing, which small requests would feel."""
+        """POSTs to the `express` paths skip FastAPI's routing, which small requests would feel.
+        Every path is also served under `prefix`."""
         self._express = express
         self._app = app
         self._access = access
         self._log = log
         self._scheduler = scheduler
+        self._prefix = prefix
+        self._rank_urls = (b"/v1/rank", f"{prefix}/v1/rank".encode())
 
     def turn_away(self, url: bytes, scope: Scope) -> bytes | None:
-        """See `Connection.turn_away`."""
-        if not self._scheduler.full or url != b"/v1/rank":
+        """See `TurnAway`."""
+        if not self._scheduler.full or url not in self._rank_urls:
             return None
         info = request_info(scope)
         _identify(info, dict(scope["headers"]))
@@ -57,6 +61,11 @@ class RequestMiddleware:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
+        if prefix := self._prefix:
+            if scope["path"] == prefix:
+                return await RedirectResponse(f"{prefix}/")(scope, receive, send)
+            if scope["path"].startswith(f"{prefix}/"):
+                scope["path"] = scope["path"].removeprefix(prefix)
         info, headers, path = request_info(scope), dict(scope["headers"]), scope["path"]
         _identify(info, headers)
         status = 0
@@ -71,6 +80,7 @@ class RequestMiddleware:
 
         try:
             self._access.check(path, headers)
+            check_not_compressed(headers)
             if scope["method"] == "POST" and (endpoint := self._express.get(path)):
                 response = await endpoint(Request(scope, receive))
                 await response(scope, receive, send_with_id)
@@ -111,6 +121,4 @@ def _refusal(raised: Exception, path: str, info: RequestInfo) -> Response:
     info.error_code = error.error.code
     if not is_public(path):
         count_refusal(error.status)
-    is_protocol = path.startswith("/v2")
-    failure = ProtocolFailure(error.error.message) if is_protocol else Failure(error.error)
-    return json_response(failure, error.status, error.headers)
+    return json_response(failure_of(error, path), error.status, error.headers)

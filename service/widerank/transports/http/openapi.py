@@ -16,6 +16,7 @@ _FAILURES = {
     400: "The body is not JSON.",
     401: "The API key is needed, or wrong.",
     413: "The body is too large.",
+    415: "The body is compressed.",
     422: "The body is JSON, but not what this endpoint takes.",
     503: "It cannot be done now; see Retry-After.",
 }
@@ -32,7 +33,7 @@ def _content(kind: Any) -> dict[str, Any]:
 def documented(
     answer: Any, body: Any = None, failure: Any = Failure, others: Mapping[int, str] = {}
 ) -> dict[str, Any]:
-    """A route's `openapi_extra`. `others` are the failures that are its own."""
+    """A route's `openapi_extra`. `others` are the failures that only this route has."""
     common = _FAILURES if body else {status: _FAILURES[status] for status in (401, 503)}
     failures = {**common, **others}
     responses = {"200": {"description": "Done.", "content": _content(answer)}} | {
@@ -48,6 +49,7 @@ def documented(
 @cache
 def _document(app: FastAPI) -> dict[str, Any]:
     document = get_openapi(title=app.title, version=app.version, routes=app.routes)
+    document["servers"] = [{"url": "."}]  # Relative, so that it holds under any path prefix.
     components = document.setdefault("components", {})
     components.setdefault("schemas", {}).update(_SCHEMAS)
     components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}

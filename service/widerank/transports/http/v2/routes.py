@@ -80,8 +80,6 @@ def _engine(request: Request) -> Engine:
 async def infer(request: Request) -> Response:
     """Score each row, in the order sent. An input of one row is shared by all."""
     service, info, live = service_of(request), request_info(request.scope), _engine(request)
-    if request.headers.get("content-encoding", "identity") != "identity":
-        raise ApiError(415, "compressed", "a compressed body is not taken; send it as it is")
     body = await read_body(request, service.settings.max_body_mb)
     start = perf_counter()
     parsed, binary = split_body(body, request.headers.get(_JSON_LENGTH))

@@ -1,0 +1,63 @@
+"""One worker: the app on uvicorn, in this process."""
+
+import signal
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+
+from widerank.serving.settings import Settings
+from widerank.transports.http.server.connection import Connection
+from widerank.transports.http.server.pool import ConnectionPool
+
+FINISH_SECONDS = 70
+"""For requests in flight at shutdown. It is above the longest budget."""
+
+
+def exit_on_sigterm() -> None:
+    """uvicorn raises the signal again once it has drained; exit in a way that cleans up."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+
+
+class Worker(uvicorn.Server):
+    def __init__(self, settings: Settings, shared: Path | None = None) -> None:
+        """Load the live version, or raise."""
+        # Imported here: the metrics library chooses how workers share values when it is imported.
+        from widerank.transports.http.app import create_app
+
+        app = create_app(settings, shared)
+        connection: Any = partial(Connection, ConnectionPool(settings, app.turn_away))
+        config = uvicorn.Config(
+            app,
+            workers=1,
+            loop="uvloop",
+            http=connection,
+            ws="none",
+            lifespan="on",
+            interface="asgi3",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=settings.keep_alive_s,
+            timeout_lame_duck=settings.drain_s,
+            timeout_graceful_shutdown=FINISH_SECONDS,
+        )
+        super().__init__(config)
+        self._ticks = 0
+
+    async def on_tick(self, counter: int) -> bool:
+        self._ticks += 1
+        return await super().on_tick(counter)
+
+    @property
+    def progress(self) -> int:
+        """Grows as long as the event loop runs, whether it is idle or busy, until shutdown."""
+        return self._ticks + self.server_state.total_requests
+
+    def stop_listening(self) -> None:
+        """Shut down with no time for draining. Any thread may call it."""
+        self.config.timeout_lame_duck = 0
+        self.should_exit = True
