@@ -5,9 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
+from rich.console import Console
 
+import widerank_export
 from widerank import Ranker
-from widerank.repository.manifest import FORMAT
+from widerank.repository.manifest import FORMAT, read_manifest, seal
+from widerank_export.dataset.synthetic import write_app_store_log
 
 STORED = Path(__file__).parent / "stored"
 
@@ -22,6 +26,33 @@ def test_a_stored_version_scores_as_it_did(tmp_path, number, precision, toleranc
     for reference in ranker.engine.version.manifest.references:
         ranking = ranker.rank(reference.context, reference.candidates)
         ids = [each["id"] if isinstance(each, dict) else each for each in reference.candidates]
-        stored = 1 / (1 + np.exp(-np.array(reference.logits[precision])))
+        stored = 1 / (1 + np.exp(-np.array(reference.logits[precision])[:, 0]))
         expected = pytest.approx(dict(zip(ids, stored, strict=True)), abs=tolerance)
         assert {item.id: item.score for item in ranking.items} == expected
+
+
+@pytest.mark.parametrize("number", range(1, FORMAT + 1))
+def test_a_stored_version_starts_a_new_one(tmp_path, number):
+    models = shutil.copytree(STORED / f"format-{number}", tmp_path / "models")
+    log = write_app_store_log(tmp_path / "log.csv", rows=8000, day=1)
+    options = {"label": "click", "epochs": 1, "precision": "fp32", "warm_start": True}
+    outcome = widerank_export.train(log, models, console=Console(quiet=True), **options)
+
+    assert outcome.version.manifest.format == FORMAT
+    assert outcome.version.manifest.training["started_from"] == 1
+    # One epoch from random weights would be far behind the stored version.
+    assert outcome.version.manifest.metrics["auc"] > outcome.comparison.metrics["auc"] - 0.01
+
+
+def test_a_version_without_a_first_pass_ranks_in_the_order_sent_when_time_is_short(own_models):
+    folder = own_models / "1"
+    manifest = read_manifest(folder)
+    for file in (folder / "graphs").glob("first-pass.*"):
+        file.unlink()
+    seal(folder, replace(manifest, contract=replace(manifest.contract, first_pass=False)))
+    ranker, candidates = Ranker.load(own_models), [f"app{n}" for n in range(40)] * 100
+
+    assert ranker.rank({"user_id": "u1"}, candidates).scored == 4000
+    rushed = ranker.rank({"user_id": "u1"}, candidates, budget_ms=0.001)
+    assert rushed.degraded == ["budget"]
+    assert [item.id for item in rushed.items[rushed.scored :]] == candidates[rushed.scored :]

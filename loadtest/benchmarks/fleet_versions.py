@@ -29,7 +29,7 @@ def add_variant(models: Path, shift: float) -> int:
     ]
     assembler, references = Assembler(version), []
     for reference in version.manifest.references:
-        rows = assembler.batch(Query.of(reference.context, reference.candidates)).rows
+        rows = assembler.assemble(Query.of(reference.context, reference.candidates)).rows
         change = cross_logits(crosses, rows) - cross_logits(version.crosses, rows)
         logits = {name: (change + each).tolist() for name, each in reference.logits.items()}
         references.append(msgspec.structs.replace(reference, logits=logits))
@@ -49,12 +49,12 @@ def add_users(models: Path, total: int) -> int:
     users = version.tables[Side.USER]
     extra = total - len(users.ids.tokens)
     ids = Vocabulary.of(chain(users.ids.tokens, map(extra_user, range(extra))))
-    known = users.codes[FIRST_KNOWN:]
-    codes = np.concatenate([users.codes, np.resize(known, (extra, known.shape[1]))])
+    copied = FIRST_KNOWN + np.arange(extra) % len(users.ids.tokens)
+    tensors = users.take(np.append(np.arange(users.ids.size), copied))
     records = Texts(np.frombuffer(b"{}" * total, np.uint8), np.arange(total + 1) * 2)
     with repository.draft() as draft:
         shutil.copytree(version.folder, draft, dirs_exist_ok=True)
-        tables = version.tables | {Side.USER: Table(ids, codes, records)}
+        tables = version.tables | {Side.USER: Table(ids, tensors, records)}
         replace(version, folder=draft, tables=tables).save()
         return repository.add(draft)
 

@@ -8,7 +8,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from widerank.features.spec import Feature, Kind, Side
+from widerank.features.kinds import CODECS
+from widerank.features.spec import Feature, Side
 from widerank.repository.repository import Repository
 
 
@@ -39,7 +40,7 @@ class Traffic:
         self._values: dict[str, np.ndarray] = {}
         self._shares: dict[str, np.ndarray] = {}
         for feature in features:
-            if feature.kind is Kind.NUMBER:
+            if not CODECS[feature.kind].has_vocabulary:
                 values = list(feature.edges) or [0.0]
                 weights = np.ones(len(values))
             else:
@@ -77,7 +78,7 @@ class Traffic:
 
     def _drawn(self, feature: Feature, count: int) -> list[Any]:
         values, shares = self._values[feature.name], self._shares[feature.name]
-        if feature.kind is not Kind.MULTI:
+        if not CODECS[feature.kind].is_list:
             return values.take(shares.searchsorted(self._rng.random(count)), mode="clip").tolist()
         # Drawing more than fit leaves enough distinct values to fill the list.
         places = shares.searchsorted(self._rng.random((count, 4 * feature.width)))

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from widerank_export.dataset.buckets import Histogram
+from widerank_export.dataset.kinds.buckets import Histogram
 
 
 def edges_of(batches, buckets):

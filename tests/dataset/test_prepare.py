@@ -28,7 +28,7 @@ def test_ids_are_opaque_and_no_text_is_special(prepared):
     ids = ["7", "007", "7.0", str(2**64), str(2**64 + 1), "NA", "null", "(unknown)", "0", "1"]
     data = prepared({"user_id": ids * 10, "word": ids[3:] * 14 + ["NaN", "None"]}, min_count=1)
     assert set(data.encoder.vocabularies["user_id"].tokens) == set(ids)
-    assert data.train.rows(slice(None)).user.min() > UNKNOWN
+    assert data.train.rows(slice(None))["user"].min() > UNKNOWN
     assert data.train.rows(slice(None)).impression.min() > UNKNOWN
 
 
@@ -37,9 +37,9 @@ def test_vocabularies_come_from_training_rows_and_tables_hold_every_id(prepared)
     data = prepared({"user_id": users, "timestamp": range(100)})
     assert list(data.encoder.vocabularies["user_id"].tokens) == ["often"]
     assert set(data.tables[Side.USER].ids.tokens) == {"often", "twice", "late"}
-    assert data.train.rows(slice(84, 88)).user.ravel().tolist() == [2, UNKNOWN, UNKNOWN, MISSING]
+    assert data.train.rows(slice(84, 88))["user"].ravel().tolist() == [2, UNKNOWN, UNKNOWN, MISSING]
     assert set(decoded(data, data.valid, "user_id")) == {"(unknown)"}
-    assert data.tables[Side.USER].codes[:2].tolist() == [[MISSING], [UNKNOWN]]
+    assert data.tables[Side.USER].tensors["user"][:2].tolist() == [[MISSING], [UNKNOWN]]
 
 
 def test_the_latest_rows_validate_and_an_instant_is_never_split(prepared):
@@ -98,7 +98,7 @@ def test_batch_size_changes_nothing(prepared, tmp_path, monkeypatch):
     monkeypatch.setattr(files, "BATCH_ROWS", 400)
     parted = prepared(log, label="click")
     assert parted.encoder.spec == whole.encoder.spec
-    np.testing.assert_equal(parted.train.rows(slice(None)), whole.train.rows(slice(None)))
+    np.testing.assert_equal(*(data.train.rows(slice(None)).tensors for data in (parted, whole)))
     assert list(parted.tables[Side.USER].records) == list(whole.tables[Side.USER].records)
 
 

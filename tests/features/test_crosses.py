@@ -24,7 +24,7 @@ def test_a_row_weighs_the_sum_of_its_stored_pairs(monkeypatch, left, right, pair
     for seed in range(8):
         rows = random_rows(ENCODER, 40, seed)
         if shared:
-            rows = rows._replace(user=rows.user[:1])
+            rows = rows.replaced({"user": rows["user"][:1]})
         lefts = np.resize(fields[0].of(rows), (40, fields[0].feature.width))
         expected = [
             sum(stored.get((a, b), 0.0) for a in ours for b in theirs)

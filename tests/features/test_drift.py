@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
+from widerank.features.contract import Rows
 from widerank.features.drift import FEWEST_ROWS, Baseline, distributions
 from widerank.features.encoder import Encoder
-from widerank.features.spec import FIRST_KNOWN, MISSING, UNKNOWN, Feature, Kind, Rows, Side, Spec
+from widerank.features.spec import FIRST_KNOWN, MISSING, UNKNOWN, Feature, Kind, Side, Spec
 from widerank.features.vocabulary import Vocabulary
 
 SIZES = {"id": 100_000, "device": 3, "tags": 500, "constant": 0}
@@ -29,7 +30,7 @@ def drawn(count, seed):
     columns = [draw.integers(100_000, size=count), draw.choice(3, count, p=[0.7, 0.2, 0.1])]
     columns += [draw.integers(128, size=count), np.full(count, UNKNOWN - FIRST_KNOWN)]
     codes = np.column_stack([FIRST_KNOWN + np.column_stack(columns), tags]).astype(np.int32)
-    return Rows(codes, codes[:, :0], codes[:, :0])
+    return Rows({"user": codes}, {"user": Side.USER})
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +50,7 @@ def test_the_smallest_samples_of_the_same_traffic_raise_no_alarm(drift):
 
 def test_it_is_the_population_stability_index(drift):
     rows = drawn(20_000, 1)
-    rows.user[:, 1] = FIRST_KNOWN + np.arange(20_000) % 3
+    rows["user"][:, 1] = FIRST_KNOWN + np.arange(20_000) % 3
     then = np.array([0.7, 0.2, 0.1])
 
     figures = drift(rows)

@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 
 from tests.support.encoded import small_encoder
 from widerank.features import vocabulary
-from widerank.features.codecs import CategoryCodec, MultiCodec, NumberCodec
+from widerank.features.kinds.category import CategoryCodec
+from widerank.features.kinds.multi import MultiCodec
+from widerank.features.kinds.number import NumberCodec
 from widerank.features.spec import FIRST_KNOWN, MISSING, UNKNOWN, Feature, Kind, Side
 from widerank.features.values import BadValueError, id_token, token
 from widerank.features.vocabulary import Vocabulary
@@ -16,7 +18,10 @@ from widerank.features.vocabulary import Vocabulary
 seeded = settings(max_examples=150, derandomize=True, deadline=None)
 
 TOKENS = ["1995", "true", "1.5", "a", "b", "None", "nan", "<unk>", "(unknown)", "0", "-1", "é\0"]
-NUMBER = NumberCodec(Feature("n", Kind.NUMBER, Side.ITEM, edges=(-1.0, 0.0, 2.5, 1e6)))
+CATEGORY = Feature("c", Kind.CATEGORY, Side.USER)
+NUMBER = NumberCodec(
+    Feature("n", Kind.NUMBER, Side.ITEM, edges=(-1.0, 0.0, 2.5, 1e6)), Vocabulary.of([]), False
+)
 
 scalars = st.one_of(
     st.none(),
@@ -39,7 +44,7 @@ def vocabulary_of(held):
 
 
 def multi(width=3, held=True):
-    return MultiCodec(vocabulary_of(held), Feature("m", Kind.MULTI, Side.USER, width))
+    return MultiCodec(Feature("m", Kind.MULTI, Side.USER, width), vocabulary_of(held), False)
 
 
 def code(text):
@@ -53,7 +58,7 @@ def test_a_category_encodes_alike_alone_and_in_a_column_held_or_on_disk(values, 
         MISSING if text is None else code(text) if text in TOKENS else UNKNOWN
         for text in map(token, values)
     ]
-    codec = CategoryCodec(vocabulary_of(held))
+    codec = CategoryCodec(CATEGORY, vocabulary_of(held), False)
     assert codec.many(values)[:, 0].tolist() == expected
     assert [codec.one(value) for value in values] == expected
 
@@ -101,7 +106,7 @@ def test_what_is_no_number_is_refused(value):
 
 
 def test_no_text_is_special():
-    codes = CategoryCodec(vocabulary_of(held=True)).many(TOKENS)[:, 0]
+    codes = CategoryCodec(CATEGORY, vocabulary_of(held=True), False).many(TOKENS)[:, 0]
     assert codes.tolist() == list(range(FIRST_KNOWN, FIRST_KNOWN + len(TOKENS)))
 
 
@@ -155,6 +160,6 @@ def test_an_encoder_opens_as_it_was_saved(tmp_path):
     encoder.save(tmp_path)
     opened = type(encoder).open(encoder.spec, tmp_path)
     codes = opened.blank(Side.ITEM, 2)
-    opened.write_column(codes, opened.fields["item_list"], ["v3|v1", ["v29", "new"]])
-    opened.write_value(codes, opened.fields["item_category"], "v0")
-    np.testing.assert_array_equal(codes, [[2, 0, 3, 5, 0, 0], [2, 0, 1, 31, 0, 0]])
+    opened.fields["item_list"].write_column(codes["item"], ["v3|v1", ["v29", "new"]])
+    opened.fields["item_category"].write_value(codes, "v0")
+    np.testing.assert_array_equal(codes["item"], [[2, 0, 3, 5, 0, 0], [2, 0, 1, 31, 0, 0]])

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from widerank.errors import InputError
-from widerank.features.codecs import MultiCodec
+from widerank.features.kinds.multi import MultiCodec
 from widerank.features.spec import Feature, Kind, Side
 from widerank.features.values import tokens
 from widerank.features.vocabulary import Vocabulary
@@ -17,7 +17,7 @@ from widerank_export.formats.lists import Lists
 from widerank_export.schema.config import FeatureConfig
 
 FEATURE = Feature("x", Kind.MULTI, Side.USER, width=3)
-CODEC = MultiCodec(Vocabulary.of(["b", "1", "true", "a", "c"]), FEATURE)
+CODEC = MultiCodec(FEATURE, Vocabulary.of(["b", "1", "true", "a", "c"]), False)
 
 words = st.sampled_from(["a", " a", "b", "c", "new", "", "1.0", "True", "x|y", ",", "[", "]", "é"])
 anything = words | st.sampled_from(["it's", '"', "\\", "\t", 1, 1.0, True, None])

@@ -26,7 +26,7 @@ def folder(tmp_path):
 @pytest.fixture
 def graph(folder):
     """Of its first layer's 96 units, 32 never fire and 32 repeat the other 32."""
-    random, graph = np.random.default_rng(0), Graph([], {}, "")
+    random, graph = np.random.default_rng(0), Graph([], {}, "", ROWS.sides)
     table, flat = graph.constant(random.normal(size=(32, 4))), graph.constant([-1, 24], np.int64)
     sides = [graph.add("Reshape", graph.add("Gather", table, side.value), flat) for side in Side]
     weight, bias = np.tile(random.normal(0, 0.15, (72, 32)), 3), np.repeat([0.1, -99, 0.1], 32)
@@ -74,7 +74,7 @@ def test_int8_is_close_and_no_score_depends_on_its_batch(folder, graph, everywhe
     exact, rough = served(folder, graph, "fp32").logits(UNSEEN), int8.logits(UNSEEN)
 
     assert len(chosen) == (4 if everywhere else 1)
-    assert int8.item_side(ROWS.item[:1]).popitem()[1].dtype == np.uint8
+    assert int8.item_side(ROWS.on(Side.ITEM)).popitem()[1].dtype == np.uint8
     assert 0 < np.std(rough - exact) < 0.04 * np.std(exact)
     alone = [int8.logits(UNSEEN.take(slice(row, row + 1)))[0] for row in range(200)]
     np.testing.assert_allclose(alone, rough[:200], atol=1e-6)
@@ -94,7 +94,7 @@ def test_rounded_weights_cannot_saturate_a_cpu_without_vnni():
 
 
 def test_tiny_weights_are_zeroed():
-    graph = Graph([], {}, "")
+    graph = Graph([], {}, "", ROWS.sides)
     assert graph.constants[graph.constant([1e-40, -1e-20, 0.5])].tolist() == [0, 0, 0.5]
 
 

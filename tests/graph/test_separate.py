@@ -17,7 +17,7 @@ WIDTH = 72
 
 def two_cross_layers(folder, rank):
     """DCN-V2 as `CrossLayer.read` has it: its served graphs, and its logits by numpy."""
-    random, graph = np.random.default_rng(0), Graph([], {}, "")
+    random, graph = np.random.default_rng(0), Graph([], {}, "", ROWS.sides)
     table, head = random.normal(0, 0.5, (32, 4)), random.normal(0, 0.2, WIDTH)
     shapes = [(WIDTH, rank), (rank, WIDTH)] if rank else [(WIDTH, WIDTH)]
     first, second = (
@@ -33,7 +33,7 @@ def two_cross_layers(folder, rank):
     flat = graph.constant([-1, WIDTH // 3], np.int64)
     lookups = [graph.add("Gather", graph.constant(table), side.value) for side in Side]
     x = graph.add("Concat", *(graph.add("Reshape", each, flat) for each in lookups), axis=1)
-    x0 = table[np.hstack(ROWS)].reshape(-1, WIDTH)
+    x0 = table[np.hstack(list(ROWS))].reshape(-1, WIDTH)
     mixed, m = through(first, x, x0)
     pulled, p = through(second, graph.add("Mul", x, graph.constant(head)), x0 * head)
     product = graph.add("Mul", pulled, graph.add("Add", graph.add("Mul", x, mixed), x))
@@ -47,17 +47,19 @@ def two_cross_layers(folder, rank):
 @pytest.mark.parametrize(("rank", "length"), [(None, WIDTH), (4, WIDTH + 4 * 4)])
 def test_two_cross_layers_become_one_dot_product(tmp_path, rank, length):
     graphs, expected = two_cross_layers(GraphFolder(tmp_path), rank)
-    np.testing.assert_allclose(graphs.logits(ROWS), expected, atol=1e-4)
-    assert sorted(each.shape[1] for each in graphs.item_side(ROWS.item).values()) == [1, length]
+    np.testing.assert_allclose(graphs.logits(ROWS)[:, 0], expected, atol=1e-4)
+    assert sorted(each.shape[1] for each in graphs.item_side(ROWS.on(Side.ITEM)).values()) == [
+        1,
+        length,
+    ]
 
 
 @pytest.mark.parametrize("varying", [Side.ITEM, Side.IMPRESSION])
 def test_lists_from_a_pool_score_as_their_rows_do(tmp_path, varying):
     graphs, _ = two_cross_layers(GraphFolder(tmp_path), None)
     picks = np.array([[299, 0, 7], [7, 280, 1]], np.int32)
-    pool = {varying.value: ROWS.on(varying)}
-    logits = Lists(ROWS.take(slice(2))._replace(**pool), varying, picks).logits(graphs)
+    logits = Lists(ROWS.take(slice(2)).replaced(ROWS.on(varying)), varying, picks).logits(graphs)
 
     asking = ROWS.take(np.array([0, 0, 0, 1, 1, 1]))
-    rows = asking._replace(**{varying.value: ROWS.on(varying)[picks.ravel()]})
-    np.testing.assert_allclose(logits.ravel(), graphs.logits(rows), atol=1e-5)
+    rows = asking.replaced(ROWS.take(picks.ravel()).on(varying))
+    np.testing.assert_allclose(logits.ravel(), graphs.logits(rows)[:, 0], atol=1e-5)

@@ -8,8 +8,10 @@ from torch import nn
 
 from tests.support.encoded import random_rows, small_encoder
 from widerank.errors import InputError
-from widerank.features.spec import Rows, Side
+from widerank.features.contract import Rows
+from widerank.features.spec import Side
 from widerank.runtime.graphs import Graphs
+from widerank.runtime.item_rows import ItemRows
 from widerank_export.graph.distribute import distribute
 from widerank_export.graph.export import export_exact
 from widerank_export.graph.files import GraphFolder
@@ -69,7 +71,9 @@ def test_each_model_matches_torch_and_leaves_only_mixed_work_per_candidate(tmp_p
     export_exact(GraphFolder(tmp_path), network, ROWS)
 
     assert per_candidate_products(tmp_path) == left
-    np.testing.assert_allclose(Graphs(tmp_path, "fp32").logits(at_the_limit), expected, atol=1e-4)
+    np.testing.assert_allclose(
+        Graphs(tmp_path, "fp32").logits(at_the_limit)[:, 0], expected, atol=1e-4
+    )
     assert b"site-packages" not in (tmp_path / "plain.onnx").read_bytes()
 
 
@@ -105,10 +109,42 @@ def test_any_network_that_scores_rows_alone_is_served_right(tmp_path, kind):
     network = scrambled(kind())
     export_exact(GraphFolder(tmp_path), network, ROWS)
 
-    request = ROWS._replace(user=ROWS.user[:1], impression=ROWS.impression[:1])
-    repeated = [torch.from_numpy(np.resize(codes, ROWS.item.shape)) for codes in request]
+    request = ROWS.replaced(ROWS.take(slice(1)).without(Side.ITEM))
+    repeated = map(torch.from_numpy, request.resized(ROWS.size))
     expected = network(*repeated).detach().numpy()
-    np.testing.assert_allclose(Graphs(tmp_path, "fp32").logits(request), expected, atol=1e-4)
+    np.testing.assert_allclose(Graphs(tmp_path, "fp32").logits(request)[:, 0], expected, atol=1e-4)
+
+
+class TwoHeadsWithFloats(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embeddings = Embeddings(ENCODER, 4)
+        self.layers = nn.Sequential(nn.Linear(36 + 2 + 3, 24), nn.ReLU(), nn.Linear(24, 2))
+
+    def forward(self, user, impression, item, user_floats, item_floats):
+        vectors = [side.flatten(1) for side in self.embeddings(user, impression, item)]
+        return self.layers(torch.cat([*vectors, user_floats, item_floats], 1))
+
+
+def test_float_inputs_and_several_heads_are_split_and_cached_by_item(tmp_path):
+    network, random = scrambled(TwoHeadsWithFloats()), np.random.default_rng(0)
+    floats = {"user_floats": (300, 2), "item_floats": (300, 3)}
+    rows = Rows(
+        ROWS.tensors | {name: random.random(shape, np.float32) for name, shape in floats.items()},
+        ROWS.sides | {"user_floats": Side.USER, "item_floats": Side.ITEM},
+    )
+    export_exact(GraphFolder(tmp_path), network, rows, heads=2)
+    graphs = Graphs(tmp_path, "fp32")
+    cache = ItemRows(graphs, rows.on(Side.ITEM), 1 << 20, None)
+
+    request = rows.map(np.copy).replaced(rows.take(slice(1)).without(Side.ITEM))
+    request["item_floats"][::7] += 1  # These no longer match their cached rows.
+    slots = np.arange(rows.size, dtype=np.int32)
+    logits = cache.logits(graphs.request_side(request), slots, request.on(Side.ITEM), False)
+
+    expected = network(*map(torch.from_numpy, request.resized(rows.size))).detach().numpy()
+    np.testing.assert_allclose(logits, expected, atol=1e-4)
+    assert per_candidate_products(tmp_path) == [(24, 2)]
 
 
 def test_a_network_that_mixes_rows_is_refused(tmp_path):
@@ -124,7 +160,7 @@ def test_a_network_that_mixes_rows_is_refused(tmp_path):
 @st.composite
 def graphs(draw):
     """A random program over [rows, width] values, of the operations that the pass rewrites."""
-    graph = Graph([], {}, "")
+    graph = Graph([], {}, "", ROWS.sides)
     random = np.random.default_rng(draw(st.integers(0, 99)))
     values = [
         (graph.add("Mul", graph.add("Cast", side.value, to=1), graph.constant(0.03)), 6)
@@ -169,13 +205,13 @@ def graphs(draw):
 def test_splitting_never_changes_what_a_graph_computes(tmp_path_factory, graph, shared):
     folder = GraphFolder(tmp_path_factory.mktemp("graphs"))
     rows = ROWS.take(slice(9))
-    request = rows._replace(**{side.value: rows.on(side)[:1] for side in shared})
-    repeated = Rows(*(np.resize(codes, rows.item.shape) for codes in request))
+    request = rows.replaced({side.value: rows[side][:1] for side in shared})
+    repeated = request.resized(rows.size)
     expected = folder.run(graph, [graph.output], [repeated])[0][graph.output]
 
     for rewrite in (simplify, distribute, separate):
         graph = rewrite(graph, folder.shapes(graph, rows))
     write_split(folder, "fp32", graph, rows)
 
-    logits = Graphs(folder.path, "fp32").logits(request)
+    logits = Graphs(folder.path, "fp32").logits(request)[:, 0]
     np.testing.assert_allclose(logits, expected, atol=1e-4, rtol=1e-4)

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 import torch
 
+from widerank.features.contract import blank
 from widerank.features.encoder import Encoder
-from widerank.features.spec import FIRST_KNOWN, MISSING, Feature, Kind, Rows, Side, Spec
+from widerank.features.spec import FIRST_KNOWN, MISSING, Feature, Kind, Side, Spec
 from widerank.features.vocabulary import Vocabulary
 from widerank_export.models.deep import Dropout
 from widerank_export.models.embeddings import Embeddings
@@ -45,9 +46,9 @@ def sample(encoder):
         "price": [0, 5, None, 1, 0.5],
         "item_id": ["c", "new", "a", "d", None],
     }
-    rows = Rows(*(encoder.blank(side, 5) for side in Side))
+    rows = encoder.rows(blank(encoder.inputs, 5))
     for name, field in encoder.fields.items():
-        encoder.write_column(rows.on(field.feature.side), field, columns[name])
+        field.write_column(rows[field.input], columns[name])
     return rows
 
 

@@ -166,7 +166,7 @@ def test_probabilities_keep_the_order_of_extreme_logits():
 
 def spoil_reference(folder, name):
     manifest = read_manifest(folder)
-    manifest.references[-1].logits[name][0] += 1
+    manifest.references[-1].logits[name][0][0] += 1
     seal(folder, manifest)
 
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from widerank.features.contract import blank
 from widerank.features.encoder import Encoder
-from widerank.features.spec import Feature, Kind, Rows, Side, Spec
+from widerank.features.spec import Feature, Kind, Side, Spec
 from widerank.features.vocabulary import Vocabulary
 
 
@@ -25,7 +26,7 @@ def small_encoder(sides=tuple(Side)):
 
 def random_rows(encoder, count, seed=0):
     random = np.random.default_rng(seed)
-    rows = Rows(*(encoder.blank(side, count) for side in Side))
+    rows = encoder.rows(blank(encoder.inputs, count))
     for field in encoder.fields.values():
         codes = random.integers(field.codec.size, size=(count, field.feature.width))
         codes[np.arange(field.feature.width) >= random.integers(5, size=(count, 1))] = 0

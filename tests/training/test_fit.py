@@ -99,7 +99,7 @@ def test_an_epoch_has_each_row_once_and_every_feature_is_sometimes_hidden(store)
 def test_a_stranger_scores_like_the_average_row(store, fitted):
     learner = fitted(store).learner
     rows = store.valid.rows(slice(None))
-    rows.user[:] = MISSING
+    rows["user"][:] = MISSING
     store.encoder.fields["user_id"].of(rows)[:] = UNKNOWN
     with torch.no_grad():
         logits = learner.served(*map(torch.from_numpy, rows)).numpy()

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from widerank.errors import InputError
+from widerank.features.contract import Contract
 from widerank.repository.manifest import Manifest
 from widerank.repository.version import Version
 from widerank_export.dataset.synthetic import PLANTED_CROSSES, app_store_log
@@ -24,7 +25,8 @@ def day(number):
 
 def version_of(result, data, folder):
     save_for_warm_start(folder, result.history.result, result.learner.pairs, data.encoder)
-    manifest = Manifest(created="", model="", spec=data.encoder.spec)
+    contract = Contract(data.encoder.inputs, ("click",))
+    manifest = Manifest(created="", model="", spec=data.encoder.spec, contract=contract)
     return Version(folder, manifest, data.encoder, data.tables, ())
 
 

@@ -4,7 +4,6 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 
 from widerank.features.arrays import Texts
@@ -21,13 +20,14 @@ def enlarge(source: Path, items: Path, out: Path) -> None:
     known = list(table.ids.tokens)
     new = pl.read_parquet(items).filter(~pl.col("item_id").is_in(known))
     features = new.drop("item_id")
-    codes = table.codes[[UNKNOWN]].repeat(len(new), 0)
+    tensors = table.take([*range(table.ids.size), *[UNKNOWN] * len(new)])
     for column in features:
-        encoder.write_column(codes, encoder.fields[column.name], column.to_list())
+        field = encoder.fields[column.name]
+        field.write_column(tensors[field.input][table.ids.size :], column.to_list())
     records = features.select(pl.struct(pl.all()).struct.json_encode()).to_series()
     longer = Table(
         Vocabulary.of([*known, *new["item_id"]]),
-        np.concatenate([table.codes, codes]),
+        tensors,
         Texts.of([*table.records, *records]),
     )
     with repository.draft() as draft:

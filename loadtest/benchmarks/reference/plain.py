@@ -19,7 +19,7 @@ def plain_graph(workload: Workload, precision: str) -> Path:
     if not quantised.exists():
         run([*WIDERANK, "export", models, "--plain", exact], folder / "export.log")
         table = Repository(models).open().tables[Side.ITEM]
-        np.savez(folder / ITEMS_FILE, ids=list(table.ids.tokens), codes=table.codes)
+        np.savez(folder / ITEMS_FILE, ids=list(table.ids.tokens), codes=table.tensors["item"])
         # Quantised embedding tables only slow a peer down. Seven-bit weights cost no time, and
         # keep sums from saturating on a CPU without VNNI.
         quantize_dynamic(

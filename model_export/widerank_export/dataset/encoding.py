@@ -4,14 +4,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from widerank.features.codecs import MultiCodec, NumberCodec
+from widerank.features.contract import Rows, Tensors
 from widerank.features.encoder import Encoder, Field
-from widerank.features.spec import Codes, Rows, Side
+from widerank.features.spec import Codes, Side
 from widerank.features.table import Table
 from widerank.features.values import id_token
 from widerank.features.vocabulary import Vocabulary
+from widerank_export.dataset.kinds import COLUMNS
 from widerank_export.formats.cells import Cells, RawBatch
-from widerank_export.formats.lists import Lists
 
 
 def table_rows(ids: Cells, vocabulary: Vocabulary) -> Codes:
@@ -29,7 +29,7 @@ def encode(
 ) -> tuple[Rows, dict[Side, Codes]]:
     """The rows, and each one's row in each table.
 
-    A column of the batch wins over the tables, also where its cell is empty.
+    A row of a log is a `Layer.CANDIDATE`: its cell replaces the table's value, even if empty.
     """
     places = {}
     for side, table in tables.items():
@@ -38,23 +38,21 @@ def encode(
             places[side] = table_rows(batch[name], table.ids)
         else:
             places[side] = np.zeros(batch.length, np.int32)
-    rows = Rows(
-        *(
-            tables[side].codes.take(places[side], 0)
-            if side in tables
-            else encoder.blank(side, batch.length)
-            for side in Side
-        )
-    )
+    rows = table_inputs(encoder, tables, places, batch.length)
     for field in logged_fields(encoder, batch):
         cells = batch[field.feature.name]
-        field.of(rows)[:] = _codes(cells, field).take(cells.index, 0)
+        encoded = COLUMNS[field.feature.kind].encode_cells(cells, field.codec)
+        field.of(rows)[:] = encoded.take(cells.index, 0)
     return rows, places
 
 
-def _codes(cells: Cells, field: Field) -> Codes:
-    if isinstance(field.codec, NumberCodec):
-        return field.codec.buckets(cells.numbers())
-    if isinstance(field.codec, MultiCodec):
-        return Lists.in_cells(cells, field.feature).codes(field.codec)
-    return field.codec.many(cells.texts.to_list())
+def table_inputs(
+    encoder: Encoder, tables: Mapping[Side, Table], places: Mapping[Side, Codes], length: int
+) -> Rows:
+    """The lowest layer: what the tables say of each row's user and item, and nothing else."""
+    tensors: Tensors = {}
+    for side in Side:
+        tensors |= (
+            tables[side].take(places[side]) if side in tables else encoder.blank(side, length)
+        )
+    return encoder.rows(tensors)

@@ -10,9 +10,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from widerank.features.contract import Rows
 from widerank.features.encoder import Encoder, Field
-from widerank.features.spec import Codes, Rows, Side
+from widerank.features.spec import Codes, Side
 from widerank.features.table import Table
+from widerank_export.dataset.encoding import table_inputs
 
 Index = slice | NDArray[np.integer]
 
@@ -49,45 +51,42 @@ class Matrix:
 
 
 class Layout:
-    """A stored row: its row in each table, then the codes of the features that the log gives."""
+    """A stored row: its row in each table, then the features that the log gives.
+
+    Floats are stored as their bits, so that one int32 matrix holds everything.
+    """
 
     def __init__(self, encoder: Encoder, tables: Mapping[Side, Table], stored: Sequence[Field]):
         self.encoder = encoder
         self.tables = tables
         self._columns = {
-            side: np.array(
+            tensor.name: np.array(
                 [
                     column
                     for field in stored
-                    if field.feature.side is side
+                    if field.input == tensor.name
                     for column in range(field.columns.start, field.columns.stop)
                 ],
                 np.intp,
             )
-            for side in Side
+            for tensor in encoder.inputs
         }
         self.width = len(tables) + sum(map(len, self._columns.values()))
 
     def pack(self, rows: Rows, places: Mapping[Side, Codes]) -> Codes:
         parts = [places[side][:, None] for side in self.tables]
-        return np.hstack(parts + [rows.on(side)[:, self._columns[side]] for side in Side])
+        parts += [rows[name].view(np.int32)[:, columns] for name, columns in self._columns.items()]
+        return np.hstack(parts)
 
     def unpack(self, packed: Codes) -> Rows:
         places = {side: packed[:, column] for column, side in enumerate(self.tables)}
-        sides, start = [], len(self.tables)
-        for side, columns in self._columns.items():
-            own = packed[:, start : start + len(columns)]
+        rows, start = table_inputs(self.encoder, self.tables, places, len(packed)), len(places)
+        for name, columns in self._columns.items():
+            stored = packed[:, start : start + len(columns)]
+            whole = len(columns) == rows[name].shape[1]  # A slice is much faster than an index.
+            rows[name].view(np.int32)[:, slice(None) if whole else columns] = stored
             start += len(columns)
-            if len(columns) == self.encoder.widths[side]:
-                sides.append(own.copy())
-                continue
-            if side in places:
-                codes = self.tables[side].codes.take(places[side], 0)
-            else:
-                codes = self.encoder.blank(side, len(packed))
-            codes[:, columns] = own
-            sides.append(codes)
-        return Rows(*sides)
+        return rows
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from widerank.features.encoder import Encoder, Field
-from widerank.features.spec import Codes, Kind, Side
+from widerank.features.spec import Codes, Side
 from widerank_export.dataset.examples import Examples
 from widerank_export.evaluation.metrics import auc
 from widerank_export.formats.cells import Integers, Mask
@@ -32,7 +32,7 @@ def find_leaks(encoder: Encoder, train: Examples) -> dict[str, str]:
     # Of a list, its first code stands for it: that tells at least whether it is empty.
     firsts = [field.columns.start for field in fields]
     pieces = np.array_split(index, len(index) // _READ_AT_ONCE + 1)
-    columns = np.concatenate([train.rows(some).impression[:, firsts] for some in pieces]).T
+    columns = np.concatenate([train.rows(some)[Side.IMPRESSION][:, firsts] for some in pieces]).T
     rate = float(train.labels.mean())
     return {
         field.feature.name: evidence
@@ -59,7 +59,7 @@ def _settles_all(field: Field, codes: Codes, positive: Mask) -> str | None:
     seen = np.bincount(codes[taught], minlength=size)
     rates = (np.bincount(codes[taught], positive[taught], size) + positive.mean()) / (seen + 1)
     best = auc(positive[~taught], rates[codes[~taught]]) or 0.5
-    if field.feature.kind is Kind.NUMBER:
+    if field.codec.is_ordered:
         rising = auc(positive, codes) or 0.5
         best = max(best, rising, 1 - rising)
     return f"alone it has AUC {best:.3f}" if best >= LEAK_AUC else None

@@ -9,7 +9,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from widerank.features.encoder import Field
-from widerank.features.spec import FIRST_KNOWN, Kind, Side
+from widerank.features.spec import Side
 from widerank_export.dataset.prepare import Prepared
 from widerank_export.schema.names import may_be_id
 
@@ -62,14 +62,10 @@ def _id_hints(data: Prepared) -> Iterator[str]:
 
 def describe(data: Prepared, field: Field) -> str:
     """What the encoder keeps of a feature."""
-    feature, kept = field.feature, field.codec.size - FIRST_KNOWN
-    if feature.kind is Kind.NUMBER:
-        return f"{kept} bucket{'s' * (kept > 1)}"
-    notes = [f"{kept:,} kept"] * (kept != data.distinct[feature.name])
+    feature = field.feature
+    notes = field.codec.summary(data.distinct[feature.name])
     if feature.name == data.encoder.spec.id_column(feature.side):
         notes.insert(0, f"the {feature.side} id")
-    if feature.kind is Kind.MULTI:
-        notes.append(f"up to {feature.width} a row")
     return ", ".join(notes)
 
 

@@ -1,9 +1,7 @@
 """The user and item tables: every id seen anywhere, with its latest raw values."""
 
-import math
 import sys
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -11,15 +9,14 @@ from numpy.typing import NDArray
 
 from widerank.errors import InputError, quoted
 from widerank.features.arrays import Texts
-from widerank.features.codecs import MultiCodec
 from widerank.features.encoder import Encoder
-from widerank.features.spec import FIRST_KNOWN, UNKNOWN, Feature, Kind, Side, fold
+from widerank.features.spec import FIRST_KNOWN, UNKNOWN, Feature, Side, fold
 from widerank.features.table import Table
-from widerank.features.values import Value, id_token, token
+from widerank.features.values import id_token
 from widerank.features.vocabulary import Vocabulary
 from widerank_export.dataset.encoding import table_rows
+from widerank_export.dataset.kinds import COLUMNS
 from widerank_export.formats.cells import Cells
-from widerank_export.formats.lists import Lists, list_batches
 from widerank_export.formats.table_file import TableFile
 from widerank_export.schema.log import Log
 
@@ -57,19 +54,15 @@ class TableDraft:
                     self.values[feature.name][rows] = cell_values(cells, feature)
 
     def finish(self, encoder: Encoder) -> Table:
-        codes = encoder.blank(self._side, self.ids.size)
+        tensors = encoder.blank(self._side, self.ids.size)
         id_field = encoder.fields[self._id]
-        codes[UNKNOWN, id_field.columns] = UNKNOWN
-        encoder.write_column(codes[FIRST_KNOWN:], id_field, list(self.ids.tokens))
+        id_field.of(tensors)[UNKNOWN] = UNKNOWN
+        id_field.write_column(tensors[id_field.input][FIRST_KNOWN:], list(self.ids.tokens))
         for name, values in self.values.items():
             field = encoder.fields[name]
-            if isinstance(field.codec, MultiCodec):
-                for some in list_batches(len(values)):
-                    lists = Lists.in_table(values[some])
-                    codes[some, field.columns] = lists.codes(field.codec)
-            else:
-                codes[:, field.columns] = field.codec.many(values.tolist())
-        return Table(self.ids, codes, Texts.of(self._records()))
+            columns = COLUMNS[field.feature.kind]
+            field.of(tensors)[:] = columns.encode_values(values.tolist(), field.codec)
+        return Table(self.ids, tensors, Texts.of(self._records()))
 
     def _records(self) -> Iterator[str]:
         encode = msgspec.json.Encoder().encode
@@ -128,17 +121,5 @@ class TableDraft:
 
 def cell_values(cells: Cells, feature: Feature) -> Values:
     """Each row's value as it would stand in a request, or None."""
-    values: Sequence[Any]
-    if feature.kind is Kind.NUMBER:
-        values = list(map(_json_number, cells.numbers().tolist()))
-    elif feature.kind is Kind.MULTI:
-        values = [parts or None for parts in Lists.in_cells(cells, feature).values()]
-    else:
-        values = list(map(token, cells.texts))
+    values = COLUMNS[feature.kind].values(cells, feature)
     return np.fromiter(values, object, len(values))[cells.index]
-
-
-def _json_number(value: float) -> Value:
-    if not math.isfinite(value):
-        return None if math.isnan(value) else str(value)
-    return int(value) if value.is_integer() and abs(value) < 2**53 else value

@@ -9,7 +9,8 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from widerank.errors import InputError, quoted
-from widerank.features.spec import UNKNOWN, Rows, Side, fold
+from widerank.features.contract import Rows
+from widerank.features.spec import UNKNOWN, Side, fold
 from widerank.features.values import id_token
 from widerank.ranking.model import Model
 from widerank.repository.version import Version
@@ -66,7 +67,7 @@ def validate(version: Version, data: Prepared) -> Metrics:
 
 def validation_logits(version: Version, data: Prepared) -> Doubles:
     """Any version's logit for each row of `data.valid`, in that order."""
-    return on_validation(version, data, Model(version).logits)
+    return on_validation(version, data, Model(version).logits)[:, 0]
 
 
 def on_validation(version: Version, data: Prepared, function: Callable[[Rows], Array]) -> Array:
@@ -85,7 +86,7 @@ def _measure(version: Version, batches: Iterable[RawBatch], columns: _Columns) -
     for batch in batches:
         rows, _ = encode(batch, encoder, version.tables)
         parts["labels"].append(read_labels(batch[columns.label], columns.positive))
-        parts["logits"].append(model.logits(rows))
+        parts["logits"].append(model.logits(rows)[:, 0])
         if columns.weight:
             parts["weights"].append(read_weights(batch, columns.weight))
         if columns.user_id and columns.user_id in batch:

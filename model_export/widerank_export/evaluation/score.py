@@ -45,7 +45,7 @@ def score(version: Version, sources: Sequence[Source], out: Path, column: str = 
             ]
             for batch, block in source.blocks():
                 rows, _ = encode(batch, version.encoder, version.tables)
-                scores = pl.Series(column, probabilities(model.logits(rows)))
+                scores = pl.Series(column, probabilities(model.logits(rows)[:, 0]))
                 count += batch.length
                 if not typed and kind is not Format.JSON_LINES:
                     yield block.text.select(*aligned, scores)

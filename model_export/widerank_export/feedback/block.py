@@ -12,6 +12,7 @@ import polars as pl
 from msgspec import Raw
 
 from widerank.errors import InputError
+from widerank.features.precedence import Layer, lowest_first
 from widerank.features.spec import fold
 from widerank.journal.records import Answer, Source
 
@@ -48,7 +49,9 @@ def as_text(json: pl.Series) -> pl.Series:
     """JSON values as the cells of a log: a string loses its quotes."""
     text = json.str.strip_chars('"')
     escaped = json.str.contains("\\", literal=True).arg_true()
-    strings = [own if own[0] != '"' else msgspec.json.decode(own) for own in json.gather(escaped)]
+    strings = [
+        cell if cell[0] != '"' else msgspec.json.decode(cell) for cell in json.gather(escaped)
+    ]
     return text.scatter(escaped, strings) if strings else text
 
 
@@ -72,7 +75,7 @@ class _Column(NamedTuple):
         return (self.json != "").gather(self.places)
 
 
-class _Layer:
+class _Objects:
     """JSON objects, of which each distinct one is decoded once."""
 
     def __init__(self, objects: Iterable[Raw], rows: pl.Series | None = None) -> None:
@@ -106,7 +109,7 @@ class Block:
         owners = np.arange(len(answers), dtype=np.uint32).repeat(sizes)
         self._owners = pl.Series(owners)
         self._sources = [source_of(bytes(answer.source)) for answer in answers]
-        self._layers: list[_Layer] = []
+        self._layers: list[_Objects] = []
         self.sources = list(dict.fromkeys(self._sources))
         self.positions = np.arange(len(owners)) - (sizes.cumsum() - sizes)[owners]
         self.times = np.array([answer.time for answer in answers])[owners]
@@ -127,12 +130,15 @@ class Block:
         """Read the values now, and not when a column is first asked for."""
         answers = self._answers
         try:
-            self._layers = self._layers or [  # In the order in which they win.
-                *self._item_layer([answer.candidates for answer in answers]),
-                _Layer((answer.context for answer in answers), self._owners),
-                *self._item_layer([answer.items for answer in answers]),
-                _Layer((answer.user for answer in answers), self._owners),
-            ]
+            if not self._layers:
+                # The log's `user` and `items` each hold a table's record under its live values.
+                layers = {
+                    Layer.LIVE_USER: _Objects((answer.user for answer in answers), self._owners),
+                    Layer.LIVE_ITEM: self._per_item([answer.items for answer in answers]),
+                    Layer.CONTEXT: _Objects((answer.context for answer in answers), self._owners),
+                    Layer.CANDIDATE: self._per_item([answer.candidates for answer in answers]),
+                }
+                self._layers = [objects for _, objects in lowest_first(layers) if objects]
         except ValueError as error:
             raise _altered(error) from None
 
@@ -140,16 +146,16 @@ class Block:
         """The value that each row was scored with, as JSON or as text; null if it was missing."""
         self.decode()
         try:
-            columns = [own for layer in self._layers for own in layer.columns(name)]
+            columns = [column for layer in self._layers for column in layer.columns(name)]
         except ValueError as error:
             raise _altered(error) from None
-        holders = {own for own in self.sources if fold(own.item_id or "") == fold(name)}
+        holders = {source for source in self.sources if fold(source.item_id or "") == fold(name)}
         if holders:
             others = ~self._each_row([source in holders for source in self._sources])
             ids = self._ids().scatter(others.arg_true(), "")
-            columns.append(_Column(ids, pl.int_range(len(ids), eager=True)))
-        values = columns.pop().values(as_json) if columns else self._nulls()
-        for column in reversed(columns):
+            columns.insert(0, _Column(ids, pl.int_range(len(ids), eager=True)))
+        values = columns.pop(0).values(as_json) if columns else self._nulls()
+        for column in columns:
             values = column.values(as_json).zip_with(column.present(), values)
         return values
 
@@ -163,14 +169,14 @@ class Block:
         """Null where a request named none."""
         users = self._nulls()
         for name in {source.user_id for source in self.sources if source.user_id}:
-            own = self._each_row([source.user_id == name for source in self._sources])
-            users = self.column(name).str.strip_chars().zip_with(own, users)
+            rows = self._each_row([source.user_id == name for source in self._sources])
+            users = self.column(name).str.strip_chars().zip_with(rows, users)
         return users
 
     def _each_row(self, values: Sequence[object]) -> pl.Series:
         return pl.Series(values).gather(self._owners)
 
-    def _item_layer(self, lists: list[list[Raw]]) -> list[_Layer]:
+    def _per_item(self, lists: list[list[Raw]]) -> _Objects | None:
         pairs = zip(lists, self._answers, strict=True)
-        filled = (own or [_NOTHING] * len(answer.ids) for own, answer in pairs)
-        return [_Layer(chain.from_iterable(filled))] if any(lists) else []
+        filled = (items or [_NOTHING] * len(answer.ids) for items, answer in pairs)
+        return _Objects(chain.from_iterable(filled)) if any(lists) else None

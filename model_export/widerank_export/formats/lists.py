@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from widerank.features.codecs import MultiCodec, distinct_pairs
+from widerank.features.kinds.multi import MultiCodec, distinct_pairs
 from widerank.features.spec import Codes, Feature
 from widerank.features.values import BadValueError, Value, list_parts, token
 from widerank_export.formats.cells import Cells, Integers, factorise

@@ -11,9 +11,10 @@ from itertools import accumulate
 
 import numpy as np
 
+from widerank.features.contract import Array
 from widerank.features.spec import Side
 from widerank_export.graph.files import Shapes
-from widerank_export.graph.graph import Array, Graph, Node, Sides, is_mixed
+from widerank_export.graph.graph import Graph, Node, Sides, is_mixed
 from widerank_export.graph.simplify import constant_operand, fold_into_dense
 
 _POINTWISE = {"Abs", "Erf", "Exp", "Gelu", "LeakyRelu", "Neg", "Relu", "Sigmoid", "Tanh"}
@@ -31,7 +32,7 @@ class _Piece:
 def distribute(graph: Graph, shapes: Shapes) -> Graph:
     rewriter = _Rewriter(graph, shapes)
     for node in graph.nodes:
-        rewriter.info(node)
+        rewriter.visit(node)
     return fold_into_dense(rewriter.graph.trimmed())
 
 
@@ -45,7 +46,7 @@ class _Rewriter:
         self.joined: dict[str, list[_Piece]] = {}
         self.summed: dict[str, list[_Piece]] = {}
 
-    def info(self, node: Node) -> None:
+    def visit(self, node: Node) -> None:
         values = [name for name in node.inputs if name and name not in self.graph.constants]
         by_row = all(name in self.shapes for name in (*values, *node.outputs))
         rules = (self._concat, self._dense, self._reduce, self._reshape, self._each, self._sum)

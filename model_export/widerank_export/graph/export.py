@@ -10,9 +10,9 @@ import msgspec
 import numpy as np
 from torch import nn
 
+from widerank.features.contract import Contract, Rows
 from widerank.features.crosses import Cross, cross_logits
 from widerank.features.drift import distributions
-from widerank.features.spec import Rows
 from widerank.ranking.assembler import Assembler
 from widerank.ranking.query import Query
 from widerank.repository.manifest import Manifest
@@ -22,7 +22,7 @@ from widerank.runtime.sessions import Session
 from widerank_export.dataset.prepare import Prepared
 from widerank_export.graph.compress.search import compress
 from widerank_export.graph.distribute import distribute
-from widerank_export.graph.files import GraphFolder, as_feed
+from widerank_export.graph.files import GraphFolder
 from widerank_export.graph.first_pass import distil
 from widerank_export.graph.graph import Graph
 from widerank_export.graph.lists import top_10_kept
@@ -37,15 +37,15 @@ from widerank_export.graph.verify import verify
 _DESCRIBED_ROWS = 30_000
 
 
-def export_exact(folder: GraphFolder, network: nn.Module, rows: Rows) -> Graph:
+def export_exact(folder: GraphFolder, network: nn.Module, rows: Rows, heads: int = 1) -> Graph:
     """Write the plain graph and its fp32 split, prove both on `rows`, and return what was split."""
     graph = trace(network.cpu().eval(), rows)
-    folder.write(folder.path / PLAIN_GRAPH, graph, as_feed(rows), {graph.output: None})
+    folder.write(folder.path / PLAIN_GRAPH, graph, rows.tensors, {graph.output: None})
     if not any(node.subgraphs for node in graph.nodes):
         for rewrite in (simplify, distribute, separate):
             graph = rewrite(graph, folder.shapes(graph, rows))
     write_split(folder, "fp32", graph, rows)
-    verify(network, Session(folder.path / PLAIN_GRAPH), Graphs(folder.path, "fp32"), rows)
+    verify(network, Session(folder.path / PLAIN_GRAPH), Graphs(folder.path, "fp32"), rows, heads)
     return graph
 
 
@@ -67,6 +67,7 @@ def export_version(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         model=model,
         spec=data.encoder.spec,
+        contract=Contract(data.encoder.inputs, (data.encoder.spec.label,)),
         crosses=tuple((cross.left.feature.name, cross.right.feature.name) for cross in crosses),
     )
     version = Version(folder, manifest, data.encoder, data.tables, tuple(crosses))
@@ -86,14 +87,14 @@ def export_version(
     graphs = {name: Graphs(files.path, name) for name in ("fp32", served.name, FIRST_PASS)}
     lists = sampler.lists()
     crossed = lists.cross_logits(crosses)
-    full, rough = (lists.logits(each) + crossed for each in (served, graphs[FIRST_PASS]))
+    full, rough = ((lists.logits(x) + crossed)[..., 0] for x in (served, graphs[FIRST_PASS]))
 
     references, assembler = reference_requests(sampler), Assembler(version)
     for reference in references:
-        batch = assembler.batch(Query.of(reference.context, reference.candidates))
+        batch = assembler.assemble(Query.of(reference.context, reference.candidates))
         crossed = cross_logits(crosses, batch.rows)
-        for name, each in graphs.items():
-            reference.logits[name] = (each.logits(batch.rows) + crossed).tolist()
+        for name, network_graphs in graphs.items():
+            reference.logits[name] = (network_graphs.logits(batch.rows) + crossed).tolist()
     manifest = msgspec.structs.replace(
         manifest,
         precision="int8" if int8 else "fp32",

@@ -9,9 +9,10 @@ import onnx
 from onnx import helper, numpy_helper
 from xxhash import xxh3_128_hexdigest
 
-from widerank.features.spec import Rows, Side
-from widerank.runtime.sessions import Session, Tensors
-from widerank_export.graph.graph import Array, Graph, Node
+from widerank.features.contract import Array, Rows, Tensors
+from widerank.features.spec import Side
+from widerank.runtime.sessions import Session
+from widerank_export.graph.graph import Graph, Node
 
 OPSET = 20
 _DOMAINS = {"": OPSET, "com.microsoft": 1, "ai.onnx.ml": 4}
@@ -20,7 +21,7 @@ _INLINE_BYTES = 4096
 _CHUNK = 500
 
 
-def from_onnx(model: onnx.ModelProto) -> Graph:
+def from_onnx(model: onnx.ModelProto, inputs: Mapping[str, Side]) -> Graph:
     """Leaves behind all metadata, which holds the exporting machine's paths."""
     constants = {each.name: numpy_helper.to_array(each) for each in model.graph.initializer}
     nodes = [
@@ -33,7 +34,7 @@ def from_onnx(model: onnx.ModelProto) -> Graph:
         )
         for node in model.graph.node
     ]
-    return Graph(nodes, constants, model.graph.output[0].name)
+    return Graph(nodes, constants, model.graph.output[0].name, inputs)
 
 
 def to_onnx(
@@ -87,18 +88,14 @@ def _tensor(name: str, array: Array, weights: Path | None) -> onnx.TensorProto:
     return tensor
 
 
-def as_feed(rows: Rows) -> Tensors:
-    return {side.value: rows.on(side) for side in Side}
-
-
 def _in_chunks(session: Session, rows: Rows) -> Tensors:
     """A long list's embeddings would take gigabytes for all the rows at once."""
     if rows.size <= _CHUNK:
-        return session.run(as_feed(rows))
+        return session.run(rows.tensors)
     whole: Tensors = {}
     for start in range(0, rows.size, _CHUNK):
         chunk = slice(start, start + _CHUNK)
-        for name, part in session.run(as_feed(rows.take(chunk))).items():
+        for name, part in session.run(rows.take(chunk).tensors).items():
             if name not in whole:
                 whole[name] = np.empty((rows.size, *part.shape[1:]), part.dtype)
             whole[name][chunk] = part
@@ -133,14 +130,14 @@ class GraphFolder:
     def run(self, graph: Graph, outputs: Iterable[str], batches: Sequence[Rows]) -> list[Tensors]:
         """Any of a graph's values, for each batch. A batch's sides must be equally long."""
         file = self.path / "probe.onnx"
-        self.write(file, graph, as_feed(batches[0]), dict.fromkeys(outputs))
+        self.write(file, graph, batches[0].tensors, dict.fromkeys(outputs))
         session = Session(file)
         file.unlink()
         return [_in_chunks(session, rows) for rows in batches]
 
     def shapes(self, graph: Graph, rows: Rows) -> Shapes:
         sizes = (5, 7)
-        batches = [Rows(*(np.resize(codes, (n, codes.shape[1])) for codes in rows)) for n in sizes]
+        batches = [rows.resized(size) for size in sizes]
         few, more = self.run(graph, filter(None, graph.makers()), batches)
         sides = graph.sides()
         arrays = {name: value for name, value in few.items() if isinstance(value, np.ndarray)}
@@ -150,7 +147,7 @@ class GraphFolder:
             if value.shape[:1] == sizes[:1] and more[name].shape == (sizes[1], *value.shape[1:])
         }
         constants = {name: value for name, value in arrays.items() if not sides[name]}
-        return Shapes(as_feed(batches[0]) | examples, constants)
+        return Shapes(batches[0].tensors | examples, constants)
 
     def sweep(self) -> None:
         """Remove the weights that no graph in the folder uses."""

@@ -1,18 +1,17 @@
 """An ONNX graph in the form that the passes work on: nodes in order, and numpy constants."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
 
+from widerank.features.contract import Array
 from widerank.features.spec import Side
 
-Array = NDArray[Any]
 Sides = frozenset[Side]
 
 # Products of smaller weights are denormal, which a CPU multiplies many times more slowly.
@@ -54,19 +53,21 @@ def _names_read(graph: onnx.GraphProto) -> Iterator[str]:
 
 @dataclass
 class Graph:
-    """Its inputs are named for the sides. A pass reads one graph and builds another."""
+    """A pass reads one graph and builds another."""
 
     nodes: list[Node]
     constants: dict[str, Array]
     output: str
+    inputs: Mapping[str, Side]
+    """The side of each input, by name."""
 
     def copy(self) -> "Graph":
         """One that a pass may add to or reweigh, while this one stays as it is."""
-        return Graph(list(self.nodes), dict(self.constants), self.output)
+        return Graph(list(self.nodes), dict(self.constants), self.output, self.inputs)
 
     def emptied(self) -> "Graph":
         """The same constants and output with no nodes, for a pass to fill."""
-        return Graph([], dict(self.constants), self.output)
+        return Graph([], dict(self.constants), self.output, self.inputs)
 
     def constant(
         self, value: object, dtype: type[np.generic] | None = np.float32, named: str = ""
@@ -116,7 +117,8 @@ class Graph:
 
     def sides(self) -> defaultdict[str, Sides]:
         """The sides that each value depends on."""
-        sides = defaultdict[str, Sides](frozenset, {side: frozenset([side]) for side in Side})
+        sides = defaultdict[str, Sides](frozenset)
+        sides.update({name: frozenset([side]) for name, side in self.inputs.items()})
         for node in self.nodes:
             depends = frozenset[Side]().union(*(sides[name] for name in node.reads))
             sides.update(dict.fromkeys(filter(None, node.outputs), depends))

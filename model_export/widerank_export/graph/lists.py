@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from widerank.features.contract import Array, Rows, take
 from widerank.features.crosses import Cross, cross_logits
-from widerank.features.spec import Codes, Rows, Side
+from widerank.features.spec import Codes, Side
 from widerank.runtime.graphs import Graphs
-from widerank_export.graph.graph import Array
 
 
 @dataclass(frozen=True)
@@ -20,26 +20,30 @@ class Lists:
     """Each request's candidates, as rows of the pool: [requests, candidates]."""
 
     def logits(self, graphs: Graphs) -> Array:
-        """The network's, in the shape of `picks`."""
+        """The network's, as [requests, candidates, heads]."""
         if self.varying is not Side.ITEM:
             return np.stack([graphs.logits(rows) for rows in self._each()])
-        requests, pool = graphs.request_side(self.rows), self.rows.item
-        starts = range(0, len(pool), graphs.chunk)
-        parts = [graphs.item_side(pool[start : start + graphs.chunk]) for start in starts]
+        requests, pool = graphs.request_side(self.rows), self.rows.on(Side.ITEM)
+        starts = range(0, max(map(len, pool.values())), graphs.chunk)
+        parts = [
+            graphs.item_side(take(pool, slice(start, start + graphs.chunk))) for start in starts
+        ]
         items = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         logits = [
             graphs.pair({name: values[[row]] for name, values in requests.items()}, items, picks)
             for row, picks in enumerate(self.picks)
         ]
         # A network that ignores the item gives one logit for a whole list.
-        return np.broadcast_to(np.stack(logits), self.picks.shape)
+        return np.broadcast_to(np.stack(logits), (*self.picks.shape, graphs.heads))
 
     def cross_logits(self, crosses: Sequence[Cross]) -> Array:
         return np.stack([cross_logits(crosses, rows) for rows in self._each()])
 
     def _each(self) -> Iterator[Rows]:
         for row, picks in enumerate(self.picks):
-            yield Rows(*(self.rows.on(s)[picks if s is self.varying else [row]] for s in Side))
+            request = take(self.rows.without(self.varying), np.array([row]))
+            pool = self.rows.on(self.varying)
+            yield self.rows.replaced(request | {name: pool[name][picks] for name in pool})
 
 
 def top_10_kept(exact: Array, rough: Array, depth: int = 10) -> float:

@@ -7,11 +7,10 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from widerank.features.contract import OUTPUT, blank
 from widerank.features.crosses import KEY_BASE, Cross
 from widerank.features.encoder import Encoder, Field
-from widerank.features.spec import Side
 from widerank.repository.version import PLAIN_GRAPH, Version
-from widerank.runtime.graphs import LOGIT
 from widerank_export.graph.files import from_onnx, to_onnx
 from widerank_export.graph.graph import Graph
 
@@ -20,17 +19,17 @@ _LARGEST_FILE = 1_800_000_000  # Protobuf stops at 2 GiB.
 
 def write_plain(version: Version, file: Path) -> Path:
     """Write the fp32 graph, crosses included, and return the path of its features' description."""
-    graph = from_onnx(onnx.load(version.graphs / PLAIN_GRAPH))
+    graph = from_onnx(onnx.load(version.graphs / PLAIN_GRAPH), version.encoder.sides)
     total = graph.output
     for cross in version.crosses:
         if len(cross.keys):
             total = graph.add("Add", total, _cross_logit(graph, cross))
-    graph.add("Identity", total, named=LOGIT)
+    graph.add("Identity", total, named=OUTPUT)
     encoder = version.encoder
-    inputs = {side.value: encoder.blank(side, 1) for side in Side if encoder.widths[side]}
+    inputs = blank([tensor for tensor in encoder.inputs if tensor.width], 1)
     large = sum(array.nbytes for array in graph.constants.values()) > _LARGEST_FILE
     weights = file.with_suffix(".weights") if large else None
-    onnx.save(to_onnx(graph, inputs, {LOGIT: np.zeros(1, np.float32)}, weights), file, "protobuf")
+    onnx.save(to_onnx(graph, inputs, {OUTPUT: np.zeros(1, np.float32)}, weights), file, "protobuf")
     description = file.with_suffix(".features.json")
     features = [_described(encoder, field) for field in encoder.fields.values()]
     description.write_bytes(msgspec.json.encode(features))
@@ -43,8 +42,8 @@ def _cross_logit(graph: Graph, cross: Cross) -> str:
 
     def codes(field: Field, new_axis: int) -> str:
         bounds = (whole([bound]) for bound in (field.columns.start, field.columns.stop, 1))
-        own = graph.add("Slice", field.feature.side.value, *bounds)
-        wide = graph.add("Cast", own, to=onnx.TensorProto.INT64)
+        columns = graph.add("Slice", field.input, *bounds)
+        wide = graph.add("Cast", columns, to=onnx.TensorProto.INT64)
         return graph.add("Unsqueeze", wide, whole([new_axis]))
 
     left = graph.add("Mul", codes(cross.left, 2), whole(KEY_BASE))
@@ -71,7 +70,7 @@ class _Described(msgspec.Struct, omit_defaults=True):
 
 def _described(encoder: Encoder, field: Field) -> _Described:
     feature, vocabulary = field.feature, encoder.vocabularies.get(field.feature.name)
-    place = (feature.name, feature.kind, feature.side, field.columns.start, feature.width)
+    place = (feature.name, feature.kind, field.input, field.columns.start, feature.width)
     if vocabulary is None:
         return _Described(*place, edges=feature.edges)
     return _Described(*place, tokens=list(vocabulary.tokens))

@@ -1,8 +1,7 @@
 """The requests whose logits a version stores, so that any host can prove that it scores right."""
 
-from widerank.features.codecs import NumberCodec
 from widerank.features.encoder import Field
-from widerank.features.spec import FIRST_KNOWN, Codes, Kind, Side
+from widerank.features.spec import FIRST_KNOWN, Codes, Side
 from widerank.features.values import Value
 from widerank.repository.manifest import Reference
 from widerank_export.graph.samples import Sampler
@@ -28,11 +27,11 @@ def reference_requests(sampler: Sampler) -> list[Reference]:
         places = sampler.random.permutation(count)[:_CANDIDATES].tolist()
         return [table.ids.tokens[place] for place in places] if table else ["0"]
 
-    stranger = {spec.user_id: "a new user"} if spec.user_id else {}
+    new_user = {spec.user_id: "a new user"} if spec.user_id else {}
     user = {spec.user_id: some_ids(Side.USER)[0]} if spec.user_id else {}
     inline = [{**values(row, True), "id": f"new item {row}"} for row in range(_CANDIDATES)]
     return [
-        Reference(stranger, ["a new item", *some_ids(Side.ITEM)[:2]], {}),
+        Reference(new_user, ["a new item", *some_ids(Side.ITEM)[:2]], {}),
         Reference(values(0, False) | user, some_ids(Side.ITEM), {}),
         Reference(values(1, False), inline, {}),
     ]
@@ -41,10 +40,4 @@ def reference_requests(sampler: Sampler) -> list[Reference]:
 def _raw(field: Field, codes: Codes) -> Value:
     """A raw value that has these codes, as far as they are known ones."""
     known = [code for code in codes.tolist() if code >= FIRST_KNOWN]
-    if not known:
-        return None
-    if isinstance(field.codec, NumberCodec):
-        edges = field.feature.edges or (0.0,)
-        return float((edges[0] - 1, *edges)[known[0] - FIRST_KNOWN])
-    tokens = [field.codec.describe(code) for code in known[:_LIST_VALUES]]
-    return tokens if field.feature.kind is Kind.MULTI else tokens[0]
+    return field.codec.decode(known[:_LIST_VALUES]) if known else None

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from widerank.features.encoder import Encoder
-from widerank.features.spec import FIRST_KNOWN, MISSING, UNKNOWN, Codes, Kind, Rows, Side
+from widerank.features.contract import CODES, Rows, Tensors, take
+from widerank.features.spec import FIRST_KNOWN, MISSING, UNKNOWN, Side
 from widerank_export.dataset.examples import Examples
 from widerank_export.dataset.prepare import Prepared
 from widerank_export.graph.lists import Lists
@@ -14,44 +14,38 @@ _POOL = 5_000
 _ODD_SHARE = 0.15
 
 
-def varying_side(encoder: Encoder) -> Side:
-    """The side on which candidates differ: the item's, if the log has one."""
-    return [side for side in Side if encoder.widths[side]][-1]
-
-
 class Sampler:
     def __init__(self, data: Prepared, seed: int) -> None:
         self.data = data
         self.random = np.random.default_rng(seed)
-        self.varying = varying_side(data.encoder)
+        self.varying = data.encoder.varying_side
 
     def logged(self, examples: Examples, count: int) -> Rows:
         """Rows as they were logged, in random order."""
         rows = examples.rows(np.sort(self.random.integers(len(examples), size=count)))
         return rows.take(self.random.permutation(count))
 
-    def candidates(self, examples: Examples, count: int) -> Codes:
+    def candidates(self, examples: Examples, count: int) -> Tensors:
         """Half as often as they were shown, and half from anywhere in the catalog."""
-        codes = self.logged(examples, count).on(self.varying).copy()
+        tensors = self.logged(examples, count).on(self.varying)
         if self.varying is Side.ITEM and (table := self.data.tables.get(Side.ITEM)):
-            anywhere = self.random.integers(FIRST_KNOWN, table.ids.size, len(codes[::2]))
-            codes[::2] = table.codes[anywhere]
-        return codes
-
-    def paired(self, requests: Rows, candidates: Codes) -> Rows:
-        return requests._replace(**{self.varying.value: candidates})
+            anywhere = self.random.integers(FIRST_KNOWN, table.ids.size, (count + 1) // 2)
+            for name, rows in table.take(anywhere).items():
+                tensors[name][::2] = rows
+        return tensors
 
     def odd(self, rows: Rows) -> Rows:
         """The same rows with many ids unknown, and some values unknown, missing or extreme."""
-        rows, spec = Rows(*(codes.copy() for codes in rows)), self.data.encoder.spec
+        rows, spec = rows.map(np.copy), self.data.encoder.spec
         for name, field in self.data.encoder.fields.items():
             codes = field.of(rows)
             share = 0.5 if name in (spec.user_id, spec.item_id) else _ODD_SHARE
             hit = self.random.random(len(codes)) < share
-            extremes = [FIRST_KNOWN, field.codec.size - 1]
-            odd = [MISSING, *(extremes if field.feature.kind is Kind.NUMBER else [UNKNOWN] * 2)]
             codes[hit] = MISSING
-            codes[hit, 0] = self.random.choice(odd, hit.sum())
+            if field.codec.dtype == CODES:
+                extremes = [FIRST_KNOWN, field.codec.size - 1]
+                odd = [MISSING, *(extremes if field.codec.is_ordered else [UNKNOWN] * 2)]
+                codes[hit, 0] = self.random.choice(odd, hit.sum())
         return rows
 
     def calibration(self, count: int) -> Rows:
@@ -59,15 +53,17 @@ class Sampler:
         train, third = self.data.train, count // 3
 
         def unshown() -> Rows:
-            return self.paired(self.logged(train, third), self.candidates(train, third))
+            return self.logged(train, third).replaced(self.candidates(train, third))
 
         parts = (self.logged(train, third), unshown(), self.odd(unshown()))
-        return Rows(*map(np.concatenate, zip(*parts, strict=True)))
+        return Rows.concatenate(parts)
 
     def lists(self) -> Lists:
         """Validation requests, each with its own distinct candidates."""
         requests = self.logged(self.data.valid, _LISTS)
-        distinct = np.unique(self.candidates(self.data.valid, 2 * _POOL), axis=0)
-        pool = self.random.permutation(distinct)[:_POOL]
-        picks = [self.random.permutation(len(pool))[:_LIST_LENGTH] for _ in range(_LISTS)]
-        return Lists(self.paired(requests, pool), self.varying, np.array(picks, np.int32))
+        drawn = self.candidates(self.data.valid, 2 * _POOL)
+        bits = np.hstack([tensor.view(np.int32) for tensor in drawn.values()])
+        distinct = self.random.permutation(np.unique(bits, return_index=True, axis=0)[1])[:_POOL]
+        picks = [self.random.permutation(len(distinct))[:_LIST_LENGTH] for _ in range(_LISTS)]
+        pool = take(drawn, distinct)
+        return Lists(requests.replaced(pool), self.varying, np.array(picks, np.int32))

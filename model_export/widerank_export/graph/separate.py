@@ -14,9 +14,10 @@ from itertools import accumulate, product
 
 import numpy as np
 
+from widerank.features.contract import Array
 from widerank.features.spec import Side
 from widerank_export.graph.files import Shapes
-from widerank_export.graph.graph import Array, Graph, Node, is_mixed
+from widerank_export.graph.graph import Graph, Node, is_mixed
 from widerank_export.graph.simplify import constant_operand
 
 _MOST_TERMS = 32

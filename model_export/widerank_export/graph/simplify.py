@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from widerank.features.contract import Array
 from widerank_export.graph.files import Shapes
-from widerank_export.graph.graph import Array, Graph, Node
+from widerank_export.graph.graph import Graph, Node
 
 
 def simplify(graph: Graph, shapes: Shapes) -> Graph:

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from widerank.features.spec import Rows, Side
-from widerank.runtime.graphs import LOGIT, PARTS, SLOTS, part_path
+from widerank.features.contract import OUTPUT, Rows
+from widerank.features.spec import Side
+from widerank.runtime.graphs import PARTS, SLOTS, part_path
 from widerank_export.graph.files import GraphFolder, Shapes
 from widerank_export.graph.graph import Graph, Node, Sides, is_mixed
 
@@ -28,19 +29,18 @@ def write_split(folder: GraphFolder, name: str, graph: Graph, rows: Rows) -> Non
     }
     per_pair = graph.needed_for([graph.output], given=apart).nodes
     crossing = {value: apart[value] for node in per_pair for value in node.reads if value in apart}
-    request = {value: each for value, each in crossing.items() if Side.ITEM not in sides[value]}
-    item = {value: each for value, each in crossing.items() if Side.ITEM in sides[value]}
+    request = {value: x for value, x in crossing.items() if Side.ITEM not in sides[value]}
+    item = {value: x for value, x in crossing.items() if Side.ITEM in sides[value]}
     paths = [part_path(folder.path, name, part) for part in PARTS]
     if request:
-        inputs = {side.value: examples[side] for side in (Side.USER, Side.IMPRESSION)}
-        folder.write(paths[0], graph, inputs, request)
+        folder.write(paths[0], graph, rows.without(Side.ITEM), request)
     if item:
-        folder.write(paths[1], graph, {Side.ITEM.value: examples[Side.ITEM]}, item)
+        folder.write(paths[1], graph, rows.on(Side.ITEM), item)
     pair = graph.emptied()
     picked = {value: pair.add("Gather", value, SLOTS, axis=0) for value in item}
     pair.nodes += [_reading(node, picked) for node in per_pair]
     inputs = {**crossing, SLOTS: np.zeros(1, np.int32)}
-    folder.write(paths[2], pair, inputs, {LOGIT: examples[LOGIT]})
+    folder.write(paths[2], pair, inputs, {OUTPUT: examples[OUTPUT]})
 
 
 def _reading(node: Node, instead: dict[str, str]) -> Node:
@@ -73,7 +73,12 @@ def _broadcast(graph: Graph, shapes: Shapes) -> Graph:
     sides = graph.sides()
     sides.update({name: lengths[node] for name, node in graph.makers().items() if sides[name]})
     first_column = [result.constant([bound], np.int64) for bound in (0, 1, 1)]
-    row_counters = {side: result.add("Slice", side.value, *first_column) for side in Side}
+    row_counters = {
+        side: [
+            result.add("Slice", x, *first_column) for x in graph.inputs if graph.inputs[x] is side
+        ]
+        for side in Side
+    }
     repeated: dict[tuple[str, Sides], str] = {}
 
     def stretched(name: str, to: Sides) -> str:
@@ -81,7 +86,11 @@ def _broadcast(graph: Graph, shapes: Shapes) -> Graph:
             return name
         if (name, to) not in repeated:
             ones = result.constant([1] * (examples[name].ndim - 1), np.int64)
-            others = [result.add("Shape", row_counters[s], end=1) for s in sorted(to - sides[name])]
+            others = [
+                result.add("Shape", x, end=1)
+                for side in sorted(to - sides[name])
+                for x in row_counters[side]
+            ]
             shape = result.add("Concat", result.add("Max", *others), ones, axis=0)
             repeated[name, to] = result.add("Expand", name, shape)
         return repeated[name, to]
@@ -93,5 +102,5 @@ def _broadcast(graph: Graph, shapes: Shapes) -> Graph:
         if not (node.op in _BROADCASTING and len(ranks) == 1 and covered):
             node = _reading(node, {name: stretched(name, lengths[node]) for name in values})
         result.nodes.append(node)
-    result.output = result.add("Identity", graph.output, named=LOGIT)
+    result.output = result.add("Identity", graph.output, named=OUTPUT)
     return result.trimmed()

@@ -5,42 +5,42 @@ import torch
 from torch import nn
 
 from widerank.errors import InputError
-from widerank.features.spec import Rows, Side
+from widerank.features.contract import Array, Rows
+from widerank.features.spec import Side
 from widerank.runtime.graphs import Graphs
 from widerank.runtime.sessions import Session
-from widerank_export.graph.files import as_feed
-from widerank_export.graph.graph import Array
 
 TOLERANCE = 1e-4
 _EXACT_LOGITS = 10  # Beyond this, the rounding of float32 grows with the logit.
 SIZES = (1, 2, 37, 2000)
 
 
-def verify(network: nn.Module, plain: Session, split: Graphs, rows: Rows) -> None:
+def verify(network: nn.Module, plain: Session, split: Graphs, rows: Rows, heads: int) -> None:
     """Raise unless both match torch, at every batch size and with any sides shared."""
     for size in SIZES:
         batch = rows.take(np.linspace(0, rows.size - 1, size).astype(np.intp))
-        expected = _torch_logits(network, batch)
-        (logits,) = plain.run(as_feed(batch)).values()
-        _compare(f"the ONNX graph, on {size} rows,", logits, expected)
+        expected = _torch_logits(network, batch, heads)
+        (logits,) = plain.run(batch.tensors).values()
+        _compare(f"the ONNX graph, on {size} rows,", logits.reshape(size, -1), expected)
         _compare(f"the split graph, on {size} rows,", split.logits(batch), expected)
     batch = rows.take(slice(SIZES[2]))
     for shared in ([Side.USER], [Side.IMPRESSION], [Side.USER, Side.IMPRESSION]):
-        request = batch._replace(**{side.value: batch.on(side)[:1] for side in shared})
-        repeated = Rows(*(np.resize(codes, (batch.size, codes.shape[1])) for codes in request))
-        expected = _torch_logits(network, repeated)
+        single = {name: x[:1] for side in shared for name, x in batch.on(side).items()}
+        request = batch.replaced(single)
+        expected = _torch_logits(network, request.resized(batch.size), heads)
         _compare("the split graph, on one request,", split.logits(request), expected)
 
 
-def _torch_logits(network: nn.Module, rows: Rows) -> Array:
+def _torch_logits(network: nn.Module, rows: Rows, heads: int) -> Array:
     with torch.no_grad():
-        logits: Array = network(*(torch.tensor(codes) for codes in rows)).numpy()
-    if logits.shape != (rows.size,) or not np.isfinite(logits).all():
+        logits: Array = network(*map(torch.tensor, rows)).numpy()
+    shapes = [(rows.size, heads), (rows.size,)] if heads == 1 else [(rows.size, heads)]
+    if logits.shape not in shapes or not np.isfinite(logits).all():
         raise InputError(
-            f"for {rows.size} rows the network must give {rows.size} finite logits, and gave "
+            f"the network must give finite logits of shape {list(shapes[-1])}, and gave "
             f"shape {list(logits.shape)} with {np.sum(~np.isfinite(logits))} that are not finite"
         )
-    return logits
+    return logits.reshape(rows.size, heads)
 
 
 def _compare(what: str, logits: Array, expected: Array) -> None:

@@ -8,15 +8,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from widerank.features.contract import CODES, input_name
 from widerank.features.encoder import Encoder, Field
-from widerank.features.spec import FIRST_KNOWN, MISSING, Kind, Side
+from widerank.features.spec import FIRST_KNOWN, MISSING, Side
 
 _INITIAL_SPREAD = 0.01
 _WAVES = 7
 
 
 def fields_on(encoder: Encoder, side: Side) -> list[Field]:
-    return [field for field in encoder.fields.values() if field.feature.side is side]
+    """The features in a side's matrix of codes."""
+    return [field for field in encoder.fields.values() if field.input == input_name(side, CODES)]
 
 
 def _spans(fields: Sequence[Field]) -> Iterator[tuple[slice, bool]]:
@@ -100,7 +102,7 @@ class Curves(nn.Module):
 
     def __init__(self, fields: Sequence[Field], dim: int) -> None:
         super().__init__()
-        numbers = {i: field for i, field in enumerate(fields) if field.feature.kind is Kind.NUMBER}
+        numbers = {i: field for i, field in enumerate(fields) if field.codec.is_ordered}
         self.names = [field.feature.name for field in numbers.values()]
         longest = max(field.codec.size for field in numbers.values())
         basis = torch.zeros(len(numbers), longest, 1 + _WAVES)
@@ -145,7 +147,7 @@ class Embeddings(nn.Module):
             if fields := fields_on(encoder, side):
                 self.tables[side.value] = table = Lookup(fields, dim)
                 nn.init.normal_(table.weight, std=_INITIAL_SPREAD)
-            if any(field.feature.kind is Kind.NUMBER for field in fields):
+            if any(field.codec.is_ordered for field in fields):
                 self.curves[side.value] = Curves(fields, dim)
 
     def rows(self, field: Field) -> Tensor:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from widerank.features.contract import Logits, Rows
 from widerank.features.crosses import KEY_BASE, Cross
 from widerank.features.encoder import Field
-from widerank.features.spec import Kind, Rows
-from widerank.ranking.model import Logits, Model
+from widerank.ranking.model import Model
 from widerank_export.dataset.examples import Examples
 from widerank_export.evaluation.metrics import logloss
 from widerank_export.training.batches import TrainingBatch, spread
@@ -40,7 +40,7 @@ def feature_importance(model: Model, examples: Examples) -> dict[str, float]:
     batch = TrainingBatch.of(examples, spread(examples, _SCORED_ROWS // len(fields)))
 
     def loss(logits: Logits) -> float:
-        return logloss(batch.labels, logits, batch.weights) or 0.0
+        return logloss(batch.labels, logits[:, 0], batch.weights) or 0.0
 
     intact = loss(model.logits(batch.rows))
     rises = {f.feature.name: loss(_shuffled(model, batch.rows, f)) - intact for f in fields}
@@ -48,7 +48,7 @@ def feature_importance(model: Model, examples: Examples) -> dict[str, float]:
 
 
 def _shuffled(model: Model, rows: Rows, field: Field) -> Logits:
-    rows = Rows(*(codes.copy() for codes in rows))
+    rows = rows.map(np.copy)
     np.random.default_rng(0).shuffle(field.of(rows))
     return model.logits(rows)
 
@@ -64,5 +64,4 @@ def strongest_pairs(cross: Cross, count: int) -> list[Rule]:
 
 
 def _clause(field: Field, code: int) -> str:
-    verb = {Kind.CATEGORY: "is", Kind.MULTI: "includes", Kind.NUMBER: "is in"}[field.feature.kind]
-    return f"{field.feature.name} {verb} {field.codec.describe(code)}"
+    return f"{field.feature.name} {field.codec.relation} {field.codec.describe(code)}"

@@ -8,11 +8,12 @@ from string import Template
 
 import numpy as np
 
-from widerank.ranking.model import Logits, Model, probabilities
+from widerank.ranking.model import Model, probabilities
 from widerank.repository.version import Version
 from widerank_export.dataset.examples import Examples
 from widerank_export.dataset.prepare import Prepared
 from widerank_export.evaluation.metrics import Metrics
+from widerank_export.formats.cells import Doubles
 from widerank_export.release.charts import Series, line_chart
 from widerank_export.release.gate import Comparison
 from widerank_export.release.importance import feature_importance, strongest_pairs
@@ -51,7 +52,7 @@ def _figure(key: str, value: float | None) -> str:
 
 
 class Report:
-    def __init__(self, version: Version, record: Record, data: Prepared, logits: Logits) -> None:
+    def __init__(self, version: Version, record: Record, data: Prepared, logits: Doubles) -> None:
         """`logits` are the version's on the validation rows."""
         manifest = version.manifest
         self._metrics = manifest.metrics
@@ -111,7 +112,7 @@ def _curves(record: Record) -> str:
     )
 
 
-def _calibration(examples: Examples, logits: Logits) -> str:
+def _calibration(examples: Examples, logits: Doubles) -> str:
     weights = weights_of(examples)
     points = [
         (

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from widerank.features.spec import Rows
+from widerank.features.contract import Rows
 from widerank.repository.version import Version
 from widerank_export.dataset.examples import Examples
 from widerank_export.dataset.prepare import Prepared
@@ -60,7 +60,7 @@ def _holds(bits: NDArray[np.uint8], rows: Rows) -> Mask:
 
 def _places(rows: Rows, size: int) -> tuple[NDArray[np.uint64], NDArray[np.uint8]]:
     """Each row's byte, and its bit in that byte. Stored filters depend on this hash."""
-    codes = np.hstack(rows).astype(np.uint64)
+    codes = np.hstack([tensor.view(np.int32) for tensor in rows]).astype(np.uint64)
     factors = [xxh3_64_intdigest(b"%d" % column) for column in range(codes.shape[1])]
     hashes = codes @ np.array(factors, np.uint64) >> 32
     return (hashes >> 3) % size, (1 << (hashes & 7)).astype(np.uint8)

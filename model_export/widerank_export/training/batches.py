@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from widerank.features.spec import Floats, Rows
+from widerank.features.contract import Rows
+from widerank.features.spec import Floats
 from widerank_export.dataset.examples import Examples
 from widerank_export.training.masking import Masking
 from widerank_export.training.plan import Plan
@@ -36,7 +38,7 @@ class TrainingBatch(NamedTuple):
         return cls(examples.rows(index), labels, weights, positions)
 
     def take(self, index: slice | Index) -> "TrainingBatch":
-        rows = Rows(*(codes[index] for codes in self.rows))
+        rows = self.rows.map(itemgetter(index))
         positions = None if self.positions is None else self.positions[index]
         return TrainingBatch(rows, self.labels[index], self.weights[index], positions)
 
@@ -78,7 +80,7 @@ def spread(examples: Examples, most: int, start: int = 0) -> Index:
 
 def in_chunks(examples: Examples, index: Index, most: int = 1 << 16) -> Iterator[TrainingBatch]:
     """The rows at `index`, `most` at a time, or fewer if they are wide."""
-    size = max(1, min(most, _CHUNK_CODES // sum(examples.layout.encoder.widths.values())))
+    size = max(1, min(most, _CHUNK_CODES // examples.layout.encoder.width))
     scale = unit_scale(examples)
     for start in range(0, len(index), size):
         yield TrainingBatch.of(examples, index[start : start + size], scale)

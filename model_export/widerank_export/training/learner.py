@@ -21,8 +21,8 @@ class Shifted(nn.Module):
         self.network = network
         self.intercept = nn.Parameter(torch.zeros(()))
 
-    def forward(self, user: Tensor, impression: Tensor, item: Tensor) -> Tensor:
-        logits: Tensor = self.network(user, impression, item) + self.intercept
+    def forward(self, *inputs: Tensor) -> Tensor:
+        logits: Tensor = self.network(*inputs) + self.intercept
         return logits
 
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from widerank.features.contract import Rows
 from widerank.features.encoder import Field
-from widerank.features.spec import FIRST_KNOWN, MISSING, UNKNOWN, Kind, Rows, Side
+from widerank.features.spec import FIRST_KNOWN, MISSING, UNKNOWN, Side
 from widerank_export.dataset.prepare import Prepared
 from widerank_export.models.embeddings import fields_on
 
@@ -11,7 +12,7 @@ Holders = np.typing.NDArray[np.intp]
 
 _FEATURE_RATE = 0.005
 _ROW_RATE = 0.05
-_STRANGER_RATE = 0.005
+_ANONYMOUS_RATE = 0.005
 _NEWCOMER_RATES = 0.02, 0.15
 _FEW = 3
 _SAMPLE = 20_000
@@ -38,26 +39,27 @@ class Masking:
 
     def apply(self, rows: Rows, random: np.random.Generator) -> None:
         """Changes `rows` in place."""
-        count = len(rows.user)
+        count = rows.size
 
-        def some(rate: float) -> np.typing.NDArray[np.int64]:
+        def drawn(rate: float) -> np.typing.NDArray[np.int64]:
             return random.integers(max(count, 1), size=random.binomial(count, rate))
 
         rate = min(_FEATURE_RATE, _ROW_RATE / len(self._fields))
         for field in self._fields:
             codes = field.of(rows)
-            codes[some(rate)] = MISSING
-            if field.feature.kind is not Kind.NUMBER:
-                new = some(rate)
+            codes[drawn(rate)] = MISSING
+            if field.codec.has_vocabulary:
+                new = drawn(rate)
                 codes[new] = MISSING
                 codes[new, 0] = UNKNOWN
         for side in Side:
-            strangers = some(_STRANGER_RATE)
-            rows.on(side)[strangers] = MISSING
+            anonymous = drawn(_ANONYMOUS_RATE)
+            for tensor in rows.on(side).values():
+                tensor[anonymous] = MISSING
             if side in self._ids:
                 field, newcomers = self._ids[side]
-                field.of(rows)[strangers[::2]] = UNKNOWN
-                field.of(rows)[some(newcomers)] = UNKNOWN
+                field.of(rows)[anonymous[::2]] = UNKNOWN
+                field.of(rows)[drawn(newcomers)] = UNKNOWN
                 self._hide_aliases(rows, side, random)
 
     def _hide_aliases(self, rows: Rows, side: Side, random: np.random.Generator) -> None:
@@ -77,10 +79,10 @@ class Masking:
 def _holders(data: Prepared, id_field: Field) -> list[tuple[Field, Holders]]:
     """For each category on the id's side, how many known ids hold each value; at least 1."""
     side = id_field.feature.side
-    table = data.tables[side].codes
+    table = data.tables[side].tensors[id_field.input]
     known = table[:, id_field.columns.start] >= FIRST_KNOWN
     return [
         (field, np.bincount(table[known, field.columns.start], minlength=field.codec.size).clip(1))
         for field in fields_on(data.encoder, side)
-        if field.feature.kind is Kind.CATEGORY and field is not id_field
+        if field.codec.has_vocabulary and not field.codec.is_list and field is not id_field
     ]

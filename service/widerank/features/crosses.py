@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from widerank.features.arrays import map_array
+from widerank.features.contract import Logits, Rows
 from widerank.features.encoder import Field
-from widerank.features.spec import Codes, Floats, Rows
+from widerank.features.spec import Codes, Floats
 
 Keys = NDArray[np.int64]
 
@@ -95,9 +96,9 @@ class Cross:
         return sums
 
 
-def cross_logits(crosses: Iterable[Cross], rows: Rows) -> NDArray[np.float64]:
+def cross_logits(crosses: Iterable[Cross], rows: Rows) -> Logits:
     """What all of a model's crosses add to each row's logit."""
     logits = np.zeros(rows.size)
     for cross in crosses:
         logits += cross.logits(rows)
-    return logits
+    return logits[:, None]

@@ -6,8 +6,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from widerank.features.contract import CODES, Rows
 from widerank.features.encoder import Encoder
-from widerank.features.spec import FIRST_KNOWN, MISSING, UNKNOWN, Codes, Rows
+from widerank.features.spec import FIRST_KNOWN, MISSING, UNKNOWN, Codes
 
 FEWEST_ROWS = 200
 """On fewer, an index would be mostly noise."""
@@ -31,6 +32,8 @@ class Distribution(msgspec.Struct, frozen=True):
 def distributions(encoder: Encoder, rows: Rows) -> dict[str, Distribution]:
     found = {}
     for name, field in encoder.fields.items():
+        if field.codec.dtype != CODES:
+            continue
         counts = _counts(field.of(rows), field.codec.size)
         starts = _starts(counts)
         totals = np.add.reduceat(np.append(counts, 0), [MISSING, *starts])
@@ -66,10 +69,10 @@ class Baseline:
     def __init__(self, encoder: Encoder, trained: Mapping[str, Distribution]) -> None:
         self.names = list(trained)
         self._fields = [encoder.fields[name] for name in trained]
-        self._starts = [np.array(each.starts, np.int32) for each in trained.values()]
+        self._starts = [np.array(ranges.starts, np.int32) for ranges in trained.values()]
         self._trained = self.blank()
-        for row, each in zip(self._trained, trained.values(), strict=True):
-            row[: len(each.counts)] = each.counts
+        for row, ranges in zip(self._trained, trained.values(), strict=True):
+            row[: len(ranges.counts)] = ranges.counts
 
     def blank(self) -> Counts:
         return np.zeros((len(self.names), _BINS))

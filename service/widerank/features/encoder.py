@@ -1,34 +1,71 @@
-"""The one encoder: raw values become codes here, for training, batch scoring and serving."""
+"""The one encoder: raw values become a model's inputs here, for training, scoring and serving."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-import numpy as np
 from msgspec import UNSET
 
-from widerank.features.codecs import CategoryCodec, Codec, MultiCodec, NumberCodec
-from widerank.features.spec import Codes, Feature, Kind, Rows, Side, Spec
-from widerank.features.values import BadValueError, id_token, token
+from widerank.features.contract import (
+    Array,
+    DType,
+    Rows,
+    Tensors,
+    blank,
+    input_name,
+    inputs_for,
+)
+from widerank.features.kinds import CODECS
+from widerank.features.kinds.codec import Codec
+from widerank.features.spec import Feature, Side, Spec
+from widerank.features.values import BadValueError
 from widerank.features.vocabulary import Vocabulary
+
+_NO_VOCABULARY = Vocabulary.of([])
 
 
 @dataclass(frozen=True, slots=True)
 class Field:
-    """A feature, its codec and its columns in its side's matrix."""
+    """A feature, its codec, and where its values go."""
 
     feature: Feature
     codec: Codec
+    input: str
     columns: slice
 
-    def of(self, rows: Rows) -> Codes:
-        """This feature's codes: [rows, width]."""
-        return rows.on(self.feature.side)[:, self.columns]
+    def of(self, rows: Rows | Mapping[str, Array]) -> Array:
+        """A view of this feature's columns: [rows, width]."""
+        return rows[self.input][:, self.columns]
+
+    def write_value(self, tensors: Mapping[str, Array], value: object) -> None:
+        """Give every row the same value."""
+        try:
+            code = self.codec.one(value)
+        except BadValueError as error:
+            raise BadValueError(f"{self.feature.name}: {error}") from None
+        rows = tensors[self.input]
+        if len(rows) == 1 and type(code) is int:  # Several times faster than through a slice.
+            rows[0, self.columns.start] = code
+        else:
+            rows[:, self.columns] = code
+
+    def write_column(self, rows: Array, values: Sequence[object]) -> None:
+        """Give each row of this field's input its value. Where that is UNSET, the row stays."""
+        try:
+            if UNSET in values:
+                given = [row for row, value in enumerate(values) if value is not UNSET]
+                rows[given, self.columns] = self.codec.many([values[row] for row in given])
+            else:
+                rows[:, self.columns] = self.codec.many(values)
+        except BadValueError as error:
+            raise BadValueError(f"{self.feature.name}: {error}") from None
 
     def readable(self, value: object) -> object:
-        """A stored value, or None if it is not of this feature's kind, as it may not be when
-        it was stored for another version."""
+        """The value, or None if it is not of this feature's kind.
+
+        That happens to a live value which was stored for another version.
+        """
         try:
             if value is not UNSET:
                 self.codec.one(value)
@@ -39,65 +76,52 @@ class Field:
 
 class Encoder:
     def __init__(self, spec: Spec, vocabularies: Mapping[str, Vocabulary]) -> None:
-        """`vocabularies` has one entry, by name, for each feature that is not a number."""
+        """`vocabularies` has an entry, by name, for each feature whose kind has one."""
         self.spec = spec
         self.vocabularies = vocabularies
         self.fields: dict[str, Field] = {}
         """By name, in the order of the sides and then of their columns."""
-        self.widths = dict.fromkeys(Side, 0)
+        widths: dict[tuple[Side, DType], int] = {}
         for side in Side:
             for feature in spec.on(side):
-                start = self.widths[side]
-                self.widths[side] += feature.width
-                columns = slice(start, self.widths[side])
-                self.fields[feature.name] = Field(feature, self._codec(feature), columns)
-
-    def _codec(self, feature: Feature) -> Codec:
-        if feature.kind is Kind.NUMBER:
-            return NumberCodec(feature)
-        vocabulary = self.vocabularies[feature.name]
-        if feature.kind is Kind.MULTI:
-            return MultiCodec(vocabulary, feature)
-        is_id = feature.name in (self.spec.user_id, self.spec.item_id)
-        return CategoryCodec(vocabulary, id_token if is_id else token)
+                vocabulary = vocabularies.get(feature.name, _NO_VOCABULARY)
+                is_id = feature.name in (spec.user_id, spec.item_id)
+                codec = CODECS[feature.kind](feature, vocabulary, is_id)
+                start = widths.get((side, codec.dtype), 0)
+                widths[side, codec.dtype] = stop = start + feature.width
+                name = input_name(side, codec.dtype)
+                self.fields[feature.name] = Field(feature, codec, name, slice(start, stop))
+        self.inputs = inputs_for(widths)
+        self.sides = {tensor.name: tensor.side for tensor in self.inputs}
+        """By the name of each input."""
+        self.width = sum(widths.values())
+        """The columns of all inputs together."""
+        self._inputs_on = {side: [i for i in self.inputs if i.side is side] for side in Side}
 
     @classmethod
     def open(cls, spec: Spec, folder: Path) -> Self:
         vocabularies = {
             feature.name: Vocabulary.open(folder / str(index))
             for index, feature in enumerate(spec.features)
-            if feature.kind is not Kind.NUMBER
+            if CODECS[feature.kind].has_vocabulary
         }
         return cls(spec, vocabularies)
 
     def save(self, folder: Path) -> None:
         # Folders are numbered, since a column's name need not be a safe file name.
         for index, feature in enumerate(self.spec.features):
-            if feature.kind is not Kind.NUMBER:
+            if feature.name in self.vocabularies:
                 self.vocabularies[feature.name].save(folder / str(index))
 
-    def blank(self, side: Side, rows: int) -> Codes:
-        """Rows in which every feature is missing."""
-        return np.zeros((rows, self.widths[side]), np.int32)
+    def blank(self, side: Side, rows: int) -> Tensors:
+        """A side's inputs, with every feature missing."""
+        return blank(self._inputs_on[side], rows)
 
-    def write_value(self, codes: Codes, field: Field, value: object) -> None:
-        """Give every row of a side's matrix the same value."""
-        try:
-            code = field.codec.one(value)
-        except BadValueError as error:
-            raise BadValueError(f"{field.feature.name}: {error}") from None
-        if len(codes) == 1 and type(code) is int:  # Several times faster than through a slice.
-            codes[0, field.columns.start] = code
-        else:
-            codes[:, field.columns] = code
+    def rows(self, tensors: Mapping[str, Array]) -> Rows:
+        """From a tensor for each input, in any order."""
+        return Rows({name: tensors[name] for name in self.sides}, self.sides)
 
-    def write_column(self, codes: Codes, field: Field, values: Sequence[object]) -> None:
-        """Give each row its own value; a row whose value is `msgspec.UNSET` stays as it is."""
-        try:
-            if UNSET in values:
-                given = [row for row, value in enumerate(values) if value is not UNSET]
-                codes[given, field.columns] = field.codec.many([values[row] for row in given])
-            else:
-                codes[:, field.columns] = field.codec.many(values)
-        except BadValueError as error:
-            raise BadValueError(f"{field.feature.name}: {error}") from None
+    @property
+    def varying_side(self) -> Side:
+        """The side on which a request's candidates differ: the item's, if it has features."""
+        return [side for side in Side if self.spec.on(side)][-1]

@@ -1,7 +1,6 @@
-"""What a model's features are, and where each sits in an encoded row."""
+"""What a model's features are."""
 
 from enum import StrEnum
-from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -23,7 +22,7 @@ class Kind(StrEnum):
 
 
 class Side(StrEnum):
-    """What a feature's value changes with. Members are in the order of `Rows`."""
+    """What a feature's value changes with."""
 
     USER = "user"
     IMPRESSION = "impression"
@@ -55,6 +54,8 @@ class Spec(msgspec.Struct, frozen=True):
     time: str | None = None
     position: str | None = None
     """The columns that weighed the rows, ordered them, and said where each was shown."""
+    group: str | None = None
+    """The column that said which rows were one list."""
 
     def on(self, side: Side) -> tuple[Feature, ...]:
         return tuple(feature for feature in self.features if feature.side is side)
@@ -66,26 +67,6 @@ class Spec(msgspec.Struct, frozen=True):
         """Every name that a request may carry."""
         ids = filter(None, (self.user_id, self.item_id))
         return frozenset([*(feature.name for feature in self.features), *ids, *self.left_out])
-
-
-class Rows(NamedTuple):
-    """Encoded rows: a matrix for each side. In serving, a side of one row is shared by all."""
-
-    user: Codes
-    impression: Codes
-    item: Codes
-
-    @property
-    def size(self) -> int:
-        lengths = [len(codes) for codes in self]
-        return max(lengths) if min(lengths) else 0
-
-    def on(self, side: Side) -> Codes:
-        codes: Codes = getattr(self, side)
-        return codes
-
-    def take(self, index: slice | NDArray[np.integer]) -> "Rows":
-        return Rows(*(codes if len(codes) == 1 else codes[index] for codes in self))
 
 
 def fold(name: str) -> str:

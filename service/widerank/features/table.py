@@ -1,5 +1,6 @@
 """The users' or items' features that a version keeps, so that an id is enough in a request."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -8,9 +9,12 @@ import msgspec
 import numpy as np
 
 from widerank.features.arrays import Texts, map_array
-from widerank.features.spec import FIRST_KNOWN, Codes
+from widerank.features.contract import CODES, FLOATS, Array, Input, Tensors
+from widerank.features.spec import FIRST_KNOWN
 from widerank.features.values import Value
 from widerank.features.vocabulary import Vocabulary
+
+_FILES: dict[str, str] = {CODES: "codes.npy", FLOATS: "floats.npy"}
 
 
 @dataclass(frozen=True)
@@ -18,22 +22,27 @@ class Table:
     """A table has every id of its id feature's vocabulary, and usually more."""
 
     ids: Vocabulary
-    """An id's code here is its row in `codes`."""
-    codes: Codes
-    """[ids.size, the side's width]. Row MISSING is all missing; so is row UNKNOWN, but for
-    the id feature, which is UNKNOWN there."""
+    """An id's code here is its row in `tensors`."""
+    tensors: Tensors
+    """The side's inputs. Row MISSING is all missing. So is row UNKNOWN, except for the id
+    feature, which is UNKNOWN there."""
     records: Texts
     """For each id, a JSON object of its raw values, without the id and without missing ones."""
 
     @classmethod
-    def open(cls, folder: Path) -> Self:
-        ids, records = Vocabulary.open(folder / "ids"), Texts.open(folder / "records")
-        return cls(ids, map_array(folder / "codes.npy"), records)
+    def open(cls, folder: Path, inputs: Iterable[Input]) -> Self:
+        tensors = {tensor.name: map_array(folder / _FILES[tensor.dtype]) for tensor in inputs}
+        return cls(Vocabulary.open(folder / "ids"), tensors, Texts.open(folder / "records"))
 
     def save(self, folder: Path) -> None:
         self.ids.save(folder / "ids")
         self.records.save(folder / "records")
-        np.save(folder / "codes.npy", self.codes)
+        for rows in self.tensors.values():
+            np.save(folder / _FILES[rows.dtype.name], rows)
+
+    def take(self, rows: Array | list[int]) -> Tensors:
+        """A copy of some rows."""
+        return {name: tensor.take(rows, 0) for name, tensor in self.tensors.items()}
 
     def record(self, row: int) -> dict[str, Value]:
         if row < FIRST_KNOWN:

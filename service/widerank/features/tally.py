@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from widerank.features.contract import CODES, Rows
 from widerank.features.encoder import Encoder
-from widerank.features.spec import MISSING, UNKNOWN, Rows, Side
+from widerank.features.spec import MISSING, UNKNOWN
 
 _BATCH_CODES = 100_000
 
@@ -14,36 +15,39 @@ class Tally:
     """A list counts once: as missing if it is empty, and as unknown if any of its values is."""
 
     def __init__(self, encoder: Encoder) -> None:
-        self._encoder = encoder
-        self._rows = dict.fromkeys(Side, 0)
-        self._counts = {side: np.zeros((2, encoder.widths[side]), np.int64) for side in Side}
+        self._fields = [field for field in encoder.fields.values() if field.codec.dtype == CODES]
+        inputs = [tensor for tensor in encoder.inputs if tensor.dtype == CODES and tensor.width]
+        self._rows = {tensor.name: 0 for tensor in inputs}
+        self._counts = {tensor.name: np.zeros((2, tensor.width), np.int64) for tensor in inputs}
         self._pending: list[Rows] = []
         self._pending_codes = 0
 
     def add(self, rows: Rows) -> None:
         # Counting many requests at once costs a fraction of counting each.
         self._pending.append(rows)
-        self._pending_codes += rows.user.size + rows.impression.size + rows.item.size
+        for tensor in rows:
+            self._pending_codes += tensor.size
         if self._pending_codes > _BATCH_CODES:
             self._count()
 
     def counts(self) -> Iterator[tuple[str, str, int]]:
         """Each feature's name, a state and its count, where that is not 0."""
         self._count()
-        for name, field in self._encoder.fields.items():
+        for field in self._fields:
             # A list's codes rise, so its first column tells its state.
-            missing, unknown = self._counts[field.feature.side][:, field.columns.start].tolist()
-            known = self._rows[field.feature.side] - missing - unknown
-            states = {"known": known, "unknown": unknown, "missing": missing}
-            yield from ((name, state, count) for state, count in states.items() if count)
+            missing, unknown = self._counts[field.input][:, field.columns.start].tolist()
+            known = self._rows[field.input] - missing - unknown
+            for state, count in (("known", known), ("unknown", unknown), ("missing", missing)):
+                if count:
+                    yield field.feature.name, state, count
 
     def _count(self) -> None:
-        for side, parts in zip(Side, zip(*self._pending, strict=True), strict=False):
-            codes = np.concatenate(parts)
-            self._rows[side] += len(codes)
+        for name, counts in self._counts.items() if self._pending else ():
+            codes = np.concatenate([rows[name] for rows in self._pending])
+            self._rows[name] += len(codes)
             odd = np.flatnonzero(codes <= UNKNOWN)
             if len(odd):
                 width = codes.shape[1]
                 cells = (codes.take(odd) - MISSING) * width + odd % width
-                self._counts[side] += np.bincount(cells, minlength=2 * width).reshape(2, width)
+                counts += np.bincount(cells, minlength=2 * width).reshape(2, width)
         self._pending, self._pending_codes = [], 0

@@ -7,7 +7,9 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import UNSET, Raw
 
-from widerank.features.spec import FIRST_KNOWN, Codes, Side, fold
+from widerank.features.names import Names
+from widerank.features.precedence import Layer, merged
+from widerank.features.spec import FIRST_KNOWN, Codes, Side
 from widerank.features.table import Table
 from widerank.features.values import id_token
 from widerank.journal.records import FORMAT, Answer, Source
@@ -30,31 +32,21 @@ class Columns:
         self._fields = version.encoder.fields
         spec = version.encoder.spec
         self._ids = [name for name in (spec.user_id, spec.item_id) if name]
-        self._names: dict[str, str] = {}
-        for name in (*self._ids, *self._fields, *collected):
-            self._names.setdefault(fold(name), name)
-        self._of_items = {feature.name for feature in spec.on(Side.ITEM)}
-        self._exact = frozenset(self._names.values())
-        self.features = tuple(name for name in self._names.values() if name not in self._ids)
+        self._names = Names([*self._ids, *self._fields, *collected])
+        logged = dict.fromkeys(map(self._names.require, [*self._fields, *collected]))
+        self.features = tuple(name for name in logged if name not in self._ids)
 
     def sent(self, named: Mapping[str, _T]) -> Mapping[str, _T]:
-        if self._exact.issuperset(named):
-            return named
-        return {own: named[name] for name in named if (own := self._names.get(fold(name)))}
+        return self._names.known(named)
 
-    def stored(self, record: Mapping[str, object]) -> dict[str, object]:
-        """A live value that the version cannot read was scored as missing."""
-        return {
-            name: self._fields[name].readable(value) if name in self._fields else value
-            for name, value in self.sent(record).items()
-            if name not in self._ids
-        }
-
-    def stored_of_user(self, record: Mapping[str, object]) -> dict[str, object]:
-        """What is stored for a user never stands for an item's feature."""
-        return {
-            name: value for name, value in self.stored(record).items() if name not in self._of_items
-        }
+    def overlaid(self, record: Raw, layer: Layer, live: Mapping[str, object]) -> Raw:
+        """A table's record under live values. One that the version cannot read was missing."""
+        values = {}
+        for name, value in self.sent(live).items():
+            field = self._fields.get(name)
+            if name not in self._ids and (field is None or layer.may_give(field.feature)):
+                values[name] = field.readable(value) if field else value
+        return _merged({Layer.TABLE: record, layer: Raw(_encode(values))}) if values else record
 
 
 class LineEncoder:
@@ -86,7 +78,7 @@ class LineEncoder:
             for at, place in enumerate(job.order.tolist()):
                 owner = _row(owners, place).get(user_id, context.get(user_id))
                 record = self._user_record(owner, _row(stored, place))
-                items[at] = _overlaid(record, msgspec.json.decode(items[at]))
+                items[at] = _merged({Layer.LIVE_USER: record, Layer.LIVE_ITEM: items[at]})
         else:
             user = self._user_record(_row(owners, 0).get(user_id, context.get(user_id)), stored)
         returned = job.ranking.items
@@ -107,7 +99,7 @@ class LineEncoder:
     def _user_record(self, user: object, stored: Mapping[str, object]) -> Raw:
         table = self._users
         record = _record(table, table.ids.code(user, id_token)) if table else _NOTHING
-        return _overlaid(record, self._columns.stored_of_user(stored)) if stored else record
+        return self._columns.overlaid(record, Layer.LIVE_USER, stored) if stored else record
 
     def _item_records(self, job: Job) -> list[Raw]:
         if self._items is None:
@@ -140,8 +132,10 @@ def _record(table: Table, row: int) -> Raw:
 
 
 def _live_item(columns: Columns, table: Table | None, row: int, text: bytes) -> Raw:
-    return _overlaid(_record(table, row) if table else _NOTHING, columns.stored(live_record(text)))
+    record = _record(table, row) if table else _NOTHING
+    return columns.overlaid(record, Layer.LIVE_ITEM, live_record(text))
 
 
-def _overlaid(record: Raw, values: Mapping[str, object]) -> Raw:
-    return Raw(_encode({**msgspec.json.decode(record), **values})) if values else record
+def _merged(records: Mapping[Layer, Raw]) -> Raw:
+    decoded = {layer: msgspec.json.decode(record) for layer, record in records.items()}
+    return Raw(_encode(merged(decoded)))

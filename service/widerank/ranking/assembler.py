@@ -1,31 +1,30 @@
-"""From a query's ids and raw values to encoded rows."""
+"""From a query's ids and raw values to a model's inputs."""
 
-import difflib
 import math
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from operator import length_hint
-from typing import TypeVar, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 from msgspec import UNSET
 from numpy.typing import NDArray
 
-from widerank.errors import RequestError, quoted
+from widerank.errors import RequestError
+from widerank.features.contract import Rows, Tensors
 from widerank.features.encoder import Field
-from widerank.features.spec import FIRST_KNOWN, UNKNOWN, Codes, Kind, Rows, Side, fold
+from widerank.features.names import Names
+from widerank.features.precedence import Layer, lowest_first
+from widerank.features.spec import FIRST_KNOWN, UNKNOWN, Codes, Side
 from widerank.features.values import BadValueError, id_token
 from widerank.ranking.query import Id, Query
 from widerank.repository.version import Version
 from widerank.runtime.catalog import Catalog, Found, live_record
 
-_T = TypeVar("_T")
-
-_PIECE = 10_000  # Values of lists, or characters of lists sent as text, in one step.
+_STEP_VALUES = 10_000  # Values of lists, or characters of lists sent as text, in one step.
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Assembled:
     rows: Rows
     """The item side has a row for each candidate; the others have one, unless they vary."""
@@ -34,24 +33,30 @@ class Assembled:
     """See `Found`: the live records that went into `rows`."""
     unknown_ids: list[Id]
     as_tabled: bool
-    """Whether each candidate's item codes are just its slot's row of the version's table."""
+    """Whether each candidate's item inputs are just its slot's row of the version's table."""
+
+
+class _Values(NamedTuple):
+    by_name: Mapping[str, object]
+    per_candidate: bool
+    """Whether each entry is a column with a value for each candidate."""
 
 
 class Assembler:
-    """A value comes from the first of: the candidate, the context, live features, the tables."""
+    """Starts from the version's tables, and writes each higher `Layer` over them."""
 
     def __init__(self, version: Version) -> None:
         self._encoder = encoder = version.encoder
         self._spec = spec = encoder.spec
+        self._user_id, self._item_id = spec.user_id or "", spec.item_id or ""
         self._tables = version.tables
         self._users = version.tables.get(Side.USER)
         items = version.tables.get(Side.ITEM)
         self.catalog = Catalog(encoder, items) if items else None
-        self._own = {fold(name): name for name in spec.names()}
-        self._exact = spec.names()
+        self._heads = version.manifest.contract.heads
+        self.accept(())
         self._describing = encoder.fields.keys() - {spec.item_id}
         self._of_items = {feature.name for feature in spec.on(Side.ITEM)}
-        self._others: dict[str, str] = {}
         # An id is encoded by its row in a table, which has every id of its vocabulary.
         self._fields = {
             name: field
@@ -61,7 +66,7 @@ class Assembler:
 
     def accept(self, names: Iterable[str]) -> None:
         """Let requests carry these names too, which this version then ignores."""
-        self._others = {fold(name): name for name in names}
+        self._names = Names([*self._spec.names(), *names], self._heads)
 
     def hold_vocabularies(self) -> None:
         for name, vocabulary in self._encoder.vocabularies.items():
@@ -70,139 +75,133 @@ class Assembler:
         for table in self._tables.values():
             table.ids.hold()
 
-    def canonical(self, name: str) -> str:
-        """A request's name as the log spelt it. Raises if nothing knows it."""
-        if name in self._exact:
-            return name
-        folded = fold(name)
-        if known := self._own.get(folded) or self._others.get(folded):
-            return known
-        names = self._others | self._own
-        longer = [known for known in names if folded in known]
-        nearest = difflib.get_close_matches(folded[:100], longer or names, n=1, cutoff=0)
-        remedy = f"did you mean {quoted(names[nearest[0]])}?" if nearest else "leave it out"
-        raise RequestError(f"{quoted(name)} is not a known feature; {remedy}", "unknown_feature")
-
     def user_id(self, context: Mapping[str, object]) -> str | None:
         """The id of the user that a request is for, if it names one."""
         try:
-            return id_token(self._renamed(context).get(self._spec.user_id or ""))
+            return id_token(self._names.respelt(context).get(self._user_id))
         except BadValueError as error:
-            raise RequestError(f"{self._spec.user_id}: {error}") from None
+            raise RequestError(f"{self._user_id}: {error}") from None
 
     def user_ids(self, query: Query) -> list[str | None]:
         """One id; or one for each candidate, if any names a user of its own. With several, each
         value of `query.stored` must be a column."""
         shared = self.user_id(query.context)
-        own = self._renamed(query.columns).get(self._spec.user_id or "")
-        if own is None:
+        column = self._names.respelt(query.columns).get(self._user_id)
+        if column is None:
             return [shared]
-        name = self._spec.user_id or ""
-        return [shared if value is UNSET else self.user_id({name: value}) for value in own]
+        return [shared if user is UNSET else self.user_id({self._user_id: user}) for user in column]
 
-    def batch(self, query: Query) -> Assembled:
-        return next(filter(None, self.steps(query)))
-
-    def steps(self, query: Query) -> Iterator[Assembled | None]:
-        """None after each short piece of the work, and then the batch."""
+    def assemble(self, query: Query) -> Assembled:
+        steps = self.steps(query)
         try:
-            yield from self._steps(query)
+            while True:
+                next(steps)
+        except StopIteration as end:
+            return cast(Assembled, end.value)
+
+    def steps(self, query: Query) -> Generator[None, None, Assembled]:
+        """`assemble`, which yields after each short piece of the work."""
+        try:
+            context, columns = (
+                self._names.respelt(query.context),
+                self._names.respelt(query.columns),
+            )
+            found = self._find_items(query.ids, columns.get(self._item_id))
+            yield
+            size, users = len(query.ids), columns.get(self._user_id)
+            tensors = self._user_inputs(context, users)
+            tensors |= self._encoder.blank(Side.IMPRESSION, 1)
+            tensors |= found.tensors
+            layers = {Layer.CONTEXT: _Values(context, False)}
+            if columns:
+                layers[Layer.CANDIDATE] = _Values(columns, True)
+            if query.stored:
+                several = size > 1 and users is not None
+                layers[Layer.LIVE_USER] = _Values(self._names.known(query.stored), several)
+            if found.live is not None and self.catalog and self.catalog.foreign:
+                layers[Layer.LIVE_ITEM] = _Values(self._foreign(self.catalog, found.live), True)
+            for layer, values in lowest_first(layers):
+                yield from self._write(tensors, layer, values, size)
         except BadValueError as error:
             raise RequestError(str(error)) from None
+        described = [column for name, column in columns.items() if name in self._describing]
+        sent = not self._of_items.isdisjoint(context) or not self._of_items.isdisjoint(columns)
+        as_tabled = self.catalog is not None and found.live is None and not sent
+        unknown_ids = _unknown_ids(query.ids, found.slots, described)
+        rows = self._encoder.rows(tensors)
+        return Assembled(rows, found.slots, found.live, unknown_ids, as_tabled)
 
-    def _steps(self, query: Query) -> Iterator[Assembled | None]:
-        context, columns = self._renamed(query.context), self._renamed(query.columns)
-        found = self._find_items(query.ids, columns.get(self._spec.item_id or ""))
-        yield None
-        sides = {
-            Side.USER: self._user_codes(context, columns.get(self._spec.user_id or "")),
-            Side.IMPRESSION: self._encoder.blank(Side.IMPRESSION, 1),
-            Side.ITEM: found.codes,
-        }
-        size = len(query.ids)
-        for name, value in query.stored.items():
-            if not (field := self._stored_field(name)) or field.feature.side is Side.ITEM:
+    def _write(self, tensors: Tensors, layer: Layer, values: _Values, size: int) -> Iterator[None]:
+        stored = layer.is_stored
+        for name, value in values.by_name.items():
+            field = self._fields.get(name)
+            if field is None or (stored and not layer.may_give(field.feature)):
                 continue
-            if size > 1 and self._spec.user_id in columns:
-                each = cast(Sequence[object], value)
-                yield from self._write_column(sides, field, list(map(field.readable, each)), size)
+            if values.per_candidate:
+                column = cast(Sequence[object], value)
+                column = list(map(field.readable, column)) if stored else column
+                yield from _write_column(tensors, field, column, size)
                 continue
             try:
-                self._encoder.write_value(sides[field.feature.side], field, value)
-            except BadValueError:  # It was stored for a version in which it is of another kind.
-                self._encoder.write_value(sides[field.feature.side], field, None)
-        if self.catalog and self.catalog.foreign and found.live is not None:
-            records = list(map(live_record, found.live))
-            for name in self.catalog.foreign:
-                if field := self._stored_field(name):
-                    values = [field.readable(record.get(name, UNSET)) for record in records]
-                    yield from self._write_column(sides, field, values, size)
-        for name, value in context.items():
-            if field := self._fields.get(name):
-                self._encoder.write_value(sides[field.feature.side], field, value)
-                if field.feature.kind is Kind.MULTI:
-                    yield None
-        for name, column in columns.items():
-            if field := self._fields.get(name):
-                yield from self._write_column(sides, field, column, size)
-        rows = Rows(*sides.values())
-        own = [values for name, values in columns.items() if name in self._describing]
-        sent = not self._of_items.isdisjoint(context) or not self._of_items.isdisjoint(columns)
-        as_tabled = self.catalog is not None and found.live is None and not (sent or query.stored)
-        unknown_ids = _unknown_ids(query.ids, found.slots, own)
-        yield Assembled(rows, found.slots, found.live, unknown_ids, as_tabled)
+                field.write_value(tensors, value)
+            except BadValueError:
+                if not stored:
+                    raise
+                field.write_value(tensors, None)
+            if field.codec.is_list:
+                yield
 
-    def _renamed(self, named: Mapping[str, _T]) -> Mapping[str, _T]:
-        if self._exact.issuperset(named):
-            return named
-        renamed = {self.canonical(name): value for name, value in named.items()}
-        if len(renamed) < len(named):
-            ((twice, _),) = Counter(map(self.canonical, named)).most_common(1)
-            raise RequestError(f"{quoted(twice)} is sent under two spellings; use one")
-        return renamed
+    def _foreign(self, catalog: Catalog, live: NDArray[np.object_]) -> Mapping[str, object]:
+        """Live items' values for features that this version has on another side than the item's.
 
-    def _stored_field(self, name: str) -> Field | None:
-        return self._fields.get(name) or self._fields.get(self._own.get(fold(name), ""))
+        The catalog has already encoded their other values.
+        """
+        records = list(map(live_record, live))
+        columns = {name: [row.get(name, UNSET) for row in records] for name in catalog.foreign}
+        return self._names.known(columns)
 
-    def _write_column(
-        self, sides: dict[Side, Codes], field: Field, values: Sequence[object], size: int
-    ) -> Iterator[None]:
-        side = field.feature.side
-        if len(sides[side]) != size:
-            sides[side] = sides[side].repeat(size, 0)
-        step = max(1, size)
-        if field.feature.kind is Kind.MULTI:
-            step = math.ceil(step / (1 + sum(map(length_hint, values)) // _PIECE))
-        for start in range(0, size, step):
-            piece = slice(start, start + step)
-            self._encoder.write_column(sides[side][piece], field, values[piece])
-            yield None
-
-    def _find_items(self, ids: Sequence[Id], own: Sequence[object] | None) -> Found:
+    def _find_items(self, ids: Sequence[Id], column: Sequence[object] | None) -> Found:
         if self.catalog is None:
             slots = np.full(len(ids), UNKNOWN, np.int32)
             return Found(slots, self._encoder.blank(Side.ITEM, len(ids)), None)
-        if own is None:
+        if column is None:
             return self.catalog.find(ids)
         try:
-            return self.catalog.find(
-                [a if b is UNSET else b for a, b in zip(ids, own, strict=True)]
-            )
+            pairs = zip(ids, column, strict=True)
+            return self.catalog.find([key if item is UNSET else item for key, item in pairs])
         except BadValueError as error:
-            raise BadValueError(f"{self._spec.item_id}: {error}") from None
+            raise BadValueError(f"{self._item_id}: {error}") from None
 
-    def _user_codes(self, context: Mapping[str, object], own: Sequence[object] | None) -> Codes:
+    def _user_inputs(
+        self, context: Mapping[str, object], column: Sequence[object] | None
+    ) -> Tensors:
         if self._users is None:
             return self._encoder.blank(Side.USER, 1)
-        shared = context.get(self._spec.user_id or "")
+        shared = context.get(self._user_id)
         try:
-            if own is None:
+            if column is None:
                 row = self._users.ids.code(shared, id_token)
-                return self._users.codes[row : row + 1].copy()
-            ids = [shared if value is UNSET else value for value in own]
-            return self._users.codes.take(self._users.ids.codes(ids, id_token), 0)
+                return {
+                    name: rows[row : row + 1].copy() for name, rows in self._users.tensors.items()
+                }
+            ids = [shared if user is UNSET else user for user in column]
+            return self._users.take(self._users.ids.codes(ids, id_token))
         except BadValueError as error:
-            raise BadValueError(f"{self._spec.user_id}: {error}") from None
+            raise BadValueError(f"{self._user_id}: {error}") from None
+
+
+def _write_column(
+    tensors: Tensors, field: Field, values: Sequence[object], size: int
+) -> Iterator[None]:
+    if len(tensors[field.input]) != size:
+        tensors[field.input] = tensors[field.input].repeat(size, 0)
+    step = max(1, size)
+    if field.codec.is_list:
+        step = math.ceil(step / (1 + sum(map(length_hint, values)) // _STEP_VALUES))
+    for start in range(0, size, step):
+        piece = slice(start, start + step)
+        field.write_column(tensors[field.input][piece], values[piece])
+        yield
 
 
 def _unknown_ids(ids: Sequence[Id], slots: Codes, features: list[Sequence[object]]) -> list[Id]:

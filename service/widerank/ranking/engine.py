@@ -32,19 +32,22 @@ class Engine:
         self.version = version
         self.number = version.number
         self.model = Model(version, options.provider, options.exact)
-        first_pass = self.model.proved(FIRST_PASS)  # A refusal must come before any file is made.
+        # A refusal must come before any file is made.
+        first_pass = self.model.proved(FIRST_PASS) if version.manifest.contract.first_pass else None
         self.assembler = self.model.assembler
         self.assembler.hold_vocabularies()
         table = version.tables.get(Side.ITEM)
-        codes = table.codes if table else version.encoder.blank(Side.ITEM, 1)
+        items = table.tensors if table else version.encoder.blank(Side.ITEM, 1)
         digest = hashlib.sha256((version.folder / FILE_NAME).read_bytes()).hexdigest()[:16]
         self._files = [
             options.shared and options.shared / f"{digest}-{name}.rows"
             for name in (self.model.precision, FIRST_PASS)
         ]
         cap = options.item_cache_mb << 20
-        self.full = ItemRows(self.model.graphs, codes, cap, self._files[0])
-        self.first_pass = ItemRows(first_pass, codes, cap // 4, self._files[1])
+        self.full = ItemRows(self.model.graphs, items, cap, self._files[0])
+        self.first_pass = (
+            ItemRows(first_pass, items, cap // 4, self._files[1]) if first_pass else None
+        )
         self.costs = {inline: Costs(Cost(), Cost(), Cost(), Cost()) for inline in (False, True)}
         """For candidates that are ids alone (False), and for those with features (True)."""
 
@@ -54,9 +57,9 @@ class Engine:
         Requests may run meanwhile, but only one thread at a time may update.
         """
         if self.assembler.catalog and records:
-            slots, codes = self.assembler.catalog.update(records)
-            self.full.write(slots, codes)
-            self.first_pass.write(slots, codes)
+            slots, items = self.assembler.catalog.update(records)
+            for rows in filter(None, (self.full, self.first_pass)):
+                rows.write(slots, items)
 
     def retire(self) -> None:
         """Remove the shared rows' files. Whoever has them mapped can go on using them."""

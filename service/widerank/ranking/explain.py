@@ -8,10 +8,11 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
+from widerank.features.contract import Rows
 from widerank.features.crosses import KEY_BASE, Cross, cross_logits, pair_keys
 from widerank.features.encoder import Field
-from widerank.features.spec import MISSING, Rows, Side
-from widerank.ranking.model import Logits, Model
+from widerank.features.spec import MISSING
+from widerank.ranking.model import Model
 
 MOST_CROSSES = 20
 
@@ -62,12 +63,13 @@ class Explainer:
         self._turns = np.concatenate([turns, len(fields) - 1 - turns])
         """[orders, features]: when each feature is filled in."""
         self._owners = {
-            side: np.repeat(
+            tensor.name: np.repeat(
                 np.arange(len(fields)),
-                [own.feature.width * (own.feature.side is side) for own in fields],
+                [field.feature.width * (field.input == tensor.name) for field in fields],
             )
-            for side in Side
+            for tensor in model.version.encoder.inputs
         }
+        """By input, the feature that each column belongs to."""
 
     def explain(self, row: Rows) -> Explanation:
         """`row` has one row on each side."""
@@ -78,26 +80,26 @@ class Explainer:
             for field, effect in zip(self._fields, effects, strict=True)
         ]
         crosses = self._model.version.crosses
-        fired = _largest_first([each for cross in crosses for each in _fired(cross, row)])
+        fired = _largest_first([pair for cross in crosses for pair in _fired(cross, row)])
         crossed = cross_logits(crosses, row).item()
         return Explanation(
             logit=paths.item(0, -1) + crossed,
             base=paths.item(0, 0),
-            features=sorted(features, key=lambda each: -abs(each.effect)),
+            features=sorted(features, key=lambda share: -abs(share.effect)),
             crosses=fired,
-            other_crosses=round(crossed - sum(each.effect for each in fired), 9),
+            other_crosses=round(crossed - sum(pair.effect for pair in fired), 9),
         )
 
-    def _path(self, row: Rows, turns: NDArray[np.intp]) -> Logits:
+    def _path(self, row: Rows, turns: NDArray[np.intp]) -> NDArray[np.float64]:
         """The network's logit with the first 0, 1, 2 … of the features filled in."""
         logits = np.empty(len(turns) + 1)
         for start in range(0, len(logits), _PIECE):
             self._pause()
             filled = np.arange(len(logits))[start : start + _PIECE, None]
-            masked = (
-                np.where(turns[self._owners[side]] < filled, row.on(side), MISSING) for side in Side
-            )
-            logits[start : start + _PIECE] = self._model.graphs.logits(Rows(*masked))
+            masked = {
+                name: row[name] * (turns[owners] < filled) for name, owners in self._owners.items()
+            }
+            logits[start : start + _PIECE] = self._model.graphs.logits(row.replaced(masked))[:, 0]
         return logits
 
 
@@ -107,7 +109,7 @@ def _describe(field: Field, row: Rows) -> str:
 
 
 def _largest_first(crosses: list[CrossEffect]) -> list[CrossEffect]:
-    return sorted(crosses, key=lambda each: -abs(each.effect))[:MOST_CROSSES]
+    return sorted(crosses, key=lambda share: -abs(share.effect))[:MOST_CROSSES]
 
 
 def _fired(cross: Cross, row: Rows) -> list[CrossEffect]:

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from widerank.errors import RepositoryError
+from widerank.features.contract import Logits, Rows
 from widerank.features.crosses import cross_logits
-from widerank.features.spec import Rows
 from widerank.pacing import yield_to_requests
 from widerank.ranking.assembler import Assembler
 from widerank.ranking.query import Query
@@ -15,17 +15,15 @@ from widerank.repository.version import FIRST_PASS, Version
 from widerank.runtime.graphs import Graphs
 from widerank.runtime.sessions import Provider
 
-Logits = NDArray[np.float64]
-
 # Another CPU rounds the float layers differently, which can move an int8 activation by a step.
 _TOLERANCE = {"fp32": 1e-3, "int8": 0.05, FIRST_PASS: 1e-2}
 
 _log = logging.getLogger(__name__)
 
 
-def probabilities(logits: Logits) -> NDArray[np.float64]:
+def probabilities(logits: NDArray[np.floating]) -> NDArray[np.float64]:
     """In float64, since float32 ties and reverses neighbours far from 0."""
-    odds_against: Logits = np.exp(np.minimum(-logits, 700))
+    odds_against: NDArray[np.float64] = np.exp(np.minimum(-logits, 700))
     return 1 / (1 + odds_against)
 
 
@@ -52,7 +50,7 @@ class Model:
         graphs = Graphs(self.version.graphs, name, self._provider)
         for reference in self.version.manifest.references:
             yield_to_requests()
-            rows = self.assembler.batch(Query.of(reference.context, reference.candidates)).rows
+            rows = self.assembler.assemble(Query.of(reference.context, reference.candidates)).rows
             logits = graphs.logits(rows) + cross_logits(self.version.crosses, rows)
             error = np.abs(logits - reference.logits[name]).max()
             if not error <= _TOLERANCE[name]:

@@ -7,11 +7,13 @@ from typing import Any, Literal
 import msgspec
 
 from widerank.errors import RepositoryError
+from widerank.features.contract import Contract
 from widerank.features.drift import Distribution
 from widerank.features.spec import Spec
 from widerank.pacing import yield_to_requests
+from widerank.repository.migration import from_format_1
 
-FORMAT = 1
+FORMAT = 2
 FILE_NAME = "manifest.json"
 
 Precision = Literal["fp32", "int8"]
@@ -22,7 +24,8 @@ class Reference(msgspec.Struct, frozen=True):
 
     context: dict[str, Any]
     candidates: list[Any]
-    logits: dict[str, list[float]]
+    logits: dict[str, list[list[float]]]
+    """By set of graphs: for each candidate, a logit for each head."""
 
 
 class Trial(msgspec.Struct, frozen=True):
@@ -44,6 +47,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     created: str
     model: str
     spec: Spec
+    contract: Contract
     crosses: tuple[tuple[str, str], ...] = ()
     precision: Precision = "fp32"
     """What is served on a CPU that reproduces its reference logits. fp32 is always there too."""
@@ -75,8 +79,10 @@ def read_manifest(folder: Path) -> Manifest:
                 f"{folder} has format {found}, and this release reads up to {FORMAT}; "
                 "upgrade widerank"
             )
+        if found == 1:
+            return msgspec.convert(from_format_1(msgspec.json.decode(data)), Manifest)
         return msgspec.json.decode(data, type=Manifest)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, KeyError) as error:
         raise RepositoryError(f"cannot read {path} ({error}); copy the version again") from error
 
 

@@ -29,10 +29,12 @@ class Version:
         """Map a version's arrays, after checking every file against its checksum."""
         manifest = read_manifest(folder)
         verify_files(folder, manifest)
-        spec = manifest.spec
+        spec, inputs = manifest.spec, manifest.contract.inputs
         encoder = Encoder.open(spec, folder / "vocabularies")
         tables = {
-            side: Table.open(folder / "tables" / side) for side in Side if spec.id_column(side)
+            side: Table.open(folder / "tables" / side, [i for i in inputs if i.side is side])
+            for side in Side
+            if spec.id_column(side)
         }
         crosses = tuple(
             Cross.open(encoder.fields[left], encoder.fields[right], folder / "crosses" / str(index))

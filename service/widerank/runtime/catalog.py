@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from widerank.features.contract import Tensors
 from widerank.features.encoder import Encoder
 from widerank.features.spec import UNKNOWN, Codes, Side, fold
 from widerank.features.table import Table
@@ -18,7 +19,7 @@ from widerank.features.values import BadValueError, Value, id_token
 class Found(NamedTuple):
     slots: Codes
     """Each item's row in the table, UNKNOWN, or past the table's end for a new live item."""
-    codes: Codes
+    tensors: Tensors
     live: NDArray[np.object_] | None
     """Each item's live record as JSON, or None; None as a whole while no item has one."""
 
@@ -28,11 +29,10 @@ class Catalog:
         self.table = table
         self.foreign: frozenset[str] = frozenset()
         """Names in live records that this version has on another side than the item's."""
-        self._encoder = encoder
         self._fields = {fold(name): field for name, field in encoder.fields.items()}
         self._fields.pop(fold(encoder.spec.item_id or ""), None)
         self._lock = threading.Lock()
-        self._codes = table.codes
+        self._tensors = table.tensors
         self._records: NDArray[np.object_] | None = None
         self._added: dict[str | None, int] = {}
         self._vacant: list[int] = []  # The slots of new items that were deleted again.
@@ -45,17 +45,18 @@ class Catalog:
                 keys = map(id_token, map(ids.__getitem__, places.tolist()))
                 slots[places] = list(map(self._added.get, keys, repeat(UNKNOWN)))
             live = None if self._records is None else self._records.take(slots)
-            return Found(slots, self._codes.take(slots, 0), live)
+            tensors = {name: rows.take(slots, 0) for name, rows in self._tensors.items()}
+            return Found(slots, tensors, live)
 
-    def update(self, records: Mapping[str, Mapping[str, Value]]) -> tuple[Codes, Codes]:
-        """Replace these items' live values, and return the slots and codes that changed.
+    def update(self, records: Mapping[str, Mapping[str, Value]]) -> tuple[Codes, Tensors]:
+        """Replace these items' live values, and return the slots and inputs that changed.
 
         A name that this version lacks is ignored; a value that it cannot read is missing.
         """
         records = self._without_gone(records)
         ids = list(records)
         slots = self.table.ids.codes(ids, id_token)
-        codes = self.table.codes.take(slots, 0)
+        tensors = self.table.take(slots)
         foreign = set()
         for name in {name for record in records.values() for name in record}:
             field = self._fields.get(fold(name))
@@ -66,9 +67,9 @@ class Catalog:
                 continue
             values = [record.get(name, msgspec.UNSET) for record in records.values()]
             try:
-                self._encoder.write_column(codes, field, values)
+                field.write_column(tensors[field.input], values)
             except BadValueError:
-                self._encoder.write_column(codes, field, [field.readable(v) for v in values])
+                field.write_column(tensors[field.input], list(map(field.readable, values)))
         texts = [msgspec.json.encode(record) if record else None for record in records.values()]
         with self._lock:
             for place in (slots == UNKNOWN).nonzero()[0].tolist():
@@ -77,10 +78,12 @@ class Catalog:
                     self._added[key] = self._vacant.pop() if self._vacant else end
                 slots[place] = self._added[key]
             self._writable()[slots] = texts
-            changed = (self._codes[slots] != codes).any(1)
-            self._codes[slots] = codes
+            changed = np.zeros(len(slots), np.bool_)
+            for name, rows in tensors.items():
+                changed |= (self._tensors[name][slots] != rows).any(1)
+                self._tensors[name][slots] = rows
             self.foreign |= foreign
-        return slots[changed], codes[changed]
+        return slots[changed], {name: rows[changed] for name, rows in tensors.items()}
 
     def _without_gone(
         self, records: Mapping[str, Mapping[str, Value]]
@@ -96,16 +99,19 @@ class Catalog:
         return kept
 
     def _writable(self) -> NDArray[np.object_]:
-        """The live records, after making room in them and in the codes for every slot."""
+        """The live records, after making room in them and in the inputs for every slot."""
         needed = self.table.ids.size + len(self._added) + len(self._vacant)
         if self._records is None or len(self._records) < needed:
             size = needed + len(self._added) + 1024
             records = np.full(size, None)
             if self._records is not None:
                 records[: len(self._records)] = self._records
-            codes = np.full((size, self._codes.shape[1]), -1, np.int32)
-            codes[: len(self._codes)] = self._codes
-            self._records, self._codes = records, codes
+            grown = {}
+            for name, rows in self._tensors.items():
+                # No item has -1 as a code, so the first write to a new slot counts as a change.
+                grown[name] = np.full((size, rows.shape[1]), -1, rows.dtype)
+                grown[name][: len(rows)] = rows
+            self._records, self._tensors = records, grown
         return self._records
 
 

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from widerank.features.spec import Codes, Floats, Rows, Side
-from widerank.runtime.sessions import Provider, Session, Tensors
+from widerank.features.contract import OUTPUT, Rows, Tensors
+from widerank.features.spec import Codes, Floats, Side
+from widerank.runtime.sessions import Provider, Session
 
 PARTS = ("request", "item", "pair")
 SLOTS = "slots"
 """The pair graph's input that says which of the item rows it is given to score."""
-LOGIT = "logit"
 
 _CHUNK: dict[Provider, int] = {"cpu": 256, "cuda": 4096}
 
@@ -21,6 +21,8 @@ def part_path(folder: Path, name: str, part: str) -> Path:
 
 
 class Graphs:
+    """Logits are [rows, heads]."""
+
     def __init__(self, folder: Path, name: str, provider: Provider = "cpu") -> None:
         self.name = name
         self.provider = provider
@@ -31,28 +33,29 @@ class Graphs:
         self._request = Session(request, provider) if request.exists() else None
         self._item = Session(item, provider) if item.exists() else None
         self._pair = Session(pair, provider)
+        self.heads = self._pair.width(OUTPUT)
 
     def request_side(self, rows: Rows) -> Tensors:
-        if self._request is None:
-            return {}
-        return self._request.run({Side.USER: rows.user, Side.IMPRESSION: rows.impression})
+        return self._request.run(rows.without(Side.ITEM)) if self._request else {}
 
-    def item_side(self, codes: Codes) -> Tensors:
-        return self._item.run({Side.ITEM: codes}) if self._item else {}
+    def item_side(self, items: Tensors) -> Tensors:
+        return self._item.run(items) if self._item else {}
 
-    def pair(self, request: Tensors, items: Mapping[str, object], slots: Codes) -> Floats:
-        return self._pair.run({**request, **items, SLOTS: slots})[LOGIT]
+    def pair(self, request: Tensors, item_rows: Mapping[str, object], slots: Codes) -> Floats:
+        """A network that ignores the item gives one row for all the slots."""
+        logits: Floats = self._pair.run({**request, **item_rows, SLOTS: slots})[OUTPUT]
+        return logits.reshape(-1, self.heads)
 
-    def from_codes(self, request: Tensors, codes: Codes) -> Floats:
+    def from_inputs(self, request: Tensors, items: Tensors) -> Floats:
         """The logits of one chunk of items that have no precomputed rows."""
-        return self.pair(request, self.item_side(codes), np.arange(len(codes), dtype=np.int32))
+        slots = np.arange(max(map(len, items.values())), dtype=np.int32)
+        return self.pair(request, self.item_side(items), slots)
 
     def logits(self, rows: Rows) -> Floats:
         """The logits of any number of rows, with nothing precomputed."""
-        logits = np.empty(rows.size, np.float32)
+        logits = np.empty((rows.size, self.heads), np.float32)
         for start in range(0, rows.size, self.chunk):
             chunk = rows.take(slice(start, start + self.chunk))
-            logits[start : start + self.chunk] = self.from_codes(
-                self.request_side(chunk), chunk.item
-            )
+            request = self.request_side(chunk)
+            logits[start : start + self.chunk] = self.from_inputs(request, chunk.on(Side.ITEM))
         return logits

@@ -5,45 +5,44 @@ import os
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 from filelock import FileLock
-from numpy.typing import NDArray
 
+from widerank.features.contract import Tensors, take
 from widerank.features.spec import Codes, Floats
 from widerank.runtime.graphs import Graphs
-from widerank.runtime.sessions import Tensors, resident
+from widerank.runtime.sessions import resident
 
-_SOURCE = "source codes"
+_SOURCE = "source"
 _LEAST_SPARE = 10_000  # Slots for items added while serving; a large catalog gets a quarter more.
 
 
 class ItemRows:
-    """A cache: a slot serves a candidate only if it was computed from that candidate's codes.
+    """A cache: a slot serves a candidate only if it was computed from that candidate's inputs.
 
     So an item past the memory cap, with features of its own, or changed a moment ago is simply
     computed on demand, with the same result.
     """
 
-    def __init__(self, graphs: Graphs, codes: Codes, cap_bytes: int, file: Path | None) -> None:
+    def __init__(self, graphs: Graphs, items: Tensors, cap_bytes: int, file: Path | None) -> None:
         """`file` is where processes that serve the same version share the rows."""
         self.graphs = graphs
         self._writes = 0
-        self._shapes = self._compute(codes[:1])
+        self._shapes = self._compute(take(items, slice(1)))
+        count = max(map(len, items.values()))
         row_bytes = max(1, sum(array.nbytes for array in self._shapes.values()))
-        self._capacity = max(
-            1, min(len(codes) + max(_LEAST_SPARE, len(codes) // 4), cap_bytes // row_bytes)
-        )
-        self.held = min(len(codes), self._capacity)
-        self._whole = self.held == len(codes)
+        self._capacity = max(1, min(count + max(_LEAST_SPARE, count // 4), cap_bytes // row_bytes))
+        self.held = min(count, self._capacity)
+        self._whole = self.held == count
         # Each array starts on a page of its own.
         self._size = self._capacity * row_bytes + len(self._shapes) * mmap.PAGESIZE
         if file is None:
             self._arrays = self._views(self._private())
-            self._fill(self._arrays, codes)
+            self._fill(self._arrays, items)
         else:
-            self._arrays = self._views(self._share(file, codes))
+            self._arrays = self._views(self._share(file, items))
         self._sources = self._arrays[_SOURCE]
         self._feed = {
             name: resident(
@@ -53,50 +52,52 @@ class ItemRows:
             if name != _SOURCE
         }
 
-    def logits(self, request: Tensors, slots: Codes, codes: Codes, as_tabled: bool) -> Floats:
-        """One chunk's logits. `request` has one row, or one for each slot. `as_tabled` promises
-        that the codes are the table's own, which saves comparing them."""
+    def logits(self, request: Tensors, slots: Codes, items: Tensors, as_tabled: bool) -> Floats:
+        """One chunk's logits. `request` has one row, or one for each slot.
+
+        `as_tabled` promises that `items` are the table's own rows, which saves comparing them.
+        """
         writes = self._writes
         if as_tabled and self._whole and not writes:
             differs = np.zeros(0, np.bool_)
         else:
             slots = np.minimum(slots, self._capacity - 1)
-            differs = self._sources.take(slots, 0) != ~codes
+            differs = self._sources.take(slots, 0) != _source(items)
         if not np.count_nonzero(differs):
             logits = self.graphs.pair(request, self._feed, slots)
         else:
             stale = np.asarray(differs.any(1))
             if stale.all():
-                return self.graphs.from_codes(request, codes)
-            logits = np.empty(len(slots), np.float32)
-            logits[stale] = self.graphs.from_codes(_some(request, stale), codes[stale])
-            logits[~stale] = self.graphs.pair(_some(request, ~stale), self._feed, slots[~stale])
+                return self.graphs.from_inputs(request, items)
+            logits = np.empty((len(slots), self.graphs.heads), np.float32)
+            logits[stale] = self.graphs.from_inputs(take(request, stale), take(items, stale))
+            logits[~stale] = self.graphs.pair(take(request, ~stale), self._feed, slots[~stale])
         if writes != self._writes:  # A row may have changed under the graph as it read it.
-            return self.graphs.from_codes(request, codes)
+            return self.graphs.from_inputs(request, items)
         return logits
 
-    def write(self, slots: Codes, codes: Codes) -> None:
+    def write(self, slots: Codes, items: Tensors) -> None:
         """Recompute some slots, in this process only. One thread at a time may write."""
         if self.graphs.provider != "cpu":
             return
         inside = slots < self._capacity
-        slots, codes = slots[inside], codes[inside]
+        slots, items = slots[inside], take(items, inside)
         for start in range(0, len(slots), self.graphs.chunk):
             chunk = slice(start, start + self.graphs.chunk)
-            computed = self._compute(codes[chunk])
+            computed = self._compute(take(items, chunk))
             self._sources[slots[chunk]] = 0
             self._writes += 1
             for name, rows in computed.items():
                 self._arrays[name][slots[chunk]] = rows
 
-    def _compute(self, codes: Codes) -> Tensors:
-        # The codes come last, and inverted, so that an unwritten slot's zeros match no item.
-        return {**self.graphs.item_side(codes), _SOURCE: ~codes}
+    def _compute(self, items: Tensors) -> Tensors:
+        # The source comes last, so that a slot matches only once its other arrays are written.
+        return {**self.graphs.item_side(items), _SOURCE: _source(items)}
 
-    def _fill(self, arrays: Tensors, codes: Codes) -> None:
+    def _fill(self, arrays: Tensors, items: Tensors) -> None:
         for start in range(0, self.held, self.graphs.chunk):
             chunk = slice(start, min(self.held, start + self.graphs.chunk))
-            for name, rows in self._compute(codes[chunk]).items():
+            for name, rows in self._compute(take(items, chunk)).items():
                 arrays[name][chunk] = rows
 
     def _private(self) -> mmap.mmap:
@@ -106,7 +107,7 @@ class ItemRows:
             memory.madvise(mmap.MADV_HUGEPAGE)
         return memory
 
-    def _share(self, file: Path, codes: Codes) -> mmap.mmap:
+    def _share(self, file: Path, items: Tensors) -> mmap.mmap:
         with FileLock(file.with_suffix(".lock")):
             try:
                 opened = file.open("rb")
@@ -116,7 +117,7 @@ class ItemRows:
                     if hasattr(os, "posix_fallocate"):
                         os.posix_fallocate(draft.fileno(), 0, self._size)
                     draft.truncate(self._size)
-                    self._fill(self._views(self._map(draft, mmap.ACCESS_WRITE)), codes)
+                    self._fill(self._views(self._map(draft, mmap.ACCESS_WRITE)), items)
                     file.hardlink_to(draft.name)
                     return self._map(draft, mmap.ACCESS_COPY)
             with opened:
@@ -133,5 +134,7 @@ class ItemRows:
         return arrays
 
 
-def _some(tensors: Tensors, chosen: NDArray[Any]) -> Tensors:
-    return {name: rows if len(rows) == 1 else rows[chosen] for name, rows in tensors.items()}
+def _source(items: Tensors) -> Codes:
+    """The bits of the items' inputs, inverted so that an unwritten slot's zeros match no item."""
+    first, *others = (rows.view(np.int32) for rows in items.values())
+    return ~(np.hstack([first, *others]) if others else first)

@@ -1,5 +1,6 @@
 """onnxruntime sessions, set up so that nothing happens behind our back."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -8,10 +9,10 @@ import onnxruntime as ort
 from numpy.typing import NDArray
 
 from widerank.errors import WiderankError
+from widerank.features.contract import Tensors
 from widerank.pacing import yield_to_requests
 
 Provider = Literal["cpu", "cuda"]
-Tensors = dict[str, NDArray[Any]]
 
 _CUDA = "CUDAExecutionProvider"
 
@@ -32,6 +33,11 @@ class Session:
         else:
             self._session = ort.InferenceSession(path, options, ["CPUExecutionProvider"])
         self.outputs: list[str] = [output.name for output in self._session.get_outputs()]
+
+    def width(self, output: str) -> int:
+        """The columns of an output that is a matrix; 1 for a vector."""
+        _, *columns = self._session.get_outputs()[self.outputs.index(output)].shape
+        return math.prod(columns)
 
     def run(self, feed: Mapping[str, object]) -> Tensors:
         return dict(zip(self.outputs, self._session.run(self.outputs, feed), strict=True))

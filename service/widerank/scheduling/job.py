@@ -7,14 +7,15 @@ from time import perf_counter
 import numpy as np
 from numpy.typing import NDArray
 
+from widerank.features.contract import Logits, Tensors, take
 from widerank.features.crosses import cross_logits
+from widerank.features.spec import Side
 from widerank.ranking.answer import Item, Ranking
 from widerank.ranking.assembler import Assembled
 from widerank.ranking.engine import Engine
-from widerank.ranking.model import Logits, probabilities
+from widerank.ranking.model import probabilities
 from widerank.ranking.query import Query
 from widerank.runtime.item_rows import ItemRows
-from widerank.runtime.sessions import Tensors
 
 Places = NDArray[np.intp]
 
@@ -161,22 +162,21 @@ class Job:
         return perf_counter() - start
 
     def _encoding(self) -> Iterator[None]:
-        for batch in self.engine.assembler.steps(self.query):
-            if batch is None:
-                yield
-            else:
-                self.batch = batch
+        self.batch = yield from self.engine.assembler.steps(self.query)
         rows, crosses = self.batch.rows, self.engine.version.crosses
-        self._one_request_side = len(rows.user) == len(rows.impression) == 1
+        self._one_request_side = max(map(len, rows.without(Side.ITEM).values())) == 1
         self.logits = np.full(self.size, np.nan)
         self._crosses = np.empty(self.size)
         for piece in self._pieces(0):
             if piece.start:
                 yield
-            self._crosses[piece] = cross_logits(crosses, rows.take(piece))
+            self._crosses[piece] = cross_logits(crosses, rows.take(piece))[:, 0]
 
     def _shortlisting(self) -> Iterator[None]:
         first_pass, rough = self.engine.first_pass, np.empty(self.size)
+        if first_pass is None:
+            self._turns = np.arange(self.size)
+            return
         shared = self._request_side(first_pass)
         for piece in self._pieces(self.claimed):
             if piece.start > self.claimed:
@@ -199,13 +199,15 @@ class Job:
         rows, slots = self.batch.rows, self.batch.slots[places]
         if shared is None:
             rows = rows.take(places)
-        codes = self.batch.rows.item[places]
+        inputs = take(self.batch.rows.on(Side.ITEM), places)
         logits = self._crosses[places].copy()
         step = math.ceil(len(slots) / math.ceil(len(slots) / most))
         for start in range(0, len(slots), step):
             chunk = slice(start, start + step)
             request = items.graphs.request_side(rows.take(chunk)) if shared is None else shared
-            logits[chunk] += items.logits(request, slots[chunk], codes[chunk], self.batch.as_tabled)
+            logits[chunk] += items.logits(
+                request, slots[chunk], take(inputs, chunk), self.batch.as_tabled
+            )[:, 0]
         return logits
 
 

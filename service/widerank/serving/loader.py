@@ -87,7 +87,9 @@ class Loader:
                 whole = read_manifest(folder)
             except RepositoryError:
                 return None
-            brief = Manifest(created=whole.created, model=whole.model, spec=whole.spec)
+            brief = Manifest(
+                created=whole.created, model=whole.model, spec=whole.spec, contract=whole.contract
+            )
             self._manifests[number] = (stamp, brief)
         return self._manifests[number][1]
 

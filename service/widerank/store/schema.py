@@ -1,6 +1,5 @@
 """The names and kinds that stored values must have, which are those of a repository's versions."""
 
-import difflib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cached_property
@@ -9,8 +8,10 @@ from typing import Self
 import msgspec
 
 from widerank.errors import RequestError, quoted
-from widerank.features.spec import Feature, Kind, Side, Spec, fold
-from widerank.features.values import BadValueError, Value, id_token, number, token, tokens
+from widerank.features.kinds import CODECS
+from widerank.features.names import Names
+from widerank.features.spec import Feature, Side, Spec, fold
+from widerank.features.values import BadValueError, Value, id_token
 from widerank.ranking.query import MAX_ID
 from widerank.repository.manifest import read_manifest
 from widerank.repository.repository import Repository
@@ -19,9 +20,6 @@ MAX_RECORD_BYTES = 1 << 18
 
 Records = Mapping[str, bytes | None]
 """By id, a JSON object of raw values; or None where there is none."""
-
-_CHECKED = {Kind.NUMBER: (str, list), Kind.CATEGORY: (list,), Kind.MULTI: (str,)}
-"""Any other `Value` is good for a feature of that kind."""
 
 
 class Schema(msgspec.Struct, frozen=True, dict=True):
@@ -59,12 +57,7 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
         if found:
             other = found[0].side
             raise RequestError(f"{quoted(name)} describes {other}s; store it with the {other}s")
-        if key not in (known := self._spellings):
-            (nearest,) = difflib.get_close_matches(key[:100], known, n=1, cutoff=0)
-            raise RequestError(
-                f"{quoted(name)} is not a known feature; did you mean {quoted(known[nearest])}?",
-                "unknown_feature",
-            )
+        self._names.require(name)
         return None
 
     def records(self, side: Side, rows: Iterable[Mapping[str, Value]]) -> Records:
@@ -86,8 +79,8 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
                     if name not in features:
                         _require_one_spelling(name, spellings.setdefault(fold(name), name))
                         features[name] = self.feature(name, side)
-                    if (feature := features[name]) and type(value) in _CHECKED[feature.kind]:
-                        _read(feature, value)
+                    if feature := features[name]:
+                        CODECS[feature.kind].parse(feature, value)
                 records[key] = encode_record(values)
             except BadValueError as error:
                 raise RequestError(f"row {place}, {name}: {error}; correct it") from None
@@ -105,8 +98,8 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
         return features
 
     @cached_property
-    def _spellings(self) -> dict[str, str]:
-        return {fold(name): name for name in self.names()}
+    def _names(self) -> Names:
+        return Names(self.names(), [spec.label for spec in self.specs])
 
 
 def _require_one_spelling(name: str, first: str) -> None:
@@ -119,9 +112,3 @@ def encode_record(values: Mapping[str, object]) -> bytes | None:
     if len(record) > MAX_RECORD_BYTES:
         raise RequestError(f"its values take over {MAX_RECORD_BYTES >> 10} KiB; shorten them")
     return record if values else None
-
-
-def _read(feature: Feature, value: object) -> object:
-    if feature.kind is Kind.MULTI:
-        return tokens(value, feature.separator)
-    return number(value) if feature.kind is Kind.NUMBER else token(value)

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 from prometheus_client import Gauge
 
+from widerank.features.contract import Rows
 from widerank.features.drift import Baseline, Counts
-from widerank.features.spec import Rows
 from widerank.repository.version import Version
 from widerank.scheduling.job import Job
 from widerank.telemetry.metrics import PER_VERSION
@@ -63,8 +63,7 @@ class _Watch:
         fading = 0.5 ** ((now - self._state[0]) / _HALF_LIFE)
         counts *= max(fading, _KEPT_SAMPLES / max(counts[0].sum(), _KEPT_SAMPLES))
         if self.samples:
-            sides = zip(*self.samples, strict=True)
-            counts += self.baseline.counts(Rows(*map(np.stack, sides)))
+            counts += self.baseline.counts(Rows.concatenate(self.samples))
         self._state[0] = now
         return counts
 
@@ -86,8 +85,7 @@ class DriftMonitor:
             watch = self._watches[job.engine.number] = _Watch(version, self._shared)
         if len(watch.samples) < _MOST_SAMPLES:
             place = job.order.item(random.randrange(len(job.order)))
-            row = [codes[place % len(codes)].copy() for codes in job.batch.rows]
-            watch.samples.append(Rows(*row))
+            watch.samples.append(job.batch.rows.take(np.array([place])).map(np.copy))
 
     def refresh(self, serving: Collection[int]) -> None:
         """Bring the gauges up to date. A version that no longer answers has no drift."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from widerank.features.spec import Rows
+from widerank.features.contract import Array, Rows
 from widerank_export.graph.compress.layers import (
     SLOPE_ROWS,
     hidden_layers,
@@ -10,7 +10,7 @@ from widerank_export.graph.compress.layers import (
     whole_blocks,
 )
 from widerank_export.graph.files import GraphFolder
-from widerank_export.graph.graph import Array, Graph, Node
+from widerank_export.graph.graph import Graph, Node
 
 _MOST_WORK_LEFT = 0.8
 

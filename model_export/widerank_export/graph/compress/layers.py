@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from widerank_export.graph.graph import Array, Graph, Node
+from widerank.features.contract import Array
+from widerank_export.graph.graph import Graph, Node
 
 BLOCK = 16
 """Matrix kernels work on this many columns at once, so fewer would save nothing."""

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from widerank.runtime.sessions import Tensors
+from widerank.features.contract import Array, Tensors
 from widerank_export.graph.compress.layers import (
     BLOCK,
     SLOPE_ROWS,
@@ -11,7 +11,7 @@ from widerank_export.graph.compress.layers import (
     unit_slopes,
     whole_blocks,
 )
-from widerank_export.graph.graph import Array, Graph, Node
+from widerank_export.graph.graph import Graph, Node
 
 _RIDGE = 1e-4
 

@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from widerank.features.spec import Rows, Side
+from widerank.features.contract import Array, Rows
+from widerank.features.spec import Side
 from widerank_export.graph.compress.layers import hidden_layers
 from widerank_export.graph.compress.rounding import round_weights
 from widerank_export.graph.files import GraphFolder
-from widerank_export.graph.graph import Array, Graph, Node, is_mixed
+from widerank_export.graph.graph import Graph, Node, is_mixed
 
 _CONTRIB = "com.microsoft"
 _SMALLEST = 16  # Narrower products gain nothing from int8.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from widerank_export.graph.graph import Array
+from widerank.features.contract import Array
 
 # Without VNNI, x86 adds each two neighbouring uint8 × int8 products in 16 bits, and saturates.
 # If neighbours of one sign sum to at most this, no input can overflow, on any CPU.

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from widerank.features.contract import Array, Rows
 from widerank.features.crosses import Cross, cross_logits
-from widerank.features.spec import Rows, Side
+from widerank.features.spec import Side
 from widerank.ranking.model import probabilities
 from widerank.repository.manifest import Trial
 from widerank.runtime.graphs import Graphs
@@ -16,7 +17,7 @@ from widerank_export.graph.compress.layers import hidden_layers
 from widerank_export.graph.compress.prune import prune
 from widerank_export.graph.compress.quantise import quantisable, quantise
 from widerank_export.graph.files import GraphFolder
-from widerank_export.graph.graph import Array, Graph
+from widerank_export.graph.graph import Graph
 from widerank_export.graph.lists import Lists, top_10_kept
 from widerank_export.graph.samples import Sampler
 from widerank_export.graph.split import write_split
@@ -114,7 +115,9 @@ class _Case:
 
     def _logits(self, graphs: Graphs) -> tuple[Array, Array]:
         rows, lists = self._crossed
-        return rows + graphs.logits(self._rows), lists + self._lists.logits(graphs)
+        return (rows + graphs.logits(self._rows))[:, 0], (lists + self._lists.logits(graphs))[
+            ..., 0
+        ]
 
     def damage(self, graphs: Graphs) -> tuple[float, float, float]:
         """The AUC lost, the shift in the mean probability, and the share of top 10s kept."""

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
+from widerank.features.contract import Rows
 from widerank.features.crosses import KEY_BASE, Cross, Keys
 from widerank.features.encoder import Field
-from widerank.features.spec import FIRST_KNOWN, Codes, Rows
+from widerank.features.spec import FIRST_KNOWN, Codes
 from widerank_export.dataset.examples import Examples
 from widerank_export.training.batches import Index, in_chunks, spread
 
@@ -81,7 +82,7 @@ class PairWeights(nn.Module):
 
     def forward(self, rows: Rows) -> Tensor:
         """The sum of the weights of each row's pairs: [N]"""
-        sums = self.weight.new_zeros(len(rows.user))
+        sums = self.weight.new_zeros(rows.size)
         owners, places = [], []
         for (left, right, keys), start in zip(self.crosses, self.starts, strict=True):
             if len(keys):

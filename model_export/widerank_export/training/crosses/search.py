@@ -19,7 +19,6 @@ from widerank.features.encoder import Encoder
 from widerank.features.spec import FIRST_KNOWN
 from widerank_export.dataset.examples import Examples
 from widerank_export.formats.cells import Doubles
-from widerank_export.graph.samples import varying_side
 from widerank_export.training.batches import Index, TrainingBatch, spread, unit_scale
 from widerank_export.training.crosses.pairs import known_pairs
 from widerank_export.training.settings import Pair
@@ -58,7 +57,7 @@ def search_crosses(
     examples: Examples, encoder: Encoder, given: Sequence[Pair], forbidden: Sequence[Pair]
 ) -> Iterator[Found]:
     """The pairs that add most to those `given`, best first."""
-    rows = min(_SAMPLE_ROWS, _SAMPLE_VALUES // sum(encoder.widths.values()))
+    rows = min(_SAMPLE_ROWS, _SAMPLE_VALUES // encoder.width)
     sample = TrainingBatch.of(examples, spread(examples, rows), unit_scale(examples))
     sample = sample.take(np.random.default_rng(0).permutation(len(sample.labels)))
     regression = _Regression(sample, encoder)
@@ -100,7 +99,7 @@ class _Regression:
 
     def __init__(self, sample: TrainingBatch, encoder: Encoder) -> None:
         self._fields = encoder.fields
-        self._varying = varying_side(encoder)
+        self._varying = encoder.varying_side
         self._codes = {name: field.of(sample.rows).copy() for name, field in encoder.fields.items()}
         self._labels = sample.labels
         held = np.arange(len(sample.labels)) % 4 == 0

@@ -15,7 +15,7 @@ from msgspec import Meta
 from starlette.exceptions import HTTPException
 
 from widerank.errors import RepositoryError
-from widerank.features.spec import FIRST_KNOWN, Kind, Side, Spec
+from widerank.features.spec import FIRST_KNOWN, Side
 from widerank.features.values import Value, id_token
 from widerank.repository.manifest import FILE_NAME, read_manifest
 from widerank.repository.repository import Repository
@@ -143,18 +143,8 @@ def _summary(folder: Path, changed: int) -> VersionSummary:
     return VersionSummary(int(folder.name), own.model, own.created, own.metrics.get("auc"))
 
 
-def _varying(spec: Spec) -> Side:
-    return Side.ITEM if spec.on(Side.ITEM) else Side.IMPRESSION
-
-
 def _value(version: Version, name: str, choice: int) -> object:
-    feature = version.encoder.fields[name].feature
-    if feature.kind is Kind.NUMBER:
-        edges = feature.edges or (0,)
-        return edges[(len(edges) // 2 + choice) % len(edges)]
-    tokens = version.encoder.vocabularies[name].tokens
-    value = tokens[choice % len(tokens)] if len(tokens) else None
-    return [value] if feature.kind is Kind.MULTI else value
+    return version.encoder.fields[name].codec.example(choice)
 
 
 def _shared_values(version: Version) -> dict[str, object]:
@@ -162,7 +152,7 @@ def _shared_values(version: Version) -> dict[str, object]:
     return {
         feature.name: _value(version, feature.name, 0)
         for feature in spec.features
-        if not spec.id_column(feature.side) and feature.side is not _varying(spec)
+        if not spec.id_column(feature.side) and feature.side is not version.encoder.varying_side
     }
 
 
@@ -170,7 +160,7 @@ def _candidates(version: Version) -> list[object]:
     spec = version.encoder.spec
     if spec.item_id:
         return list(islice(version.tables[Side.ITEM].ids.tokens, _CANDIDATES))
-    names = [feature.name for feature in spec.on(_varying(spec))]
+    names = [feature.name for feature in spec.on(version.encoder.varying_side)]
     return [
         {name: _value(version, name, row) for name in names} | {"id": f"row-{row + 1}"}
         for row in range(3)

@@ -7,7 +7,6 @@ import msgspec
 from fastapi import APIRouter, Request, Response
 
 from widerank.errors import quoted
-from widerank.features.spec import Kind
 from widerank.ranking.engine import Engine
 from widerank.serving.service import service_of
 from widerank.transports.http.bodies import json_response, read_body
@@ -141,13 +140,15 @@ def _readiness(request: Request, **fields: str) -> Response:
 async def model_metadata(request: Request) -> Response:
     """The live version's inputs. Each is optional, and may have another datatype."""
     engine = _engine(request)
+    encoder = engine.version.encoder
+    in_log_order = [(f.name, encoder.fields[f.name]) for f in encoder.spec.features]
     inputs = [
         TensorMetadata(
-            feature.name,
-            "FP64" if feature.kind is Kind.NUMBER else "BYTES",
-            [-1, -1] if feature.kind is Kind.MULTI else [-1],
+            name,
+            "BYTES" if field.codec.has_vocabulary else "FP64",
+            [-1, -1] if field.codec.is_list else [-1],
         )
-        for feature in engine.version.encoder.spec.features
+        for name, field in in_log_order
     ]
     outputs = [TensorMetadata(OUTPUT, "FP64", [-1])]
     versions = [str(engine.number)]

@@ -1,0 +1,17 @@
+"""How each kind of feature is fitted to a log, and how a whole column of it is encoded at once.
+
+The codecs in `widerank.features.kinds` define the kinds. These parts stand apart from them because
+they need polars, which a server does not have.
+"""
+
+from widerank.features.spec import Kind
+from widerank_export.dataset.kinds.category import CategoryColumns
+from widerank_export.dataset.kinds.columns import Columns
+from widerank_export.dataset.kinds.multi import MultiColumns
+from widerank_export.dataset.kinds.number import NumberColumns
+
+COLUMNS: dict[Kind, Columns] = {
+    Kind.CATEGORY: CategoryColumns(),
+    Kind.MULTI: MultiColumns(),
+    Kind.NUMBER: NumberColumns(),
+}

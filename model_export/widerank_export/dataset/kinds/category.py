@@ -1,0 +1,60 @@
+"""A category's vocabulary."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import polars as pl
+
+from widerank.features.contract import Array
+from widerank.features.encoder import Field
+from widerank.features.kinds.codec import Codec
+from widerank.features.spec import Feature
+from widerank.features.values import Value, id_token, token
+from widerank.features.vocabulary import Vocabulary
+from widerank_export.dataset.kinds.columns import Columns, FittedFeature, TrainingValues
+from widerank_export.formats.cells import Cells, detached
+from widerank_export.schema.config import DataConfig, FeatureConfig
+
+_PENDING_TEXTS = 200_000
+
+
+class CategoryColumns(Columns):
+    def fit(
+        self, feature: Feature, values: TrainingValues, config: DataConfig, previous: Field | None
+    ) -> FittedFeature:
+        return with_vocabulary(feature, _count_tokens(values), config, previous)
+
+    def values(self, cells: Cells, feature: Feature) -> Sequence[Value]:
+        return list(map(token, cells.texts))
+
+    def encode_cells(self, cells: Cells, codec: Codec) -> Array:
+        return codec.many(cells.texts.to_list())
+
+
+def with_vocabulary(
+    feature: Feature, counts: Counter[str], config: DataConfig, previous: Field | None
+) -> FittedFeature:
+    """The previous tokens, and then the new ones that are frequent enough, commonest first."""
+    known = list(previous.codec.vocabulary.tokens) if previous else []
+    least = (config.feature(feature.name) or FeatureConfig()).min_count or config.min_count
+    frequent = {text for text, count in counts.items() if count >= least}.difference(known)
+    new = sorted(sorted(frequent), key=counts.__getitem__, reverse=True)
+    return FittedFeature(feature, Vocabulary.of([*known, *new]), sum(map(bool, counts.values())))
+
+
+def _count_tokens(values: TrainingValues) -> Counter[str]:
+    # Texts are added up first, so that each becomes a token once and not once a batch.
+    frames = [pl.DataFrame(schema={"text": pl.String, "count": pl.Int64})]
+    for cells in values.logged():
+        frames.append(pl.DataFrame({"text": cells.texts, "count": cells.counts()}))
+        if sum(map(len, frames[1:])) > max(len(frames[0]), _PENDING_TEXTS):
+            summed = pl.concat(frames).group_by("text").sum()
+            frames = [summed.with_columns(detached(summed["text"]))]
+    tokenise = id_token if values.is_id else token
+    counts: Counter[str] = Counter()
+    logged = pl.concat(frames).group_by("text").sum().iter_rows()
+    for pairs in (logged, zip(values.tabled, values.uses.tolist(), strict=True)):
+        for value, count in pairs:
+            if (text := tokenise(value)) is not None:
+                counts[text] = counts.get(text, 0) + count
+    return counts

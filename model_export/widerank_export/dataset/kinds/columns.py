@@ -1,0 +1,54 @@
+"""What each kind of feature must provide for a log's columns."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from widerank.features.contract import Array
+from widerank.features.encoder import Field
+from widerank.features.kinds.codec import Codec
+from widerank.features.spec import Feature
+from widerank.features.values import Value
+from widerank.features.vocabulary import Vocabulary
+from widerank_export.formats.cells import Cells, Integers
+from widerank_export.schema.config import DataConfig
+
+
+@dataclass(frozen=True)
+class TrainingValues:
+    """A feature's values in the training rows."""
+
+    logged: Callable[[], Iterator[Cells]]
+    """Those that the log has itself, a batch at a time."""
+    tabled: list[Value]
+    uses: Integers
+    """The values in the user or item table, and how many rows take each."""
+    is_id: bool
+
+
+@dataclass(frozen=True)
+class FittedFeature:
+    feature: Feature
+    vocabulary: Vocabulary | None
+    distinct: int
+    """Values in the training rows; for a number with very many, a lower bound."""
+
+
+class Columns(ABC):
+    @abstractmethod
+    def fit(
+        self, feature: Feature, values: TrainingValues, config: DataConfig, previous: Field | None
+    ) -> FittedFeature:
+        """After `previous`, every code must keep its meaning."""
+
+    @abstractmethod
+    def values(self, cells: Cells, feature: Feature) -> Sequence[Value]:
+        """Each distinct text as it would stand in a request, or None if it is missing."""
+
+    def encode_cells(self, cells: Cells, codec: Codec) -> Array:
+        """A row for each distinct text. A kind overrides this only to be faster."""
+        return codec.many(self.values(cells, codec.feature))
+
+    def encode_values(self, values: list[Value], codec: Codec) -> Array:
+        """A row for each of a table's values. A kind overrides this only to be faster."""
+        return codec.many(values)

@@ -1,0 +1,57 @@
+"""A multi-valued feature's vocabulary and width."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import cast
+
+import numpy as np
+from msgspec.structs import replace
+
+from widerank.features.contract import Array
+from widerank.features.encoder import Field
+from widerank.features.kinds.codec import Codec
+from widerank.features.kinds.multi import MultiCodec
+from widerank.features.spec import Feature
+from widerank.features.values import Value
+from widerank_export.dataset.kinds.category import with_vocabulary
+from widerank_export.dataset.kinds.columns import Columns, FittedFeature, TrainingValues
+from widerank_export.formats.cells import Cells, Integers
+from widerank_export.formats.lists import Lists, list_batches
+from widerank_export.schema.config import DataConfig, FeatureConfig
+
+_HEADROOM = 1.25
+
+
+class MultiColumns(Columns):
+    def fit(
+        self, feature: Feature, values: TrainingValues, config: DataConfig, previous: Field | None
+    ) -> FittedFeature:
+        counts: Counter[str] = Counter()
+        longest = 0
+        for lists, uses in _lists(feature, values):
+            rows, largest = lists.tally(uses)
+            counts.update(dict(zip(lists.tokens, rows.tolist(), strict=True)))
+            longest = max(longest, largest)
+        roomy = max(min(math.ceil(longest * _HEADROOM), config.max_width), feature.width)
+        width = (config.feature(feature.name) or FeatureConfig()).width or roomy
+        return with_vocabulary(replace(feature, width=width), counts, config, previous)
+
+    def values(self, cells: Cells, feature: Feature) -> Sequence[Value]:
+        return [parts or None for parts in Lists.in_cells(cells, feature).values()]
+
+    def encode_cells(self, cells: Cells, codec: Codec) -> Array:
+        return Lists.in_cells(cells, codec.feature).codes(cast(MultiCodec, codec))
+
+    def encode_values(self, values: list[Value], codec: Codec) -> Array:
+        codes = np.empty((len(values), codec.feature.width), np.int32)
+        for rows in list_batches(len(values)):
+            codes[rows] = Lists.in_table(values[rows]).codes(cast(MultiCodec, codec))
+        return codes
+
+
+def _lists(feature: Feature, values: TrainingValues) -> Iterator[tuple[Lists, Integers]]:
+    for cells in values.logged():
+        yield Lists.in_cells(cells, feature), cells.counts()
+    for rows in list_batches(len(values.tabled)):
+        yield Lists.in_table(values.tabled[rows]), values.uses[rows]

@@ -1,0 +1,13 @@
+"""The kinds of feature. Each has one file here, and other code asks its codec what to do."""
+
+from widerank.features.kinds.category import CategoryCodec
+from widerank.features.kinds.codec import Codec
+from widerank.features.kinds.multi import MultiCodec
+from widerank.features.kinds.number import NumberCodec
+from widerank.features.spec import Kind
+
+CODECS: dict[Kind, type[Codec]] = {
+    Kind.CATEGORY: CategoryCodec,
+    Kind.MULTI: MultiCodec,
+    Kind.NUMBER: NumberCodec,
+}

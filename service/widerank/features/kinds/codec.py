@@ -1,0 +1,71 @@
+"""What each kind of feature must provide."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from widerank.features.contract import CODES, Array, DType
+from widerank.features.spec import FIRST_KNOWN, MISSING, UNKNOWN, Feature
+from widerank.features.values import Value
+from widerank.features.vocabulary import Vocabulary
+
+_RESERVED = {MISSING: "(missing)", UNKNOWN: "(unknown)"}
+
+
+class Codec(ABC):
+    """Turns one feature's raw values into its columns of a model's input."""
+
+    dtype: ClassVar[DType] = CODES
+    has_vocabulary: ClassVar[bool] = False
+    """Whether its values are looked up, so that one may be unknown."""
+    is_list: ClassVar[bool] = False
+    """Whether one raw value is a list, which may be long."""
+    is_ordered: ClassVar[bool] = False
+    """Whether neighbouring codes stand for neighbouring values."""
+    relation: ClassVar[str] = "is"
+    """The verb between the feature's name and a described code: `device is phone`."""
+
+    size: int
+    """The number of codes, MISSING and UNKNOWN included."""
+
+    def __init__(self, feature: Feature, vocabulary: Vocabulary, is_id: bool) -> None:
+        """`vocabulary` is empty for a kind that has none."""
+        self.feature = feature
+        self.vocabulary = vocabulary
+
+    @classmethod
+    @abstractmethod
+    def parse(cls, feature: Feature, value: object) -> object:
+        """What a raw value means. Raises `BadValueError` if it is not of this kind."""
+
+    @abstractmethod
+    def one(self, value: object) -> Any:
+        """One value's code, or a list with an entry for each of the feature's columns."""
+
+    @abstractmethod
+    def many(self, values: Sequence[object]) -> Array:
+        """The same as `one` for each value: [values, width]."""
+
+    @abstractmethod
+    def decode(self, codes: Sequence[int]) -> Value:
+        """A raw value that `one` turns into these codes, of which there is at least one."""
+
+    @abstractmethod
+    def summary(self, distinct: int) -> list[str]:
+        """Notes on what was kept of a training column with so many distinct values."""
+
+    @abstractmethod
+    def _describe(self, code: int) -> str: ...
+
+    def describe(self, code: int) -> str:
+        return _RESERVED.get(code) or self._describe(code)
+
+    def example(self, choice: int) -> Value:
+        """A usual value. Neighbouring choices give different ones."""
+        known = self.size - FIRST_KNOWN
+        first = known // 2 if self.is_ordered else 0
+        return self.decode([FIRST_KNOWN + (first + choice) % known]) if known else None
+
+    def settings(self) -> dict[str, str]:
+        """What a config must say, besides the kind, for the column to be read this way again."""
+        return {}
