@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from widerank_export.evaluation.metrics import auc
+from widerank_export.metrics import auc
 from widerank_export.release.gate import clearly_worse
 
 

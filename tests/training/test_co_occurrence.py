@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import torch
 
-from widerank_export.evaluation.metrics import auc
+from widerank_export.metrics import auc
 from widerank_export.models.embeddings import Embeddings
 from widerank_export.training.co_occurrence import start_from_co_occurrence
 

@@ -12,7 +12,7 @@ from rich.console import Console
 from widerank.features.spec import MISSING, UNKNOWN, Kind
 from widerank.ranking.model import probabilities
 from widerank_export.dataset.synthetic import PLANTED_CROSSES, app_store_log
-from widerank_export.evaluation.metrics import auc, calibration, logloss
+from widerank_export.metrics import auc, calibration, logloss
 from widerank_export.models.settings import ModelName
 from widerank_export.training.batches import Batches
 from widerank_export.training.loop import run_loop

@@ -5,8 +5,8 @@ import numpy as np
 from widerank.features.encoder import Encoder, Field
 from widerank.features.spec import Codes, Side
 from widerank_export.dataset.examples import Examples
-from widerank_export.evaluation.metrics import auc
 from widerank_export.formats.cells import Integers, Mask
+from widerank_export.metrics import auc
 
 LEAK_AUC = 0.995
 LEAK_PRECISION = 0.98

@@ -16,9 +16,9 @@ from widerank.ranking.model import Model
 from widerank.repository.version import Version
 from widerank_export.dataset.encoding import encode
 from widerank_export.dataset.prepare import Prepared
-from widerank_export.evaluation.metrics import Array, Metrics, auc, calibration, logloss, measure
 from widerank_export.formats.cells import Cells, Doubles, RawBatch
 from widerank_export.formats.files import Source
+from widerank_export.metrics import Array, Metrics, auc, calibration, logloss, measure
 from widerank_export.schema.outcomes import read_labels, read_weights
 
 

@@ -9,8 +9,8 @@ from widerank.errors import WiderankError
 from widerank.repository.repository import Repository
 from widerank_export.dataset.prepare import Prepared
 from widerank_export.evaluation.evaluate import validation_logits
-from widerank_export.evaluation.metrics import Metrics, measure
 from widerank_export.formats.cells import Doubles, Mask
+from widerank_export.metrics import Metrics, measure
 from widerank_export.release.trained_rows import trained_on
 from widerank_export.training.batches import weights_of
 

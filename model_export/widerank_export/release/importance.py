@@ -10,7 +10,7 @@ from widerank.features.crosses import KEY_BASE, Cross
 from widerank.features.encoder import Field
 from widerank.ranking.model import Model
 from widerank_export.dataset.examples import Examples
-from widerank_export.evaluation.metrics import logloss
+from widerank_export.metrics import logloss
 from widerank_export.training.batches import TrainingBatch, spread
 
 MOST_MEASURED = 50

@@ -12,8 +12,8 @@ from widerank.ranking.model import Model, probabilities
 from widerank.repository.version import Version
 from widerank_export.dataset.examples import Examples
 from widerank_export.dataset.prepare import Prepared
-from widerank_export.evaluation.metrics import Metrics
 from widerank_export.formats.cells import Doubles
+from widerank_export.metrics import Metrics
 from widerank_export.release.charts import Series, line_chart
 from widerank_export.release.gate import Comparison
 from widerank_export.release.importance import feature_importance, strongest_pairs

@@ -12,7 +12,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemaining
 
 from widerank.errors import InputError
 from widerank_export.dataset.prepare import Prepared
-from widerank_export.evaluation.metrics import auc, logloss
+from widerank_export.metrics import auc, logloss
 from widerank_export.training.batches import Batches, spread, weights_of
 from widerank_export.training.masking import Masking
 from widerank_export.training.state import Checkpoint

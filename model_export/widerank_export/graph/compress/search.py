@@ -11,7 +11,6 @@ from widerank.features.spec import Side
 from widerank.ranking.model import probabilities
 from widerank.repository.manifest import Trial
 from widerank.runtime.graphs import Graphs
-from widerank_export.evaluation.metrics import auc
 from widerank_export.graph.compress.factorise import factorise
 from widerank_export.graph.compress.layers import hidden_layers
 from widerank_export.graph.compress.prune import prune
@@ -21,6 +20,7 @@ from widerank_export.graph.graph import Graph
 from widerank_export.graph.lists import Lists, top_10_kept
 from widerank_export.graph.samples import Sampler
 from widerank_export.graph.split import write_split
+from widerank_export.metrics import auc
 
 MOST_AUC_LOSS = 0.0003
 MOST_RATE_SHIFT = 0.005

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import log_loss, ndcg_score, roc_auc_score
 
-from widerank_export.evaluation.metrics import auc, calibration, gauc, logloss, measure, ndcg
+from widerank_export.metrics import auc, calibration, gauc, logloss, measure, ndcg
 
 
 @pytest.fixture(params=[0, 1, 8], ids=lambda digits: f"{digits} digits")
