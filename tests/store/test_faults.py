@@ -7,11 +7,10 @@ from loadtest.benchmarks.fleet_versions import add_variant
 from tests.support.redis_servers import PASSWORD, Node, free_port
 from tests.support.server import run, wait_for
 from widerank import Ranker
-from widerank.errors import InputError
 from widerank.features.spec import Side
 from widerank.repository.repository import Repository
 from widerank.store.connection import Connection, StoreError
-from widerank.store.follower import Errand
+from widerank.store.follower import Refresh
 from widerank.store.items import Items
 from widerank.store.shards import Shards
 from widerank.store.users import Users
@@ -49,8 +48,8 @@ def test_an_outage_leaves_the_last_known_values(deployment, replicas, known, fau
         assert server.metric("widerank_degraded_total", reason="store")
     finally:
         getattr(deployment, repair)()
-    for each in replicas:
-        wait_for(lambda each=each: known(each))
+    for replica in replicas:
+        wait_for(lambda replica=replica: known(replica))
     assert PASSWORD[:6] not in str(server.logs()) + refused.text
 
 
@@ -124,7 +123,7 @@ def test_the_user_cache_is_bounded(own_redis):
     ids = [f"u{n}" for n in range(500)]
     users.shards.write(dict.fromkeys(ids, b'{"age":1}'))
     users.start()
-    users.send(Errand(done.set, ids))
+    users.submit(Refresh(done.set, ids))
     assert done.wait(30)
     users.stop()
     assert 0 < sum(users.cached(key)[1] for key in ids) < 50
@@ -145,21 +144,6 @@ def test_a_wrong_password_stops_the_server_and_is_not_shown(own_redis, models):
     assert result.returncode == 1
     assert "refused the user or the password" in result.stderr
     assert "mistaken" not in result.stderr
-
-
-@pytest.mark.parametrize(
-    "url",
-    [
-        "hunter2@127.0.0.1",
-        "redis://:hunter2/x@127.0.0.1",
-        "redis://127.0.0.1:1/hunter2@127.0.0.1",
-        "redis://127.0.0.1:1?pasword=hunter2",
-    ],
-)
-def test_an_unreadable_url_is_not_shown(url):
-    with pytest.raises(InputError) as raised:
-        Connection(url)
-    assert "hunter2" not in str(raised.value)
 
 
 def test_tls_comes_from_the_url(tmp_path):

@@ -57,6 +57,21 @@ def test_a_bad_file_stores_nothing(own_redis, models, tmp_path, text, message):
     assert not own_redis.keys("*")
 
 
+def test_clear_works_when_redis_is_full(deployment, replicas):
+    ids = [f"full{n}" for n in range(1200)]
+    Shards(Connection(deployment.url), Side.ITEM).write(dict.fromkeys(ids, b'{"price":1}'))
+    wait_for(lambda: not replicas[0].rank(ids[::20])["unknown_ids"])
+    try:
+        for node in deployment.nodes:
+            node.client.config_set("maxmemory", 1)
+        features("clear", "--redis-url", deployment.url, "--users", "--items")
+        assert not any(Shards(Connection(deployment.url), Side.ITEM).read(ids)[0].values())
+        wait_for(lambda: replicas[0].rank(ids[::20])["unknown_ids"] == ids[::20])
+    finally:
+        for node in deployment.nodes:
+            node.client.config_set("maxmemory", 0)
+
+
 def test_restored_ends_the_marking_of_lost_users(own_redis):
     users = Shards(Connection(own_redis.url), Side.USER)
     users.mark(3, Lost.ANY)

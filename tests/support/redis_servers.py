@@ -1,13 +1,15 @@
 """Real Redis servers, on free loopback ports."""
 
 import os
+import selectors
 import shutil
 import signal
 import socket
 import subprocess
+import threading
 import time
 from contextlib import suppress
-from itertools import pairwise
+from itertools import combinations, pairwise
 from urllib.parse import quote
 
 import pytest
@@ -23,6 +25,10 @@ def free_port():
         return bound.getsockname()[1]
 
 
+def url_of(port):
+    return f"redis://:{quote(PASSWORD, safe='')}@127.0.0.1:{port}"
+
+
 def require_redis():
     if not shutil.which("redis-server"):
         outcome = pytest.fail if os.environ.get("CI") else pytest.skip
@@ -35,19 +41,31 @@ class Node:
     def __init__(self, folder, *options):
         require_redis()
         folder.mkdir(exist_ok=True)
-        self.port = free_port()
-        self.url = f"redis://:{quote(PASSWORD, safe='')}@127.0.0.1:{self.port}"
-        self.client = redis.Redis.from_url(self.url, protocol=2)
-        self._command = [
-            *("redis-server", "--bind", "127.0.0.1", "--port", self.port, "--dir", folder),
+        self._options = [
+            *("--dir", folder, "--requirepass", PASSWORD, "--masterauth", PASSWORD),
             # With `everysec`, Redis holds back acknowledged writes while an fsync is running.
             *("--appendonly", "yes", "--appendfsync", "no", "--save", ""),
-            *("--requirepass", PASSWORD, *options),
+            *("--repl-diskless-sync-delay", 0, *options),
         ]
+        self.choose_ports()
         self.start()
 
+    def choose_ports(self):
+        """For the next start."""
+        self.port, self.cluster_port = free_port(), free_port()
+        self.url = url_of(self.port)
+        self.client = redis.Redis.from_url(self.url, protocol=2)
+
     def start(self):
-        self.process = subprocess.Popen(list(map(str, self._command)), stdout=subprocess.DEVNULL)
+        self._run(*self._options, "--cluster-port", self.cluster_port)
+
+    def replicate(self, primary):
+        self.client.replicaof("127.0.0.1", primary.port)
+        wait_for(lambda: self.client.info("replication")["master_link_status"] == "up")
+
+    def _run(self, *arguments):
+        command = ["redis-server", *arguments, "--bind", "127.0.0.1", "--port", self.port]
+        self.process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
         wait_for(self._answers)
 
     def _answers(self):
@@ -60,6 +78,63 @@ class Node:
         self.process.wait()
 
 
+class Sentinel(Node):
+    """A Sentinel that watches `primary` under the name `features`, and alone decides a failover."""
+
+    PASSWORD = "sentinel-s3cret"
+
+    def __init__(self, folder, primary):
+        folder.mkdir()
+        self._config = folder / "sentinel.conf"
+        self._config.write_text(
+            f"requirepass {self.PASSWORD}\n"
+            f"sentinel monitor features 127.0.0.1 {primary.port} 1\n"
+            f"sentinel auth-pass features {PASSWORD}\n"
+            "sentinel down-after-milliseconds features 1000\n"
+            "sentinel failover-timeout features 5000\n"
+        )
+        self.port = free_port()
+        self.url = url_of(self.port).replace("redis:", "redis+sentinel:")
+        self.url += f"/features?sentinel_password={self.PASSWORD}"
+        self.client = redis.Redis("127.0.0.1", self.port, password=self.PASSWORD, retry=None)
+        self.start()
+
+    def start(self):
+        self._run(self._config, "--sentinel")
+
+
+class Alias:
+    """A port that acts as a DNS name does. New connections go to `node`, which may be changed,
+    and open ones stay where they are."""
+
+    def __init__(self, node):
+        self.node = node
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.url = url_of(self._listener.getsockname()[1])
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def close(self):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                client, _ = self._listener.accept()
+                threading.Thread(target=self._forward, args=[client], daemon=True).start()
+
+    def _forward(self, client):
+        address = ("127.0.0.1", self.node.port)
+        with suppress(OSError), client, socket.create_connection(address) as server:
+            peers = {client: server, server: client}
+            with selectors.DefaultSelector() as selector:
+                for peer in peers:
+                    peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    selector.register(peer, selectors.EVENT_READ)
+                while data := (source := selector.select()[0][0].fileobj).recv(1 << 16):
+                    peers[source].sendall(data)
+
+
 class Deployment:
     """One node, or a cluster of several."""
 
@@ -67,19 +142,14 @@ class Deployment:
         if size == 1:
             self.nodes = [Node(folder)]
         else:
-            buses = [free_port() for _ in range(size)]
-            clustered = ("--cluster-enabled", "yes", "--cluster-port")
-            self.nodes = [Node(folder / str(bus), *clustered, bus) for bus in buses]
+            folder.mkdir(exist_ok=True)
+            self.nodes = [Node(folder / str(n), "--cluster-enabled", "yes") for n in range(size)]
             ranges = pairwise(16384 * n // size for n in range(size + 1))
             for number, (node, (start, end)) in enumerate(zip(self.nodes, ranges, strict=True)):
                 command = node.client.execute_command
                 command("CLUSTER", "ADDSLOTSRANGE", start, end - 1)
                 command("CLUSTER", "SET-CONFIG-EPOCH", number + 1)
-            for node in self.nodes[1:]:
-                node.client.execute_command(
-                    "CLUSTER", "MEET", "127.0.0.1", self.nodes[0].port, buses[0]
-                )
-            self._wait_for_cluster()
+            self._meet()
         self.url = self.nodes[0].url
 
     def keys(self, pattern):
@@ -114,6 +184,21 @@ class Deployment:
             node.start()
         if len(self.nodes) > 1:
             self._wait_for_cluster()
+
+    def move(self):
+        """Restart a cluster with its data, and every node at a new address."""
+        self.kill()
+        for node in self.nodes:
+            node.choose_ports()
+            node.start()
+        self._meet()
+        self.url = self.nodes[0].url
+
+    def _meet(self):
+        for node, other in combinations(self.nodes, 2):
+            address = ("127.0.0.1", other.port, other.cluster_port)
+            node.client.execute_command("CLUSTER", "MEET", *address)
+        self._wait_for_cluster()
 
     def _wait_for_cluster(self):
         for node in self.nodes:

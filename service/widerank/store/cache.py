@@ -36,7 +36,7 @@ class Vocabularies:
         self._keys: WeakKeyDictionary[Vocabulary, str] = WeakKeyDictionary()
 
     def hold(self, version: Version, reachable: bool) -> None:
-        """Index a version's vocabularies from Redis. Any that this leaves, its engine indexes."""
+        """Index a version's vocabularies from Redis. If Redis fails, the engine uses the files."""
         wanted = list(_held_whole(version))
         for vocabulary in wanted:
             self._keys[vocabulary] = _key(vocabulary.tokens)
@@ -49,27 +49,27 @@ class Vocabularies:
                 vocabulary.hold(copy)
 
     def renew(self) -> None:
-        """Extend the lives of those that are still in use, and write any that have gone."""
+        """Postpone the expiry of those that are still in use, and write any that have gone."""
         used = dict(self._keys)
         with self._connection.using("vocabulary") as client:
             pipeline = client.pipeline(transaction=False)
             for key in used.values():
                 pipeline.expire(key, _LIFETIME)
             present = pipeline.execute()
-        for vocabulary, there in zip(used, present, strict=True):
-            if not there:
+        for vocabulary, exists in zip(used, present, strict=True):
+            if not exists:
                 self._write(vocabulary)
 
     def _read(self, vocabulary: Vocabulary) -> Texts | None:
-        own, key = vocabulary.tokens, self._keys[vocabulary]
+        tokens, key = vocabulary.tokens, self._keys[vocabulary]
         content = bytearray()
-        for number, expected in enumerate(_chunks(own)):
+        for number, expected in enumerate(_chunks(tokens)):
             with self._connection.using("vocabulary") as client:
                 chunk = client.hget(key, number)
             if len(chunk or b"") != len(expected):
                 return None
             content += chunk
-        offsets = np.frombuffer(content, np.int64, len(own.offsets))
+        offsets = np.frombuffer(content, np.int64, len(tokens.offsets))
         copy = Texts(np.frombuffer(content, np.uint8)[offsets.nbytes :], offsets)
         return copy if _key(copy) == key else None
 
@@ -99,9 +99,11 @@ def _held_whole(version: Version) -> Iterator[Vocabulary]:
     spec = version.manifest.spec
     # An id is looked up in its table, never in its feature's vocabulary.
     ids = (spec.user_id, spec.item_id)
-    features = [own for name, own in version.encoder.vocabularies.items() if name not in ids]
-    every = [*features, *(table.ids for table in version.tables.values())]
-    return (own for own in every if len(own.tokens) <= HELD_WHOLE)
+    features = [
+        vocabulary for name, vocabulary in version.encoder.vocabularies.items() if name not in ids
+    ]
+    vocabularies = [*features, *(table.ids for table in version.tables.values())]
+    return (vocabulary for vocabulary in vocabularies if len(vocabulary.tokens) <= HELD_WHOLE)
 
 
 def _chunks(texts: Texts) -> Iterator[memoryview]:

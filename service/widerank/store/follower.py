@@ -4,30 +4,33 @@ import logging
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from queue import Empty, SimpleQueue
 from time import monotonic
 
 from widerank.store import metrics
+from widerank.store.checked import CheckedShard, DataLostError, went_back
 from widerank.store.connection import StoreError
 from widerank.store.recovery import Recovery
 from widerank.store.schema import Records
 from widerank.store.shards import START, Head, Lost, Shards
 
 _POLL_SECONDS = 0.2
+_WRITE_CHECK_SECONDS = 1.0
 _STALE_SECONDS = 2.0
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
-class Errand:
-    """Work for the follower's thread, which calls `done` afterwards, even if it failed."""
+class Refresh:
+    """A request to the follower's thread, which calls `done` afterwards, even if it failed."""
 
     done: Callable[[], object]
     ids: Sequence[str] = ()
-    """Records to read. With none, the errand is to catch up with Redis."""
+    """Records to read. With none, the request is to catch up with Redis."""
 
 
 class Follower(ABC):
@@ -36,12 +39,15 @@ class Follower(ABC):
 
     def __init__(self, shards: Shards) -> None:
         self.shards = shards
+        self.unreachable = False
+        self.in_use = True  # Until Redis is known to hold nothing.
+        self._checked = [CheckedShard(shards, number) for number in range(shards.count)]
+        # By shard, the state of Redis that this copy has wholly taken in.
         self._heads = [Head()] * shards.count
         self._positions = [START] * shards.count
-        self._errands: SimpleQueue[Errand | None] = SimpleQueue()
-        self._heard = -_STALE_SECONDS
-        self.away = False
-        self.in_use = True  # Until Redis is known to hold nothing.
+        self._requests: SimpleQueue[Refresh | None] = SimpleQueue()
+        self._caught_up_at = self._write_checked_at = -_STALE_SECONDS
+        self._writable = True
         self._busy_since: float | None = None
         self._losses = metrics.LOSSES.labels(shards.side)
         self._incomplete = metrics.INCOMPLETE.labels(shards.side)
@@ -50,45 +56,42 @@ class Follower(ABC):
 
     @property
     def current(self) -> bool:
-        return not self.away and monotonic() - self._heard < _STALE_SECONDS
+        return not self.unreachable and monotonic() - self._caught_up_at < _STALE_SECONDS
 
     @property
-    def doubtful(self) -> bool:
-        """Whether there are, or may be, live values of which this copy may be out of date."""
+    def may_be_stale(self) -> bool:
+        """Whether there may be live values, and this copy of them may be out of date."""
         return self.in_use and not self.current
 
     def start(self) -> None:
         self._thread.start()
 
     def stop(self) -> None:
-        self._errands.put(None)
+        self._requests.put(None)
         self._thread.join(_STALE_SECONDS)
 
-    def send(self, errand: Errand) -> None:
-        self._errands.put(errand)
+    def submit(self, request: Refresh) -> None:
+        self._requests.put(request)
 
     def catch_up(self) -> None:
         """Take in every write so far, or raise."""
         start, heads = monotonic(), self.shards.heads()
         self.in_use = any(head != Head() for head in (*heads, *self._heads))
-        for shard, head in enumerate(heads):
-            seen = self._heads[shard]
-            if head == seen:
-                continue
-            if head.epoch == seen.epoch and self._follow(shard):
-                self._heads[shard] = head
-            else:
-                self._start_over(shard, head)
-        self._heard = start
-        self._up.set(1)
+        for shard, head in zip(self._checked, heads, strict=True):
+            if shard.needs_recovery or not head == shard.head == self._heads[shard.number]:
+                self._update(shard)
+        self._caught_up_at = start
+        if start - self._write_checked_at > _WRITE_CHECK_SECONDS:
+            self._check_writable()
+        self._up.set(self._writable)
         self._incomplete.set(any(head.lost is not Lost.NONE for head in self._heads))
-        if self.away:
-            self.away = False
+        if self.unreachable:
+            self.unreachable = False
             _log.info("Redis is back: live %s features are current", self.shards.side)
 
     def fail(self, error: Exception) -> None:
-        if not self.away:
-            self.away = True
+        if not self.unreachable:
+            self.unreachable = True
             expected = isinstance(error, StoreError)
             _log.warning(
                 "serving the last known %s features: %s",
@@ -99,85 +102,101 @@ class Follower(ABC):
         self._up.set(0)
 
     @abstractmethod
-    def _changed(self, ids: Sequence[str]) -> None:
+    def _changed(self, shard: CheckedShard, ids: Collection[str]) -> None:
         """These records were written or deleted."""
 
     @abstractmethod
-    def _reload(self, shard: int) -> None:
-        """Any of a shard's records may have been."""
+    def _reload(self, shard: CheckedShard) -> None:
+        """Any of a shard's records may have been written or deleted."""
 
     @abstractmethod
-    def _known(self, shard: int) -> Records:
+    def _known(self, number: int) -> Records:
         """The records of a shard that this copy has, with None where it knows there is none."""
 
     @abstractmethod
     def _fetch(self, ids: Collection[str]) -> None:
         """Read these records into this copy."""
 
-    def _follow(self, shard: int) -> bool:
-        """False if the log does not have the place that this copy had reached."""
-        for changes in self.shards.changes(shard, self._positions[shard]):
-            if not changes.whole:
+    def _update(self, shard: CheckedShard) -> None:
+        """If this raises, the copy has lost nothing, and the next call starts again."""
+        with suppress(DataLostError):
+            shard.check()
+        if shard.needs_recovery:
+            self._recover(shard)
+        head, position = shard.head, shard.position
+        if shard.needs_recovery or not self._follow_log(shard, position):
+            self._reload(shard)
+        self._heads[shard.number], self._positions[shard.number] = head, position
+        shard.needs_recovery = False
+
+    def _follow_log(self, shard: CheckedShard, until: bytes) -> bool:
+        """False if the log no longer has the position that this copy had reached."""
+        for page in self.shards.log(shard.number, self._positions[shard.number], until):
+            if not page or page[0].position != self._positions[shard.number]:
                 return False
-            self._changed(changes.ids)
-            self._positions[shard] = changes.position
+            self._changed(shard, {key: None for entry in page[1:] for key in entry.ids})
+            self._positions[shard.number] = page[-1].position
         return True
 
-    def _start_over(self, shard: int, head: Head) -> None:
-        position = self._positions[shard]
-        flushed = self._heads[shard].epoch not in (None, head.epoch)
-        # A trimmed log lacks its oldest writes; one that has older writes but not ours went back.
-        reverted = self.shards.last_logged(shard, position) not in (position, START)
-        if flushed or reverted:
-            self._recover(shard, flushed, reverted)
-            head = self.shards.heads()[shard]
-        self._heads[shard] = head._replace(latest=b"not yet read")
-        end = self.shards.last_logged(shard)
-        self._reload(shard)
-        self._heads[shard], self._positions[shard] = head, end
-
-    def _recover(self, shard: int, flushed: bool, reverted: bool) -> None:
+    def _recover(self, shard: CheckedShard) -> None:
         """Put back what Redis has lost, so that replicas agree, also those that start later."""
-        copy, remedy = self._known(shard), ""
-        if not self.holds_all:
-            stale = reverted or self._heads[shard].lost is Lost.ANY
-            self.shards.mark(shard, Lost.ANY if stale else Lost.ABSENT)
-            remedy = "; store the others again, then run `widerank features restored`"
-        elif not flushed:  # What only Redis has was deleted after its snapshot.
-            copy = {**{key: None for some in self.shards.scan(shard) for key in some}, **copy}
-        count = Recovery(self.shards, shard, copy, self._positions[shard]).run()
-        self._positions[shard] = START
+        number = shard.number
+        seen, position = self._heads[number], self._positions[number]
+        shard.restart()
         self._losses.inc()
+        flushed, copy = shard.head.epoch != seen.epoch, self._known(number)
+        if not self.holds_all:
+            reverted = not flushed or went_back(position, self.shards.last_logged(number, position))
+            self.shards.mark(number, Lost.ANY if reverted or seen.lost is Lost.ANY else Lost.ABSENT)
+        elif not flushed:  # What only Redis has was deleted after its snapshot.
+            copy = {**{key: None for page in shard.scan() for key in page}, **copy}
+        count = Recovery(shard, copy, position).run()
+        shard.check()
+        remedy = "; store the others again, then run `widerank features restored`"
         _log.error(
             "Redis lost live %s features (shard %d); this worker put back %d%s",
-            *(self.shards.side, shard, count, remedy),
+            *(self.shards.side, number, count, "" if self.holds_all else remedy),
         )
+
+    def _check_writable(self) -> None:
+        """A replica answers polls as a primary does, so only a write can tell them apart."""
+        self._write_checked_at = monotonic()
+        try:
+            self.shards.require_writable()
+        except StoreError as error:
+            if self._writable:
+                _log.warning("live %s features cannot be written: %s", self.shards.side, error)
+            self._writable = False
+        else:
+            if not self._writable:
+                _log.info("live %s features can be written again", self.shards.side)
+            self._writable = True
 
     def _run(self) -> None:
         due = 0.0
-        while (errands := self._next_errands(due)) is not None:
+        while (requests := self._next_requests(due)) is not None:
             self._busy_since = monotonic()
-            reads = [errand for errand in errands if errand.ids]
-            waits = [errand for errand in errands if not errand.ids]
-            if reads and not self.away:
-                self._attempt(partial(self._fetch, {key for each in reads for key in each.ids}))
-            for errand in reads:
-                errand.done()
-            if waits or monotonic() >= due:
+            reads = [request for request in requests if request.ids]
+            catch_ups = [request for request in requests if not request.ids]
+            if reads and not self.unreachable:
+                self._attempt(partial(self._fetch, {key for read in reads for key in read.ids}))
+            for request in reads:
+                request.done()
+            if catch_ups or monotonic() >= due:
                 self._attempt(self.catch_up)
                 due = monotonic() + _POLL_SECONDS
             self._busy_since = None
-            for errand in waits:
-                errand.done()
+            for request in catch_ups:
+                request.done()
 
-    def _next_errands(self, due: float) -> list[Errand] | None:
+    def _next_requests(self, due: float) -> list[Refresh] | None:
         """All that are waiting, so that they share a round trip. None once stopped."""
         try:
-            errands = [self._errands.get(timeout=max(0.0, due - monotonic()))]
+            requests = [self._requests.get(timeout=max(0.0, due - monotonic()))]
         except Empty:
             return []
-        errands += [self._errands.get() for _ in range(self._errands.qsize())]
-        return None if None in errands else list(filter(None, errands))
+        requests += [self._requests.get() for _ in range(self._requests.qsize())]
+        return None if None in requests else list(filter(None, requests))
 
     def _attempt(self, work: Callable[[], None]) -> None:
         try:

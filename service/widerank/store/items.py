@@ -2,13 +2,14 @@
 
 import threading
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from weakref import WeakSet
 
 from widerank.features.spec import Side
 from widerank.pacing import yield_to_requests
 from widerank.ranking.engine import Engine
 from widerank.runtime.catalog import live_record
+from widerank.store.checked import CheckedShard
 from widerank.store.connection import Connection
 from widerank.store.follower import Follower
 from widerank.store.schema import Records
@@ -31,43 +32,36 @@ class Items(Follower):
         with self._lock:
             self._engines.add(engine)
             ids = list(self._records)
-        for some in batches(ids, _AT_ONCE // 4):
+        for batch in batches(ids, _AT_ONCE // 4):
             with self._lock:
-                engine.update_items({key: live_record(self._records.get(key)) for key in some})
+                engine.update_items({key: live_record(self._records.get(key)) for key in batch})
             yield_to_requests()
 
-    def _changed(self, ids: Sequence[str]) -> None:
-        self._fetch(ids)
+    def _changed(self, shard: CheckedShard, ids: Collection[str]) -> None:
+        for batch in batches(ids):
+            self._apply(shard.read(batch))
 
     def _fetch(self, ids: Collection[str]) -> None:
-        for some in batches(ids):
-            records, epochs = self.shards.read(some)
-            if self._same_epoch(epochs[0]):
-                self._take(records)
+        self._changed(self._checked[0], ids)
 
-    def _reload(self, shard: int) -> None:
-        gone = set(self._records)
-        for records in self.shards.scan(shard):
-            gone.difference_update(records)
-            self._take(records)
-        if self._same_epoch(self.shards.heads()[shard].epoch):
-            self._take(dict.fromkeys(gone))
+    def _reload(self, shard: CheckedShard) -> None:
+        deleted = set(self._records)
+        for records in shard.scan():
+            deleted.difference_update(records)
+            self._apply(records)
+        self._apply(dict.fromkeys(deleted))
 
-    def _known(self, shard: int) -> Records:
+    def _known(self, number: int) -> Records:
         return self._records
 
-    def _same_epoch(self, epoch: bytes | None) -> bool:
-        """If not, Redis was flushed a moment ago, and an absent record is no deleted one."""
-        return epoch is not None and epoch == self._heads[0].epoch
-
-    def _take(self, records: Records) -> None:
+    def _apply(self, records: Records) -> None:
         changed = [key for key, record in records.items() if self._records.get(key) != record]
-        for some in batches(changed, _AT_ONCE):
-            values = {key: live_record(records[key]) for key in some}
+        for batch in batches(changed, _AT_ONCE):
+            values = {key: live_record(records[key]) for key in batch}
             with self._lock:
                 for engine in self._engines:
                     engine.update_items(values)
-                for key in some:
+                for key in batch:
                     if record := records[key]:
                         self._records[key] = record
                     else:

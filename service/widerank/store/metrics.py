@@ -24,7 +24,7 @@ INCOMPLETE = Gauge(
 )
 UP = Gauge(
     "widerank_store_up",
-    "Whether every worker reaches Redis.",
+    "Whether every worker reaches a Redis that it may write to.",
     ["side"],
     multiprocess_mode="livemin",
 )

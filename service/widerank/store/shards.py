@@ -1,15 +1,15 @@
-"""How live features lie in Redis.
+"""How live features are laid out in Redis.
 
-A shard is a hash of JSON records by id, and a stream that lists the ids of each write. Both
+A shard is a hash of JSON records by id, and a log: a stream that lists the ids of each write. Both
 change in one transaction, so they share a cluster slot. No user's text is ever part of a key.
 """
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import msgspec
 from xxhash import xxh3_64_intdigest
@@ -20,20 +20,29 @@ from widerank.store.schema import Records
 
 # Every worker holds all items, so they fit one node. Users spread over a cluster.
 _SHARDS = {Side.USER: 8, Side.ITEM: 1}
-_BATCH = 500  # Ids in one command, so that neither Redis nor a worker is held up for long.
-_TRANSACTION = 4 * _BATCH  # redis-py packs it in one go, while requests want the GIL.
-_LOGGED = 2000  # Writes. A reader that falls further behind reads everything again.
-_WRITES_AT_ONCE = 16  # Read from the log.
+BATCH = 500  # Ids in one command, so that neither Redis nor a worker is held up for long.
+_TRANSACTION = 4 * BATCH  # redis-py holds the GIL while it packs a whole transaction.
+_LOG_LENGTH = 2000  # Writes. A reader that falls further behind reads everything again.
+_LOG_PAGE = 16  # Writes that are read from the log at once.
 
 # Fields of the hash itself, so that they go if it is evicted. No id begins with a space.
-_EPOCH, _LATEST, _LOST = " epoch", " latest", " lost"
+_EPOCH, _LATEST, _LOST = HEAD_FIELDS = " epoch", " latest", " lost"
 
 START = b"0-0"
-"""The position before any write."""
+"""The position before any write. A position is the id of a log entry, and so a time."""
+
+# A full Redis refuses a transaction, and any command that may take memory. But it lets a script
+# finish once that has written anything, and it never refuses HDEL.
+_DELETE = f"""
+redis.call('HDEL', KEYS[1], unpack(ARGV, 4))
+redis.call('HSETNX', KEYS[1], '{_EPOCH}', ARGV[1])
+redis.call('HSET', KEYS[1], '{_LATEST}', ARGV[1])
+redis.call('XADD', KEYS[2], 'MAXLEN', '~', ARGV[2], '*', 'ids', ARGV[3])
+"""
 
 
 class Lost(Enum):
-    """Which of a shard's records cannot be trusted, after a loss that no worker could make good."""
+    """Which of a shard's records cannot be trusted, after a loss that no worker could repair."""
 
     NONE = None
     ABSENT = b"absent"
@@ -43,18 +52,26 @@ class Lost(Enum):
 
 
 class Head(NamedTuple):
+    """The few fields that a worker polls to see whether a shard has changed."""
+
     epoch: bytes | None = None
-    """Drawn at the first write, and so again after a flush. None while there has been none."""
+    """A random value set by the first write, so a flush changes it. None before any write."""
     latest: bytes | None = None
-    """Drawn at every write. A count could climb back, after a loss, to one already seen."""
+    """A random value set by every write. A counter could repeat an earlier value after a loss."""
     lost: Lost = Lost.NONE
 
+    @classmethod
+    def of(cls, fields: Sequence[bytes | None]) -> Self:
+        return cls(fields[0], fields[1], Lost(fields[2]))
 
-class Changes(NamedTuple):
-    ids: list[str]
+
+class LogEntry(NamedTuple):
     position: bytes
-    whole: bool
-    """False if the log no longer reaches back to the position asked for."""
+    ids: list[str]
+    deleted: list[str]
+    """Those of the ids that the write deleted. An entry that does not say may have deleted all."""
+    as_of: bytes | None
+    """For a worker's copy that was put back, the position that the copy had reached."""
 
 
 class Shards:
@@ -63,127 +80,109 @@ class Shards:
     def __init__(self, connection: Connection, side: Side) -> None:
         self.side = side
         self.count = _SHARDS[side]
-        self._connection = connection
-        self._values = [f"widerank:{{{side}s:{n}}}:values" for n in range(self.count)]
-        self._changes = [f"widerank:{{{side}s:{n}}}:changes" for n in range(self.count)]
+        self.connection = connection
+        self.value_keys = [f"widerank:{{{side}s:{n}}}:values" for n in range(self.count)]
+        self.log_keys = [f"widerank:{{{side}s:{n}}}:changes" for n in range(self.count)]
 
     def shard_of(self, key: str) -> int:
         return xxh3_64_intdigest(key.encode()) % self.count
 
     def write(self, records: Records) -> None:
         """Each record replaces the one stored, and None deletes it."""
-        for shard, ids in self._by_shard(records).items():
-            for some in batches(ids, _TRANSACTION):
-                with self._connection.using("write") as client:
+        for shard, shard_ids in self._by_shard(records).items():
+            for ids in batches(shard_ids, _TRANSACTION):
+                with self.connection.using("write") as client:
                     transaction = client.pipeline(transaction=True)
-                    for batch in batches(some):
-                        self._queue(transaction, shard, {key: records[key] for key in batch})
+                    for batch in batches(ids):
+                        self.queue_write(transaction, shard, {key: records[key] for key in batch})
                     transaction.execute()
 
-    def put_back(self, shard: int, choose: Callable[[], Records], as_of: bytes) -> int:
-        """Write what `choose` gives, from a copy that had reached `as_of`, and say how many.
-        It is asked again if anything is written to the shard meanwhile."""
+    def queue_write(self, transaction: Any, shard: int, records: Records, **fields: bytes) -> None:
+        """Add a write to a transaction. `fields` go into its log entry."""
+        values = self.value_keys[shard]
+        kept = {key: record for key, record in records.items() if record}
+        deleted = [key for key in records if key not in kept]
+        transaction.hsetnx(values, _EPOCH, _random_token())
+        transaction.hset(values, _LATEST, _random_token(), mapping=kept)
+        if deleted:
+            transaction.hdel(values, *deleted)
+        entry = {"ids": msgspec.json.encode(list(records)), "deleted": msgspec.json.encode(deleted)}
+        transaction.xadd(self.log_keys[shard], entry | fields, maxlen=_LOG_LENGTH)
 
-        def attempt(transaction: Any) -> int:
-            records = choose()
-            transaction.multi()
-            if records:
-                self._queue(transaction, shard, records, as_of=as_of)
-            return len(records)
-
-        with self._connection.using("write") as client:
-            count: int = client.transaction(attempt, self._changes[shard], value_from_callable=True)
-        return count
+    def require_writable(self) -> None:
+        """Raise if Redis refuses writes, as a replica does. This changes nothing."""
+        with self.connection.using("poll") as client:
+            client.hdel(self.value_keys[0], " never set")
 
     def mark(self, shard: int, lost: Lost) -> None:
         """Tell every worker, also those that start later. The worse of two marks stays."""
-        with self._connection.using("write") as client:
+        with self.connection.using("write") as client:
             mark = client.hset if lost is Lost.ANY else client.hsetnx
-            mark(self._values[shard], _LOST, lost.value)
-            client.hsetnx(self._values[shard], _EPOCH, _drawn())  # So that its loss is seen too.
+            mark(self.value_keys[shard], _LOST, lost.value)
 
     def unmark(self) -> bool:
         """Declare that Redis has every record again. False if no shard was marked."""
-        with self._connection.using("write") as client:
-            return sum(client.hdel(values, _LOST) for values in self._values) > 0
+        with self.connection.using("write") as client:
+            return sum(client.hdel(values, _LOST) for values in self.value_keys) > 0
 
     def read(self, ids: Iterable[str]) -> tuple[Records, dict[int, bytes | None]]:
         """These ids' records and their shards' epochs, in one round trip to each node."""
         groups = self._by_shard(ids)
-        replies = self._fields({shard: [_EPOCH, *some] for shard, some in groups.items()}, "read")
+        replies = self._fields({shard: [_EPOCH, *keys] for shard, keys in groups.items()}, "read")
         records: dict[str, bytes | None] = {}
         epochs = {}
-        for (shard, some), (epoch, *found) in zip(groups.items(), replies, strict=True):
+        for (shard, keys), (epoch, *found) in zip(groups.items(), replies, strict=True):
             epochs[shard] = epoch
-            records.update(zip(some, found, strict=True))
+            records.update(zip(keys, found, strict=True))
         return records, epochs
 
-    def scan(self, shard: int) -> Iterator[dict[str, bytes]]:
-        """Every record, some at a time."""
-        cursor = 0
-        while True:
-            with self._connection.using("scan") as client:
-                cursor, found = client.hscan(self._values[shard], cursor, count=_BATCH)
-            yield {key.decode(): record for key, record in found.items() if key[:1] != b" "}
-            if not cursor:
-                return
-
     def clear(self) -> int:
-        """Delete every record by ordinary writes, which workers follow. Returns how many."""
+        """Delete every record, even in a full Redis, by logged writes. Returns how many."""
         deleted = 0
-        for shard in range(self.count):
-            for records in self.scan(shard):
-                self.write(dict.fromkeys(records))
-                deleted += len(records)
+        for keys in zip(self.value_keys, self.log_keys, strict=True):
+            cursor = None
+            while cursor != 0:
+                with self.connection.using("write") as client:
+                    cursor, page = client.hscan(keys[0], cursor or 0, count=BATCH)
+                    for ids in batches(records_in(page)):
+                        arguments = (_random_token(), _LOG_LENGTH, msgspec.json.encode(ids), *ids)
+                        client.eval(_DELETE, len(keys), *keys, *arguments)
+                        deleted += len(ids)
         self.unmark()
         return deleted
 
     def heads(self) -> list[Head]:
-        replies = self._fields(dict.fromkeys(range(self.count), (_EPOCH, _LATEST, _LOST)), "poll")
-        return [Head(epoch, latest, Lost(lost)) for epoch, latest, lost in replies]
+        replies = self._fields(dict.fromkeys(range(self.count), HEAD_FIELDS), "poll")
+        return list(map(Head.of, replies))
 
-    def last_logged(self, shard: int, until: bytes = b"+") -> bytes:
-        """The position of the latest write, or of the latest one up to a position."""
-        with self._connection.using("poll") as client:
-            latest = client.xrevrange(self._changes[shard], until, count=1)
-        return latest[0][0] if latest else START
+    def last_logged(self, shard: int, until: bytes) -> bytes:
+        """The position of the latest write up to a position."""
+        with self.connection.using("poll") as client:
+            return position_of(client.xrevrange(self.log_keys[shard], until, count=1))
 
     def logs_all_after(self, shard: int, position: bytes) -> bool:
-        with self._connection.using("poll") as client:
-            never_trimmed = client.xlen(self._changes[shard]) < _LOGGED
+        with self.connection.using("poll") as client:
+            never_trimmed = client.xlen(self.log_keys[shard]) < _LOG_LENGTH
         return never_trimmed or self.last_logged(shard, position) != START
 
-    def changes(self, shard: int, after: bytes, as_of: bytes = START) -> Iterator[Changes]:
-        """The writes after a position, a few at a time; but not those that put back a copy
-        older than `as_of`."""
-        more = True
-        while more:
-            with self._connection.using("poll") as client:
-                entries = client.xrange(self._changes[shard], after, count=_WRITES_AT_ONCE)
-            whole = bool(entries) and entries[0][0] == after
-            lists = (
-                msgspec.json.decode(fields[b"ids"])
-                for _, fields in entries[whole:]
-                if _time(fields.get(b"as_of", as_of)) >= _time(as_of)
-            )
-            after, more = entries[-1][0] if entries else after, len(entries) == _WRITES_AT_ONCE
-            yield Changes(list({key: None for each in lists for key in each}), after, whole)
+    def log(self, shard: int, first: bytes, last: bytes = b"+") -> Iterator[list[LogEntry]]:
+        """The writes from one position to another, both included, a page at a time.
 
-    def _queue(self, transaction: Any, shard: int, records: Records, **notes: bytes) -> None:
-        values = self._values[shard]
-        kept = {key: record for key, record in records.items() if record}
-        transaction.hsetnx(values, _EPOCH, _drawn())
-        transaction.hset(values, _LATEST, _drawn(), mapping=kept)
-        if len(kept) < len(records):
-            transaction.hdel(values, *(key for key in records if key not in kept))
-        ids = msgspec.json.encode(list(records))
-        transaction.xadd(self._changes[shard], {"ids": ids, **notes}, maxlen=_LOGGED)
+        A page starts with the entry that ended the one before, unless that has been trimmed.
+        """
+        while True:
+            with self.connection.using("poll") as client:
+                page = client.xrange(self.log_keys[shard], first, last, count=_LOG_PAGE)
+            yield [_entry(position, fields) for position, fields in page]
+            if len(page) < _LOG_PAGE:
+                return
+            first = page[-1][0]
 
     def _fields(self, wanted: Mapping[int, Sequence[str]], operation: str) -> Sequence[Any]:
-        with self._connection.using(operation) as client:
+        with self.connection.using(operation) as client:
             pipeline = client.pipeline(transaction=False)
             for shard, fields in wanted.items():
-                pipeline.hmget(self._values[shard], fields)
+                pipeline.hmget(self.value_keys[shard], fields)
             replies: Sequence[Any] = pipeline.execute()
         return replies
 
@@ -194,15 +193,25 @@ class Shards:
         return groups
 
 
-def _drawn() -> str:
-    return os.urandom(8).hex()
+def records_in(fields: Mapping[bytes, bytes]) -> dict[str, bytes]:
+    """Some of a hash's fields, without those of its head."""
+    return {key.decode(): record for key, record in fields.items() if key[:1] != b" "}
 
 
-def _time(position: bytes) -> list[int]:
-    """Milliseconds, and a count within the last one."""
-    return list(map(int, position.split(b"-")))
+def position_of(entries: Sequence[tuple[bytes, object]]) -> bytes:
+    return entries[0][0] if entries else START
 
 
-def batches(ids: Iterable[str], size: int = _BATCH) -> Iterator[list[str]]:
+def batches(ids: Iterable[str], size: int = BATCH) -> Iterator[list[str]]:
     rest = iter(ids)
     return iter(lambda: list(islice(rest, size)), [])
+
+
+def _entry(position: bytes, fields: Mapping[bytes, bytes]) -> LogEntry:
+    ids = msgspec.json.decode(fields[b"ids"])
+    deleted = msgspec.json.decode(fields[b"deleted"]) if b"deleted" in fields else ids
+    return LogEntry(position, ids, deleted, fields.get(b"as_of"))
+
+
+def _random_token() -> str:
+    return os.urandom(8).hex()

@@ -15,8 +15,8 @@ from widerank.repository.version import Version
 from widerank.runtime.catalog import live_record
 from widerank.store import metrics
 from widerank.store.cache import Vocabularies, publish_schema
-from widerank.store.connection import Connection, StoreError, WrongPasswordError
-from widerank.store.follower import Errand, Follower
+from widerank.store.connection import Connection, SettingsError, StoreError
+from widerank.store.follower import Follower, Refresh
 from widerank.store.items import Items
 from widerank.store.schema import Records, Schema
 from widerank.store.users import Users
@@ -30,7 +30,7 @@ _MOST_WRITES = 256
 
 class Store:
     def __init__(self, url: str, user_cache_mb: int) -> None:
-        """Reads the live items. Raises for a wrong URL or password, but not if Redis is away."""
+        """Reads the live items. Raises for a wrong URL, password or ACL, but not for an outage."""
         self._connection = Connection(url)
         self.users = Users(self._connection, user_cache_mb << 20)
         self.items = Items(self._connection)
@@ -44,7 +44,7 @@ class Store:
         for follower in (self.items, self.users):
             try:
                 follower.catch_up()
-            except WrongPasswordError:
+            except SettingsError:
                 raise
             except StoreError as error:
                 follower.fail(error)
@@ -69,7 +69,7 @@ class Store:
     async def write(self, side: Side, records: Records) -> str | None:
         """Store records and have this worker rank with them; or say why Redis did not."""
         follower = self.users if side is Side.USER else self.items
-        if self._writing >= (1 if follower.away else _MOST_WRITES):
+        if self._writing >= (1 if follower.unreachable else _MOST_WRITES):
             return "earlier writes are still waiting for Redis; try again"
         self._writing += 1
         try:
@@ -78,48 +78,48 @@ class Store:
             return str(error)
         finally:
             self._writing -= 1
-        await _errand(follower, (), _LONGEST_WAIT)
+        await _refresh(follower, (), _LONGEST_WAIT)
         return None
 
     async def supply(self, engine: Engine, query: Query, arrival: float, budget: float) -> bool:
         """Give a query its users' live values. False if any live value may be out of date."""
-        sure = not (self.items.doubtful and engine.assembler.catalog)
+        up_to_date = not (self.items.may_be_stale and engine.assembler.catalog)
         ids = engine.assembler.user_ids(query) if self.users.in_use else []
         found = {key: self.users.cached(key) for key in ids if key}
         if not found:
-            return sure
-        if wanted := [key for key, (_, true) in found.items() if not true]:
+            return up_to_date
+        if wanted := [key for key, (_, fresh) in found.items() if not fresh]:
             self._misses.inc()
             seconds = min(arrival + _BUDGET_SHARE * budget - perf_counter(), _LONGEST_WAIT)
-            # Even a request with no time to wait asks, for the sake of the user's next one.
+            # Read the user even if this request cannot wait, so that the next finds it cached.
             if self.users.answers_within(min(_BUDGET_SHARE * budget, _LONGEST_WAIT)):
-                await _errand(self.users, wanted, seconds)
+                await _refresh(self.users, wanted, seconds)
                 found |= {key: self.users.cached(key) for key in wanted}
-            sure &= all(found[key][1] for key in wanted)
+            up_to_date &= all(found[key][1] for key in wanted)
         else:
             self._hits.inc()
         records = {}
         for key, (record, _) in found.items():
             records[key] = live_record(record)
-            sure &= not self.users.may_be_lost(key, record)
+            up_to_date &= not self.users.may_be_lost(key, record)
         if len(ids) == 1:
             query.stored = records[ids[0] or ""]
         else:
             rows = [records.get(key or "", {}) for key in ids]
             names = {name for record in records.values() for name in record}
             query.stored = {name: [row.get(name, UNSET) for row in rows] for name in names}
-        return sure and not self.users.doubtful
+        return up_to_date and not self.users.may_be_stale
 
 
-async def _errand(follower: Follower, ids: Sequence[str], seconds: float) -> None:
-    """Send an errand, and wait for it no longer than `seconds`."""
+async def _refresh(follower: Follower, ids: Sequence[str], seconds: float) -> None:
+    """Have a follower read these ids, or catch up if there are none. Waits at most `seconds`."""
     loop, done = asyncio.get_running_loop(), asyncio.Event()
 
     def finish() -> None:
         with suppress(RuntimeError):  # The loop has closed.
             loop.call_soon_threadsafe(done.set)
 
-    follower.send(Errand(finish, ids))
+    follower.submit(Refresh(finish, ids))
     timer = loop.call_later(seconds, done.set)
     await done.wait()
     timer.cancel()
