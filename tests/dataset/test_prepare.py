@@ -29,7 +29,7 @@ def test_ids_are_opaque_and_no_text_is_special(prepared):
     data = prepared({"user_id": ids * 10, "word": ids[3:] * 14 + ["NaN", "None"]}, min_count=1)
     assert set(data.encoder.vocabularies["user_id"].tokens) == set(ids)
     assert data.train.rows(slice(None))["user"].min() > UNKNOWN
-    assert data.train.rows(slice(None)).impression.min() > UNKNOWN
+    assert data.train.rows(slice(None))["impression"].min() > UNKNOWN
 
 
 def test_vocabularies_come_from_training_rows_and_tables_hold_every_id(prepared):
