@@ -63,6 +63,23 @@ class _Flow(FlowControl):
 
 
 class Connection(HttpToolsProtocol):
+    # With these in its `__dict__` too, an instance would have over 30 attributes, and CPython
+    # would read every one of them more slowly.
+    __slots__ = (
+        "_body_size",
+        "_buffered",
+        "_head_size",
+        "_in_body",
+        "_last_active",
+        "_pool",
+        "_read_timer",
+        "_receiving",
+        "_refused",
+        "_running",
+        "_shed_answer",
+        "_write_timer",
+    )
+
     flow: _Flow
 
     def __init__(self, pool: ConnectionPool, **arguments: Any) -> None:
@@ -77,6 +94,7 @@ class Connection(HttpToolsProtocol):
         """Bytes since the last request or piece of body: the URL and headers, or trailers."""
         self._body_size = 0
         self._buffered = 0
+        self._last_active = perf_counter()
         self._shed_answer: bytes | None = None
         self._refused = False
         self._read_timer: asyncio.TimerHandle | None = None
@@ -93,7 +111,9 @@ class Connection(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.flow = _Flow(transport)
-        self._start_idle_timer()  # uvicorn starts it only after a first answer.
+        self.timeout_keep_alive_task = self.loop.call_later(
+            self.timeout_keep_alive, self._close_if_idle
+        )
         self._pool.add(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -119,7 +139,6 @@ class Connection(HttpToolsProtocol):
         if self._refused:
             return
         self._pool.mark_active(self)
-        self._unset_keepalive_if_required()
         try:
             self._parse(self.flow.unparsed + data)
         except httptools.HttpParserError:
@@ -129,11 +148,8 @@ class Connection(HttpToolsProtocol):
         if self.flow.unparsed:
             self.flow.pause_reading()
             self._stop_read_timer()
-        elif self._receiving:
-            if self._read_timer is None:
-                self._read_timer = self.loop.call_later(self._pool.read_timeout, self._too_slow)
-        elif self._all_answered():
-            self._start_idle_timer()
+        elif self._receiving and self._read_timer is None:
+            self._read_timer = self.loop.call_later(self._pool.read_timeout, self._too_slow)
         if self._buffered or self._receiving or self.flow.unparsed:
             self._report_buffered()
 
@@ -218,6 +234,7 @@ class Connection(HttpToolsProtocol):
         if self._shed_answer:
             self.transport.write(self._shed_answer)
             self._shed_answer = None
+            self._last_active = perf_counter()
         else:
             super().on_message_complete()
 
@@ -242,7 +259,14 @@ class Connection(HttpToolsProtocol):
         return self.cycle is None or self.cycle.response_complete
 
     def on_response_complete(self) -> None:
-        super().on_response_complete()
+        """Unlike uvicorn's, it sets no idle timer: one for each request is a measurable cost."""
+        self.server_state.total_requests += 1
+        self._last_active = perf_counter()
+        if self.transport.is_closing():
+            return
+        self.flow.resume_reading()
+        if self.pipeline:
+            self._start_asgi_task(*self.pipeline.pop())
         if self.flow.unparsed:
             self._resume_parsing()
 
@@ -264,10 +288,14 @@ class Connection(HttpToolsProtocol):
 
     # Giving up on a client
 
-    def _start_idle_timer(self) -> None:
-        self.timeout_keep_alive_task = self.loop.call_later(
-            self.timeout_keep_alive, self.timeout_keep_alive_handler
-        )
+    def _close_if_idle(self) -> None:
+        left: float = self.timeout_keep_alive
+        if self._all_answered() and not (self._receiving or self.flow.write_paused):
+            left -= perf_counter() - self._last_active
+        if left > 0.001:  # The loop's timers are no finer.
+            self.timeout_keep_alive_task = self.loop.call_later(left, self._close_if_idle)
+        else:
+            self.transport.close()
 
     def _stop_read_timer(self) -> None:
         if self._read_timer:
