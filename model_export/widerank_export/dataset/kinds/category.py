@@ -10,7 +10,7 @@ from widerank.features.encoder import Field
 from widerank.features.kinds.codec import Codec
 from widerank.features.spec import Feature
 from widerank.features.values import Value, id_token, token
-from widerank.features.vocabulary import Vocabulary
+from widerank.features.vocabulary import Tokenise, Vocabulary
 from widerank_export.dataset.kinds.columns import Columns, FittedFeature, TrainingValues
 from widerank_export.formats.cells import Cells, detached
 from widerank_export.schema.config import DataConfig, FeatureConfig
@@ -27,8 +27,19 @@ class CategoryColumns(Columns):
     def values(self, cells: Cells, feature: Feature) -> Sequence[Value]:
         return list(map(token, cells.texts))
 
+    def count_tokens(self, cells: Cells, feature: Feature) -> Counter[str]:
+        return count_texts(cells, token)
+
     def encode_cells(self, cells: Cells, codec: Codec) -> Array:
         return codec.many(cells.texts.to_list())
+
+
+def count_texts(cells: Cells, tokenise: Tokenise) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for text, rows in zip(map(tokenise, cells.texts), cells.counts().tolist(), strict=True):
+        if text is not None and rows:
+            counts[text] += rows
+    return counts
 
 
 def with_vocabulary(

@@ -1,6 +1,7 @@
 """What each kind of feature must provide for a log's columns."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -44,6 +45,10 @@ class Columns(ABC):
     @abstractmethod
     def values(self, cells: Cells, feature: Feature) -> Sequence[Value]:
         """Each distinct text as it would stand in a request, or None if it is missing."""
+
+    def count_tokens(self, cells: Cells, feature: Feature) -> Counter[str]:
+        """How many rows have each token. A kind with no vocabulary has none."""
+        return Counter()
 
     def encode_cells(self, cells: Cells, codec: Codec) -> Array:
         """A row for each distinct text. A kind overrides this only to be faster."""

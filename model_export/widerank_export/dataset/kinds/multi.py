@@ -40,6 +40,11 @@ class MultiColumns(Columns):
     def values(self, cells: Cells, feature: Feature) -> Sequence[Value]:
         return [parts or None for parts in Lists.in_cells(cells, feature).values()]
 
+    def count_tokens(self, cells: Cells, feature: Feature) -> Counter[str]:
+        lists = Lists.in_cells(cells, feature)
+        rows, _ = lists.tally(cells.counts())
+        return Counter(dict(zip(lists.tokens, rows.tolist(), strict=True)))
+
     def encode_cells(self, cells: Cells, codec: Codec) -> Array:
         return Lists.in_cells(cells, codec.feature).codes(cast(MultiCodec, codec))
 
