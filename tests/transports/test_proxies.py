@@ -41,6 +41,9 @@ def test_without_a_key_the_clients_of_nginx_may_only_rank(server, directives):
             for content in (TEXT, iter([TEXT])):
                 answer = proxy.http.request(*endpoint.split(), content=content)
                 assert answer.status_code == 401, endpoint
+            method, path = endpoint.split()
+            curl = ["curl", "--silent", "--fail", "--noproxy", "*", "-X", method, proxy.url + path]
+            assert subprocess.run(curl).returncode == 22, f"{endpoint} with no body"
 
 
 def test_without_a_key_clients_on_this_machine_may_do_everything(server):

@@ -37,7 +37,7 @@ _FIXED = {
     "docs script": Call("GET", "/static/swagger-ui-bundle.js"),
     "openapi": Call("GET", "/openapi.json"),
     "console example": Call("POST", "/console/example", b"{}"),
-    "console versions": Call("POST", "/console/versions"),
+    "console versions": Call("POST", "/console/versions", b"{}"),
 }
 
 

@@ -26,9 +26,9 @@ from widerank.transports.http.bodies import Parser, json_response, read_body
 
 router = APIRouter(include_in_schema=False)
 
-_OWN = Path(__file__).parent / "static"
+_STATIC = Path(__file__).parent / "static"
 _SWAGGER = Path(str(files("fastapi_offline"))) / "static"
-_ASSETS = {path.name: path for path in (*_OWN.glob("*.*"), *_SWAGGER.glob("swagger-ui*"))}
+_ASSETS = {path.name: path for path in (*_STATIC.glob("*.*"), *_SWAGGER.glob("swagger-ui*"))}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
     "connect-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'; "
@@ -95,6 +95,7 @@ async def asset(name: str) -> Response:
 # which is how a server without a key tells its own console from another site.
 @router.post("/console/versions")
 async def versions(request: Request) -> Response:
+    _parse(await read_body(request, 1))  # Only a request with a body shows that nginx sent it.
     rollout = service_of(request).rollout
     found = await asyncio.to_thread(_versions, rollout.repository, rollout.routes.routing())
     return json_response(found)
@@ -139,8 +140,10 @@ def _versions(repository: Repository, routing: Routing) -> Versions:
 @lru_cache(2 * _LISTED_VERSIONS)
 def _summary(folder: Path, changed: int) -> VersionSummary:
     """An open console asks every two seconds, and reading a manifest holds the GIL."""
-    own = read_manifest(folder)
-    return VersionSummary(int(folder.name), own.model, own.created, own.metrics.get("auc"))
+    manifest = read_manifest(folder)
+    return VersionSummary(
+        int(folder.name), manifest.model, manifest.created, manifest.metrics.get("auc")
+    )
 
 
 def _value(version: Version, name: str, choice: int) -> object:
