@@ -17,7 +17,7 @@ function effectsOf({ features, crosses, other_crosses }) {
     })),
   ].sort((a, b) => Math.abs(b.effect) - Math.abs(a.effect));
   const rest = all.splice(LARGEST);
-  const effect = rest.reduce((sum, each) => sum + each.effect, other_crosses);
+  const effect = rest.reduce((sum, feature) => sum + feature.effect, other_crosses);
   return effect ? [...all, { effect, words: [element("span", "quiet", "all others")] }] : all;
 }
 

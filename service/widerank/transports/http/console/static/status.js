@@ -61,10 +61,10 @@ function showLatency(samples) {
     const ms = point[name];
     byId(name).textContent = ms === null ? "–" : `${ms.toFixed(ms < 10 ? 1 : 0)} ms`;
     byId(name).classList.toggle("bad", ms > budget);
-    const steps = history.map((each, at) => {
-      if (each[name] === null) return "";
+    const steps = history.map((point, at) => {
+      if (point[name] === null) return "";
       const x = (300 * (at + POINTS - history.length)) / (POINTS - 1);
-      return `${history[at - 1]?.[name] ? "L" : "M"}${x},${y(each[name])}h0`;
+      return `${history[at - 1]?.[name] ? "L" : "M"}${x},${y(point[name])}h0`;
     });
     byId(`${name}-line`).setAttribute("d", steps.join(""));
   }
