@@ -25,7 +25,7 @@ def as_version(data):
 
 
 def test_ids_are_opaque_and_no_text_is_special(prepared):
-    ids = ["7", "007", "7.0", str(2**64), str(2**64 + 1), "NA", "null", "(unknown)", "0", "1"]
+    ids = ["7", "007", "7.5", str(2**64), str(2**64 + 1), "NA", "null", "(unknown)", "0", "1"]
     data = prepared({"user_id": ids * 10, "word": ids[3:] * 14 + ["NaN", "None"]}, min_count=1)
     assert set(data.encoder.vocabularies["user_id"].tokens) == set(ids)
     assert data.train.rows(slice(None))["user"].min() > UNKNOWN

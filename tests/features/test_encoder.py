@@ -112,16 +112,9 @@ def test_no_text_is_special():
 
 def test_ids_are_opaque():
     big = 2**70
-    ids = Vocabulary.of(["42", "042", str(big), str(big + 1), "42.0"])
-    assert ids.codes([42, "42", "042", big + 1, big, "42.0"], id_token).tolist() == [
-        2,
-        2,
-        3,
-        5,
-        4,
-        6,
-    ]
-    for value in (42.0, True):
+    ids = Vocabulary.of(["42", "042", str(big), str(big + 1)])
+    assert ids.codes([42, "42", "042", big + 1, big], id_token).tolist() == [2, 2, 3, 5, 4]
+    for value in (42.5, True):
         with pytest.raises(BadValueError):
             ids.codes([value], id_token)
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from widerank.errors import InputError, quoted
 from widerank.features.spec import fold
-from widerank.features.values import BadValueError, number
+from widerank.features.values import BOOLEANS, BadValueError, number
 from widerank_export.formats.numbers import Mark, marks_shown, respell
 
 Mask = NDArray[np.bool_]
@@ -23,6 +23,8 @@ NUMBER_REMEDY = (
     'write plain numbers such as 1234.5 and leave missing ones empty, or set kind = "category" '
     "for it in a config"
 )
+
+_SHORT_BOOLEANS = BOOLEANS.keys() - {"true", "false", "1", "0"}
 
 
 def factorise(column: pl.Series) -> tuple[pl.Series, Integers]:
@@ -135,7 +137,12 @@ class Cells:
             try:
                 values[place] = number(respell(text, mark))
             except BadValueError as error:
-                problems[place] = str(error)
+                values[place], problems[place] = np.nan, str(error)
+        if spellings and not np.isin(values[~np.isnan(values)], (0, 1)).all():
+            # Among quantities, `no` or `F` is a stray word and not a 0.
+            for place, text in zip(unusual.arg_true(), spellings, strict=True):
+                if text.lower() in _SHORT_BOOLEANS:
+                    values[place], problems[place] = np.nan, f"expected a number, not {text!r}"
         return values, problems
 
     def numbers(self, remedy: str = NUMBER_REMEDY) -> Doubles:

@@ -14,7 +14,8 @@ from widerank.features.spec import Codes, Feature
 from widerank.features.values import BadValueError, Value, list_parts, token
 from widerank_export.formats.cells import Cells, Integers, factorise
 
-BRACKETED = r"(?s)^\s*(?:\[.*\]|\{.*\})\s*$"
+BRACKETED = r"(?s)^\s*(?:\[.*\]|\{.*\}|\((?:['\"0-9-].*,.*)?\)|array\(\[.*\)|set\(\))\s*$"
+"""Text that looks like a printed list."""
 
 _LISTS_AT_ONCE = 1 << 13
 _PLAIN_PARTS = {'"': r'"[^"\\\x00-\x1f]*"', "'": r"'[^'\\]*'", "": "(?:0|-?[1-9][0-9]*)"}
@@ -33,10 +34,10 @@ class Lists:
     @classmethod
     def of(cls, texts: pl.Series, separator: str) -> Self:
         """What `tokens` makes of each text."""
-        return cls._of_parts(_split(texts, separator))
+        return cls.of_parts(_split(texts, separator))
 
     @classmethod
-    def _of_parts(cls, lists: pl.Series) -> Self:
+    def of_parts(cls, lists: pl.Series) -> Self:
         parts, index = factorise(lists.explode(empty_as_null=False))
         spelt = list(map(token, parts))
         distinct = dict(zip(dict.fromkeys(filter(None, spelt)), count()))
@@ -47,7 +48,7 @@ class Lists:
     @classmethod
     def in_cells(cls, cells: Cells, feature: Feature) -> Self:
         """A list for each of the distinct texts."""
-        return cls._of_parts(split_cells(cells, feature.separator))
+        return cls.of_parts(split_cells(cells, feature.separator))
 
     @classmethod
     def in_table(cls, values: Iterable[Value]) -> Self:
@@ -65,6 +66,14 @@ class Lists:
         owners, members = distinct_pairs(self.owners, self.members)
         rows = np.bincount(members, uses[owners], len(self.tokens)).astype(np.int64)
         return rows, int(np.bincount(owners).max(initial=0))
+
+    def set_numbers(self) -> Integers:
+        """A number for each list, which is the same for lists of the same tokens in any order."""
+        owners, members = distinct_pairs(self.owners, self.members)
+        keys = np.random.default_rng(0).integers(1 << 63, size=len(self.tokens))
+        sums = np.zeros(self.length, np.int64)
+        np.add.at(sums, owners, keys[members])
+        return np.unique(sums, return_inverse=True)[1]
 
     def codes(self, codec: MultiCodec) -> Codes:
         codes = codec.vocabulary.codes(self.tokens, token)
@@ -87,8 +96,10 @@ def split_cells(cells: Cells, separator: str) -> pl.Series:
 
 def _split(texts: pl.Series, separator: str) -> pl.Series:
     """If all the texts are spelt in one plain way, polars splits them ten times faster."""
-    if not texts.str.contains(r"^\s*\[").any():
+    if not texts.str.contains(r"^\s*(?:[\[{(]|array\(|set\()").any():
         return _parts(texts, separator)
+    if texts.str.contains(r"^(?:\{[0-9,]*\})?$").all():
+        return _parts(texts.str.strip_chars("{}"), ",")
     for quote, part in _PLAIN_PARTS.items():
         for comma in (",", ", "):
             if texts.str.contains(rf"^(?:\[(?:{part}(?:{comma}{part})*)?\])?$").all():

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from widerank_export.formats.cells import Cells, Doubles
+from widerank_export.formats.numeric_times import Notation, calendar_notation, unix_seconds
 
 _MOMENT = (
     r"(?i)^(?<day>.*?)(?:[\sT,_]+(?:at\s)?(?<hour>\d{1,2}):(?<minute>\d\d)"
@@ -19,7 +20,6 @@ _NOISE = re.compile(r"(?i)^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(?:st|nd
 _PLAIN = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%Y %b %d")
 _DAY_FIRST = (*_PLAIN, "%d %m %Y", "%d %m %y")
 _MONTH_FIRST = (*_PLAIN, "%m %d %Y", "%m %d %y")
-_PACKED = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _REMEDY = "write it like 2025-01-31 14:05:00, give --time-format, or pass --time '' to use no time"
 
 
@@ -30,9 +30,11 @@ class Clock:
         """Sees the whole column first, since one late 13/01 settles what 02/01 means."""
         self._format = time_format
         self._formats = _DAY_FIRST
-        doubt = None
+        doubt, sampled = None, [np.empty(0)]
+        self._notation: Notation = unix_seconds
         for cells in () if time_format else columns:
-            if _as_numbers(cells) is not None:
+            if (numbers := _as_numbers(cells)) is not None:
+                sampled.append(numbers[cells.index[:: len(cells.index) // 1000 + 1]])
                 continue
             days = _split(cells.texts)["day"]
             for day in days.drop_nulls().unique(maintain_order=True):
@@ -49,6 +51,7 @@ class Clock:
                     )
         if doubt:
             raise doubt
+        self._notation = calendar_notation(np.concatenate(sampled)) or unix_seconds
 
     def seconds(self, cells: Cells) -> Doubles:
         """Each row's time; a row without one is an error."""
@@ -68,7 +71,7 @@ class Clock:
         if self._format:
             seconds = _formatted(cells.texts, self._format)
         elif (numbers := _as_numbers(cells)) is not None:
-            seconds = _counted(numbers, cells.texts)
+            seconds = self._notation(numbers)
         else:
             seconds = _spelt(cells.texts, self._formats)
         return np.where(np.isfinite(seconds), seconds, np.nan)
@@ -76,42 +79,34 @@ class Clock:
 
 def are_dates(texts: pl.Series) -> bool:
     """Whether most of some distinct texts spell a date, with or without a time of day."""
-    some = texts.filter(texts != "").sort().head(200)
-    if not some.str.contains(r"\d\D+\d").any():
+    sample = texts.filter(texts != "").sort().head(200)
+    if not sample.str.contains(r"\d\D+\d").any():
         return False
-    read = np.isfinite(_spelt(some, _DAY_FIRST)) | np.isfinite(_spelt(some, _MONTH_FIRST))
+    read = np.isfinite(_spelt(sample, _DAY_FIRST)) | np.isfinite(_spelt(sample, _MONTH_FIRST))
     return bool(read.mean() > 0.5)
 
 
 def are_instants(numbers: Doubles) -> bool:
-    """Whether numbers are large enough to be Unix times or packed dates, and not durations."""
+    """Whether numbers are dates, or large enough to be Unix times and not durations."""
     given = numbers[np.isfinite(numbers)]
-    return bool(len(given) and np.median(given) > 19_000_000)
+    return bool(len(given) and (np.median(given) > 19_000_000 or calendar_notation(given)))
 
 
 def _as_numbers(cells: Cells) -> Doubles | None:
-    some = cells.texts.head(100)
-    if some.str.contains(r"\d[-/:]\d|[A-Za-z]{3}|\..*\.").sum() > len(some) / 2:
+    sample = cells.texts.head(100)
+    if sample.str.contains(r"\d[-/:]\d|[A-Za-z]{3}|\..*\.").sum() > len(sample) / 2:
         return None
     numbers, problems = cells.try_numbers()
     return numbers if len(problems) <= len(numbers) / 2 else None
 
 
-def _counted(numbers: Doubles, texts: pl.Series) -> Doubles:
-    packed = _PACKED.get(len(texts[0].strip()))
-    if packed and ((numbers / 10 ** (len(texts[0].strip()) - 4) - 2000) ** 2 < 100**2).all():
-        dates = _formatted(texts, packed)
-        if np.isfinite(dates).all():
-            return dates
-    # As seconds, these would be thousands of years away: they count smaller units.
-    units = np.select([numbers > 1e17, numbers > 1e14, numbers > 1e11], [1e9, 1e6, 1e3], 1)
-    seconds: Doubles = numbers / units
-    return seconds
-
-
 def _formatted(texts: pl.Series, time_format: str) -> Doubles:
+    texts = texts.str.strip_chars()
+    if re.search("%-?[HI]", time_format) and not re.search("%-?M", time_format):
+        # polars reads no hour without its minute.
+        texts, time_format = texts + " 00", time_format + " %M"
     try:
-        moments = texts.str.strip_chars().str.to_datetime(
+        moments = texts.str.to_datetime(
             time_format.replace(".%f", "%.f"), time_unit="us", strict=False
         )
     except pl.exceptions.PolarsError:

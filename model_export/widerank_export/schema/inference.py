@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
+import msgspec
 import numpy as np
 import polars as pl
 
@@ -11,12 +12,16 @@ from widerank.features.spec import Feature, Kind, Side, Spec, fold
 from widerank.features.values import token
 from widerank_export.formats.cells import Cells
 from widerank_export.formats.files import missing_column
+from widerank_export.formats.lists import Lists, split_cells
 from widerank_export.formats.table_file import TableFile
+from widerank_export.schema.codes import are_codes
 from widerank_export.schema.config import DataConfig, FeatureConfig
-from widerank_export.schema.kinds import judge
+from widerank_export.schema.groups import id_keys
+from widerank_export.schema.kinds import Verdict, judge
 from widerank_export.schema.log import Log
 from widerank_export.schema.names import names_occasion
 from widerank_export.schema.sample import Sample
+from widerank_export.schema.selection import asked_for, check_patterns, is_allowed, matches
 from widerank_export.schema.sides import infer_side
 
 _MANY_VALUES = 100
@@ -63,7 +68,8 @@ def _choose(
     _check_names(columns, log, config, was)
     roles = set(map(fold, log.roles.names()))
     others = {key: name for key, name in columns.items() if key not in roles}
-    ignored = dict.fromkeys(map(fold, config.ignore), "ignored")
+    ignored = {key: "not among --features" for key in others if not is_allowed(others[key], config)}
+    ignored |= dict.fromkeys(map(fold, config.ignore), "ignored")
     left_out = log.roles.left_out()
     if was:
         _check_unchanged(was, columns, roles, config)
@@ -76,7 +82,7 @@ def _choose(
     features = [Feature(name, Kind.CATEGORY, side) for side, name in log.roles.ids.items()]
     sample = Sample(log)
     for key, name in others.items():
-        outcome = ignored.get(key) or _infer(name, sample, files, config.feature(name))
+        outcome = ignored.get(key) or _infer(name, sample, files, config)
         if isinstance(outcome, str):
             left_out[name] = outcome
         else:
@@ -96,13 +102,13 @@ def _choose(
 
 
 def _infer(
-    name: str, sample: Sample, files: Mapping[Side, TableFile], own: FeatureConfig | None
+    name: str, sample: Sample, files: Mapping[Side, TableFile], config: DataConfig
 ) -> Feature | str:
     """The feature, or why the column is none."""
-    key, logged = fold(name), sample.log.columns()
+    key, logged, settings = fold(name), sample.log.columns(), asked_for(name, config)
     # `widerank dataset` prefixes a column of its own where a feature has the plain name.
     is_answer = key in _ANSWERS and "request_id" in logged and f"widerank_{key}" not in logged
-    if own is None and key in logged and (is_answer or key.startswith("widerank_")):
+    if settings is None and key in logged and (is_answer or key.startswith("widerank_")):
         return "the ranker's own record of the request, unknown before it ranks"
     holders = [side for side, file in files.items() if key in file.columns]
     if len(holders) > 1:
@@ -110,33 +116,62 @@ def _infer(
             f"{files[Side.USER].path} and {files[Side.ITEM].path} both have a column "
             f"{quoted(name)}; rename one, or leave both out with --ignore"
         )
-    if holders:
-        side, cells = holders[0], files[holders[0]].columns[key]
-        owners, total = int(cells.filled().sum()), len(cells.index)
-        everything: Iterable[Cells] = [cells]
-    else:
-        cells, values = sample.column(name)
-        side = (own and own.side) or infer_side(values, sample.repeats)
-        ids = sample.ids.get(side, np.arange(len(values)))[values >= 0]
-        owners, total = pl.Series(ids[cells.filled()]).n_unique(), sample.log.rows
-        everything = sample.whole(name)
-    if own is None and (reason := _useless(name, cells, everything)):
-        return reason
-    per = side.value if side in sample.ids else "row"
-    verdict = judge(cells, owners=owners, per=per, total=total)
-    if own is None:
-        return verdict.objection or Feature(name, verdict.kind, side, separator=verdict.separator)
-    if holders and own.side not in (None, side):
+    given = settings or FeatureConfig()
+    if holders and given.side not in (None, holders[0]):
         raise InputError(
-            f"{quoted(name)} is a column of {files[side].path}, so its side is {side}; "
-            "remove its side from the config"
+            f"{quoted(name)} is a column of {files[holders[0]].path}, so its side is "
+            f"{holders[0]}; remove its side from the config"
         )
-    kind = own.kind or (Kind.MULTI if own.separator or own.width else verdict.kind)
-    return Feature(name, kind, side, separator=own.separator or verdict.separator)
+    if matches(name, config.category):
+        given = msgspec.structs.replace(given, kind=Kind.CATEGORY)
+    elif given.kind is None and (given.separator or given.width):
+        given = msgspec.structs.replace(given, kind=Kind.MULTI)
+    if holders:
+        side, file = holders[0], files[holders[0]]
+        verdict = _judge_in_table(file.columns[key], file.ids, side, sample, given)
+    else:
+        side, verdict = _judge_in_log(name, sample, given)
+    if settings is None and verdict.objection:
+        return verdict.objection
+    separator = given.separator or verdict.separator
+    return Feature(name, given.kind or verdict.kind, side, separator=separator)
 
 
-def _useless(name: str, sample: Cells, everything: Iterable[Cells]) -> str | None:
-    if names_occasion(name, many_values=len(sample.texts) > _MANY_VALUES):
+def _judge_in_table(
+    cells: Cells, ids: Cells, side: Side, sample: Sample, given: FeatureConfig
+) -> Verdict:
+    owners = int(cells.filled().sum())
+    verdict = judge(cells, given.kind, owners=owners, per=side.value, total=len(cells.index))
+    if verdict.may_be_codes:
+        numbers = cells.try_numbers()[0][cells.index]
+        if are_codes(numbers, sample.positive_shares(side, id_keys(ids))):
+            verdict = Verdict()
+    return replace(verdict, objection=_useless(cells, [cells]) or verdict.objection)
+
+
+def _judge_in_log(name: str, sample: Sample, given: FeatureConfig) -> tuple[Side, Verdict]:
+    cells, values = sample.column(name)
+    present = values >= 0
+    side = given.side or infer_side(values, sample.repeats)
+    ids = sample.ids.get(side, np.arange(len(values)))[present]
+    owners = pl.Series(ids[cells.filled()]).n_unique()
+    per = side.value if side in sample.ids else "row"
+    verdict = judge(cells, given.kind, owners=owners, per=per, total=sample.log.rows)
+    if verdict.may_be_codes:
+        numbers = cells.try_numbers()[0][cells.index]
+        if are_codes(*sample.outcomes(side, numbers, present)):
+            verdict = Verdict()
+    elif (given.kind or verdict.kind) is Kind.MULTI and not (given.side or verdict.objection):
+        # A list is a set, so an item whose tags come in another order has not changed.
+        lists = Lists.of_parts(split_cells(cells, given.separator or verdict.separator))
+        values[present] = lists.set_numbers()[cells.index]
+        side = infer_side(values, sample.repeats)
+    objection = _useless(cells, sample.whole(name)) or verdict.objection
+    return side, replace(verdict, objection=objection)
+
+
+def _useless(sample: Cells, everything: Iterable[Cells]) -> str | None:
+    if names_occasion(sample.origin.column, many_values=len(sample.texts) > _MANY_VALUES):
         return "names one occasion, which never comes again"
     seen: set[str | None] = set()
     for part in everything:
@@ -154,9 +189,13 @@ def _check_names(columns: dict[str, str], log: Log, config: DataConfig, was: Spe
             if fold(name) not in known:
                 remedy = f"correct it in {setting}"
                 raise missing_column(str(log.sources[0].path), [*columns.values()], name, remedy)
-    for name, own in config.features.items():
+    check_patterns(
+        config, [*columns.values(), *(was.names() if was else ())], str(log.sources[0].path)
+    )
+    for name in (*config.features, *config.only, *config.category):
+        settings = config.feature(name) or FeatureConfig()
         if side := ids.get(fold(name)):
-            if own.kind not in (None, Kind.CATEGORY) or own.side not in (None, side):
+            if settings.kind not in (None, Kind.CATEGORY) or settings.side not in (None, side):
                 raise InputError(
                     f"{quoted(name)} is the {side} id, so it is a category on the {side} side; "
                     "remove its kind and side from the config"
@@ -164,7 +203,7 @@ def _check_names(columns: dict[str, str], log: Log, config: DataConfig, was: Spe
         elif fold(name) in map(fold, log.roles.names()):
             raise InputError(
                 f"{quoted(name)} is the label, time, weight, position or group, so it is no "
-                "feature; remove it from [features]"
+                "feature; remove it from the features"
             )
 
 
@@ -173,12 +212,14 @@ def _check_unchanged(
 ) -> None:
     remedy = "train without --warm-start to change the features"
     for feature in was.features:
-        key, own = fold(feature.name), config.feature(feature.name) or FeatureConfig()
+        key, settings = fold(feature.name), config.feature(feature.name) or FeatureConfig()
         start = f"the version to start from has the feature {quoted(feature.name)}"
         if key not in columns and not was.id_column(feature.side):
             raise InputError(f"{start}, which the log lacks; add the column, or {remedy}")
         is_id = feature.name in (was.user_id, was.item_id)
-        if key in map(fold, config.ignore) or (key in roles and not is_id):
+        is_dropped = key in roles or not is_allowed(feature.name, config)
+        if key in map(fold, config.ignore) or (is_dropped and not is_id):
             raise InputError(f"{start}, which is now left out; {remedy}")
-        if own.kind not in (None, feature.kind) or own.side not in (None, feature.side):
+        kind = Kind.CATEGORY if matches(feature.name, config.category) else settings.kind
+        if kind not in (None, feature.kind) or settings.side not in (None, feature.side):
             raise InputError(f"{start} as a {feature.side} {feature.kind}; {remedy}")

@@ -1,18 +1,31 @@
 """What a column holds, judged by its name and a sample of its values."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
+from widerank.features.printed import printed_list
 from widerank.features.spec import Kind
-from widerank.features.values import MISSING_NUMBERS, as_list
+from widerank.features.values import MISSING_NUMBERS
 from widerank_export.formats.cells import Cells, Doubles
+from widerank_export.formats.lists import BRACKETED
 from widerank_export.formats.numbers import Mark
+from widerank_export.formats.numeric_times import unix_seconds
 from widerank_export.formats.times import are_dates, are_instants
-from widerank_export.schema.names import names_codes, names_row, names_time, names_version
+from widerank_export.schema.names import (
+    names_codes,
+    names_quantity,
+    names_row,
+    names_time,
+    names_version,
+)
 
+RAW_TIME = "a raw time"
+
+_FRACTION = re.compile(r"-?\d+\.\d*[1-9]\d*|-?[\d.]+e-\d+")
 _LEVELS = 8
 _ENOUGH = 20
 """Fewer values than this can all differ by chance."""
@@ -24,41 +37,54 @@ class Verdict:
     separator: str = "|"
     objection: str | None = None
     """Why the column should be left out, if it should."""
+    may_be_codes: bool = False
+    """Whole numbers of which neither the name nor the spelling says what they are."""
 
 
-def judge(cells: Cells, *, owners: int, per: str, total: int) -> Verdict:
+_VECTOR = Verdict(Kind.MULTI, objection="a vector of numbers; give each a column")
+_DECLARED = {"token_seq": Verdict(Kind.MULTI, " "), "float_seq": replace(_VECTOR, separator=" ")}
+
+
+def judge(cells: Cells, kind: Kind | None, *, owners: int, per: str, total: int) -> Verdict:
     """Judge a sample with `owners` different rows, users or items (`per`) that have a value.
 
-    `total` is the number of rows that the sample was drawn from.
+    `total` is the number of rows that the sample was drawn from. `kind` is the user's
+    choice, if any; failing that, a kind that the file declares is taken.
     """
     texts = cells.texts.str.strip_chars()
     given = texts.filter(texts != "").unique().sort()
     name = cells.origin.column
     if given.is_empty():
         return Verdict()
-    if _share(given, r"(?s)^\[.*\]$") > 0.5:
-        return _judge_lists(given)
-    if _share(given, r'(?s)^\{\s*["\'].*\}$') > 0.5:
-        return Verdict(objection="nested objects; give each field a column")
-
+    declared = None if kind else cells.origin.declared
+    if declared in _DECLARED:
+        return _DECLARED[declared]
     unique = owners >= _ENOUGH and len(given) >= 0.99 * owners
+    category = Verdict(objection=f"a unique key: another value for each {per}" if unique else None)
+    if kind is Kind.CATEGORY or declared == "token":
+        return category
+    if _share(given, BRACKETED) > 0.5 and (verdict := _judge_lists(given)):
+        return verdict
+
     if (numbers := _numbers(cells, given)) is not None:
         whole = bool((numbers == numbers.round()).all())
-        if per == "row" and names_time(name) and are_instants(numbers):
-            return Verdict(Kind.NUMBER, objection="a raw time")
+        if per == "row" and (names_time(name) or _rise_as_times(numbers)) and are_instants(numbers):
+            return Verdict(Kind.NUMBER, objection=RAW_TIME)
         each_row = per == "row" or len(numbers) == total
         if whole and each_row and _counts_rows(numbers, name, total):
             return Verdict(Kind.NUMBER, objection="a row number")
-        if not _are_codes(given, name, whole):
+        if declared == "float":
             return Verdict(Kind.NUMBER)
+        if not _are_codes(given, name, whole):
+            return Verdict(Kind.NUMBER, may_be_codes=whole and not (kind or names_quantity(name)))
     elif are_dates(given):
         if per == "row":
-            return Verdict(objection="a raw time")
+            return Verdict(objection=RAW_TIME)
     elif separator := _separator(given):
         return Verdict(Kind.MULTI, separator)
     elif len(given) >= max(_ENOUGH, owners / 2) and _share(given, r"\S\s+\S+\s+\S") > 0.5:
         return Verdict(objection="free text")
-    return Verdict(objection=f"a unique key: another value for each {per}" if unique else None)
+    return category
 
 
 def _share(texts: pl.Series, pattern: str) -> float:
@@ -73,6 +99,8 @@ def _numbers(cells: Cells, given: pl.Series) -> Doubles | None:
     # Ids such as `101,205,300` fit the pattern of thousands, but never have a group like `,050`.
     if _share(spelt, r",.*,") and not _share(spelt, r",0|\.") and _separator(given):
         return None
+    if len(spelt) <= _LEVELS and _share(spelt, r"(?i)^(?:[tfyn]|yes|no)$"):
+        return None  # Among a few levels, `F` or `N` need not be false.
     # Which mark an ambiguous `1,234` has is for fitting to ask; it is a number either way.
     mark: Mark = "," if cells.origin.decimal_mark == "," else "."
     values, problems = replace(cells, origin=replace(cells.origin, decimal_mark=mark)).try_numbers()
@@ -86,6 +114,13 @@ def _numbers(cells: Cells, given: pl.Series) -> Doubles | None:
         if not quantities or not (rare or few) or _separator(given):
             return None
     return numbers if len(numbers) else None
+
+
+def _rise_as_times(numbers: Doubles) -> bool:
+    """Whether a column runs through the log like Unix times of this century, whatever its name."""
+    seconds = unix_seconds(numbers)
+    in_order = len(numbers) >= _ENOUGH and (np.diff(numbers) >= 0).mean() > 0.95
+    return bool(in_order and ((seconds > 9.5e8) & (seconds < 2.2e9)).all())
 
 
 def _counts_rows(numbers: Doubles, name: str, total: int) -> bool:
@@ -105,12 +140,20 @@ def _are_codes(given: pl.Series, name: str, whole: bool) -> bool:
     return names_version(name) or (whole and (names_codes(name) or padded_or_long))
 
 
-def _judge_lists(given: pl.Series) -> Verdict:
-    parts = [part for text in given.head(200) for part in as_list(text)]
-    if any(isinstance(part, list | dict | tuple | set) for part in parts):
+def _judge_lists(given: pl.Series) -> Verdict | None:
+    """None if the brackets hold no lists, as around a GUID."""
+    sample = given.gather_every(len(given) // 200 + 1)
+    lists = [printed for text in sample if (printed := printed_list(text)) is not None]
+    in_braces = _share(sample, r"^\{") > 0.5
+    if len(lists) < len(sample) / 2:
+        return Verdict(objection="nested objects; give each field a column") if in_braces else None
+    parts = [part for printed in lists for part in printed]
+    if any(isinstance(part, list | dict) for part in parts):
         return Verdict(Kind.MULTI, objection="nested lists")
-    if sum(isinstance(part, float) and not part.is_integer() for part in parts) > len(parts) / 2:
-        return Verdict(Kind.MULTI, objection="a vector of numbers; give each a column")
+    if in_braces and all(len(printed) == 1 for printed in lists):
+        return None
+    if sum(bool(_FRACTION.fullmatch(str(part))) for part in parts) > len(parts) / 2:
+        return _VECTOR
     return Verdict(Kind.MULTI)
 
 
@@ -118,12 +161,12 @@ def _separator(given: pl.Series) -> str | None:
     """Bars always make a list. Other marks occur in names too, so their parts must recur."""
     if _share(given, r"\|") >= 0.02:
         return "|"
-    some = given.gather_every(len(given) // 2000 + 1)
+    sample = given.gather_every(len(given) // 2000 + 1)
     for separator in ";, ":
-        if _share(some, separator) < 0.2:
+        if _share(sample, separator) < 0.2:
             continue
-        lists = [[part.strip() for part in text.split(separator)] for text in some]
-        parts = Counter(part for own in lists for part in own)
+        lists = [[part.strip() for part in text.split(separator)] for text in sample]
+        parts = Counter(part for parts in lists for part in parts)
         recur = parts.total() >= 2 * len(parts) and len(set(map(len, lists))) > 1
         coded = sum(any(map(str.isdigit, part)) for part in parts) > 0.9 * len(parts)
         if recur and (separator != " " or coded):

@@ -117,7 +117,7 @@ class ListRows:
             self._items.codes(cells.texts.to_list(), id_token) >= FIRST_KNOWN
             for cells in (shown, _flat(shown, separator))
         )
-        return bool(parts.any() and parts.mean() > 2 * whole.mean())
+        return bool(parts.mean() > max(0.1, 2 * whole.mean()))
 
     def _expand(self, lists: RawBatch, sizes: Integers, layout: _Layout) -> RawBatch:
         shown = _flat(lists[self._item_id], layout.separator)

@@ -1,7 +1,7 @@
 """A training log, read once into scratch files."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from widerank.errors import InputError
 from widerank.features.spec import Side, Spec
 from widerank_export.formats.cells import Cells, Doubles, Mask, RawBatch
+from widerank_export.formats.durations import moment
 from widerank_export.formats.files import Source
 from widerank_export.formats.sources import open_sources
 from widerank_export.formats.spool import spool
@@ -21,10 +22,12 @@ from widerank_export.schema.groups import Keys, group_keys
 from widerank_export.schema.list_rows import ListRows
 from widerank_export.schema.outcomes import check_rule, parse_labels, read_labels
 from widerank_export.schema.roles import Roles, find_roles
+from widerank_export.schema.since import first_kept
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _SAMPLED_TIMES = 500_000
 _BAD_FIRST_LABELS = 10_000
+_ROUNDED_ID = r"^\s*-?(?:\d\.\d+[eE]\+?\d\d|(?:9[1-9]\d{14}|\d{17,})\.0+)\s*$"
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,8 @@ class Log:
     longest_column: int
     """The bytes of its distinct texts."""
     bad_cells: BadCells
+    since: str | None = None
+    """What `--since` kept, in words."""
 
     @property
     def rows(self) -> int:
@@ -93,6 +98,10 @@ def read_log(paths: Sequence[Path], config: DataConfig, scratch: Path, was: Spec
     first = next(readers[0])
     readers[0] = chain([first], readers[0])
     roles = find_roles(sources, valid, first, config, was)
+    if config.since:
+        moment(config.since, "--since")  # A mistyped one stops the run before the log is read.
+        if roles.time is None:
+            raise InputError("--since needs the time of each row; name its column with --time")
     positive = config.positive
     if positive is None and was and was.label.casefold() == roles.label.casefold():
         positive = was.positive
@@ -108,6 +117,7 @@ def read_log(paths: Sequence[Path], config: DataConfig, scratch: Path, was: Spec
             spooled, size = spool(batch, scratch / f"{place}-{number}")
             if place == number == 0:
                 _check_first_labels(spooled[roles.label], positive)
+            _check_ids(spooled, roles.ids.values())
             files[-1].append(spooled)
             longest += size
 
@@ -130,7 +140,38 @@ def read_log(paths: Sequence[Path], config: DataConfig, scratch: Path, was: Spec
     outcomes.check()
     if all(part.held.all() for part in parts):
         raise InputError(f"{sources[0].path} has no row to train on; give a file with data in it")
-    return Log(sources, roles, positive, parts, f"from {config.valid}", longest, bad_cells)
+    log = Log(sources, roles, positive, parts, f"from {config.valid}", longest, bad_cells)
+    return _since(log, config.since) if config.since else log
+
+
+def _since(log: Log, since: str) -> Log:
+    """Without the training rows that are too old. A validation file is kept whole."""
+    training = [part for part in log.parts if not part.held.all()]
+    first = first_kept(since, (np.asarray(part.times()) for part in training))
+    parts = []
+    for part in training:
+        times = np.asarray(part.times())
+        if (kept := times >= first).any():
+            times[kept].tofile(str(part.time_file))
+            parts.append(replace(part, batch=part.batch.take(kept), held=part.held[kept]))
+    if not parts:
+        raise InputError(
+            f"{log.sources[0].path} has no row since {since}; give an earlier time, or a duration "
+            "such as 7d, which counts back from the log's latest row"
+        )
+    rows = sum(part.batch.length for part in parts)
+    note = f"--since {since} keeps the latest {rows:,} rows by {log.roles.time}."
+    return replace(log, parts=[*parts, *log.parts[len(training) :]], since=note)
+
+
+def _check_ids(batch: RawBatch, names: Iterable[str]) -> None:
+    for cells in map(batch.__getitem__, names):
+        if (rounded := cells.texts.str.contains(_ROUNDED_ID)).any():
+            raise cells.error(
+                rounded.to_numpy(),
+                "the id {} was rounded as a float, so it may stand for several; "
+                "export the column as text or as integers",
+            )
 
 
 def _check_first_labels(cells: Cells, positive: str | None) -> None:

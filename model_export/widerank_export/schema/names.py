@@ -15,8 +15,13 @@ _COUNT_WORDS = frozenset(
     """n num count per by avg mean total price age since seconds minutes hours days distance
     views clicks on in""".split()  # noqa: SIM905
 )
+_QUANTITY_WORDS = frozenset(
+    """amount cost budget bid revenue salary income gain loss score weight size length duration
+    width height year ms bytes cnt sum cents""".split()  # noqa: SIM905
+)
 _TIME_WORDS = frozenset(["time", "timestamp", "ts", "date", "datetime", "at"])
-_ROW_NAMES = re.compile(r"unnamed( \d+)?|index( level \d+)?|idx|row( number| num| no)?")
+TIME_UNITS = ("s", "sec", "ms", "millis", "us", "usec", "micros", "ns", "nanos", "utc")
+_ROW_NAMES = re.compile(r"unnamed( \d+)*|index( level \d+)?|level 0|idx|row( number| num| no)?")
 _OCCASION_ID = re.compile(r"(?:request|session|impression|event|trace)(?:id|uuid|guid)")
 _OCCASIONS = ("request", "session", "impression", "trace")
 _OWNERS = {
@@ -35,7 +40,12 @@ def names_version(name: str) -> bool:
 
 
 def names_time(name: str) -> bool:
-    return not _TIME_WORDS.isdisjoint(_words(name)[-1:])
+    words = [word for word in _words(name) if word not in TIME_UNITS]
+    return words in (["hour"], ["day"]) or not _TIME_WORDS.isdisjoint(words[-1:])
+
+
+def names_quantity(name: str) -> bool:
+    return not (_COUNT_WORDS | _QUANTITY_WORDS | _TIME_WORDS).isdisjoint(_words(name))
 
 
 def names_row(name: str) -> bool:

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from widerank.errors import InputError, quoted
-from widerank.features.values import MISSING_NUMBERS, NUMBER, token
+from widerank.features.values import BOOLEANS, MISSING_NUMBERS, NUMBER, token
 from widerank_export.formats.cells import Cells, Doubles, Mask, RawBatch
 
-_YES = {"1", "true", "t", "yes", "y"}
-_NO = {"0", "-1", "false", "f", "no", "n"}
+_YES = {word for word, truth in BOOLEANS.items() if truth}
+_NO = {"-1", *BOOLEANS} - _YES
 _EMPTY = {"", "\\n"}
 _ORDERS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 _RULE = re.compile(r"\s*(>=|<=|!=|==|=|>|<|)\s*(.*?)\s*", re.DOTALL)

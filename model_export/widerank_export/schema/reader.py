@@ -22,7 +22,7 @@ class RowReader:
         self._spec = spec = version.encoder.spec
         self._items = version.tables[Side.ITEM].ids if Side.ITEM in version.tables else None
         self._label = label or spec.label
-        self.group: str = group or getattr(spec, "group", None) or LIST_NUMBER
+        self.group: str = group or spec.group or LIST_NUMBER
         """The column to give `group_keys`. Rows that came from a list always have it."""
         self.bad_cells = BadCells()
         self._list_rows = self._new_list_rows(self.bad_cells)

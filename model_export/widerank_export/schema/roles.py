@@ -9,18 +9,24 @@ from widerank.errors import InputError, quoted
 from widerank.features.spec import Side, Spec, fold
 from widerank_export.formats.cells import Cells, RawBatch
 from widerank_export.formats.files import Source
-from widerank_export.formats.times import are_dates, are_instants
+from widerank_export.formats.times import Clock, are_dates, are_instants
 from widerank_export.schema.bad_cells import BAD_SHARE, BadCells
 from widerank_export.schema.config import DataConfig
 from widerank_export.schema.groups import LIST_NUMBER, holds_groups
 from widerank_export.schema.list_rows import ListRows
+from widerank_export.schema.names import TIME_UNITS
 from widerank_export.schema.outcomes import parse_positions
+from widerank_export.schema.selection import asked_for
 
-_TIME_NAMES = [
-    f"{prefix}{word}"
-    for word in ("timestamp", "datetime", "time", "ts", "date")
-    for prefix in ("widerank", "", "event", "impression", "request", "log", "unix")
-] + ["createdat", "loggedat", "shownat", "dt"]
+_TIME_PREFIXES = ("widerank", "", "event", "impression", "request", "log", "unix", "server")
+_TIME_STEMS = [
+    *(start + word for word in ("timestamp", "datetime", "time", "ts") for start in _TIME_PREFIXES),
+    *("createdat", "loggedat", "shownat", "servedat", "occurredat", "epoch", "unixepoch", "hour"),
+    *(start + "date" for start in _TIME_PREFIXES),
+    *("dt", "ds", "day"),
+]
+_TIME_NAMES = [stem + unit for stem in _TIME_STEMS for unit in ("", *TIME_UNITS) if unit != "s"]
+"""Without underscores, and the more precise first."""
 _GROUP_NAMES = ["widerankrequestid", "requestid", "impressionid"]
 
 
@@ -73,7 +79,7 @@ def find_roles(
     def unclaimed(cells: Cells) -> bool:
         name = cells.origin.column
         is_feature = was and any(fold(known.name) == fold(name) for known in was.features)
-        return not is_feature and config.feature(name) is None
+        return not is_feature and asked_for(name, config) is None
 
     label = named(config.label, "--label", everywhere)
     if label is None:
@@ -103,7 +109,7 @@ def find_roles(
     weight = inherited(config.weight, was.weight if was else None)
     time = inherited(config.time, was.time if was else None)
     position = inherited(config.position, was.position if was else None)
-    group = inherited(config.group, getattr(was, "group", None))
+    group = inherited(config.group, was.group if was else None)
     if time is None:
         time = found(_TIME_NAMES, lambda cells: unclaimed(cells) and _holds_times(cells, config))
     if position is None:
@@ -141,14 +147,18 @@ def _check_same_id(side: Side, given: str | None, was: Spec) -> None:
 
 
 def _holds_times(cells: Cells, config: DataConfig) -> bool:
-    if config.time_format or are_dates(cells.texts):
+    if are_dates(cells.texts):
         return True
+    if config.time_format:
+        # `hour` and `day` may be features beside the column that the format is for.
+        is_part = fold(cells.origin.column) in ("hour", "day")
+        return not is_part or not np.isnan(Clock((), config.time_format).try_seconds(cells)).all()
     numbers, problems = cells.try_numbers()
     if len(problems) > len(numbers) / 2 or np.isnan(numbers).all():
         return False
     # A small number under `time` may be a duration or an hour. Under these it orders the rows.
     name = cells.origin.column.casefold()
-    return "timestamp" in name or "date" in name or are_instants(numbers)
+    return "timestamp" in name or "date" in name or are_instants(numbers[cells.index])
 
 
 def _holds_places(cells: Cells) -> bool:

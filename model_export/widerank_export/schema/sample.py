@@ -4,8 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 
-from widerank_export.formats.cells import Cells, Integers, detached, factorise
+from widerank.features.spec import Side
+from widerank.features.values import token
+from widerank_export.formats.cells import Cells, Doubles, Integers, Mask, detached, factorise
+from widerank_export.schema.groups import Keys, id_keys
 from widerank_export.schema.log import Log
 from widerank_export.schema.sides import Repeats
 
@@ -19,13 +23,16 @@ class Sample:
         self.log = log
         share = min(SAMPLED_ROWS / log.rows, SAMPLED_BYTES / max(log.longest_column, 1))
         self._parts = [(part, part.spread(share)) for part in log.parts]
-        times = [own[rows] for part, rows in self._parts if (own := part.times()) is not None]
-        timed = np.concatenate(times) if len(times) == len(log.parts) else None
-        self.ids = {}
+        timed = None
+        if all(part.time_file for part in log.parts):
+            timed = np.concatenate([np.asarray(part.times())[rows] for part, rows in self._parts])
+        self.labels = np.concatenate([log.labels(part)[rows] for part, rows in self._parts])
+        self._keys = {side: id_keys(self.column(name)[0]) for side, name in log.roles.ids.items()}
+        self.ids = {
+            side: np.where(keys != 0, np.unique(keys, return_inverse=True)[1], -1)
+            for side, keys in self._keys.items()
+        }
         """By side, a number for each row's id, or -1 if it is missing."""
-        for side, name in log.roles.ids.items():
-            cells, values = self.column(name)
-            self.ids[side] = np.where(cells.filled(), values, -1)
         self.repeats = {side: Repeats(ids, timed) for side, ids in self.ids.items()}
 
     def column(self, name: str) -> tuple[Cells, Integers]:
@@ -36,8 +43,26 @@ class Sample:
         )
         present = np.concatenate([np.full(rows.sum(), name in batch) for batch, rows in parts])
         values = np.full(len(present), -1, np.int32)
-        values[present] = factorise(cells.texts.str.strip_chars())[1][cells.index]
+        tokens = pl.Series([token(text) or "" for text in cells.texts], dtype=pl.String)
+        values[present] = factorise(tokens)[1][cells.index]
         return cells, values
+
+    def positive_shares(self, side: Side, keys: Keys) -> Doubles:
+        """The share of positive rows of each user or item, or NaN for one not in the sample."""
+        known, places = np.unique(self._keys[side], return_inverse=True)
+        shares = np.bincount(places, self.labels) / np.bincount(places)
+        at = known.searchsorted(keys).clip(max=len(known) - 1)
+        return np.where((known[at] == keys) & (keys != 0), shares[at], np.nan)
+
+    def outcomes(self, side: Side, numbers: Doubles, present: Mask) -> tuple[Doubles, Doubles]:
+        """The number and the share of positives of each row, or of each id on a side with ids.
+
+        `numbers` has an entry for each of the `present` rows.
+        """
+        if side not in self._keys:
+            return numbers, self.labels[present].astype(np.float64)
+        keys, firsts = np.unique(self._keys[side][present], return_index=True)
+        return numbers[firsts], self.positive_shares(side, keys)
 
     def whole(self, name: str) -> Iterator[Cells]:
         return (part.batch[name] for part in self.log.parts if name in part.batch)

@@ -39,7 +39,9 @@ class Repeats:
 def infer_side(values: Integers, repeats: Mapping[Side, Repeats]) -> Side:
     """`values` numbers each row's value, below 0 where the row's file lacks the column."""
     changes = {
-        side: change for side, own in repeats.items() if (change := own.change(values)) is not None
+        side: change
+        for side, pairs in repeats.items()
+        if (change := pairs.change(values)) is not None
     }
     return min(changes, key=changes.__getitem__, default=Side.IMPRESSION)
 

@@ -4,10 +4,11 @@ import math
 import re
 from collections.abc import Sequence
 from typing import Any
-
-import msgspec
+from unicodedata import normalize
 
 from widerank.errors import quoted
+from widerank.features.printed import as_list as as_list
+from widerank.features.printed import printed_list
 
 Scalar = str | int | float | bool | None
 Value = Scalar | Sequence[Scalar]
@@ -15,13 +16,22 @@ Value = Scalar | Sequence[Scalar]
 MISSING_NUMBERS = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "\\n"])
 """How files spell a missing number, in lower case. In a category these are ordinary values."""
 
+MISSING_ID = "\\N"
+"""How Hive, MySQL and Postgres export a null."""
+
 NUMBER = re.compile(r"[+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?|inf|infinity)")
 """How files spell a number, in lower case."""
 
-_WHOLE = re.compile(r"(-?[0-9]+)\.0+")
-_NEEDS_CARE = re.compile(r"[\s\[]|\.0|T[rR]|F[aA]")  # Without these, `token` changes no part.
-_PRINTED_PART = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[^\s,]+""")
-_ESCAPE = re.compile(r"\\(x[0-9a-f]{2}|u[0-9a-f]{4}|.)")
+BOOLEAN_PAIRS = (("true", "false"), ("t", "f"), ("yes", "no"), ("y", "n"), ("1", "0"))
+BOOLEANS = {word: word == pair[0] for pair in BOOLEAN_PAIRS for word in pair}
+"""How files spell true and false, in lower case."""
+
+EXACT_FLOATS = 2**53
+"""From here up, one float stands for several integers."""
+
+_WHOLE = re.compile(r"(-?[0-9]+)\.0*")
+# Without these, text is no printed list, and `token` changes none of its parts.
+_NEEDS_CARE = re.compile(r"[\s\[{(.\x80-\U0010ffff]|T[rR]|F[aA]")
 _TRUTHS = {"True": "true", "TRUE": "true", "False": "false", "FALSE": "false"}
 
 
@@ -29,14 +39,33 @@ class BadValueError(ValueError):
     """A value is not of its feature's kind. Callers add where it came from."""
 
 
+def normal_form(text: str) -> str:
+    """Text in composed Unicode (NFC), and a whole number without a float's `.0`."""
+    if not text.isascii():
+        return normalize("NFC", text)
+    if "." in text and text[-1] in "0." and (whole := _WHOLE.fullmatch(text)):
+        return whole[1]
+    return text
+
+
 def id_token(value: object) -> str | None:
-    """An id as text. Ids are opaque: `42` is `"42"`, and `"042"` is another id."""
+    """An id as text, or None if missing. `42`, `42.0` and `"42.0"` are `"42"`; `"042"` is not."""
     if isinstance(value, str):
-        return value.strip() or None
+        text = value.strip()
+        if "." in text or not text.isascii():
+            return normal_form(text)
+        return text if text and text != MISSING_ID else None
     if value is None:
         return None
     if isinstance(value, int) and not isinstance(value, bool):
         return str(value)
+    if isinstance(value, float):
+        if math.isnan(value):
+            return None
+        if abs(value) >= EXACT_FLOATS:
+            raise BadValueError(f"the id {quoted(value)} is a float too large to be exact")
+        if value.is_integer():
+            return str(int(value))
     raise BadValueError(f"an id is a string or an integer, not {quoted(value)}")
 
 
@@ -44,8 +73,8 @@ def token(value: object) -> str | None:
     """A category as text, or None if missing. `1995`, `1995.0` and `"1995.0"` are `"1995"`."""
     if isinstance(value, str):
         text = value.strip()
-        if text.endswith("0") and "." in text and (whole := _WHOLE.fullmatch(text)):
-            return whole[1]
+        if "." in text or not text.isascii():
+            return normal_form(text)
         return _TRUTHS.get(text, text) or None
     if value is None:
         return None
@@ -58,43 +87,11 @@ def token(value: object) -> str | None:
     raise BadValueError(f"expected one string or number, not {quoted(value)}")
 
 
-def as_list(text: str) -> list[Any] | str:
-    """The list that text spells in JSON or as Python prints it; any other text as it is."""
-    inner = text.strip()
-    if not (inner.startswith("[") and inner.endswith("]")):
-        return text
-    try:
-        return msgspec.json.decode(inner, type=list)
-    except (msgspec.DecodeError, RecursionError):
-        pass
-    parts = _PRINTED_PART.findall(inner[1:-1])
-    if not any(part[0] in "'\"" for part in parts):
-        parts = inner[1:-1].split("," if "," in inner else None)
-    return [_printed(part.strip()) for part in parts]
-
-
-def _printed(part: str) -> str | None:
-    """One value of a list as Python or numpy prints it."""
-    if part in ("None", "nan"):
-        return None
-    if len(part) < 2 or part[0] not in "'\"" or part[-1] != part[0]:
-        return part
-    return _ESCAPE.sub(lambda escape: _unescaped(escape[1]), part[1:-1])
-
-
-def _unescaped(code: str) -> str:
-    if len(code) == 1:
-        return {"n": "\n", "r": "\r", "t": "\t"}.get(code, code)
-    point = int(code[1:], 16)
-    return "\ufffd" if 0xD800 <= point < 0xE000 else chr(point)
-
-
 def list_parts(text: str, separator: str) -> list[Any]:
     """The values that text lists, in brackets or between separators."""
-    parts = as_list(text.strip())
-    if isinstance(parts, str):
-        return parts.split(separator) if parts else []
-    return parts
+    if (printed := printed_list(text)) is not None:
+        return printed
+    return text.strip().split(separator) if text.strip() else []
 
 
 def tokens(value: object, separator: str) -> list[str]:
@@ -110,7 +107,7 @@ def tokens(value: object, separator: str) -> list[str]:
 
 
 def number(value: object) -> float:
-    """A number as a float, or NaN if missing."""
+    """A number as a float, or NaN if missing. A boolean is 1 or 0."""
     if isinstance(value, float):
         return value
     if value is None:
@@ -120,8 +117,8 @@ def number(value: object) -> float:
         text = str(value).strip().lower()
         if NUMBER.fullmatch(text):
             return float(text)
-        if text in ("true", "false"):
-            return float(text == "true")
+        if text in BOOLEANS:
+            return float(BOOLEANS[text])
         if text in MISSING_NUMBERS:
             return math.nan
     raise BadValueError(f"expected a number, not {quoted(value)}")

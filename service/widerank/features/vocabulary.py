@@ -12,6 +12,8 @@ from xxhash import xxh3_64_intdigest
 from widerank.features.arrays import Texts, map_array
 from widerank.features.index import ABSENT, DictIndex, HashIndex, index_of
 from widerank.features.spec import FIRST_KNOWN, MISSING, UNKNOWN, Codes
+from widerank.features.spellings import MOST_BOOLEAN_TOKENS, boolean_index, in_normal_form
+from widerank.features.values import MISSING_ID, id_token
 from widerank.pacing import yield_to_requests
 
 HELD_WHOLE = 1_100_000
@@ -32,8 +34,8 @@ def _hash(token: str) -> int:
 
 def _in_pieces(tokens: Iterable[str]) -> Iterator[list[str]]:
     rest = iter(tokens)
-    while some := list(islice(rest, 256)):
-        yield some
+    while piece := list(islice(rest, 256)):
+        yield piece
         yield_to_requests()
 
 
@@ -50,6 +52,11 @@ class Vocabulary:
         self._recent = DictIndex()
         self._index: DictIndex | HashIndex = self._recent
         self.held = False
+        few = len(tokens) <= MOST_BOOLEAN_TOKENS
+        self._booleans = boolean_index(list(tokens)) if few else None
+        # A version of format 1 may have taken `\N` for an id.
+        self._null_id = self._search([MISSING_ID])[0] != UNKNOWN
+        self._recent.clear()
 
     @classmethod
     def of(cls, tokens: Iterable[str]) -> Self:
@@ -60,8 +67,10 @@ class Vocabulary:
 
     @classmethod
     def open(cls, folder: Path) -> Self:
-        hashes, order = map_array(folder / "hashes.npy"), map_array(folder / "order.npy")
-        return cls(Texts.open(folder), hashes, order)
+        tokens = Texts.open(folder)
+        if respelt := in_normal_form(tokens):
+            return cls.of(respelt)
+        return cls(tokens, map_array(folder / "hashes.npy"), map_array(folder / "order.npy"))
 
     def save(self, folder: Path) -> None:
         self.tokens.save(folder)
@@ -85,6 +94,8 @@ class Vocabulary:
                 self._index, self.held = index, True
 
     def code(self, value: object, tokenise: Tokenise) -> int:
+        if self._booleans and tokenise is not id_token:
+            return self._boolean_code(self._booleans, value, tokenise)
         if type(value) is str and (code := self._recent.get(value)):
             return code
         token = tokenise(value)
@@ -98,18 +109,32 @@ class Vocabulary:
             self._remember(token, code)
         return code or UNKNOWN
 
+    @staticmethod
+    def _boolean_code(booleans: DictIndex, value: object, tokenise: Tokenise) -> int:
+        if type(value) in (bool, str) and (code := booleans.get(value)):
+            return code
+        token = tokenise(value)
+        return MISSING if token is None else booleans.get(token, UNKNOWN)
+
     def codes(self, values: Sequence[object], tokenise: Tokenise) -> Codes:
         """The same as `code` for each value, many times faster."""
         if len(values) <= _FEW:
             return np.array([self.code(value, tokenise) for value in values], np.int32)
+        booleans = self._booleans if tokenise is not id_token else None
         # Most values are tokens as they stand, or integers; the rest are looked up again.
         whole = type(values[0]) is int and set(map(type, values)) <= {int, str}
         try:
-            codes = self._index.find(map(str, values) if whole else values, len(values))
+            codes = (booleans or self._index).find(
+                map(str, values) if whole else values, len(values)
+            )
         except TypeError:
             codes = np.full(len(values), ABSENT, np.int32)
+        if self._null_id and tokenise is id_token:
+            codes[[value == MISSING_ID for value in values]] = MISSING
         unseen = (codes == ABSENT).nonzero()[0]
-        if len(unseen):
+        if len(unseen) and booleans:
+            codes[unseen] = [self.code(values[index], tokenise) for index in unseen.tolist()]
+        elif len(unseen):
             tokens = [tokenise(values[index]) for index in unseen.tolist()]
             codes[unseen] = MISSING
             given = unseen[[token is not None for token in tokens]]
