@@ -1,13 +1,13 @@
 """A running server, while the primary changes or a cluster moves."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
 
 from tests.support.redis_servers import Alias, Deployment, Node, Sentinel, free_port
 from tests.support.server import wait_for
 from widerank.features.spec import Side
-from widerank.store.connection import Connection, SettingsError
+from widerank.store.connection import Connection, SettingsError, StoreError
 from widerank.store.shards import Shards
 
 
@@ -67,11 +67,28 @@ def test_a_cluster_is_found_again_at_new_addresses(tmp_path, cleanup, models, se
     server = serve(models, "--redis-url", alias.url)
     assert stores(server, "app1", 999)
 
-    cluster.move()
+    cluster.move(cluster.nodes)
     wait_for(lambda: stores(server, "app2", 999), timeout=30)
     for item_id in ("app1", "app2"):
         wait_for(lambda item_id=item_id: ranks_as(server, item_id, {"price": 999}))
     wait_for(lambda: server.metric("widerank_store_up") == 2)
+
+
+def test_a_cluster_is_followed_when_the_node_in_the_url_has_gone(tmp_path, cleanup):
+    cluster = Deployment(tmp_path, 3)
+    cleanup(cluster.kill)
+    alias = Alias(cluster.nodes[0])
+    users, records = Shards(Connection(alias.url), Side.USER), {f"u{n}": b"{}" for n in range(50)}
+    users.write(records)
+    alias.close()
+
+    cluster.move(cluster.nodes[:2])
+
+    def reads():
+        with suppress(StoreError):
+            return users.read(records)[0] == records
+
+    wait_for(reads, timeout=30)
 
 
 def test_a_server_follows_sentinel_to_the_new_primary(

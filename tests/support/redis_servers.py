@@ -185,10 +185,11 @@ class Deployment:
         if len(self.nodes) > 1:
             self._wait_for_cluster()
 
-    def move(self):
-        """Restart a cluster with its data, and every node at a new address."""
-        self.kill()
-        for node in self.nodes:
+    def move(self, nodes):
+        """Restart these nodes of a cluster with their data, at new addresses."""
+        for node in nodes:
+            node.kill()
+        for node in nodes:
             node.choose_ports()
             node.start()
         self._meet()
