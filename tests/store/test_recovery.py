@@ -161,8 +161,9 @@ def test_a_second_loss_during_recovery_costs_no_item(redis, monkeypatch, second,
     redis.flush()
     losses = {"flushed": redis.flush, "evicted": lambda: redis.flush("*values")}
     interrupt(monkeypatch, "xadd", 3, lambda: losses.update(reverted=snapshot(redis)))
-    interrupt(monkeypatch, during, 4, lambda: losses[second]())
+    interrupt(monkeypatch, during, 4, lambda: losses.pop(second)())
     settle(items)
+    assert second not in losses
     assert items._known(0) == items.shards.read(right)[0] == right
 
 
