@@ -60,9 +60,9 @@ def serve(tmp_path_factory):
 
 @pytest.fixture
 def prepared(tmp_path):
-    """`prepared(*logs, previous=None, **settings)`; a log may be a path or a dict of columns."""
+    """`prepared(*logs, previous=None, live=None, **settings)`; a log is a path or columns."""
 
-    def run(*logs, previous=None, **settings):
+    def run(*logs, previous=None, live=None, **settings):
         paths = []
         for number, log in enumerate(logs):
             if isinstance(log, dict):
@@ -70,6 +70,6 @@ def prepared(tmp_path):
                 log = write_log(tmp_path / f"log{number}.csv", **(labels | log))
             paths.append(log)
         config = DataConfig(**({"label": "label"} | settings))
-        return prepare(paths, config, tmp_path / "scratch", previous)
+        return prepare(paths, config, tmp_path / "scratch", previous, live)
 
     return run

@@ -1,13 +1,11 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
-from tests.support.logs import coin_flips, decoded, write_log
+from tests.support.logs import as_version, coin_flips, decoded, write_log
 from widerank.errors import InputError
 from widerank.features.spec import MISSING, UNKNOWN, Kind, Side
 from widerank.features.values import id_token
-from widerank_export.dataset import examples, leaks, shards, splitting
+from widerank_export.dataset import examples, shards, splitting
 from widerank_export.dataset.synthetic import app_store_log, write_app_store_log
 from widerank_export.formats import files
 from widerank_export.schema.config import FeatureConfig
@@ -18,10 +16,6 @@ PAIRS = {"user_id": ["a", "b"] * 20, "item_id": ["x", "x", "y", "y"] * 10}
 def record(data, side, name):
     table = data.tables[side]
     return table.record(table.ids.code(name, id_token))
-
-
-def as_version(data):
-    return SimpleNamespace(encoder=data.encoder, tables=data.tables)
 
 
 def test_ids_are_opaque_and_no_text_is_special(prepared):
@@ -191,45 +185,6 @@ def test_a_warm_start_takes_the_table_and_the_rule_from_before(prepared, tmp_pat
     assert "extra" in data.encoder.spec.left_out
     with pytest.raises(InputError, match="'colour', which is now left out; train without --warm"):
         prepared(log, previous=as_version(first), ignore=("colour",))
-
-
-@pytest.mark.parametrize("name", ["rating", "dwell", "bought", "spent"])
-def test_a_column_that_gives_the_label_away_stops_training(prepared, name):
-    draw = np.random.default_rng(0)
-    rating = draw.integers(1, 6, 1000)
-    liked = rating >= 4
-    columns = {
-        "rating": rating,
-        "dwell": liked * draw.random(1000),
-        "spent": liked * (draw.random(1000) < 0.4) * draw.random(1000),
-        "bought": np.where(liked, "y", ""),
-    }
-    log = {"item_id": draw.integers(20, size=1000), name: columns[name], "label": liked}
-    with pytest.raises(InputError, match=f"column '{name}' gives the label 'label' away"):
-        prepared(log)
-    assert name in prepared(log, features={name: FeatureConfig(allow_leak=True)}).encoder.fields
-
-
-def test_a_leak_is_found_however_rare_the_positives_are(prepared, monkeypatch):
-    monkeypatch.setattr(leaks, "_MOST_OF_A_CLASS", 200)
-    label = np.arange(8000) % 101 == 0
-    with pytest.raises(InputError, match=r"'dwell' gives the label .* as does 'spent'"):
-        prepared({"dwell": label * 3, "spent": label * 7, "label": label})
-
-
-def test_a_rare_value_that_only_raises_the_odds_is_no_leak(prepared):
-    draw = np.random.default_rng(0)
-    in_cart = draw.random(8000) < 0.02
-    label = draw.random(8000) < np.where(in_cart, 0.85, 0.01)
-    assert "in_cart" in prepared({"in_cart": in_cart, "label": label}).encoder.fields
-
-
-def test_a_strong_feature_or_a_many_valued_one_is_no_leak(prepared):
-    draw = np.random.default_rng(0)
-    strong = draw.normal(size=800)
-    label = 4 * strong + draw.logistic(size=800) > 0
-    log = {"strong": strong, "ad_id": draw.integers(2000, size=800), "label": label}
-    assert set(prepared(log, min_count=1).encoder.fields) == {"strong", "ad_id"}
 
 
 @pytest.mark.parametrize(

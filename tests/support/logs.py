@@ -1,5 +1,9 @@
 """Small logs written from columns, and ways to read back what was made of them."""
 
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
 import numpy as np
 import polars as pl
 
@@ -15,6 +19,16 @@ def write_log(path, **columns):
     }
     pl.DataFrame(texts, dict.fromkeys(texts, pl.String)).write_csv(path)
     return path
+
+
+def as_version(data, parent=None):
+    """What `prepare` reads of an earlier version. With `parent`, its arrays are saved there."""
+    folder = Path(tempfile.mkdtemp(dir=parent)) if parent else Path("unsaved")
+    if parent:
+        data.encoder.save(folder / "vocabularies")
+        for side, table in data.tables.items():
+            table.save(folder / "tables" / side)
+    return SimpleNamespace(encoder=data.encoder, tables=data.tables, folder=folder, number=1)
 
 
 def coin_flips(rows, seed=0):

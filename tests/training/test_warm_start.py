@@ -56,13 +56,13 @@ def test_known_values_keep_their_weights_and_their_optimiser_state(first, prepar
     old_data, old, version = first
     data, warm_start = prepared(day(1), version), WarmStart(version)
     crosses = []
-    for pair, keys in warm_start.crosses.items():
+    for pair, keys in warm_start.crosses(data.encoder).items():
         left, right = (data.encoder.fields[name] for name in pair)
         crosses.append((left, right, repeated_pairs(left, right, data.train, keys)))
     settings = Settings(model="deepfm", hidden=(32, 16), embedding_dim=8)
     learner = Learner(build_network(data.encoder, settings), PairWeights(crosses), data)
     trainer = Trainer(learner, Plan.of(data.train, settings), settings, Workers())
-    warm_start.give(trainer)
+    warm_start.give(trainer, data.encoder)
 
     batch = TrainingBatch.of(old_data.valid, spread(old_data.valid, 500))
     shifts = learner.eval()(batch) - old.learner(batch)

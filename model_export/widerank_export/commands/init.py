@@ -25,7 +25,7 @@ def init(
     **data_options: Any,
 ) -> None:
     """Infer a log's features and write them as a config to edit."""
-    from widerank_export.dataset.prepare import survey
+    from widerank_export.dataset.prepare import prepare
     from widerank_export.dataset.summary import print_summary, printable
     from widerank_export.dataset.template import render
     from widerank_export.formats.output import draft_of
@@ -36,7 +36,7 @@ def init(
     if out.resolve() in [path.resolve() for path in inputs]:
         raise InputError(f"{out} is an input, and would be overwritten; choose another --out")
     with tempfile.TemporaryDirectory(prefix="widerank-") as scratch:
-        data = survey(logs, settings.data, Path(scratch))
+        data = prepare(logs, settings.data, Path(scratch))
         print_summary(data, Console())
         text = render(data, settings, out.parent).encode()
     if out.is_file() and not force and out.read_bytes() != text:

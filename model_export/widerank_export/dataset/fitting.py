@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from widerank.features.encoder import Encoder
 from widerank.features.spec import Feature, Side
 from widerank.features.values import Value
+from widerank.repository.version import Version
 from widerank_export.dataset.encoding import table_rows
 from widerank_export.dataset.kinds import COLUMNS
 from widerank_export.dataset.kinds.columns import FittedFeature, TrainingValues
+from widerank_export.dataset.last_seen import Calendar, History
 from widerank_export.dataset.tables import TableDraft
 from widerank_export.formats.cells import Cells
 from widerank_export.schema.config import DataConfig
@@ -21,15 +22,19 @@ def fit(
     log: Log,
     drafts: Mapping[Side, TableDraft],
     config: DataConfig,
-    previous: Encoder | None,
+    calendar: Calendar,
+    previous: Version | None,
 ) -> FittedFeature:
-    """After `previous`, edges stay and known tokens keep their codes."""
-    values = _training_values(feature, log, drafts.get(feature.side))
-    earlier = previous.fields[feature.name] if previous else None
+    """After `previous`, edges stay and known tokens keep their order."""
+    history = calendar.of_feature(feature.name) if previous else calendar.blank()
+    values = _training_values(feature, log, drafts.get(feature.side), history)
+    earlier = previous.encoder.fields[feature.name] if previous else None
     return COLUMNS[feature.kind].fit(feature, values, config, earlier)
 
 
-def _training_values(feature: Feature, log: Log, draft: TableDraft | None) -> TrainingValues:
+def _training_values(
+    feature: Feature, log: Log, draft: TableDraft | None, history: History
+) -> TrainingValues:
     """A row's value comes from its file if that has the column, and otherwise from the table."""
     name = feature.name
     batches = [part.batch.take(~part.held) for part in log.parts if not part.held.all()]
@@ -44,4 +49,4 @@ def _training_values(feature: Feature, log: Log, draft: TableDraft | None) -> Tr
         for batch in lacking:
             rows = table_rows(batch[log.roles.ids[feature.side]], draft.ids)
             uses += np.bincount(rows, minlength=len(uses))
-    return TrainingValues(logged, tabled, uses, is_id=name in log.roles.ids.values())
+    return TrainingValues(logged, tabled, uses, name in log.roles.ids.values(), history)

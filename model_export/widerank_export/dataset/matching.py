@@ -10,7 +10,7 @@ from widerank.errors import InputError, quoted
 from widerank.features.spec import UNKNOWN
 from widerank.features.values import id_token, token
 from widerank.features.vocabulary import Vocabulary
-from widerank_export.dataset.respelling import Respelling, respellings
+from widerank_export.dataset.respelling import Respelling, look_hashed, respellings
 
 FEW_VALUES = 100
 """A category with no more values than this is expected to keep them."""
@@ -56,13 +56,17 @@ class Match:
 
     def check_spelling(self) -> None:
         """Raise if the unknown values are known ones in another spelling."""
-        if self.share > 1 - _RESPELT_SHARE:
+        if self.share > 1 - _RESPELT_SHARE or not len(self.vocabulary.tokens):
             return
         for found in respellings(self.unknown, self.vocabulary.tokens):
             if self._is_convincing(found):
                 raise self.error(
                     f"it has {quoted(found.given)} where {self.source} has {quoted(found.known)}"
                 )
+        # A hash cannot be traced to its id, so here the look of the two sides is all the evidence.
+        is_unmatched = not self.known_rows and len(self.unknown) >= _RESPELT_VALUES
+        if is_unmatched and self.is_id and look_hashed(self.unknown, self.vocabulary.tokens):
+            raise self.error(self.examples())
 
     def check_values(self) -> None:
         """Raise if a category of few values has about as many others in their place."""

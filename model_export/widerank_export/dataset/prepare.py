@@ -1,24 +1,27 @@
 """From log files to everything that training needs."""
 
 import tempfile
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from widerank.errors import InputError, quoted
 from widerank.features.encoder import Encoder
-from widerank.features.spec import Side, Spec
+from widerank.features.spec import Feature, Side, Spec, fold
 from widerank.features.table import Table
 from widerank.repository.version import Version
+from widerank_export.dataset.coverage import Coverage, check_files, check_table
 from widerank_export.dataset.examples import Examples
 from widerank_export.dataset.fitting import fit
-from widerank_export.dataset.leaks import find_leaks
+from widerank_export.dataset.last_seen import KEPT_DAYS, Calendar
 from widerank_export.dataset.shards import write_examples
 from widerank_export.dataset.splitting import split_log
-from widerank_export.dataset.tables import TableDraft
+from widerank_export.dataset.tables import TableDraft, TableIds, gather_ids
+from widerank_export.formats.cells import RawBatch
 from widerank_export.formats.table_file import TableFile
-from widerank_export.schema.config import DataConfig, FeatureConfig
-from widerank_export.schema.inference import choose_features
+from widerank_export.schema.config import DataConfig
+from widerank_export.schema.inference import Choice, choose_features
+from widerank_export.schema.leaks import find_leaks
 from widerank_export.schema.log import Log, read_log
 
 
@@ -29,37 +32,28 @@ class Prepared:
     train: Examples
     valid: Examples
     log: Log
-    """The raw rows, which another version can encode in its own way."""
+    """The raw rows, less the `leaks`, which another version can encode in its own way."""
     distinct: dict[str, int]
     """By feature, the values in the training rows, rare ones included."""
     leaks: dict[str, str]
-    """The evidence against each feature that gives the label away, unless the config allows it."""
+    """The evidence against each column that was left out for giving the label away."""
+    notes: list[str]
+    """Lines for the user: where coverage is low, and what was kept of the live version."""
 
 
 def prepare(
-    logs: Sequence[Path], config: DataConfig, scratch: Path, previous: Version | None = None
+    logs: Sequence[Path],
+    config: DataConfig,
+    scratch: Path,
+    previous: Version | None = None,
+    live: Version | None = None,
 ) -> Prepared:
     """Read, infer, split, fit and encode. The result reads from `scratch`, so keep that.
 
-    After `previous`, the features and their order are that version's, known tokens keep their
-    codes, new ones are appended, edges stay, and its tables carry over. Lists may grow wider.
+    `previous` is the version that a warm start continues. The features and their order are then
+    its own, edges stay, and its tokens keep their order, less those that have expired.
+    The users and items of `previous`, or else of `live`, carry over.
     """
-    data = survey(logs, config, scratch, previous)
-    if data.leaks:
-        (name, evidence), *others = data.leaks.items()
-        also = "".join(f", as does {quoted(other)}" for other, _ in others)
-        raise InputError(
-            f"{logs[0]}: column {quoted(name)} gives the label {quoted(config.label)} away "
-            f"({evidence}){also}; leave it out with --ignore, or if it is truly known before "
-            "ranking, set allow_leak = true for it under [features] in a config"
-        )
-    return data
-
-
-def survey(
-    logs: Sequence[Path], config: DataConfig, scratch: Path, previous: Version | None = None
-) -> Prepared:
-    """`prepare`, but a column that gives the label away is only reported."""
     scratch.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix="data-", dir=scratch))
     was = previous.encoder.spec if previous else None
@@ -70,37 +64,103 @@ def survey(
         if (path := config.table(side))
     }
     choice = choose_features(log, files, config, was)
-    drafts = {
-        side: TableDraft(
-            side, choice.features, log, files.get(side), previous.tables[side] if previous else None
-        )
-        for side in log.roles.ids
-    }
-    fitted = [
-        fit(feature, log, drafts, config, previous.encoder if previous else None)
+    leaks = find_leaks(log, choice.features, files, config)
+    choice = _without_leaks(choice, leaks, log, previous)
+    # The live version may read these columns. It is judged without them, as it is in serving.
+    log = _without_columns(log, leaks)
+
+    notes = _check_inputs(log, choice.features, files, previous)
+    earlier = previous or live
+    calendar = Calendar(log, earlier)
+    drafts = {}
+    for side in log.roles.ids:
+        file = files.get(side)
+        ids = gather_ids(side, log, file, calendar.of_table(side), previous)
+        drafts[side] = TableDraft(side, log, choice.features, ids.vocabulary)
+        drafts[side].fill(earlier, file)
+        if earlier and (ids.carried or ids.expired):
+            notes.append(_carry_note(side, ids, earlier))
+    fitted = {
+        feature.name: fit(feature, log, drafts, config, calendar, previous)
         for feature in choice.features
-    ]
-    spec = Spec(
-        features=tuple(own.feature for own in fitted),
+    }
+    spec = _spec(log, [result.feature for result in fitted.values()], choice.left_out)
+    vocabularies = {name: result.vocabulary for name, result in fitted.items() if result.vocabulary}
+    for vocabulary in vocabularies.values():
+        vocabulary.hold()
+    encoder = Encoder(spec, vocabularies)
+    if config.valid:
+        coverage = Coverage(encoder, {}, "the training log")
+        for batch in log.validation():
+            coverage.add(batch)
+        notes += coverage.check()
+    tables = {side: draft.finish(encoder) for side, draft in drafts.items()}
+    train, valid = write_examples(log, encoder, tables, folder)
+    distinct = {name: result.distinct for name, result in fitted.items()}
+    return Prepared(encoder, tables, train, valid, log, distinct, leaks, notes)
+
+
+def _without_leaks(
+    choice: Choice, leaks: dict[str, str], log: Log, previous: Version | None
+) -> Choice:
+    features = [feature for feature in choice.features if feature.name not in leaks]
+    listed = "; ".join(f"{quoted(name)}: {evidence}" for name, evidence in leaks.items())
+    keep = "if it is truly known before ranking, set allow_leak = true for it under [features]"
+    if leaks and previous:
+        raise InputError(
+            f"the version to start from has a feature that gives the label away ({listed}); "
+            f"train once without --warm-start, which leaves it out, or {keep}"
+        )
+    if not features:
+        raise InputError(
+            f"{log.sources[0].path} has no column to learn from but what gives the label away "
+            f"({listed}); add ids or features to it, or {keep}"
+        )
+    reasons = {name: f"gives the label away: {evidence}" for name, evidence in leaks.items()}
+    return Choice(features, reasons | choice.left_out)
+
+
+def _without_columns(log: Log, names: Collection[str]) -> Log:
+    dropped = set(map(fold, names))
+    parts = []
+    for part in log.parts:
+        columns = {key: load for key, load in part.batch.columns.items() if key not in dropped}
+        parts.append(replace(part, batch=RawBatch(part.batch.length, columns)))
+    return replace(log, parts=parts)
+
+
+def _check_inputs(
+    log: Log, features: list[Feature], files: dict[Side, TableFile], previous: Version | None
+) -> list[str]:
+    """Compares the files with each other, and with the version that a warm start continues."""
+    check_files(log, features)
+    notes = [note for side, file in files.items() for note in check_table(log, side, file)]
+    if previous:
+        coverage = Coverage.of(previous)
+        for part in log.parts:
+            coverage.add(part.batch)
+        for side, file in files.items():
+            coverage.add_table(file, log.roles.ids[side])
+        notes += coverage.check()
+    return notes
+
+
+def _carry_note(side: Side, ids: TableIds, earlier: Version) -> str:
+    note = f"Kept {ids.carried:,} {side}s of version {earlier.number} that this log lacks"
+    dropped = f", and dropped {ids.expired:,} unseen for over {KEPT_DAYS} days"
+    return note + dropped * bool(ids.expired) + "."
+
+
+def _spec(log: Log, features: list[Feature], left_out: dict[str, str]) -> Spec:
+    return Spec(
+        features=tuple(features),
         label=log.roles.label,
         user_id=log.roles.ids.get(Side.USER),
         item_id=log.roles.ids.get(Side.ITEM),
-        left_out=choice.left_out,
+        left_out=left_out,
         positive=log.positive,
         weight=log.roles.weight,
         time=log.roles.time,
         position=log.roles.position,
+        group=log.roles.group,
     )
-    vocabularies = {own.feature.name: own.vocabulary for own in fitted if own.vocabulary}
-    for vocabulary in vocabularies.values():
-        vocabulary.hold()
-    encoder = Encoder(spec, vocabularies)
-    tables = {side: draft.finish(encoder) for side, draft in drafts.items()}
-    train, valid = write_examples(log, encoder, tables, folder)
-    leaks = {
-        name: evidence
-        for name, evidence in find_leaks(encoder, train).items()
-        if not (config.feature(name) or FeatureConfig()).allow_leak
-    }
-    distinct = {own.feature.name: own.distinct for own in fitted}
-    return Prepared(encoder, tables, train, valid, log, distinct, leaks)

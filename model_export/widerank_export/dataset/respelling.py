@@ -1,8 +1,9 @@
 """Whether unknown values are known ones spelt another way, such as `0501` for `501`."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 
 import polars as pl
 
@@ -11,6 +12,7 @@ from widerank.features.arrays import Texts
 _MOST_KNOWN = 200_000
 """A larger vocabulary is sampled, and the rows found are scaled up."""
 _MOST_MERGED = 0.05
+_JUDGED_LOOKS = 1000
 
 _UUID = r"^([0-9a-f]{8})-([0-9a-f]{4})-([0-9a-f]{4})-([0-9a-f]{4})-([0-9a-f]{12})$"
 _THOUSANDS = r"^\d{1,3}(?:[, ]\d{3})+$"
@@ -48,6 +50,15 @@ def respellings(unknown: Mapping[str, int], vocabulary: Texts) -> Iterator[Respe
             yield Respelling(example["given"], example["known"], rows, len(pairs), is_certain)
 
 
+def look_hashed(unknown: Iterable[str], vocabulary: Texts) -> bool:
+    """Whether one side holds hashes or UUIDs, and the other holds none or another sort."""
+    given, known = (
+        _hash_length(_plain(pl.Series(list(islice(texts, _JUDGED_LOOKS)), dtype=pl.String)))
+        for texts in (unknown, vocabulary)
+    )
+    return given != known
+
+
 def _comparisons(given: pl.Series, known: pl.Series) -> Iterator[tuple[pl.Series, pl.Series, bool]]:
     """Keys for both sides, under each way of respelling that could apply."""
     plain_given, plain_known = _plain(given), _plain(known)
@@ -64,9 +75,6 @@ def _comparisons(given: pl.Series, known: pl.Series) -> Iterator[tuple[pl.Series
             _unpadded(plain_known.str.strip_prefix(known_start).str.strip_suffix(known_end)),
             False,
         )
-    # A hash cannot be traced to its id, so here the look of the two sides is all the evidence.
-    if _hash_length(plain_given) != _hash_length(plain_known):
-        yield given.str.head(0), known.str.head(0), False
 
 
 def _plain(texts: pl.Series) -> pl.Series:

@@ -26,18 +26,21 @@ def print_summary(data: Prepared, console: Console) -> None:
     )
     for name, field in data.encoder.fields.items():
         kind, side, distinct = field.feature.kind, field.feature.side, f"{data.distinct[name]:,}"
-        if name in data.leaks:
-            table.add_row(*map(_plain, (name, "left out", "", "", leak_reason(data, name))))
-        else:
-            table.add_row(*map(_plain, (name, kind, side, distinct, describe(data, field))))
+        table.add_row(*map(_plain, (name, kind, side, distinct, describe(data, field))))
     for name, reason in data.encoder.spec.left_out.items():
-        table.add_row(*map(_plain, (name, "left out", "", "", reason)), style="dim")
+        style = None if name in data.leaks else "dim"
+        table.add_row(*map(_plain, (name, "left out", "", "", reason)), style=style)
     console.print(table)
     lines = [
         f"{len(data.train):,} rows train, {data.train.labels.mean():.1%} of them positive; "
         f"{len(data.valid):,} validate ({data.log.split})."
     ]
-    lines += _id_hints(data)
+    if data.leaks:
+        lines.append(
+            f"Left out as outcomes, which a request cannot know: {', '.join(data.leaks)}. "
+            "To keep one, set allow_leak = true for it under [features] in a config."
+        )
+    lines += [*data.notes, *_id_hints(data)]
     logged = [name for name in data.encoder.fields if any(name in s for s in data.log.sources)]
     for source in data.log.sources:
         lacking = [
@@ -55,7 +58,7 @@ def _id_hints(data: Prepared) -> Iterator[str]:
     spec = data.encoder.spec
     for side in (Side.USER, Side.ITEM):
         if spec.id_column(side) is None:
-            names = [own.name for own in spec.features if may_be_id(own.name, side)]
+            names = [f.name for f in spec.features if may_be_id(f.name, side)]
             guess = f"--{side}-id {shlex.quote(names[0])}" if names else f"it as --{side}-id"
             yield f"No {side} id: if a column names the {side}, pass {guess}."
 
@@ -69,17 +72,13 @@ def describe(data: Prepared, field: Field) -> str:
     return ", ".join(notes)
 
 
-def leak_reason(data: Prepared, name: str) -> str:
-    return f"gives the label away: {data.leaks[name]}"
-
-
 def absence_note(path: Path, names: Iterable[str]) -> str:
     return printable(f"{path} has no {', '.join(names)}: missing in all its rows.")
 
 
 def printable(text: str) -> str:
     """Text with its control characters spelt out, so that it stays on its line."""
-    return "".join(own if own.isprintable() else repr(own)[1:-1] for own in text)
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 def _plain(text: str) -> Text:

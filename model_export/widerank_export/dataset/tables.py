@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import msgspec
 import numpy as np
@@ -10,12 +11,14 @@ from numpy.typing import NDArray
 from widerank.errors import InputError, quoted
 from widerank.features.arrays import Texts
 from widerank.features.encoder import Encoder
-from widerank.features.spec import FIRST_KNOWN, UNKNOWN, Feature, Side, fold
+from widerank.features.spec import FIRST_KNOWN, UNKNOWN, Feature, Side, Spec, fold
 from widerank.features.table import Table
-from widerank.features.values import id_token
+from widerank.features.values import BadValueError, Value, id_token
 from widerank.features.vocabulary import Vocabulary
+from widerank.repository.version import Version
 from widerank_export.dataset.encoding import table_rows
 from widerank_export.dataset.kinds import COLUMNS
+from widerank_export.dataset.last_seen import History
 from widerank_export.formats.cells import Cells
 from widerank_export.formats.table_file import TableFile
 from widerank_export.schema.log import Log
@@ -23,30 +26,58 @@ from widerank_export.schema.log import Log
 Values = NDArray[np.object_]
 
 
-class TableDraft:
-    """A value comes from the first of: the file, the id's latest row, the previous table."""
+@dataclass(frozen=True)
+class TableIds:
+    vocabulary: Vocabulary
+    carried: int
+    """How many come from the earlier version alone."""
+    expired: int
 
-    def __init__(
-        self,
-        side: Side,
-        features: Sequence[Feature],
-        log: Log,
-        file: TableFile | None,
-        previous: Table | None,
-    ) -> None:
+
+def gather_ids(
+    side: Side, log: Log, file: TableFile | None, history: History, previous: Version | None
+) -> TableIds:
+    """The ids of the log and the file, and those of the earlier table that have not expired.
+
+    A file replaces the earlier table, except for ids whose embeddings a warm start inherits.
+    """
+    name = log.roles.ids[side]
+    texts: set[str] = set()
+    for part in log.parts:
+        texts.update(part.batch[name].texts.to_list())
+    seen = set(filter(None, map(id_token, texts)))
+    if not seen:
+        raise InputError(
+            f"{log.sources[0].path}, column {quoted(name)}: every id is empty; "
+            f"fill them in, or pass --{side}-id '' to train without"
+        )
+    if file:
+        seen.update(filter(None, map(id_token, file.ids.texts)))
+        learnt = set(previous.encoder.vocabularies[name].tokens) if previous else set()
+        kept = {key: day for key, day in history.last_seen.items() if key in learnt or key in seen}
+        history = replace(history, last_seen=kept)
+    vocabulary = history.updated(seen, sorted(seen), expire=True)
+    vocabulary.hold()
+    carried = len(vocabulary.tokens) - len(seen)
+    return TableIds(vocabulary, carried, len(history.last_seen.keys() - seen) - carried)
+
+
+class TableDraft:
+    """A value comes from the first of: the file, the id's latest row, the earlier version."""
+
+    def __init__(self, side: Side, log: Log, features: Sequence[Feature], ids: Vocabulary) -> None:
         self._side = side
+        self._log = log
         self._id = log.roles.ids[side]
-        self._features = [own for own in features if own.side is side and own.name != self._id]
-        self.ids = self._gather_ids(log, file, previous)
-        self.values = {own.name: np.full(self.ids.size, None, object) for own in self._features}
+        self._features = [f for f in features if f.side is side and f.name != self._id]
+        self.ids = ids
+        self.values = {feature.name: np.full(ids.size, None, object) for feature in self._features}
         """By feature, the raw value in each of the table's rows."""
-        if previous:
-            for row in range(FIRST_KNOWN, previous.ids.size):
-                for name, value in previous.record(row).items():
-                    # Many lists hold the same tokens, and a string takes seven times a reference.
-                    shared = [*map(sys.intern, map(str, value))] if type(value) is list else value
-                    self.values[name][row] = shared
-        self._take_latest(log)
+
+    def fill(self, earlier: Version | None, file: TableFile | None) -> None:
+        if earlier and self._side in earlier.tables and self._features:
+            self._take_earlier(earlier.tables[self._side], earlier.encoder.spec)
+        self._take_latest(self._log)
         if file:
             rows = table_rows(file.ids, self.ids)
             for feature in self._features:
@@ -67,34 +98,26 @@ class TableDraft:
     def _records(self) -> Iterator[str]:
         encode = msgspec.json.Encoder().encode
         for _, *row in zip(
-            self.ids.tokens, *(own[FIRST_KNOWN:] for own in self.values.values()), strict=True
+            self.ids.tokens, *(column[FIRST_KNOWN:] for column in self.values.values()), strict=True
         ):
             pairs = zip(self.values, row, strict=True)
             yield encode({name: value for name, value in pairs if value is not None}).decode()
 
-    def _gather_ids(self, log: Log, file: TableFile | None, previous: Table | None) -> Vocabulary:
-        texts: set[str] = set()
-        for part in log.parts:
-            texts.update(part.batch[self._id].texts.to_list())
-        ids = set(filter(None, map(id_token, texts)))
-        if not ids:
-            raise InputError(
-                f"{log.sources[0].path}, column {quoted(self._id)}: every id is empty; "
-                f"fill them in, or pass --{self._side}-id '' to train without"
-            )
-        if file:
-            listed = set(filter(None, map(id_token, file.ids.texts)))
-            if ids.isdisjoint(listed):
-                raise InputError(
-                    f"{file.path}, column {quoted(file.ids.origin.column)}: no id is in the log "
-                    f"(it has {quoted(min(listed))}, the log {quoted(min(ids))}); "
-                    "write ids the same way in both"
-                )
-            ids |= listed
-        known = list(previous.ids.tokens) if previous else []
-        vocabulary = Vocabulary.of([*known, *sorted(ids.difference(known))])
-        vocabulary.hold()
-        return vocabulary
+    def _take_earlier(self, table: Table, spec: Spec) -> None:
+        """Features are matched by name. A value that does not fit its new kind is missing."""
+        current = {fold(feature.name): feature for feature in self._features}
+        pairs = [(old, new) for old in spec.on(self._side) if (new := current.get(fold(old.name)))]
+        rows = self.ids.codes(list(table.ids.tokens), id_token).tolist()
+        for old_row, row in enumerate(rows, FIRST_KNOWN):
+            record = table.record(old_row) if row >= FIRST_KNOWN else {}
+            for old, new in pairs:
+                if (value := record.get(old.name)) is None:
+                    continue
+                if old.kind is not new.kind:
+                    value = _converted(value, new)
+                # Many lists hold the same tokens, and a string takes seven times a reference.
+                shared = [*map(sys.intern, map(str, value))] if type(value) is list else value
+                self.values[new.name][row] = shared
 
     def _take_latest(self, log: Log) -> None:
         newest: dict[str, NDArray[np.float64]] = {}
@@ -117,6 +140,15 @@ class TableDraft:
                 if len(newer):
                     cells = part.batch[feature.name].take(newer)
                     self.values[feature.name][rows[newer]] = cell_values(cells, feature)
+
+
+def _converted(value: Value, feature: Feature) -> Value:
+    if isinstance(value, list) and len(value) == 1:
+        value = value[0]
+    try:
+        return COLUMNS[feature.kind].convert(value, feature)
+    except BadValueError:
+        return None
 
 
 def cell_values(cells: Cells, feature: Feature) -> Values:

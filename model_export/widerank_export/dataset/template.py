@@ -9,10 +9,10 @@ import msgspec
 import tomli_w
 
 from widerank.features.encoder import Field
-from widerank.features.spec import Kind, Side
+from widerank.features.spec import Side
 from widerank_export.dataset.prepare import Prepared
 from widerank_export.dataset.splitting import VALID_ROWS, VALID_SHARE
-from widerank_export.dataset.summary import describe, leak_reason, printable
+from widerank_export.dataset.summary import describe, printable
 from widerank_export.schema.config import Config, DataConfig, FeatureConfig
 
 _OPENING = """\
@@ -38,12 +38,8 @@ _MODEL_EXAMPLES = """\
 
 
 def render(data: Prepared, config: Config, folder: Path) -> str:
-    """TOML that gives the same features again, less any that give the label away."""
-    features = [
-        _feature(data, field, config.data)
-        for name, field in data.encoder.fields.items()
-        if name not in data.leaks
-    ]
+    """TOML that gives the same features again."""
+    features = [_feature(data, field, config.data) for field in data.encoder.fields.values()]
     model = tomli_w.dumps({"model": config.model}) + _MODEL_EXAMPLES * (not config.model)
     settings = "".join(_settings(data, config.data, folder))
     return "\n".join([_OPENING, settings, _FEATURES, *features, model])
@@ -74,13 +70,15 @@ def _settings(data: Prepared, config: DataConfig, folder: Path) -> Iterator[str]
     for key, note in _LIMITS.items():
         yield _line(key, getattr(config, key), note)
 
-    ignored = {name: leak_reason(data, name) for name in data.leaks} | {
+    ignored = {
         name: reason
         for name, reason in data.encoder.spec.left_out.items()
         if name not in roles.left_out()
     }
     if ignored:
         yield "\n# To train on one of these, remove it here and give it a [features.NAME] table.\n"
+        if data.leaks:
+            yield "# One that gives the label away also needs allow_leak = true in that table.\n"
         yield "ignore = [\n"
         for name, reason in ignored.items():
             yield _comment(f"    {_value(name)},", reason)
@@ -93,8 +91,7 @@ def _feature(data: Prepared, field: Field, config: DataConfig) -> str:
     feature = field.feature
     given = msgspec.to_builtins(config.feature(feature.name) or FeatureConfig())
     settings = {"kind": feature.kind.value, "side": feature.side.value} | given
-    if feature.kind is Kind.MULTI:
-        settings["separator"] = feature.separator
+    settings |= field.codec.settings()
     header, *lines = tomli_w.dumps({"features": {feature.name: settings}}).splitlines(True)
     notes = filter(None, [f"{data.distinct[feature.name]:,} distinct", describe(data, field)])
     return _comment(header.rstrip("\n"), ", ".join(notes)) + "".join(lines)

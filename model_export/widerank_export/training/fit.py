@@ -58,7 +58,7 @@ def fit(job: Job, console: Console, checkpoint: Checkpoint | None = None) -> Fit
     data, settings = job.data, job.settings
     torch.manual_seed(settings.seed)
     network = job.builder(data.encoder) if job.builder else build_network(data.encoder, settings)
-    inherited = job.warm_start.crosses if job.warm_start else None
+    inherited = job.warm_start.crosses(data.encoder) if job.warm_start else None
     pairs = choose_crosses(data, settings, inherited, job.workers, console)
     trainer = _trainer(network, pairs, job)
     if settings.pretrain_fm and not job.warm_start:
@@ -87,7 +87,7 @@ def _trainer(network: nn.Module, pairs: PairWeights, job: Job) -> Trainer:
     plan = Plan.of(job.data.train, job.settings)
     trainer = Trainer(Learner(network, pairs, job.data), plan, job.settings, job.workers)
     if job.warm_start:
-        job.warm_start.give(trainer)
+        job.warm_start.give(trainer, job.data.encoder)
     job.workers.follow(trainer.state().values())
     for table in trainer.tables.values():
         table.anchor(_INHERITED_SHARE if job.warm_start else 1.0)

@@ -5,12 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from widerank.errors import InputError
-from widerank.features.crosses import Keys
-from widerank.features.encoder import Encoder
-from widerank.features.spec import UNKNOWN
+from widerank.features.crosses import KEY_BASE, Keys
+from widerank.features.encoder import Encoder, Field
+from widerank.features.spec import FIRST_KNOWN, UNKNOWN
 from widerank.repository.version import Version
 from widerank_export.models.embeddings import Lookup
 from widerank_export.training.crosses.pairs import PairWeights
@@ -22,20 +23,24 @@ from widerank_export.training.trainer import State, Trainer
 FILE_NAME = "training.npz"
 
 _KEYS = "keys:"
+_DROPPED = -1
+
+Renumbering = NDArray[np.int64]
+"""The new code for each old one, or `_DROPPED` where its token has expired."""
 
 
 def save_for_warm_start(folder: Path, result: State, pairs: PairWeights, encoder: Encoder) -> None:
     """Write into a version what the next one needs to start from it."""
     place = list(encoder.fields.values()).index
     keys = {
-        f"{_KEYS}{place(left)},{place(right)}": torch.from_numpy(own)
-        for left, right, own in pairs.crosses
+        f"{_KEYS}{place(left)},{place(right)}": torch.from_numpy(pair_keys)
+        for left, right, pair_keys in pairs.crosses
     }
     save_state(folder / FILE_NAME, result | keys)
 
 
 class WarmStart:
-    """What a version left for the next. The new encoder must have grown from the version's."""
+    """What a version left for the next. The new encoder must have been fitted after it."""
 
     def __init__(self, version: Version) -> None:
         if not (version.folder / FILE_NAME).is_file():
@@ -45,17 +50,23 @@ class WarmStart:
             )
         self.version = version
         self._state = load_state(version.folder / FILE_NAME)
-        self.crosses: dict[Pair, Keys] = {}
+        self._crosses: dict[Pair, Keys] = {}
         """In the order of their blocks in the table."""
+        self._renumberings: dict[str, Renumbering] = {}
         names = list(version.encoder.fields)
         for name, keys in self._state.items():
             if name.startswith(_KEYS):
                 left, right = map(int, name.removeprefix(_KEYS).split(","))
-                self.crosses[names[left], names[right]] = keys.numpy()
+                self._crosses[names[left], names[right]] = keys.numpy()
+
+    def crosses(self, encoder: Encoder) -> dict[Pair, Keys]:
+        """Each cross's keys in the codes of `encoder`, less the pairs with an expired value."""
+        renumbered = {pair: self._keys(pair, encoder) for pair in self._crosses}
+        return {pair: keys[keys != _DROPPED] for pair, keys in renumbered.items()}
 
     @torch.no_grad()
-    def give(self, trainer: Trainer) -> None:
-        """Known values keep their rows, and a new value starts as its feature's unknown one."""
+    def give(self, trainer: Trainer, encoder: Encoder) -> None:
+        """Known values keep their weights, and a new value starts as its feature's unknown one."""
         modules = dict(trainer.learner.named_modules())
         weights = trainer.learner.state_dict()
         if weights.keys() != {name for name in self._state if ":" not in name}:
@@ -69,33 +80,84 @@ class WarmStart:
                 raise self._misfit(f"has another shape for {name}")
             old = old.to(tensor.device)
             if isinstance(module, Lookup):
-                self._regrow(module.blocks, old, tensor, is_weight=name in weights)
+                self._regrow(module.blocks, encoder, old, tensor, is_weight=name in weights)
             elif isinstance(module, PairWeights):
-                self._rekey(module, old, tensor)
+                self._rekey(module, encoder, old, tensor)
+            elif isinstance(module, nn.Embedding) and old.dim():
+                _move_rows(old, tensor, self._guess_codes(name, encoder, len(old), len(tensor)))
             elif grows and old.dim():
                 tensor[: len(old)] = old[: len(tensor)]
             else:
                 tensor.copy_(old)
         trainer.learner.load_state_dict(trainer.average.state_dict())
 
-    def _regrow(self, blocks: Mapping[str, int], old: Tensor, new: Tensor, is_weight: bool) -> None:
-        before = [self.version.encoder.fields[name].codec.size for name in blocks]
-        targets = torch.split(new, [*blocks.values()])
-        for source, target in zip(torch.split(old, before), targets, strict=True):
-            target[: len(source)] = source
-            if is_weight:
-                target[len(source) :] += source[UNKNOWN]
+    def _codes(self, name: str, encoder: Encoder) -> Renumbering:
+        if name not in self._renumberings:
+            old, new = self.version.encoder.fields[name], encoder.fields[name]
+            self._renumberings[name] = _renumbering(old, new)
+        return self._renumberings[name]
 
-    def _rekey(self, pairs: PairWeights, old: Tensor, new: Tensor) -> None:
-        sizes = [len(keys) for keys in self.crosses.values()]
-        sources = dict(zip(self.crosses, torch.split(old, sizes) if sizes else [], strict=True))
+    def _keys(self, pair: Pair, encoder: Encoder) -> Keys:
+        """The stored keys in new codes. Tokens keep their order, so those that stay are sorted."""
+        old_left, old_right = np.divmod(self._crosses[pair], KEY_BASE)
+        left = self._codes(pair[0], encoder)[old_left]
+        right = self._codes(pair[1], encoder)[old_right]
+        return np.where((left == _DROPPED) | (right == _DROPPED), _DROPPED, left * KEY_BASE + right)
+
+    def _regrow(
+        self, blocks: Mapping[str, int], encoder: Encoder, old: Tensor, new: Tensor, is_weight: bool
+    ) -> None:
+        sources = torch.split(old, [len(self._codes(name, encoder)) for name in blocks])
+        targets = torch.split(new, [*blocks.values()])
+        for name, source, target in zip(blocks, sources, targets, strict=True):
+            kept = _move_rows(source, target, self._codes(name, encoder))
+            if is_weight:
+                target[kept:] += source[UNKNOWN]
+
+    def _rekey(self, pairs: PairWeights, encoder: Encoder, old: Tensor, new: Tensor) -> None:
+        sizes = [len(keys) for keys in self._crosses.values()]
+        sources = dict(zip(self._crosses, torch.split(old, sizes) if sizes else [], strict=True))
         for (left, right, keys), start in zip(pairs.crosses, pairs.starts, strict=True):
             if (pair := (left.feature.name, right.feature.name)) in sources:
-                _, was, now = np.intersect1d(self.crosses[pair], keys, True, return_indices=True)
+                _, was, now = np.intersect1d(self._keys(pair, encoder), keys, return_indices=True)
                 new[torch.from_numpy(now + start)] = sources[pair][torch.from_numpy(was)]
+
+    def _guess_codes(self, name: str, encoder: Encoder, old: int, new: int) -> Renumbering:
+        """A plain `nn.Embedding` does not say which feature it embeds, but its size may."""
+        sizes = {
+            feature: (field.codec.size, encoder.fields[feature].codec.size)
+            for feature, field in self.version.encoder.fields.items()
+        }
+        fitting = [
+            self._codes(feature, encoder) for feature in sizes if sizes[feature] == (old, new)
+        ]
+        if fitting and all(np.array_equal(codes, fitting[0]) for codes in fitting):
+            return fitting[0]
+        if any(_DROPPED in self._codes(feature, encoder) for feature in sizes):
+            raise InputError(
+                f"cannot warm-start: expired values were dropped, and {name} does not have the "
+                "size of exactly one feature, so its rows cannot be matched; build it with "
+                "widerank's Embeddings, or train without --warm-start"
+            )
+        return np.where(np.arange(old) < new, np.arange(old), _DROPPED)
 
     def _misfit(self, reason: str) -> InputError:
         return InputError(
             f"cannot warm-start: the network of version {self.version.number} {reason}; "
             "keep its model, --hidden and --embedding-dim, or train without --warm-start"
         )
+
+
+def _renumbering(old: Field, new: Field) -> Renumbering:
+    if not old.codec.has_vocabulary:
+        return np.arange(old.codec.size)
+    codes = {token: code for code, token in enumerate(new.codec.vocabulary.tokens, FIRST_KNOWN)}
+    moved = (codes.get(token, _DROPPED) for token in old.codec.vocabulary.tokens)
+    return np.array([*range(FIRST_KNOWN), *moved], np.int64)
+
+
+def _move_rows(source: Tensor, target: Tensor, codes: Renumbering) -> int:
+    """Copy the rows that stay, which come first in `target`, and give their number."""
+    kept = np.flatnonzero(codes != _DROPPED)
+    target[: len(kept)] = source if len(kept) == len(source) else source[torch.from_numpy(kept)]
+    return len(kept)

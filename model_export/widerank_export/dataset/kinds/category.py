@@ -10,8 +10,9 @@ from widerank.features.encoder import Field
 from widerank.features.kinds.codec import Codec
 from widerank.features.spec import Feature
 from widerank.features.values import Value, id_token, token
-from widerank.features.vocabulary import Tokenise, Vocabulary
+from widerank.features.vocabulary import Tokenise
 from widerank_export.dataset.kinds.columns import Columns, FittedFeature, TrainingValues
+from widerank_export.dataset.matching import FEW_VALUES
 from widerank_export.formats.cells import Cells, detached
 from widerank_export.schema.config import DataConfig, FeatureConfig
 
@@ -22,10 +23,13 @@ class CategoryColumns(Columns):
     def fit(
         self, feature: Feature, values: TrainingValues, config: DataConfig, previous: Field | None
     ) -> FittedFeature:
-        return with_vocabulary(feature, _count_tokens(values), config, previous)
+        return with_vocabulary(feature, _count_tokens(values), config, values)
 
     def values(self, cells: Cells, feature: Feature) -> Sequence[Value]:
         return list(map(token, cells.texts))
+
+    def convert(self, value: Value, feature: Feature) -> Value:
+        return token(value)
 
     def count_tokens(self, cells: Cells, feature: Feature) -> Counter[str]:
         return count_texts(cells, token)
@@ -43,14 +47,16 @@ def count_texts(cells: Cells, tokenise: Tokenise) -> Counter[str]:
 
 
 def with_vocabulary(
-    feature: Feature, counts: Counter[str], config: DataConfig, previous: Field | None
+    feature: Feature, counts: Counter[str], config: DataConfig, values: TrainingValues
 ) -> FittedFeature:
-    """The previous tokens, and then the new ones that are frequent enough, commonest first."""
-    known = list(previous.codec.vocabulary.tokens) if previous else []
+    """The earlier tokens that have not expired, then the frequent new ones, commonest first."""
     least = (config.feature(feature.name) or FeatureConfig()).min_count or config.min_count
-    frequent = {text for text, count in counts.items() if count >= least}.difference(known)
-    new = sorted(sorted(frequent), key=counts.__getitem__, reverse=True)
-    return FittedFeature(feature, Vocabulary.of([*known, *new]), sum(map(bool, counts.values())))
+    seen = +counts
+    frequent = sorted(text for text, count in seen.items() if count >= least)
+    frequent.sort(key=counts.__getitem__, reverse=True)
+    # A small category does not grow for ever, and a value such as `December` will come back.
+    expire = values.is_id or len(values.history.last_seen) > FEW_VALUES
+    return FittedFeature(feature, values.history.updated(seen, frequent, expire), len(seen))
 
 
 def _count_tokens(values: TrainingValues) -> Counter[str]:

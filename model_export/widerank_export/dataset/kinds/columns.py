@@ -11,6 +11,7 @@ from widerank.features.kinds.codec import Codec
 from widerank.features.spec import Feature
 from widerank.features.values import Value
 from widerank.features.vocabulary import Vocabulary
+from widerank_export.dataset.last_seen import History
 from widerank_export.formats.cells import Cells, Integers
 from widerank_export.schema.config import DataConfig
 
@@ -25,6 +26,8 @@ class TrainingValues:
     uses: Integers
     """The values in the user or item table, and how many rows take each."""
     is_id: bool
+    history: History
+    """The tokens of the version that a warm start continues."""
 
 
 @dataclass(frozen=True)
@@ -40,11 +43,15 @@ class Columns(ABC):
     def fit(
         self, feature: Feature, values: TrainingValues, config: DataConfig, previous: Field | None
     ) -> FittedFeature:
-        """After `previous`, every code must keep its meaning."""
+        """After `previous`, every code must keep its meaning, or else its token."""
 
     @abstractmethod
     def values(self, cells: Cells, feature: Feature) -> Sequence[Value]:
         """Each distinct text as it would stand in a request, or None if it is missing."""
+
+    @abstractmethod
+    def convert(self, value: Value, feature: Feature) -> Value:
+        """A table's value from when the feature had another kind. Raises `BadValueError`."""
 
     def count_tokens(self, cells: Cells, feature: Feature) -> Counter[str]:
         """How many rows have each token. A kind with no vocabulary has none."""

@@ -13,7 +13,7 @@ from widerank.features.encoder import Field
 from widerank.features.kinds.codec import Codec
 from widerank.features.kinds.multi import MultiCodec
 from widerank.features.spec import Feature
-from widerank.features.values import Value
+from widerank.features.values import Value, tokens
 from widerank_export.dataset.kinds.category import with_vocabulary
 from widerank_export.dataset.kinds.columns import Columns, FittedFeature, TrainingValues
 from widerank_export.formats.cells import Cells, Integers
@@ -35,10 +35,13 @@ class MultiColumns(Columns):
             longest = max(longest, largest)
         roomy = max(min(math.ceil(longest * _HEADROOM), config.max_width), feature.width)
         width = (config.feature(feature.name) or FeatureConfig()).width or roomy
-        return with_vocabulary(replace(feature, width=width), counts, config, previous)
+        return with_vocabulary(replace(feature, width=width), counts, config, values)
 
     def values(self, cells: Cells, feature: Feature) -> Sequence[Value]:
         return [parts or None for parts in Lists.in_cells(cells, feature).values()]
+
+    def convert(self, value: Value, feature: Feature) -> Value:
+        return tokens(value, feature.separator) or None
 
     def count_tokens(self, cells: Cells, feature: Feature) -> Counter[str]:
         lists = Lists.in_cells(cells, feature)

@@ -34,6 +34,9 @@ class NumberColumns(Columns):
     def values(self, cells: Cells, feature: Feature) -> Sequence[Value]:
         return list(map(_as_json, cells.numbers().tolist()))
 
+    def convert(self, value: Value, feature: Feature) -> Value:
+        return _as_json(number(value))
+
     def encode_cells(self, cells: Cells, codec: Codec) -> Array:
         return cast(NumberCodec, codec).buckets(cells.numbers())
 
