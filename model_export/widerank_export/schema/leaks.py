@@ -63,8 +63,8 @@ def find_leaks(
         strength = _strength(tested, sample.positive)
         if evidence := _evidence(tested, named, strength, sample):
             leaks[feature.name] = evidence
-        elif strength >= _SUSPECT_AUC and named is not Naming.KNOWN_BEFORE:
-            suspects[feature] = (named is Naming.SUGGESTIVE, strength)
+        elif strength >= _SUSPECT_AUC:
+            suspects[feature] = (-named.value, strength)
     # Of two columns that give the label away together, the likelier outcome is left out.
     for feature in sorted(suspects, key=suspects.__getitem__, reverse=True)[:_MOST_SUSPECTS]:
         others = (other for other in features if other != feature and other.name not in leaks)

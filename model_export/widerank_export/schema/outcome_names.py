@@ -11,27 +11,30 @@ _ACTIONS = frozenset(
     order checkout convert conversion rating vote upvote hide positive label target clicked tapped
     liked disliked favorited commented shared saved played watched viewed listened scrolled
     finished completed skipped engaged purchased bought ordered converted rated reading viewing
-    playtime watchtime readtime dwelltime revenue spent""".split()  # noqa: SIM905
+    playtime watchtime readtime dwelltime revenue spent add added""".split()  # noqa: SIM905
 )
 _MEASURES = frozenset(
     """time duration ms s sec secs seconds millis minutes percentage percent pct ratio fraction
     depth progress value amount""".split()  # noqa: SIM905
 )
 _FILLERS = frozenset(
-    "is was did has next long short full valid effective profile page flag".split()  # noqa: SIM905
+    """is was did has next long short full valid effective profile page flag to cart
+    wishlist""".split()  # noqa: SIM905
 )
 _CONTEXT = frozenset(
     """count cnt counts num n rate ctr cvr avg average mean median max min sum total d h w day days
     week weeks month months hour hours last prev previous past prior before ever already recent
     hist history historical lifetime since pred predicted expected estimated prob probability score
-    user item author in logged login stock eligible available enabled allowed can member subscriber
+    user item author logged login stock eligible available enabled allowed can member subscriber
     """.split()  # noqa: SIM905
 )
 _AMOUNTS = frozenset(["dwell", "playtime", "watchtime", "readtime", "dwelltime"])
-_AMBIGUOUS = frozenset(["has", "target", "order", "view", "rating", "label", "complete"])
+_AMBIGUOUS = frozenset(["has", "target", "order", "rating", "label", "complete"])
 
 
 class Naming(Enum):
+    """From the likeliest outcome to the least likely."""
+
     OUTCOME = auto()
     """It can hardly be anything else, such as `is_like` or `play_time_ms`."""
     SUGGESTIVE = auto()
