@@ -54,6 +54,8 @@ def test_a_warm_start_matches_ids_that_were_stored_as_floats(prepared, tmp_path)
     stored = SimpleNamespace(
         encoder=Encoder.open(first.encoder.spec, tmp_path / "encoder"),
         tables={Side.USER: replace(table, ids=Vocabulary.open(tmp_path / "ids"))},
+        folder=tmp_path,
+        number=1,
     )
     second = prepared({"user_id": USER.astype(float)}, previous=stored)
     assert list(second.encoder.vocabularies["user_id"].tokens) == list(ids.tokens)

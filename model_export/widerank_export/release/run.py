@@ -11,7 +11,7 @@ import torch
 from rich.console import Console
 from torch import nn
 
-from widerank.errors import InputError
+from widerank.errors import InputError, RepositoryError
 from widerank.repository.repository import Repository
 from widerank.repository.version import Version
 from widerank.runtime.cores import usable_cores
@@ -57,7 +57,8 @@ def train(
     warm_start = _warm_start(repository) if parse_settings(table).warm_start else None
     previous = warm_start.version if warm_start else None
     table = _architecture(previous) | table
-    with join_workers() as workers, _prepared(logs, data_config, previous) as data:
+    live = previous or _live(repository)
+    with join_workers() as workers, _prepared(logs, data_config, previous, live) as data:
         console = (console or Console(highlight=False)) if workers.leads else Console(quiet=True)
         print_summary(data, console)
         settings = sized_settings(table, len(data.encoder.fields))
@@ -125,6 +126,14 @@ def _load(config: PathLike | None, options: dict[str, Any]) -> Config:
     return Config(data, model | given)
 
 
+def _live(repository: Repository) -> Version | None:
+    """None if no version is live, or if it is damaged, which the gate reports."""
+    try:
+        return repository.open()
+    except RepositoryError:
+        return None
+
+
 def _warm_start(repository: Repository) -> WarmStart:
     if repository.routing().live is None:
         raise InputError(
@@ -142,11 +151,14 @@ def _architecture(previous: Version | None) -> dict[str, Any]:
 
 @contextmanager
 def _prepared(
-    logs: PathLike | Sequence[PathLike], config: DataConfig, previous: Version | None = None
+    logs: PathLike | Sequence[PathLike],
+    config: DataConfig,
+    previous: Version | None = None,
+    live: Version | None = None,
 ) -> Iterator[Prepared]:
     paths = [Path(logs)] if isinstance(logs, str | os.PathLike) else list(map(Path, logs))
     with tempfile.TemporaryDirectory(prefix="widerank-") as scratch:
-        yield prepare(paths, config, Path(scratch), previous)
+        yield prepare(paths, config, Path(scratch), previous, live)
 
 
 @contextmanager
