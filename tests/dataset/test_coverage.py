@@ -49,7 +49,6 @@ RESPELLINGS = {
     "uuid": (digest, lambda n: str(uuid.UUID(digest(n)))),
     "hashed": (str, digest),
     "thousands": (lambda n: n * 1001, lambda n: f"{n * 1001:,}"),
-    "scientific": (lambda n: n * 1200, lambda n: f"{n * 1200:.3E}"),
     "through a float": (long_id, lambda n: int(float(long_id(n)))),
 }
 
@@ -62,6 +61,13 @@ def test_respelt_ids_stop_with_both_spellings(coverage, way, direction):
         coverage({"item_id": known}, {"item_id": given})
     for side in (known, given):
         assert any(str(value) in str(error.value) for value in side)
+
+
+def test_ids_in_scientific_notation_stop(coverage):
+    with pytest.raises(
+        MismatchError, match=r"it has '1\.\d{5}E\+18' where version 1 has '1\d{18}'"
+    ):
+        coverage({"item_id": spelt(long_id)}, {"item_id": spelt(lambda n: f"{long_id(n):.5E}")})
 
 
 def test_respelling_is_seen_among_new_ids_and_in_a_sampled_vocabulary(coverage, monkeypatch):
