@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+from rich.console import Console
 
 from tests.support.logs import coin_flips, decoded, write_log
 from widerank.errors import InputError
 from widerank.repository.version import Version
+from widerank_export.dataset.summary import print_summary
 from widerank_export.formats.files import Source
 from widerank_export.schema.outcomes import read_labels
 from widerank_export.schema.reader import RowReader
@@ -42,7 +44,7 @@ def test_rows_are_skipped_up_to_one_in_a_hundred(read, name, text):
     assert [*data.train.labels, *data.valid.labels] == COLUMNS["label"][kept].tolist()
     assert [*data.train.times, *data.valid.times] == COLUMNS["timestamp"][kept].tolist()
     (note,) = data.log.bad_cells.notes()
-    assert note.startswith("10 of 1,000 rows skipped")
+    assert note.startswith("10 of 1,000 rows are skipped")
     assert f"column '{name}', row 5: " in note
     with pytest.raises(InputError, match=f"column '{name}', row 5: .* 11 in 1,000 rows"):
         read(**{name: dict.fromkeys(range(4, 15), text)})
@@ -57,8 +59,17 @@ def test_strays_and_one_placeholder_in_a_number_are_missing(read, bad):
     prices = decoded(data, data.train, "price")
     assert [row for row, price in enumerate(prices) if price == "(missing)"] == sorted(bad)
     (note,) = data.log.bad_cells.notes()
-    assert note.startswith(f"{len(bad)} of 1,000 rows read as missing")
+    assert note.startswith(f"{len(bad)} of 1,000 rows have a cell that is read as missing")
     assert f"row 4: '{bad[3]}'" in note
+
+
+def test_the_summary_says_what_was_skipped_and_suggests_a_time(prepared):
+    data = prepared({"when": COLUMNS["timestamp"], "price": ["free", *COLUMNS["price"][1:]]})
+    console = Console(width=500)
+    with console.capture() as printed:
+        print_summary(data, console)
+    assert "1 of 1,000 rows have a cell that is read as missing" in printed.get()
+    assert "pass --time when" in printed.get()
 
 
 def test_a_second_placeholder_is_an_error(read):

@@ -11,6 +11,7 @@ from rich.text import Text
 from widerank.features.encoder import Field
 from widerank.features.spec import Side
 from widerank_export.dataset.prepare import Prepared
+from widerank_export.schema.kinds import RAW_TIME
 from widerank_export.schema.names import may_be_id
 
 
@@ -40,7 +41,7 @@ def print_summary(data: Prepared, console: Console) -> None:
             f"Left out as outcomes, which a request cannot know: {', '.join(data.leaks)}. "
             "To keep one, set allow_leak = true for it under [features] in a config."
         )
-    lines += [*data.notes, *_id_hints(data)]
+    lines += [*data.log.notes(), *data.notes, *_id_hints(data), *_time_hint(data)]
     logged = [name for name in data.encoder.fields if any(name in s for s in data.log.sources)]
     for source in data.log.sources:
         lacking = [
@@ -58,9 +59,15 @@ def _id_hints(data: Prepared) -> Iterator[str]:
     spec = data.encoder.spec
     for side in (Side.USER, Side.ITEM):
         if spec.id_column(side) is None:
-            names = [f.name for f in spec.features if may_be_id(f.name, side)]
+            names = [feature.name for feature in spec.features if may_be_id(feature.name, side)]
             guess = f"--{side}-id {shlex.quote(names[0])}" if names else f"it as --{side}-id"
             yield f"No {side} id: if a column names the {side}, pass {guess}."
+
+
+def _time_hint(data: Prepared) -> Iterator[str]:
+    times = [name for name, reason in data.encoder.spec.left_out.items() if reason == RAW_TIME]
+    if times and data.log.roles.time is None:
+        yield f"No time: to validate on the latest rows, pass --time {shlex.quote(times[0])}."
 
 
 def describe(data: Prepared, field: Field) -> str:

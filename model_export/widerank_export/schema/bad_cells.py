@@ -23,8 +23,8 @@ from widerank_export.schema.outcomes import (
 )
 
 BAD_SHARE = 0.01
-SKIPPED = "skipped"
-_MISSING = "read as missing"
+SKIPPED = "are skipped"
+MISSING_CELL = "have a cell that is read as missing"
 
 
 @dataclass
@@ -76,7 +76,7 @@ class BadCells:
     def notes(self) -> list[str]:
         """A line for each column that had bad cells, with their count and the first of them."""
         return [
-            f"{tally.bad:,} of {tally.rows:,} rows {outcome}; the first is {tally.first}."
+            f"{tally.bad:,} of {tally.rows:,} rows {outcome}. The first is {tally.first}."
             for (_, outcome), tally in self._tallies.items()
             if tally.bad
         ]
@@ -90,7 +90,7 @@ class BadCells:
                 raise cells.error(np.arange(len(bad)) == place, f"{problem}; {NUMBER_REMEDY}")
             bad[place] = True
         problem = "expected a number, not {}; " + NUMBER_REMEDY
-        tally = self.count(cells, bad[cells.index], problem, _MISSING)
+        tally = self.count(cells, bad[cells.index], problem, MISSING_CELL)
         if problems:
             words = bad & ~cells.texts.str.contains(r"\d").to_numpy()
             rows = cells.counts() * words
@@ -104,7 +104,7 @@ class BadCells:
     def blank_positions(self, batch: RawBatch, name: str | None) -> RawBatch:
         def bad_positions(cells: Cells) -> Mask:
             _, bad = parse_positions(cells)
-            self.count(cells, bad[cells.index], BAD_POSITION, _MISSING)
+            self.count(cells, bad[cells.index], BAD_POSITION, MISSING_CELL)
             return bad
 
         return _blank(batch, name, bad_positions) if name else batch
@@ -158,7 +158,7 @@ class Outcomes:
         cells = batch[self._label]
         labels = parse_labels(cells, self._positive)
         negative = labels.empty & (labels.empty.any() and self._empty_is_negative)
-        outcome = "read as negative, since every label that is given is positive"
+        outcome = "have no label and are read as negative, since all the others are positive"
         self._bad_cells.count(cells, negative[cells.index], EMPTY_LABEL, outcome, share=1)
         batch = _replacing(batch, cells, negative, EMPTY_NEGATIVE)
 

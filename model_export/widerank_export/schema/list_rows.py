@@ -17,7 +17,7 @@ from widerank.features.vocabulary import Vocabulary
 from widerank_export.formats.cells import Cells, Integers, Mask, RawBatch
 from widerank_export.formats.files import BATCH_ROWS
 from widerank_export.formats.lists import BRACKETED, split_cells
-from widerank_export.schema.bad_cells import BadCells
+from widerank_export.schema.bad_cells import MISSING_CELL, BadCells
 from widerank_export.schema.groups import LIST_NUMBER, Keys, id_keys
 
 _JUDGED_ROWS = 2000
@@ -148,7 +148,7 @@ class ListRows:
         lengths = _sizes(cells, separator)
         fits = lengths == sizes
         problem = f"{{}} does not have a value for each id in {quoted(self._item_id)}"
-        self._bad_cells.count(cells, ~fits & (lengths > 0), problem, "read as missing")
+        self._bad_cells.count(cells, ~fits & (lengths > 0), problem, MISSING_CELL)
         values = _flat(cells.take(fits), separator)
         places = np.full(sizes.sum(), len(values.texts))
         places[fits.repeat(sizes)] = values.index
@@ -162,7 +162,8 @@ class ListRows:
         example = shown.texts[int(shown.index[strays.argmax()])]
         problem = f"{{}} has an id that is not among those shown, {quoted(example)}"
         # A click may be logged after its item has left the list, so a few are ordinary.
-        self._bad_cells.count(clicked, strays, problem, "read without that id", share=0.1)
+        outcome = "have a click on an item that was not shown, which is left out"
+        self._bad_cells.count(clicked, strays, problem, outcome, share=0.1)
         rows = clicked.row_numbers().repeat(_sizes(shown, separator))
         return Cells.of(pl.Series(labels.astype(np.uint8)).cast(pl.String), clicked.origin, rows)
 

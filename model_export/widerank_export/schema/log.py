@@ -79,6 +79,10 @@ class Log:
             columns.setdefault(key, name)
         return columns
 
+    def notes(self) -> list[str]:
+        """What was left out or read as missing, a line for each."""
+        return [*filter(None, [self.since]), *self.bad_cells.notes()]
+
     def labels(self, part: Part) -> NDArray[np.uint8]:
         return read_labels(part.batch[self.roles.label], self.positive)
 

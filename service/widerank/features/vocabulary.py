@@ -94,10 +94,10 @@ class Vocabulary:
                 self._index, self.held = index, True
 
     def code(self, value: object, tokenise: Tokenise) -> int:
-        if self._booleans and tokenise is not id_token:
-            return self._boolean_code(self._booleans, value, tokenise)
         if type(value) is str and (code := self._recent.get(value)):
             return code
+        if self._booleans and tokenise is not id_token:
+            return self._boolean_code(self._booleans, value, tokenise)
         token = tokenise(value)
         if token is None:
             return MISSING
@@ -120,13 +120,13 @@ class Vocabulary:
         """The same as `code` for each value, many times faster."""
         if len(values) <= _FEW:
             return np.array([self.code(value, tokenise) for value in values], np.int32)
+        held = self.held
         booleans = self._booleans if tokenise is not id_token else None
         # Most values are tokens as they stand, or integers; the rest are looked up again.
         whole = type(values[0]) is int and set(map(type, values)) <= {int, str}
+        keys = map(str, values) if whole else values
         try:
-            codes = (booleans or self._index).find(
-                map(str, values) if whole else values, len(values)
-            )
+            codes = (booleans or self._index).find(keys, len(values))
         except TypeError:
             codes = np.full(len(values), ABSENT, np.int32)
         if self._null_id and tokenise is id_token:
@@ -135,7 +135,11 @@ class Vocabulary:
         if len(unseen) and booleans:
             codes[unseen] = [self.code(values[index], tokenise) for index in unseen.tolist()]
         elif len(unseen):
-            tokens = [tokenise(values[index]) for index in unseen.tolist()]
+            unseen_values = list(map(values.__getitem__, unseen.tolist()))
+            tokens = list(map(tokenise, unseen_values))
+            if held and tokens == unseen_values and all(tokens):  # Nothing to look up again.
+                codes[unseen] = UNKNOWN
+                return codes
             codes[unseen] = MISSING
             given = unseen[[token is not None for token in tokens]]
             codes[given] = self._look_up(list(filter(None, tokens)))
