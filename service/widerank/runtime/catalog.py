@@ -53,12 +53,13 @@ class Catalog:
 
         A name that this version lacks is ignored; a value that it cannot read is missing.
         """
-        records = self._without_gone(records)
+        if not all(records.values()):
+            records = self._without_gone(records)
         ids = list(records)
         slots = self.table.ids.codes(ids, id_token)
         tensors = self.table.take(slots)
         foreign = set()
-        for name in {name for record in records.values() for name in record}:
+        for name in set[str]().union(*records.values()):
             field = self._fields.get(fold(name))
             if field is None:
                 continue
@@ -71,12 +72,10 @@ class Catalog:
             except BadValueError:
                 field.write_column(tensors[field.input], list(map(field.readable, values)))
         texts = [msgspec.json.encode(record) if record else None for record in records.values()]
+        untabled = (slots == UNKNOWN).nonzero()[0]
+        keys = [id_token(ids[place]) for place in untabled.tolist()]
         with self._lock:
-            for place in (slots == UNKNOWN).nonzero()[0].tolist():
-                if (key := id_token(ids[place])) not in self._added:
-                    end = self.table.ids.size + len(self._added)
-                    self._added[key] = self._vacant.pop() if self._vacant else end
-                slots[place] = self._added[key]
+            slots[untabled] = self._added_slots(keys)
             self._writable()[slots] = texts
             changed = np.zeros(len(slots), np.bool_)
             for name, rows in tensors.items():
@@ -84,6 +83,14 @@ class Catalog:
                 self._tensors[name][slots] = rows
             self.foreign |= foreign
         return slots[changed], {name: rows[changed] for name, rows in tensors.items()}
+
+    def _added_slots(self, keys: Sequence[str | None]) -> list[int]:
+        """The slots of items that are not in the table. One that has none yet is given one."""
+        added, vacant, first = self._added, self._vacant, self.table.ids.size
+        for key in keys:
+            if key not in added:
+                added[key] = vacant.pop() if vacant else first + len(added)
+        return list(map(added.__getitem__, keys))
 
     def _without_gone(
         self, records: Mapping[str, Mapping[str, Value]]

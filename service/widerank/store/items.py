@@ -15,7 +15,9 @@ from widerank.store.follower import Follower
 from widerank.store.schema import Records
 from widerank.store.shards import Shards, batches
 
-_AT_ONCE = 128  # Encoding more would keep requests from the GIL for too long.
+# Items that are encoded together. With more, requests would wait too long for the GIL. With fewer,
+# the fixed cost of each call, and the rest after it, would slow a rollout.
+_AT_ONCE = 256
 
 
 class Items(Follower):
@@ -32,7 +34,7 @@ class Items(Follower):
         with self._lock:
             self._engines.add(engine)
             ids = list(self._records)
-        for batch in batches(ids, _AT_ONCE // 4):
+        for batch in batches(ids, _AT_ONCE):
             with self._lock:
                 engine.update_items({key: live_record(self._records.get(key)) for key in batch})
             yield_to_requests()
