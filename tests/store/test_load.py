@@ -45,6 +45,8 @@ def test_files_are_read_as_training_reads_them(deployment, replicas, ranks_as, t
         ("item_id,price\na,1\nb,free\n", "column 'price', row 2"),
         ("item_id,price\na,1\na,2\n", "rows 1 and 2"),
         ("item_id\na\n", "no features"),
+        ("item_id,price\nAPP10,1\nAPP11,2\n", "'APP10' where version . has 'app10'"),
+        ("item_id,category\napp10,Games\n", "'Games' where version . has 'games'"),
     ],
 )
 def test_a_bad_file_stores_nothing(own_redis, models, tmp_path, text, message):
@@ -55,6 +57,14 @@ def test_a_bad_file_stores_nothing(own_redis, models, tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         features("load", "--redis-url", own_redis.url, "--models", models, *files)
     assert not own_redis.keys("*")
+
+
+def test_new_ids_are_stored_as_requests_spell_them_with_a_note(own_redis, models, tmp_path):
+    items = tmp_path / "items.csv"
+    items.write_text("item_id,price,a,b\n901.0,1,x,x\n902.0,2,x,x\n")
+    options = ("--models", models, "--items", items, "--ignore", "a", "--ignore", "b")
+    assert "only 0% of its ids" in features("load", "--redis-url", own_redis.url, *options)
+    assert stored(own_redis, Side.ITEM, "901") == {"price": 1}
 
 
 def test_clear_works_when_redis_is_full(deployment, replicas):

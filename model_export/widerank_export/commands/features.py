@@ -1,7 +1,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Option, echo
 
 from widerank.commands import new_app
 from widerank.errors import InputError
@@ -32,7 +32,9 @@ def load(
     ] = None,
     user_id: Annotated[str | None, Option(metavar="COL", help="Default: the model's.")] = None,
     item_id: Annotated[str | None, Option(metavar="COL", help="Default: the model's.")] = None,
-    ignore: Annotated[str, Option(metavar="COL,COL", help="Columns to leave out.")] = "",
+    ignore: Annotated[
+        list[str] | None, Option(metavar="COL,COL", help="Columns to leave out.")
+    ] = None,
 ) -> None:
     """Store the files that `train` takes as --users and --items.
 
@@ -44,23 +46,35 @@ def load(
     from widerank.store.connection import Connection
     from widerank.store.schema import Schema
     from widerank.store.shards import Shards
-    from widerank_export.dataset.records import read_records
+    from widerank_export.dataset.coverage import Coverage
+    from widerank_export.dataset.records import as_records, read_table
 
     if not users and not items:
         raise InputError("there is nothing to load; give --users FILE, --items FILE or both")
     connection = Connection(redis_url, _TIMEOUT)
     schema = Schema.of(Repository(models)) if models else published_schema(connection)
     files = {Side.USER: (users, user_id), Side.ITEM: (items, item_id)}
-    read = {
-        side: read_records(path, side, schema, id_name, ignore.split(","))
+    ignored = [name for names in ignore or () for name in names.split(",")]
+    tables = {
+        side: read_table(path, side, schema, id_name, ignored)
         for side, (path, id_name) in files.items()
         if path
     }
+    read = {side: as_records(table, side, schema) for side, table in tables.items()}
+    if models:
+        coverage = Coverage.of(Repository(models).open())
+        for side, table in tables.items():
+            coverage.add_table(table, side)
+        notes = coverage.check()
+    else:
+        notes = ["The spelling of ids and categories was not checked; --models does that."]
     for side, records in read.items():
         Shards(connection, side).write(records)
         print(f"Stored {len(records):,} {side}s.")
     if schema is None:
         print("Names and kinds were not checked: no server uses this Redis, and no --models given.")
+    for note in notes:
+        echo(note, err=True)
 
 
 @app.command()

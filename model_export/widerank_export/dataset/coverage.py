@@ -51,7 +51,7 @@ class Coverage:
     def __init__(self, encoder: Encoder, tables: Mapping[Side, Table], source: str) -> None:
         """`source` names the encoder in messages. An id is known if its table has it."""
         self._source = source
-        self._ids = {encoder.spec.user_id, encoder.spec.item_id}
+        self._spec = encoder.spec
         self._features = {name: encoder.fields[name].feature for name in encoder.vocabularies}
         self._vocabularies = dict(encoder.vocabularies) | {
             str(encoder.spec.id_column(side)): table.ids for side, table in tables.items()
@@ -74,9 +74,9 @@ class Coverage:
                     return
             self._add(name, cells)
 
-    def add_table(self, file: TableFile, id_name: str) -> None:
-        """Count a file of users or items, whose ids are those of the feature `id_name`."""
-        columns = file.columns | {fold(id_name): file.ids}
+    def add_table(self, file: TableFile, side: Side) -> None:
+        """Count a file of users or items."""
+        columns = file.columns | {fold(self._spec.id_column(side) or ""): file.ids}
         for name in self._features:
             if cells := columns.get(fold(name)):
                 self._add(name, cells)
@@ -88,7 +88,7 @@ class Coverage:
         return [note for match in self._matches.values() if (note := match.note())]
 
     def _add(self, name: str, cells: Cells) -> None:
-        is_id = name in self._ids
+        is_id = name in (self._spec.user_id, self._spec.item_id)
         blank = Match(_place(cells), self._source, self._vocabularies[name], is_id)
         match = self._matches.setdefault((cells.origin.path, name), blank)
         match.add(_counts(cells, self._features[name], is_id))

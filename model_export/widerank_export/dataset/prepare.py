@@ -140,7 +140,7 @@ def _check_inputs(
         for part in log.parts:
             coverage.add(part.batch)
         for side, file in files.items():
-            coverage.add_table(file, log.roles.ids[side])
+            coverage.add_table(file, side)
         notes += coverage.check()
     return notes
 

@@ -1,35 +1,43 @@
 """A users' or items' file, as records for the store."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from widerank.errors import InputError, RequestError, quoted
 from widerank.features.spec import Feature, Side, fold
-from widerank.features.values import as_list
+from widerank.features.values import as_list, id_token
 from widerank.store.schema import Records, Schema, encode_record
 from widerank_export.dataset.tables import cell_values
 from widerank_export.formats.cells import Cells
 from widerank_export.formats.table_file import TableFile
 
 
-def read_records(
+def read_table(
     path: Path, side: Side, schema: Schema | None, id_name: str | None, ignore: Collection[str]
-) -> Records:
-    """Read as training reads it. With no schema, values stay as the file spells them."""
+) -> TableFile:
+    """The file as training reads it, less the columns to `ignore`."""
     id_column = schema.id_column(side) if schema else f"{side}_id"
     file = TableFile.read(path, side, id_name or id_column)
-    columns = {}
-    for key, cells in file.columns.items():
-        if key not in map(fold, ignore):
-            name = cells.origin.column
-            try:
-                columns[name] = _values(cells, schema.feature(name, side) if schema else None)
-            except RequestError as error:
-                raise InputError(f"{path}: {error} (--ignore leaves a column out)") from None
+    ignored = set(map(fold, ignore))
+    kept = {key: cells for key, cells in file.columns.items() if key not in ignored}
+    return replace(file, columns=kept)
+
+
+def as_records(file: TableFile, side: Side, schema: Schema | None) -> Records:
+    """With no schema, values stay as the file spells them."""
+    path, columns = file.path, {}
+    for cells in file.columns.values():
+        name = cells.origin.column
+        try:
+            columns[name] = _values(cells, schema.feature(name, side) if schema else None)
+        except RequestError as error:
+            raise InputError(f"{path}: {error} (--ignore leaves a column out)") from None
     if not columns:
         raise InputError(f"{path} has ids but no features; add a column for each feature")
-    ids = file.ids.texts.str.strip_chars().gather(file.ids.index).to_list()
+    tokens = [id_token(text) or "" for text in file.ids.texts]
+    ids = map(tokens.__getitem__, file.ids.index.tolist())
     records = {}
     for key, row in zip(ids, zip(*columns.values(), strict=True), strict=True):
         try:
