@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from tests.support.encoded import random_rows, small_encoder
+from tests.support.graphs import new_graph, rewrite
 from widerank.features.spec import Side
 from widerank.runtime.graphs import Graphs
 from widerank_export.graph.compress.factorise import factorise
@@ -11,7 +12,7 @@ from widerank_export.graph.compress.quantise import quantisable, quantise
 from widerank_export.graph.compress.rounding import round_weights
 from widerank_export.graph.distribute import distribute
 from widerank_export.graph.files import GraphFolder
-from widerank_export.graph.graph import Graph
+from widerank_export.graph.graph import array, is_dense, set_weights, weights
 from widerank_export.graph.lists import top_10_kept
 from widerank_export.graph.split import write_split
 
@@ -26,15 +27,16 @@ def folder(tmp_path):
 @pytest.fixture
 def graph(folder):
     """Of its first layer's 96 units, 32 never fire and 32 repeat the other 32."""
-    random, graph = np.random.default_rng(0), Graph([], {}, "", ROWS.sides)
-    table, flat = graph.constant(random.normal(size=(32, 4))), graph.constant([-1, 24], np.int64)
-    sides = [graph.add("Reshape", graph.add("Gather", table, side.value), flat) for side in Side]
+    random, (build, inputs) = np.random.default_rng(0), new_graph(ROWS)
+    table = build.constant(random.normal(size=(32, 4)))
+    sides = [build.reshape(build.add("Gather", table, codes), 24) for codes in inputs]
     weight, bias = np.tile(random.normal(0, 0.15, (72, 32)), 3), np.repeat([0.1, -99, 0.1], 32)
-    x = graph.add("Relu", graph.dense(graph.add("Concat", *sides, axis=1), weight, bias))
-    x = graph.add("Relu", graph.dense(x, random.normal(0, 0.15, (96, 32)), np.zeros(32)))
-    head = graph.dense(x, random.normal(0, 0.3, (32, 1)), np.zeros(1))
-    graph.output = graph.add("Reshape", head, graph.constant([-1], np.int64))
-    return distribute(graph, folder.shapes(graph, ROWS))
+    x = build.add("Relu", build.dense(build.add("Concat", *sides, axis=1), weight, bias))
+    x = build.add("Relu", build.dense(x, random.normal(0, 0.15, (96, 32)), np.zeros(32)))
+    head = build.dense(x, random.normal(0, 0.3, (32, 1)), np.zeros(1))
+    build.graph.outputs.append(build.reshape(head))
+    rewrite(folder, build.graph, ROWS, distribute)
+    return build.graph
 
 
 def served(folder, graph, name):
@@ -44,34 +46,38 @@ def served(folder, graph, name):
 
 @pytest.mark.parametrize(("tolerance", "units"), [(0, 64), (1e-5, 32)])
 def test_dead_and_redundant_units_go_and_scores_stay(folder, graph, tolerance, units):
-    (activations,) = folder.run(graph, [x.relu.output for x in hidden_layers(graph)], [ROWS])
-    pruned = prune(graph, activations, tolerance)
+    (activations,) = folder.run(graph, [x.output for x in hidden_layers(graph)], ROWS)
+    pruned = graph.clone()
+    prune(pruned, list(activations.values()), tolerance)
 
-    assert len(pruned.weights(hidden_layers(pruned)[0].readers[0])[0]) == units
+    assert len(weights(hidden_layers(pruned)[0].consumers[0])[0]) == units
     exact = served(folder, graph, "fp32").logits(UNSEEN)
     np.testing.assert_allclose(served(folder, pruned, "pruned").logits(UNSEEN), exact, atol=2e-3)
 
 
 def test_a_layer_whose_rank_the_logit_does_not_need_is_factorised(folder, graph):
-    random, (second,) = np.random.default_rng(1), hidden_layers(graph)[1].makers
-    graph.reweigh(second, random.normal(0, 0.2, (96, 5)) @ random.normal(size=(5, 32)), np.ones(32))
-    thin = factorise(graph, folder, ROWS, 1e-6)
+    random, (second,) = np.random.default_rng(1), hidden_layers(graph)[1].producers
+    set_weights(second, random.normal(0, 0.2, (96, 5)) @ random.normal(size=(5, 32)), np.ones(32))
+    thin = graph.clone()
+    factorise(thin, folder, ROWS, 1e-6)
 
     def multiplications(graph):
-        return sum(graph.weights(node)[0].size for node in graph.nodes if graph.is_dense(node))
+        return sum(weights(node)[0].size for node in graph if is_dense(node))
 
     assert multiplications(graph) - multiplications(thin) == 96 * 32 - 16 * (96 + 32)
     exact = served(folder, graph, "fp32").logits(UNSEEN)
     assert np.std(served(folder, thin, "thin").logits(UNSEEN) - exact) < 0.002 * np.std(exact)
-    int8 = quantise(thin, quantisable(thin, Side.ITEM, True), folder, ROWS)
-    assert np.std(served(folder, int8, "int8").logits(UNSEEN) - exact) < 0.04 * np.std(exact)
+    quantise(thin, quantisable(thin, Side.ITEM, True), folder, ROWS)
+    assert np.std(served(folder, thin, "int8").logits(UNSEEN) - exact) < 0.04 * np.std(exact)
 
 
 @pytest.mark.parametrize("everywhere", [False, True])
 def test_int8_is_close_and_no_score_depends_on_its_batch(folder, graph, everywhere):
     chosen = quantisable(graph, Side.ITEM, everywhere)
-    int8 = served(folder, quantise(graph, chosen, folder, ROWS), "int8")
-    exact, rough = served(folder, graph, "fp32").logits(UNSEEN), int8.logits(UNSEEN)
+    exact = served(folder, graph, "fp32").logits(UNSEEN)
+    quantise(graph, chosen, folder, ROWS)
+    int8 = served(folder, graph, "int8")
+    rough = int8.logits(UNSEEN)
 
     assert len(chosen) == (4 if everywhere else 1)
     assert int8.item_side(ROWS.on(Side.ITEM)).popitem()[1].dtype == np.uint8
@@ -94,8 +100,14 @@ def test_rounded_weights_cannot_saturate_a_cpu_without_vnni():
 
 
 def test_tiny_weights_are_zeroed():
-    graph = Graph([], {}, "", ROWS.sides)
-    assert graph.constants[graph.constant([1e-40, -1e-20, 0.5])].tolist() == [0, 0, 0.5]
+    build, _ = new_graph(ROWS)
+    assert array(build.constant([1e-40, -1e-20, 0.5])).tolist() == [0, 0, 0.5]
+
+
+def test_a_hidden_layer_that_is_also_an_output_keeps_its_units(graph):
+    first, second = hidden_layers(graph)
+    graph.outputs.append(first.output)
+    assert hidden_layers(graph) == [second]
 
 
 def test_top_10_kept():

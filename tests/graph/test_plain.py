@@ -1,4 +1,6 @@
 import json
+import os
+import shutil
 
 import numpy as np
 import onnx
@@ -7,6 +9,8 @@ import onnxruntime
 from tests.support.server import run
 from widerank import Ranker
 from widerank.ranking.model import probabilities
+from widerank.repository.repository import Repository
+from widerank_export.graph.plain import write_plain
 
 
 def test_the_plain_graph_and_its_description_are_enough_to_serve_elsewhere(models, tmp_path):
@@ -25,10 +29,26 @@ def test_the_plain_graph_and_its_description_are_enough_to_serve_elsewhere(model
                 row[0] = 2 + np.searchsorted(feature["edges"], value, "right")
             elif value is not None:
                 values = value if isinstance(value, list) else [value]
-                row[: len(values)] = [2 + feature["tokens"].index(each) for each in values]
+                row[: len(values)] = [2 + feature["tokens"].index(token) for token in values]
         feed[feature["input"]] = np.hstack([feed.get(feature["input"], codes[:, :0]), codes])
     (logits,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, feed)
 
     inline = [{"id": place, **candidate} for place, candidate in enumerate(candidates)]
     items = sorted(Ranker.load(models, exact=True).rank(context, inline).items, key=lambda x: x.id)
     np.testing.assert_allclose(probabilities(logits), [item.score for item in items], atol=1e-5)
+
+
+def test_a_version_whose_files_are_hard_links_exports_the_same_graph(models, tmp_path):
+    copied = shutil.copytree(models, tmp_path / "copied")
+    assert list(copied.glob("1/graphs/weights/*"))
+    write_plain(Repository(copied).open(None), tmp_path / "copied.onnx")
+    linked = shutil.copytree(copied, tmp_path / "linked", copy_function=os.link)
+    write_plain(Repository(linked).open(None), tmp_path / "linked.onnx")
+
+    inputs = Repository(linked).open(None).encoder.inputs
+    feed = {x.name: np.full((2, x.width), 2, x.dtype) for x in inputs}
+    before, after = (
+        onnxruntime.InferenceSession(tmp_path / name).run(None, feed)
+        for name in ("copied.onnx", "linked.onnx")
+    )
+    np.testing.assert_array_equal(after, before)

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from tests.support.encoded import random_rows, small_encoder
+from tests.support.graphs import new_graph, rewrite
 from widerank.features.spec import Side
 from widerank.runtime.graphs import Graphs
 from widerank_export.graph.distribute import distribute
 from widerank_export.graph.files import GraphFolder
-from widerank_export.graph.graph import Graph
 from widerank_export.graph.lists import Lists
 from widerank_export.graph.separate import separate
 from widerank_export.graph.split import write_split
@@ -17,7 +17,7 @@ WIDTH = 72
 
 def two_cross_layers(folder, rank):
     """DCN-V2 as `CrossLayer.read` has it: its served graphs, and its logits by numpy."""
-    random, graph = np.random.default_rng(0), Graph([], {}, "", ROWS.sides)
+    random, (build, inputs) = np.random.default_rng(0), new_graph(ROWS)
     table, head = random.normal(0, 0.5, (32, 4)), random.normal(0, 0.2, WIDTH)
     shapes = [(WIDTH, rank), (rank, WIDTH)] if rank else [(WIDTH, WIDTH)]
     first, second = (
@@ -25,22 +25,21 @@ def two_cross_layers(folder, rank):
         for _ in range(2)
     )
 
-    def through(layers, name, value):
+    def through(layers, node, value):
         for weight, bias in layers:
-            name, value = graph.dense(name, weight, bias), value @ weight + bias
-        return name, value
+            node, value = build.dense(node, weight, bias), value @ weight + bias
+        return node, value
 
-    flat = graph.constant([-1, WIDTH // 3], np.int64)
-    lookups = [graph.add("Gather", graph.constant(table), side.value) for side in Side]
-    x = graph.add("Concat", *(graph.add("Reshape", each, flat) for each in lookups), axis=1)
+    lookups = [build.add("Gather", build.constant(table), codes) for codes in inputs]
+    x = build.add("Concat", *(build.reshape(lookup, WIDTH // 3) for lookup in lookups), axis=1)
     x0 = table[np.hstack(list(ROWS))].reshape(-1, WIDTH)
     mixed, m = through(first, x, x0)
-    pulled, p = through(second, graph.add("Mul", x, graph.constant(head)), x0 * head)
-    product = graph.add("Mul", pulled, graph.add("Add", graph.add("Mul", x, mixed), x))
-    graph.output = graph.add("ReduceSum", product, graph.constant([1], np.int64), keepdims=0)
-    for rewrite in (distribute, separate):
-        graph = rewrite(graph, folder.shapes(graph, ROWS))
-    write_split(folder, "fp32", graph, ROWS)
+    pulled, p = through(second, build.add("Mul", x, build.constant(head)), x0 * head)
+    product = build.add("Mul", pulled, build.add("Add", build.add("Mul", x, mixed), x))
+    total = build.add("ReduceSum", product, build.integers(1), keepdims=0)
+    build.graph.outputs.append(total)
+    rewrite(folder, build.graph, ROWS, distribute, separate)
+    write_split(folder, "fp32", build.graph, ROWS)
     return Graphs(folder.path, "fp32"), (p * (x0 * m + x0)).sum(1)
 
 
@@ -48,10 +47,8 @@ def two_cross_layers(folder, rank):
 def test_two_cross_layers_become_one_dot_product(tmp_path, rank, length):
     graphs, expected = two_cross_layers(GraphFolder(tmp_path), rank)
     np.testing.assert_allclose(graphs.logits(ROWS)[:, 0], expected, atol=1e-4)
-    assert sorted(each.shape[1] for each in graphs.item_side(ROWS.on(Side.ITEM)).values()) == [
-        1,
-        length,
-    ]
+    cached = graphs.item_side(ROWS.on(Side.ITEM))
+    assert sorted(rows.shape[1] for rows in cached.values()) == [1, length]
 
 
 @pytest.mark.parametrize("varying", [Side.ITEM, Side.IMPRESSION])

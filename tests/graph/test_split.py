@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from tests.support.encoded import random_rows, small_encoder
+from tests.support.graphs import new_graph, rewrite
 from widerank.errors import InputError
 from widerank.features.contract import Rows
 from widerank.features.spec import Side
@@ -15,7 +18,7 @@ from widerank.runtime.item_rows import ItemRows
 from widerank_export.graph.distribute import distribute
 from widerank_export.graph.export import export_exact
 from widerank_export.graph.files import GraphFolder
-from widerank_export.graph.graph import Graph
+from widerank_export.graph.graph import trim
 from widerank_export.graph.separate import separate
 from widerank_export.graph.simplify import simplify
 from widerank_export.graph.split import write_split
@@ -112,6 +115,8 @@ def test_any_network_that_scores_rows_alone_is_served_right(tmp_path, kind):
     request = ROWS.replaced(ROWS.take(slice(1)).without(Side.ITEM))
     repeated = map(torch.from_numpy, request.resized(ROWS.size))
     expected = network(*repeated).detach().numpy()
+    for file in tmp_path.glob("*.onnx"):
+        assert not re.search(rb"\.py|pkg\.torch", file.read_bytes())
     np.testing.assert_allclose(Graphs(tmp_path, "fp32").logits(request)[:, 0], expected, atol=1e-4)
 
 
@@ -160,19 +165,19 @@ def test_a_network_that_mixes_rows_is_refused(tmp_path):
 @st.composite
 def graphs(draw):
     """A random program over [rows, width] values, of the operations that the pass rewrites."""
-    graph = Graph([], {}, "", ROWS.sides)
+    build, inputs = new_graph(ROWS)
     random = np.random.default_rng(draw(st.integers(0, 99)))
     values = [
-        (graph.add("Mul", graph.add("Cast", side.value, to=1), graph.constant(0.03)), 6)
-        for side in Side
+        (build.add("Mul", build.add("Cast", codes, to=1), build.constant(0.03)), 6)
+        for codes in inputs
     ]
 
     def weights(*shape):
-        return graph.constant(random.normal(0, 0.4, shape))
+        return build.constant(random.normal(0, 0.4, shape))
 
     def joined(*parts):
         names, widths = zip(*parts, strict=True)
-        return graph.add("Concat", *names, axis=draw(st.sampled_from([1, -1]))), sum(widths)
+        return build.add("Concat", *names, axis=draw(st.sampled_from([1, -1]))), sum(widths)
 
     values.append(joined(*draw(st.permutations(values))))
     for _ in range(draw(st.integers(2, 10))):
@@ -182,22 +187,25 @@ def graphs(draw):
         if op == "Concat":
             values.append(joined((x, width), draw(st.sampled_from(values))))
         elif op == "MatMul":
-            values.append((graph.add(op, x, weights(width, 6)), 6))
+            values.append((build.add(op, x, weights(width, 6)), 6))
         elif op == "Relu":
-            values.append((graph.add(op, x), width))
+            values.append((build.add(op, x), width))
         elif op == "ReduceSum":
-            values.append((graph.add(op, x, graph.constant([-1], np.int64)), 1))
+            values.append((build.add(op, x, build.constant([-1], np.int64)), 1))
         else:
             other = draw(st.sampled_from([draw(alike), weights(width), weights()]))
-            values.append((graph.add(op, *draw(st.permutations([x, other]))), width))
+            values.append((build.add(op, *draw(st.permutations([x, other]))), width))
     x, width = draw(st.sampled_from(values[3:]))
     alike = st.sampled_from([name for name, other in values if other == width])
-    mixed = graph.add("MatMul", draw(alike), weights(width, width))
-    product = graph.add("Mul", graph.add("Mul", x, mixed), draw(alike))
-    total = graph.add("ReduceSum", product, graph.constant([1], np.int64))
+    mixed = build.add("MatMul", draw(alike), weights(width, width))
+    product = build.add("Mul", build.add("Mul", x, mixed), draw(alike))
+    total = build.add("ReduceSum", product, build.constant([1], np.int64))
     x, width = joined(*values[-3:], (total, 1))
-    graph.output = graph.add("MatMul", x, weights(width))
-    return graph.trimmed()
+    build.graph.outputs.append(build.add("MatMul", x, weights(width)))
+    if draw(st.booleans()):
+        build.graph.outputs.append(draw(st.sampled_from(values))[0])
+    trim(build.graph)
+    return build.graph
 
 
 @settings(max_examples=80, derandomize=True, deadline=None)
@@ -207,11 +215,10 @@ def test_splitting_never_changes_what_a_graph_computes(tmp_path_factory, graph, 
     rows = ROWS.take(slice(9))
     request = rows.replaced({side.value: rows[side][:1] for side in shared})
     repeated = request.resized(rows.size)
-    expected = folder.run(graph, [graph.output], [repeated])[0][graph.output]
+    expected = np.column_stack(list(folder.run(graph, graph.outputs, repeated)[0].values()))
 
-    for rewrite in (simplify, distribute, separate):
-        graph = rewrite(graph, folder.shapes(graph, rows))
+    rewrite(folder, graph, rows, simplify, distribute, separate)
     write_split(folder, "fp32", graph, rows)
 
-    logits = Graphs(folder.path, "fp32").logits(request)[:, 0]
+    logits = Graphs(folder.path, "fp32").logits(request)
     np.testing.assert_allclose(logits, expected, atol=1e-4, rtol=1e-4)

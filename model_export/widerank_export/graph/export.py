@@ -8,6 +8,7 @@ from typing import Literal
 
 import msgspec
 import numpy as np
+from onnx_ir import Graph
 from torch import nn
 
 from widerank.features.contract import Contract, Rows
@@ -24,7 +25,6 @@ from widerank_export.graph.compress.search import compress
 from widerank_export.graph.distribute import distribute
 from widerank_export.graph.files import GraphFolder
 from widerank_export.graph.first_pass import distil
-from widerank_export.graph.graph import Graph
 from widerank_export.graph.lists import top_10_kept
 from widerank_export.graph.references import reference_requests
 from widerank_export.graph.samples import Sampler
@@ -38,12 +38,13 @@ _DESCRIBED_ROWS = 30_000
 
 
 def export_exact(folder: GraphFolder, network: nn.Module, rows: Rows, heads: int = 1) -> Graph:
-    """Write the plain graph and its fp32 split, prove both on `rows`, and return what was split."""
+    """Write the plain graph and its fp32 split, check both on `rows`, and return what was split."""
     graph = trace(network.cpu().eval(), rows)
-    folder.write(folder.path / PLAIN_GRAPH, graph, rows.tensors, {graph.output: None})
-    if not any(node.subgraphs for node in graph.nodes):
+    folder.write(folder.path / PLAIN_GRAPH, graph)
+    if not list(graph.subgraphs()):
         for rewrite in (simplify, distribute, separate):
-            graph = rewrite(graph, folder.shapes(graph, rows))
+            folder.measure(graph, rows)
+            rewrite(graph)
     write_split(folder, "fp32", graph, rows)
     verify(network, Session(folder.path / PLAIN_GRAPH), Graphs(folder.path, "fp32"), rows, heads)
     return graph
@@ -100,7 +101,7 @@ def export_version(
         precision="int8" if int8 else "fp32",
         trials=tuple(trials),
         first_pass_recall=top_10_kept(full, rough, depth=50),
-        distributions=distributions(data.encoder, data.train.rows(_spread(len(data.train)))),
+        distributions=distributions(data.encoder, data.train.rows(_sample_rows(len(data.train)))),
         references=tuple(references),
     )
     version = replace(version, manifest=manifest)
@@ -108,6 +109,6 @@ def export_version(
     return version
 
 
-def _spread(rows: int) -> np.typing.NDArray[np.int64]:
+def _sample_rows(rows: int) -> np.typing.NDArray[np.int64]:
     """Distinct rows from all over a log."""
     return np.sort(np.random.default_rng(0).choice(rows, min(rows, _DESCRIBED_ROWS), replace=False))

@@ -1,95 +1,59 @@
 """Graphs as ONNX files, and running them to see their values."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+import onnx_ir as ir
+from onnx_ir import Graph, Value
+from onnx_ir.convenience import extract
+from onnx_ir.passes.common import RemoveUnusedOpsetsPass
 from xxhash import xxh3_128_hexdigest
 
 from widerank.features.contract import Array, Rows, Tensors
-from widerank.features.spec import Side
 from widerank.runtime.sessions import Session
-from widerank_export.graph.graph import Graph, Node
+from widerank_export.graph.graph import IR_VERSION, array, set_row_type, sides
 
-OPSET = 20
-_DOMAINS = {"": OPSET, "com.microsoft": 1, "ai.onnx.ml": 4}
-_IR_VERSION = 10
 _INLINE_BYTES = 4096
 _CHUNK = 500
 
 
-def from_onnx(model: onnx.ModelProto, inputs: Mapping[str, Side]) -> Graph:
-    """Leaves behind all metadata, which holds the exporting machine's paths."""
-    constants = {each.name: numpy_helper.to_array(each) for each in model.graph.initializer}
-    nodes = [
-        Node(
-            node.op_type,
-            tuple(node.input),
-            tuple(node.output),
-            {each.name: helper.get_attribute_value(each) for each in node.attribute},
-            node.domain,
-        )
-        for node in model.graph.node
-    ]
-    return Graph(nodes, constants, model.graph.output[0].name, inputs)
-
-
-def to_onnx(
-    graph: Graph,
-    inputs: Mapping[str, Array],
-    outputs: Mapping[str, Array | None],
-    weights: Path | None = None,
-) -> onnx.ModelProto:
-    """`inputs` and `outputs` are examples, which give the types and all but the first dimension.
+def save(graph: Graph, file: Path, weights: Path | None) -> None:
+    """Write the part of a graph that its outputs need.
 
     Large constants go to files in `weights`, named for their content, so that every graph
     beside that folder shares them and a server maps them instead of copying them.
     """
-    nodes = [
-        helper.make_node(node.op, node.inputs, node.outputs, domain=node.domain, **node.attributes)
-        for node in graph.nodes
-    ]
-    tensors = [_tensor(name, array, weights) for name, array in graph.constants.items()]
-    proto = helper.make_graph(nodes, "widerank", _described(inputs), _described(outputs), tensors)
-    used = {"", *(node.domain for node in graph.nodes)}
-    opsets = [helper.make_opsetid(name, at) for name, at in _DOMAINS.items() if name in used]
-    return helper.make_model(proto, opset_imports=opsets, ir_version=_IR_VERSION)
+    graph = extract(graph, graph.inputs, graph.outputs)
+    for value in (x for node in graph for x in node.outputs if not x.is_graph_output()):
+        value.type = value.shape = None
+    for constant in graph.initializers.values():
+        if weights and array(constant).nbytes > _INLINE_BYTES:
+            constant.const_value = _external(array(constant), weights)
+    model = ir.Model(graph, ir_version=IR_VERSION)
+    RemoveUnusedOpsetsPass()(model)
+    proto = ir.to_proto(model)
+    needed = onnx.helper.find_min_ir_version_for(proto.opset_import, ignore_unknown=True)
+    proto.ir_version = max(IR_VERSION, needed)
+    # `extract` leaves them in no fixed order, and the same graph should give the same file.
+    proto.graph.initializer.sort(key=lambda tensor: tensor.name)
+    onnx.save(proto, file, "protobuf")
 
 
-def _described(examples: Mapping[str, Array | None]) -> list[onnx.ValueInfoProto]:
-    return [
-        helper.make_empty_tensor_value_info(name)
-        if example is None
-        else helper.make_tensor_value_info(
-            name, helper.np_dtype_to_tensor_dtype(example.dtype), [None, *example.shape[1:]]
-        )
-        for name, example in examples.items()
-    ]
-
-
-def _tensor(name: str, array: Array, weights: Path | None) -> onnx.TensorProto:
-    if weights is None or array.nbytes <= _INLINE_BYTES:
-        return numpy_helper.from_array(array, name)
-    array = np.ascontiguousarray(array)
-    file = weights / f"{xxh3_128_hexdigest(array.data.cast('B'))}.bin"
+def _external(values: Array, weights: Path) -> ir.ExternalTensor:
+    values = np.ascontiguousarray(values)
+    file = weights / f"{xxh3_128_hexdigest(values.data.cast('B'))}.bin"
     if not file.exists():
         weights.mkdir(parents=True, exist_ok=True)
-        array.tofile(file)
-    tensor = onnx.TensorProto(
-        name=name,
-        dims=array.shape,
-        data_type=helper.np_dtype_to_tensor_dtype(array.dtype),
-        data_location=onnx.TensorProto.EXTERNAL,
-    )
-    tensor.external_data.add(key="location", value=f"{weights.name}/{file.name}")
-    return tensor
+        values.tofile(file)
+    dtype, shape = ir.DataType.from_numpy(values.dtype), ir.Shape(values.shape)
+    return ir.ExternalTensor(f"{weights.name}/{file.name}", None, None, dtype, shape=shape, name="")
 
 
 def _in_chunks(session: Session, rows: Rows) -> Tensors:
-    """A long list's embeddings would take gigabytes for all the rows at once."""
+    """Run on a few rows at a time. A list feature's embeddings for all rows can take gigabytes."""
     if rows.size <= _CHUNK:
         return session.run(rows.tensors)
     whole: Tensors = {}
@@ -103,59 +67,73 @@ def _in_chunks(session: Session, rows: Rows) -> Tensors:
 
 
 @dataclass(frozen=True)
-class Shapes:
-    """What running a graph shows about its values."""
-
-    examples: Tensors
-    """A few rows of each value that has one row for each input row."""
-    constants: Tensors
-    """The values that depend on no input."""
-
-
-@dataclass(frozen=True)
 class GraphFolder:
+    """A version's graphs, and the weights that they share."""
+
     path: Path
 
-    def write(
-        self,
-        file: Path,
-        graph: Graph,
-        inputs: Mapping[str, Array],
-        outputs: Mapping[str, Array | None],
-    ) -> None:
-        self.path.mkdir(parents=True, exist_ok=True)
-        needed = graph.needed_for(outputs, inputs)
-        onnx.save(to_onnx(needed, inputs, outputs, self.path / "weights"), file)
+    @property
+    def weights(self) -> Path:
+        return self.path / "weights"
 
-    def run(self, graph: Graph, outputs: Iterable[str], batches: Sequence[Rows]) -> list[Tensors]:
+    def write(self, file: Path, graph: Graph) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        save(graph, file, self.weights)
+
+    def read(self, file: Path) -> Graph:
+        """Read a graph that `write` wrote. This is not for models from elsewhere.
+
+        onnx and onnx_ir refuse to read weights that are hard-linked, as they are after `cp -al`
+        or a deduplicating backup. So they are mapped here, and only from this folder's weights.
+        """
+        graph = ir.load(file).graph
+        for constant in graph.initializers.values():
+            if isinstance(tensor := constant.const_value, ir.ExternalTensor):
+                stored = self.weights / Path(tensor.location).name
+                mapped = np.memmap(stored, tensor.dtype.numpy(), "r", shape=tensor.shape.numpy())
+                constant.const_value = ir.Tensor(mapped)
+        return graph
+
+    def run(
+        self, graph: Graph, values: Iterable[Value], *batches: Rows
+    ) -> list[dict[Value, Array]]:
         """Any of a graph's values, for each batch. A batch's sides must be equally long."""
-        file = self.path / "probe.onnx"
-        self.write(file, graph, batches[0].tensors, dict.fromkeys(outputs))
+        wanted = list(dict.fromkeys(values))
+        if not wanted:
+            return [{} for _ in batches]
+        probe, file = extract(graph, graph.inputs, wanted), self.path / "probe.onnx"
+        for output in probe.outputs:
+            if not output.is_graph_input():
+                output.type = output.shape = None  # Pruning may have changed it.
+        self.write(file, probe)
         session = Session(file)
         file.unlink()
-        return [_in_chunks(session, rows) for rows in batches]
+        return [dict(zip(wanted, _in_chunks(session, x).values(), strict=True)) for x in batches]
 
-    def shapes(self, graph: Graph, rows: Rows) -> Shapes:
-        sizes = (5, 7)
-        batches = [rows.resized(size) for size in sizes]
-        few, more = self.run(graph, filter(None, graph.makers()), batches)
-        sides = graph.sides()
-        arrays = {name: value for name, value in few.items() if isinstance(value, np.ndarray)}
-        examples = {
-            name: value
-            for name, value in arrays.items()
-            if value.shape[:1] == sizes[:1] and more[name].shape == (sizes[1], *value.shape[1:])
-        }
-        constants = {name: value for name, value in arrays.items() if not sides[name]}
-        return Shapes(batches[0].tensors | examples, constants)
+    def measure(self, graph: Graph, rows: Rows) -> None:
+        """Run a graph at two batch sizes, and record on its values what that shows.
+
+        A value with one row for each input row gets its type and shape, and the others get none.
+        A value that depends on no input gets its `const_value`.
+        """
+        values = [value for node in graph for value in node.outputs if value.name]
+        few, more = self.run(graph, values, rows.resized(5), rows.resized(7))
+        for value, example in few.items():
+            value.type = value.shape = None
+            if not isinstance(example, np.ndarray):
+                continue
+            if not sides(value):
+                value.const_value = ir.Tensor(example)
+            elif example.shape[:1] == (5,) and more[value].shape == (7, *example.shape[1:]):
+                set_row_type(value, example)
 
     def sweep(self) -> None:
         """Remove the weights that no graph in the folder uses."""
         used = {
-            self.path / entry.value
+            self.path / constant.const_value.location
             for file in self.path.glob("*.onnx")
-            for tensor in onnx.load(file, load_external_data=False).graph.initializer
-            for entry in tensor.external_data
+            for constant in ir.load(file).graph.initializers.values()
+            if isinstance(constant.const_value, ir.ExternalTensor)
         }
-        for file in set(self.path.glob("weights/*")) - used:
+        for file in set(self.weights.glob("*")) - used:
             file.unlink()

@@ -4,13 +4,16 @@ Each vector is a small function of the network's own lookups, taken from its gra
 first dense layer. So it needs nothing of the model, and it suits items that training never saw.
 """
 
+import math
+
 import numpy as np
+from onnx_ir import DataType, Graph, Node, Value
 
 from widerank.features.contract import Rows
 from widerank.features.spec import Side
 from widerank.runtime.graphs import Graphs
-from widerank_export.graph.files import GraphFolder, Shapes
-from widerank_export.graph.graph import Graph
+from widerank_export.graph.files import GraphFolder
+from widerank_export.graph.graph import Builder, has_rows, is_dense, reads, row_shape, sides, trim
 from widerank_export.graph.lists import Lists
 from widerank_export.graph.samples import Sampler
 from widerank_export.training.distillation import TowerWeights, distil_towers
@@ -23,33 +26,37 @@ _MOST_BLOCKS = 768
 def distil(
     folder: GraphFolder, graph: Graph, teacher: Graphs, sampler: Sampler, seed: int
 ) -> Graph:
-    """The first pass's graph. A network with no dense layer, or no lookups of its own for the
-    candidates, is its own first pass."""
+    """The first pass's graph.
+
+    A network with no dense layer, or with no separate lookups for the candidates, is used as is.
+    """
     train = sampler.data.train
     blocks = int(np.clip(len(train) // 128, 32, _MOST_BLOCKS))
-    requests = _some_odd(sampler, sampler.logged(train, blocks * _REQUESTS))
+    requests = _partly_odd(sampler, sampler.logged(train, blocks * _REQUESTS))
     candidates = sampler.logged(train, blocks * _CANDIDATES)
     candidates = candidates.replaced(sampler.candidates(train, candidates.size))
-    candidates = _some_odd(sampler, candidates)
-    sides = graph.sides()
-    lookups = _lookups(graph, folder.shapes(graph, requests), sampler.varying)
-    names = [
-        [n for n in lookups if (sampler.varying in sides[n]) == varies] for varies in (False, True)
-    ]
-    if not names[1] or not any(map(graph.is_dense, graph.nodes)):
+    candidates = _partly_odd(sampler, candidates)
+    student = graph.clone()
+    folder.measure(student, requests)
+    lookups = _lookups(student, sampler.varying)
+    of_candidate = [value for value in lookups if sampler.varying in sides(value)]
+    of_request = [value for value in lookups if value not in of_candidate]
+    if not of_candidate or not any(map(is_dense, graph)):
         return graph
-    student = graph.copy()
-    inputs = [_side_by_side(student, party, lookups) for party in names]
+    build = Builder(student)
+    inputs = [_side_by_side(build, values) for values in (of_request, of_candidate)]
     features = [
-        folder.run(student, [name], [rows])[0][name] if name else np.zeros((rows.size, 1), "f4")
-        for name, rows in zip(inputs, (requests, candidates), strict=True)
+        folder.run(student, [x], rows)[0][x] if x else np.zeros((rows.size, 1), np.float32)
+        for x, rows in zip(inputs, (requests, candidates), strict=True)
     ]
     targets = [_block(requests, candidates, sampler, i).logits(teacher) for i in range(blocks)]
     towers = distil_towers(features[0], features[1], np.stack(targets)[..., 0], seed)
-    vectors = [_add_tower(student, x, tower) for x, tower in zip(inputs, towers, strict=True)]
-    last_axis = student.constant([1], np.int64)
-    student.output = student.add("ReduceSum", student.add("Mul", *vectors), last_axis, keepdims=0)
-    return student.trimmed()
+    vectors = [_add_tower(build, x, tower) for x, tower in zip(inputs, towers, strict=True)]
+    dot = build.add("ReduceSum", build.add("Mul", *vectors), build.integers(1), keepdims=0)
+    student.outputs.clear()
+    student.outputs.append(dot)
+    trim(student)
+    return student
 
 
 def _block(requests: Rows, candidates: Rows, sampler: Sampler, index: int) -> Lists:
@@ -59,44 +66,48 @@ def _block(requests: Rows, candidates: Rows, sampler: Sampler, index: int) -> Li
     return Lists(asking.replaced(offered.on(sampler.varying)), sampler.varying, everyone)
 
 
-def _some_odd(sampler: Sampler, rows: Rows) -> Rows:
+def _partly_odd(sampler: Sampler, rows: Rows) -> Rows:
+    """Give 15% of the rows unknown, missing or extreme values."""
     hit = sampler.random.random((rows.size, 1)) < 0.15
     odd = sampler.odd(rows)
     return rows.replaced({name: np.where(hit, odd[name], rows[name]) for name in rows.tensors})
 
 
-def _lookups(graph: Graph, shapes: Shapes, varying: Side) -> dict[str, int]:
-    """The last values that are still cheap and of one party, with their widths. The logit is a
-    function of these alone."""
-    sides, cheap = graph.sides(), set(graph.inputs)
-    found: dict[str, int] = {}
-    for node in graph.nodes:
-        values = [name for name in node.reads if sides[name]]
-        apart = sides[node.output] == {varying} or varying not in sides[node.output]
-        if apart and not graph.is_dense(node) and cheap.issuperset(values):
+def _lookups(graph: Graph, varying: Side) -> list[Value]:
+    """The last values before a dense layer, or before the request meets the candidate.
+
+    They are cheap to compute, and the logit is a function of them alone.
+    """
+    cheap, found = set(graph.inputs), set[Value]()
+    for node in graph:
+        values, depends = _variables(node), sides(node.outputs[0])
+        one_sided = depends == {varying} or varying not in depends
+        if one_sided and not is_dense(node) and cheap.issuperset(values):
             cheap.update(node.outputs)
-            continue
-        for name in cheap.intersection(values) & shapes.examples.keys():
-            if shapes.examples[name].dtype == np.float32:
-                found[name] = shapes.examples[name][0].size
-    return {
-        node.output: found[node.output]
-        for node in graph.nodes
-        if node.output in found and not all(name in found for name in node.reads if sides[name])
-    }
-
-
-def _side_by_side(graph: Graph, names: list[str], widths: dict[str, int]) -> str:
-    flat = [
-        graph.add("Reshape", name, graph.constant([-1, widths[name]], np.int64)) for name in names
+        else:
+            found |= {x for x in values if x in cheap and has_rows(x) and x.dtype is DataType.FLOAT}
+    # A value that is computed from other lookups alone adds nothing to them.
+    return [
+        value
+        for node in graph
+        for value in node.outputs
+        if value in found and not found.issuperset(_variables(node))
     ]
-    return graph.add("Concat", *flat, axis=1) if flat else ""
 
 
-def _add_tower(graph: Graph, x: str, tower: TowerWeights) -> str:
+def _variables(node: Node) -> list[Value]:
+    return [value for value in reads(node) if sides(value)]
+
+
+def _side_by_side(build: Builder, values: list[Value]) -> Value | None:
+    flat = [build.reshape(value, math.prod(row_shape(value))) for value in values]
+    return build.add("Concat", *flat, axis=1) if flat else None
+
+
+def _add_tower(build: Builder, x: Value | None, tower: TowerWeights) -> Value:
     """With no `x`, the tower is a constant."""
-    if not x:
+    if x is None:
         weight, bias = tower.output
-        return graph.constant([tower.linear[1] + tower.hidden[1].clip(min=0) @ weight + bias])
-    hidden = graph.add("Relu", graph.dense(x, *tower.hidden))
-    return graph.add("Add", graph.dense(x, *tower.linear), graph.dense(hidden, *tower.output))
+        return build.constant([tower.linear[1] + tower.hidden[1].clip(min=0) @ weight + bias])
+    hidden = build.add("Relu", build.dense(x, *tower.hidden))
+    return build.add("Add", build.dense(x, *tower.linear), build.dense(hidden, *tower.output))

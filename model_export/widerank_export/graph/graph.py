@@ -1,18 +1,26 @@
-"""An ONNX graph in the form that the passes work on: nodes in order, and numpy constants."""
+"""What ranking adds to `onnx_ir`: the sides that a value depends on, dense layers, and a builder.
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+Passes change a graph in place and end with `trim`. To keep the original, pass `graph.clone()`,
+which shares the weights.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import count
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
-import onnx
+import onnx_ir as ir
+from onnx_ir import Graph, Node, Value
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from widerank.features.contract import Array
 from widerank.features.spec import Side
 
 Sides = frozenset[Side]
+
+IR_VERSION = 10
+OPSETS = {"": 20, "com.microsoft": 1, "ai.onnx.ml": 4}
 
 # Products of smaller weights are denormal, which a CPU multiplies many times more slowly.
 _TINY = 1e-15
@@ -20,125 +28,148 @@ _TINY = 1e-15
 _serial = count()
 
 
-@dataclass(frozen=True, eq=False)
-class Node:
-    op: str
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
-    attributes: dict[str, Any] = field(default_factory=dict)
-    domain: str = ""
-
-    @property
-    def output(self) -> str:
-        return self.outputs[0]
-
-    @property
-    def subgraphs(self) -> list[onnx.GraphProto]:
-        return [each for each in self.attributes.values() if isinstance(each, onnx.GraphProto)]
-
-    @property
-    def reads(self) -> list[str]:
-        """Its inputs, and whatever the bodies of a loop or a branch may take from outside."""
-        inner = (name for graph in self.subgraphs for name in _names_read(graph))
-        return [name for name in (*self.inputs, *inner) if name]
+def new_input(name: str, example: Array, side: Side) -> Value:
+    value = Value(name=name)
+    set_row_type(value, example)
+    value.meta["sides"] = frozenset([side])
+    return value
 
 
-def _names_read(graph: onnx.GraphProto) -> Iterator[str]:
-    for node in graph.node:
-        yield from node.input
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from _names_read(attribute.g)
+def set_row_type(value: Value, example: Array) -> None:
+    """Record that a value is like `example`, with one row for each input row."""
+    value.type = ir.TensorType(ir.DataType.from_numpy(example.dtype))
+    value.shape = ir.Shape([None, *example.shape[1:]])
 
 
-@dataclass
-class Graph:
-    """A pass reads one graph and builds another."""
+def has_rows(value: Value) -> bool:
+    """Whether a value has one row for each input row. `GraphFolder.measure` finds that out."""
+    return value.shape is not None
 
-    nodes: list[Node]
-    constants: dict[str, Array]
-    output: str
-    inputs: Mapping[str, Side]
-    """The side of each input, by name."""
 
-    def copy(self) -> "Graph":
-        """One that a pass may add to or reweigh, while this one stays as it is."""
-        return Graph(list(self.nodes), dict(self.constants), self.output, self.inputs)
+def row_shape(value: Value) -> tuple[int, ...]:
+    assert value.shape is not None
+    return ir.Shape(value.shape[1:]).numpy()
 
-    def emptied(self) -> "Graph":
-        """The same constants and output with no nodes, for a pass to fill."""
-        return Graph([], dict(self.constants), self.output, self.inputs)
 
-    def constant(
-        self, value: object, dtype: type[np.generic] | None = np.float32, named: str = ""
-    ) -> str:
-        """Store a copy of `value`, and return its name: `named`, or a new one."""
-        array = np.array(value, dtype, order="C")
-        if array.dtype == np.float32:
-            array[np.abs(array) < _TINY] = 0
-        name = named or f"constant.{next(_serial)}"
-        self.constants[name] = array
-        return name
+def sides(value: Value) -> Sides:
+    """The sides of the inputs that a value depends on."""
+    found: Sides = value.meta.get("sides", frozenset())
+    return found
 
-    def add(
-        self, op: str, *inputs: str, named: str = "", domain: str = "", **attributes: Any
-    ) -> str:
-        """Append a node, and return its output's name: `named`, or a new one."""
-        output = named or f"{op.lower()}.{next(_serial)}"
-        self.nodes.append(Node(op, inputs, (output,), attributes, domain))
+
+def is_mixed(value: Value) -> bool:
+    """Whether a value needs both the item and the request, and so is computed per candidate."""
+    return Side.ITEM in sides(value) and len(sides(value)) > 1
+
+
+def is_constant(value: Value) -> bool:
+    return value.const_value is not None
+
+
+def array(constant: Value) -> Array:
+    assert constant.const_value is not None
+    return constant.const_value.numpy()
+
+
+def operands(node: Node) -> list[Value]:
+    """A node's inputs, without the optional ones that it omits."""
+    return [value for value in node.inputs if value is not None]
+
+
+def reads(node: Node) -> Iterator[Value]:
+    """A node's inputs, and those of the nodes in its body if it is a loop or a branch."""
+    yield from operands(node)
+    for attribute in node.attributes.values():
+        if attribute.type is ir.AttributeType.GRAPH:
+            for inner in attribute.as_graph():
+                yield from reads(inner)
+
+
+def is_dense(node: Node | None) -> TypeGuard[Node]:
+    """Whether a node is `x @ weight + bias`. `simplify` gives every linear layer this form."""
+    if node is None or node.op_type != "Gemm" or node.attributes:
+        return False
+    return list(map(is_constant, operands(node)[1:])) == [True, True]
+
+
+def weights(dense: Node) -> tuple[Array, Array]:
+    _, weight, bias = operands(dense)
+    return array(weight), array(bias)
+
+
+def set_weights(dense: Node, weight: Array, bias: Array) -> None:
+    assert dense.graph is not None
+    for index, values in enumerate((weight, bias), start=1):
+        dense.replace_input_with(index, Builder(dense.graph).constant(values))
+
+
+def without_tiny_weights(values: Array) -> ir.Tensor[Array]:
+    """Copies `values` only if it has tiny numbers to zero, since it may be a large table."""
+    if values.dtype == np.float32:
+        tiny = (values > -_TINY) & (values < _TINY) & (values != 0)
+        values = np.where(tiny, np.float32(0), values) if tiny.any() else values
+    return ir.Tensor(values)
+
+
+def replace(old: Value, new: Value) -> None:
+    """Use `new` wherever `old` is used. The two must be equal."""
+    new.type, new.shape = old.type, old.shape
+    old.replace_all_uses_with(new, replace_graph_outputs=True)
+
+
+def trim(graph: Graph) -> None:
+    """Remove what no output needs, and bring every value's sides up to date."""
+    RemoveUnusedNodesPass()(ir.Model(graph, ir_version=IR_VERSION))
+    for node in graph:
+        _inherit_sides(node)
+
+
+def _inherit_sides(node: Node) -> None:
+    inherited = frozenset[Side]().union(*map(sides, reads(node)))
+    for output in node.outputs:
+        output.meta["sides"] = inherited
+
+
+@dataclass(frozen=True)
+class Builder:
+    """Adds nodes to a graph: in front of the node `before`, or else at the end."""
+
+    graph: Graph
+    before: Node | None = None
+
+    def constant(self, values: object, dtype: type[np.generic] | None = np.float32) -> Value:
+        tensor = without_tiny_weights(np.asarray(values, dtype, order="C"))
+        value = Value(name=f"constant.{next(_serial)}", const_value=tensor)
+        self.graph.register_initializer(value)
+        return value
+
+    def integers(self, *values: int) -> Value:
+        """A shape, some axes or a slice's bounds."""
+        return self.constant(values, np.int64)
+
+    def add(self, op: str, *inputs: Value, domain: str = "", **attributes: Any) -> Value:
+        output = Value(name=f"{op.lower()}.{next(_serial)}")
+        node = ir.node(op, inputs, attributes, domain=domain, outputs=[output])
+        if self.before is None:
+            self.graph.append(node)
+        else:
+            self.graph.insert_before(self.before, node)
+        self.graph.opset_imports.setdefault(domain, OPSETS[domain])
+        _inherit_sides(node)
         return output
 
-    def dense(self, x: str, weight: Array, bias: Array, named: str = "") -> str:
-        """`x @ weight + bias`. After `simplify`, every Gemm with a constant weight is like this."""
-        return self.add("Gemm", x, self.constant(weight), self.constant(bias), named=named)
+    def like(self, node: Node, *inputs: Value) -> Value:
+        """The same operation as `node`, on other inputs."""
+        return self.add(node.op_type, *inputs, domain=node.domain, **node.attributes)
 
-    def is_dense(self, node: Node | None) -> bool:
-        if node is None or node.op != "Gemm" or node.attributes:
-            return False
-        return all(name in self.constants for name in node.inputs[1:])
+    def dense(self, x: Value, weight: Array, bias: Array) -> Value:
+        return self.add("Gemm", x, self.constant(weight), self.constant(bias))
 
-    def weights(self, dense: Node) -> tuple[Array, Array]:
-        return self.constants[dense.inputs[1]], self.constants[dense.inputs[2]]
+    def reshape(self, x: Value, *shape: int) -> Value:
+        """Give each row of `x` this shape."""
+        reshaped = self.add("Reshape", x, self.integers(-1, *shape))
+        reshaped.shape = ir.Shape([None, *shape])
+        return reshaped
 
-    def reweigh(self, dense: Node, weight: Array, bias: Array) -> None:
-        """Change a dense node's weights. Each has constants of its own, so no other changes."""
-        self.constant(weight, named=dense.inputs[1])
-        self.constant(bias, named=dense.inputs[2])
-
-    def makers(self) -> dict[str, Node]:
-        return {name: node for node in self.nodes for name in node.outputs}
-
-    def readers(self) -> defaultdict[str, list[Node]]:
-        readers = defaultdict[str, list[Node]](list)
-        for node in self.nodes:
-            for name in node.reads:
-                readers[name].append(node)
-        return readers
-
-    def sides(self) -> defaultdict[str, Sides]:
-        """The sides that each value depends on."""
-        sides = defaultdict[str, Sides](frozenset)
-        sides.update({name: frozenset([side]) for name, side in self.inputs.items()})
-        for node in self.nodes:
-            depends = frozenset[Side]().union(*(sides[name] for name in node.reads))
-            sides.update(dict.fromkeys(filter(None, node.outputs), depends))
-        return sides
-
-    def needed_for(self, outputs: Iterable[str], given: Iterable[str] = ()) -> "Graph":
-        """Only the nodes and constants that compute `outputs` from `given` and the inputs."""
-        known = set(given)
-        needed, nodes = set(outputs) - known, []
-        for node in reversed(self.nodes):
-            if needed.intersection(node.outputs):
-                nodes.append(node)
-                needed.update(set(node.reads) - known)
-        constants = {name: array for name, array in self.constants.items() if name in needed}
-        return replace(self, nodes=nodes[::-1], constants=constants)
-
-    def trimmed(self) -> "Graph":
-        return self.needed_for([self.output])
-
-
-def is_mixed(sides: Sides) -> bool:
-    """Whether a value needs both the item and the request, and so is computed per candidate."""
-    return Side.ITEM in sides and len(sides) > 1
+    def columns(self, x: Value, start: int, stop: int) -> Value:
+        return self.add("Slice", x, *map(self.integers, (start, stop, 1)))

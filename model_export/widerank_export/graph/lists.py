@@ -14,15 +14,15 @@ from widerank.runtime.graphs import Graphs
 @dataclass(frozen=True)
 class Lists:
     rows: Rows
-    """The pool on the side that is `varying`, and a row for each request on the others."""
+    """On the `varying` side, the pool of candidates. On the other sides, a row for each request."""
     varying: Side
     picks: Codes
     """Each request's candidates, as rows of the pool: [requests, candidates]."""
 
     def logits(self, graphs: Graphs) -> Array:
-        """The network's, as [requests, candidates, heads]."""
+        """The network's logits without the crosses, as [requests, candidates, heads]."""
         if self.varying is not Side.ITEM:
-            return np.stack([graphs.logits(rows) for rows in self._each()])
+            return np.stack([graphs.logits(rows) for rows in self._requests()])
         requests, pool = graphs.request_side(self.rows), self.rows.on(Side.ITEM)
         starts = range(0, max(map(len, pool.values())), graphs.chunk)
         parts = [
@@ -37,9 +37,9 @@ class Lists:
         return np.broadcast_to(np.stack(logits), (*self.picks.shape, graphs.heads))
 
     def cross_logits(self, crosses: Sequence[Cross]) -> Array:
-        return np.stack([cross_logits(crosses, rows) for rows in self._each()])
+        return np.stack([cross_logits(crosses, rows) for rows in self._requests()])
 
-    def _each(self) -> Iterator[Rows]:
+    def _requests(self) -> Iterator[Rows]:
         for row, picks in enumerate(self.picks):
             request = take(self.rows.without(self.varying), np.array([row]))
             pool = self.rows.on(self.varying)

@@ -4,58 +4,57 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
-import onnx
-from onnx import numpy_helper
+import onnx_ir as ir
 
-from widerank.features.contract import OUTPUT, blank
+from widerank.features.contract import OUTPUT
 from widerank.features.crosses import KEY_BASE, Cross
 from widerank.features.encoder import Encoder, Field
 from widerank.repository.version import PLAIN_GRAPH, Version
-from widerank_export.graph.files import from_onnx, to_onnx
-from widerank_export.graph.graph import Graph
+from widerank_export.graph.files import GraphFolder, save
+from widerank_export.graph.graph import Builder, array
 
 _LARGEST_FILE = 1_800_000_000  # Protobuf stops at 2 GiB.
 
 
 def write_plain(version: Version, file: Path) -> Path:
     """Write the fp32 graph, crosses included, and return the path of its features' description."""
-    graph = from_onnx(onnx.load(version.graphs / PLAIN_GRAPH), version.encoder.sides)
-    total = graph.output
+    graph = GraphFolder(version.graphs).read(version.graphs / PLAIN_GRAPH)
+    encoder, build = version.encoder, Builder(graph)
+    inputs = {str(value.name): value for value in graph.inputs}
+    (total,) = graph.outputs
     for cross in version.crosses:
         if len(cross.keys):
-            total = graph.add("Add", total, _cross_logit(graph, cross))
-    graph.add("Identity", total, named=OUTPUT)
-    encoder = version.encoder
-    inputs = blank([tensor for tensor in encoder.inputs if tensor.width], 1)
-    large = sum(array.nbytes for array in graph.constants.values()) > _LARGEST_FILE
-    weights = file.with_suffix(".weights") if large else None
-    onnx.save(to_onnx(graph, inputs, {OUTPUT: np.zeros(1, np.float32)}, weights), file, "protobuf")
+            total = build.add("Add", total, _cross_logit(build, inputs, cross))
+    logit = build.add("Identity", total)
+    logit.name, logit.dtype, logit.shape = OUTPUT, ir.DataType.FLOAT, ir.Shape([None])
+    graph.outputs[0] = logit
+    for tensor in encoder.inputs:
+        if not (tensor.width or inputs[tensor.name].uses()):
+            graph.inputs.remove(inputs[tensor.name])
+    large = sum(array(value).nbytes for value in graph.initializers.values()) > _LARGEST_FILE
+    save(graph, file, file.with_suffix(".weights") if large else None)
     description = file.with_suffix(".features.json")
     features = [_described(encoder, field) for field in encoder.fields.values()]
     description.write_bytes(msgspec.json.encode(features))
     return description
 
 
-def _cross_logit(graph: Graph, cross: Cross) -> str:
-    def whole(value: object) -> str:
-        return graph.constant(value, np.int64)
+def _cross_logit(build: Builder, inputs: dict[str, ir.Value], cross: Cross) -> ir.Value:
+    def codes(field: Field, new_axis: int) -> ir.Value:
+        columns = build.columns(inputs[field.input], field.columns.start, field.columns.stop)
+        wide = build.add("Cast", columns, to=ir.DataType.INT64)
+        return build.add("Unsqueeze", wide, build.integers(new_axis))
 
-    def codes(field: Field, new_axis: int) -> str:
-        bounds = (whole([bound]) for bound in (field.columns.start, field.columns.stop, 1))
-        columns = graph.add("Slice", field.input, *bounds)
-        wide = graph.add("Cast", columns, to=onnx.TensorProto.INT64)
-        return graph.add("Unsqueeze", wide, whole([new_axis]))
-
-    left = graph.add("Mul", codes(cross.left, 2), whole(KEY_BASE))
-    weights = graph.add(
+    left = build.add("Mul", codes(cross.left, 2), build.constant(KEY_BASE, np.int64))
+    weights = build.add(
         "LabelEncoder",
-        graph.add("Add", left, codes(cross.right, 1)),
+        build.add("Add", left, codes(cross.right, 1)),
         domain="ai.onnx.ml",
-        keys_tensor=numpy_helper.from_array(cross.keys),
-        values_tensor=numpy_helper.from_array(cross.weights),
-        default_tensor=numpy_helper.from_array(np.zeros(1, np.float32)),
+        keys_tensor=ir.tensor(cross.keys),
+        values_tensor=ir.tensor(cross.weights),
+        default_tensor=ir.tensor([0.0]),
     )
-    return graph.add("ReduceSum", weights, whole([1, 2]), keepdims=0)
+    return build.add("ReduceSum", weights, build.integers(1, 2), keepdims=0)
 
 
 class _Described(msgspec.Struct, omit_defaults=True):

@@ -1,4 +1,4 @@
-"""The requests whose logits a version stores, so that any host can prove that it scores right."""
+"""The requests whose logits a version stores, so that a host can check its own scores."""
 
 from widerank.features.encoder import Field
 from widerank.features.spec import FIRST_KNOWN, Codes, Side
@@ -11,7 +11,7 @@ _LIST_VALUES = 20
 
 
 def reference_requests(sampler: Sampler) -> list[Reference]:
-    """Without their logits: one of unknown ids, one of known ids, and one with features inline."""
+    """Three requests, with no logits yet: unknown ids, known ids, and features given inline."""
     data = sampler.data
     spec, fields = data.encoder.spec, data.encoder.fields
     rows = sampler.logged(data.valid, _CANDIDATES)
@@ -21,23 +21,23 @@ def reference_requests(sampler: Sampler) -> list[Reference]:
         chosen = [field for field in plain if (field.feature.side is sampler.varying) == varying]
         return {field.feature.name: _raw(field, field.of(rows)[row]) for field in chosen}
 
-    def some_ids(side: Side) -> list[str]:
+    def sample_ids(side: Side) -> list[str]:
         table = data.tables.get(side)
         count = len(table.ids.tokens) if table else 0
         places = sampler.random.permutation(count)[:_CANDIDATES].tolist()
         return [table.ids.tokens[place] for place in places] if table else ["0"]
 
     new_user = {spec.user_id: "a new user"} if spec.user_id else {}
-    user = {spec.user_id: some_ids(Side.USER)[0]} if spec.user_id else {}
+    user = {spec.user_id: sample_ids(Side.USER)[0]} if spec.user_id else {}
     inline = [{**values(row, True), "id": f"new item {row}"} for row in range(_CANDIDATES)]
     return [
-        Reference(new_user, ["a new item", *some_ids(Side.ITEM)[:2]], {}),
-        Reference(values(0, False) | user, some_ids(Side.ITEM), {}),
+        Reference(new_user, ["a new item", *sample_ids(Side.ITEM)[:2]], {}),
+        Reference(values(0, False) | user, sample_ids(Side.ITEM), {}),
         Reference(values(1, False), inline, {}),
     ]
 
 
 def _raw(field: Field, codes: Codes) -> Value:
-    """A raw value that has these codes, as far as they are known ones."""
+    """A raw value that encodes to these codes, leaving out the missing and unknown ones."""
     known = [code for code in codes.tolist() if code >= FIRST_KNOWN]
     return field.codec.decode(known[:_LIST_VALUES]) if known else None

@@ -26,7 +26,7 @@ class Sampler:
         return rows.take(self.random.permutation(count))
 
     def candidates(self, examples: Examples, count: int) -> Tensors:
-        """Half as often as they were shown, and half from anywhere in the catalog."""
+        """Half are drawn from the log, so by popularity, and half uniformly from the catalog."""
         tensors = self.logged(examples, count).on(self.varying)
         if self.varying is Side.ITEM and (table := self.data.tables.get(Side.ITEM)):
             anywhere = self.random.integers(FIRST_KNOWN, table.ids.size, (count + 1) // 2)
@@ -49,7 +49,7 @@ class Sampler:
         return rows
 
     def calibration(self, count: int) -> Rows:
-        """Logged rows, requests with candidates that they were never shown, and odd rows."""
+        """Equal parts of logged rows, logged requests with random candidates, and `odd` rows."""
         train, third = self.data.train, count // 3
 
         def unshown() -> Rows:

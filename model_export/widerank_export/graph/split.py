@@ -1,14 +1,26 @@
 """Cuts a graph into three, by what each node depends on: the request, the item, or both."""
 
-from dataclasses import replace
+import math
 
 import numpy as np
+from onnx_ir import Graph, Node, Shape, Value
+from onnx_ir.convenience import extract
 
 from widerank.features.contract import OUTPUT, Rows
 from widerank.features.spec import Side
 from widerank.runtime.graphs import PARTS, SLOTS, part_path
-from widerank_export.graph.files import GraphFolder, Shapes
-from widerank_export.graph.graph import Graph, Node, Sides, is_mixed
+from widerank_export.graph.files import GraphFolder
+from widerank_export.graph.graph import (
+    Builder,
+    Sides,
+    has_rows,
+    is_mixed,
+    new_input,
+    operands,
+    row_shape,
+    sides,
+    trim,
+)
 
 _BROADCASTING = {
     *("Add", "And", "Div", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max"),
@@ -17,90 +29,99 @@ _BROADCASTING = {
 
 
 def write_split(folder: GraphFolder, name: str, graph: Graph, rows: Rows) -> None:
-    """Write the three graphs that `widerank.runtime.graphs.Graphs` runs."""
-    graph = _broadcast(graph, folder.shapes(graph, rows))
-    examples = folder.shapes(graph, rows).examples
-    sides = graph.sides()
+    """Write the three graphs that `widerank.runtime.graphs.Graphs` runs. `graph` is not changed."""
+    graph = graph.clone()
+    folder.measure(graph, rows)
+    _join_outputs(graph)
+    _broadcast(graph)
+    folder.measure(graph, rows)
     # Only a value with a row for each input row can be cached by item, or shared by candidates.
-    apart = {
-        value: example
-        for value, example in examples.items()
-        if value != graph.output and not is_mixed(sides[value])
-    }
-    per_pair = graph.needed_for([graph.output], given=apart).nodes
-    crossing = {value: apart[value] for node in per_pair for value in node.reads if value in apart}
-    request = {value: x for value, x in crossing.items() if Side.ITEM not in sides[value]}
-    item = {value: x for value, x in crossing.items() if Side.ITEM in sides[value]}
-    paths = [part_path(folder.path, name, part) for part in PARTS]
-    if request:
-        folder.write(paths[0], graph, rows.without(Side.ITEM), request)
-    if item:
-        folder.write(paths[1], graph, rows.on(Side.ITEM), item)
-    pair = graph.emptied()
-    picked = {value: pair.add("Gather", value, SLOTS, axis=0) for value in item}
-    pair.nodes += [_reading(node, picked) for node in per_pair]
-    inputs = {**crossing, SLOTS: np.zeros(1, np.int32)}
-    folder.write(paths[2], pair, inputs, {OUTPUT: examples[OUTPUT]})
+    values = (*graph.inputs, *(value for node in graph for value in node.outputs))
+    one_sided = [x for x in values if has_rows(x) and not (is_mixed(x) or x.is_graph_output())]
+    pair = extract(graph, one_sided, graph.outputs)
+    crossing = [value for value in pair.inputs if value.uses()]
+    request_path, item_path, pair_path = (part_path(folder.path, name, part) for part in PARTS)
+    for path, is_item in ((request_path, False), (item_path, True)):
+        if outputs := [str(x.name) for x in crossing if (Side.ITEM in sides(x)) == is_item]:
+            inputs = [x for x in graph.inputs if (Side.ITEM in sides(x)) == is_item]
+            folder.write(path, extract(graph, inputs, outputs))
+    build, slots = Builder(pair, pair[0]), new_input(SLOTS, np.zeros(1, np.int32), Side.ITEM)
+    pair.inputs.append(slots)
+    for value in crossing:
+        if Side.ITEM in sides(value):
+            uses, picked = value.uses(), build.add("Gather", value, slots, axis=0)
+            for node, index in uses:
+                node.replace_input_with(index, picked)
+    folder.write(pair_path, extract(pair, [*crossing, slots], pair.outputs))
 
 
-def _reading(node: Node, instead: dict[str, str]) -> Node:
-    return replace(node, inputs=tuple(instead.get(name, name) for name in node.inputs))
+def _join_outputs(graph: Graph) -> None:
+    """Give a graph the one output that is served. Several outputs become its columns."""
+    build, outputs = Builder(graph), list(graph.outputs)
+    if outputs[1:]:
+        columns = [build.reshape(output, math.prod(row_shape(output))) for output in outputs]
+        logit = build.add("Concat", *columns, axis=1)
+        logit.shape = Shape([None, sum(row_shape(column)[0] for column in columns)])
+    else:
+        logit = build.add("Identity", *outputs)
+        logit.shape = outputs[0].shape
+    logit.name = OUTPUT
+    graph.outputs.clear()
+    graph.outputs.append(logit)
 
 
-def _lengths(graph: Graph, shapes: Shapes) -> dict[Node, Sides]:
-    """For each node, the sides whose longest gives its number of rows.
+def _row_sides(graph: Graph) -> dict[Value, Sides]:
+    """For each value that depends on an input, the sides that decide how many rows it has.
 
-    A value with no row for each input row, such as a shape or a flattened batch, cannot be
-    repeated later, so all the nodes that are linked by such values get the same length.
+    It has as many as the longest of them. A value with no row for each input row, such as a
+    shape or a flattened batch, cannot be repeated later. So all the nodes that are linked by
+    such values must run on the same number of rows. In a graph with a loop, every node must.
     """
-    sides = graph.sides()
-    if any(node.subgraphs for node in graph.nodes):
-        return dict.fromkeys(graph.nodes, frozenset().union(*sides.values()))
+    outputs = [value for node in graph for value in node.outputs if sides(value)]
+    found = {value: sides(value) for value in (*graph.inputs, *outputs)}
+    if list(graph.subgraphs()):
+        return found | dict.fromkeys(outputs, frozenset[Side]().union(*found.values()))
     while True:
-        before, lengths = dict(sides), {}
-        for node in graph.nodes:
-            values = [name for name in (*node.inputs, *node.outputs) if sides[name]]
-            linked = [name for name in values if name not in shapes.examples]
-            lengths[node] = frozenset[Side]().union(*(sides[name] for name in values))
-            sides.update(dict.fromkeys(filter(None, (*node.outputs, *linked)), lengths[node]))
-        if sides == before:
-            return lengths
+        before = dict(found)
+        for node in graph:
+            values = [value for value in (*operands(node), *node.outputs) if value in found]
+            linked = [value for value in values if value in node.outputs or not has_rows(value)]
+            found |= dict.fromkeys(linked, frozenset[Side]().union(*map(found.__getitem__, values)))
+        if found == before:
+            return found
 
 
-def _broadcast(graph: Graph, shapes: Shapes) -> Graph:
+def _broadcast(graph: Graph) -> None:
     """Let a side have one row while another has many, by repeating it only where it must be."""
-    result, examples, lengths = graph.emptied(), shapes.examples, _lengths(graph, shapes)
-    sides = graph.sides()
-    sides.update({name: lengths[node] for name, node in graph.makers().items() if sides[name]})
-    first_column = [result.constant([bound], np.int64) for bound in (0, 1, 1)]
-    row_counters = {
-        side: [
-            result.add("Slice", x, *first_column) for x in graph.inputs if graph.inputs[x] is side
-        ]
-        for side in Side
-    }
-    repeated: dict[tuple[str, Sides], str] = {}
+    row_sides = _row_sides(graph)
+    start = Builder(graph, graph[0])
+    # The pair graph counts a side's rows on one column, so that no whole input is passed to it.
+    first_columns = [start.columns(value, 0, 1) for value in graph.inputs]
 
-    def stretched(name: str, to: Sides) -> str:
-        if name not in examples or to <= sides[name]:
-            return name
-        if (name, to) not in repeated:
-            ones = result.constant([1] * (examples[name].ndim - 1), np.int64)
-            others = [
-                result.add("Shape", x, end=1)
-                for side in sorted(to - sides[name])
-                for x in row_counters[side]
-            ]
-            shape = result.add("Concat", result.add("Max", *others), ones, axis=0)
-            repeated[name, to] = result.add("Expand", name, shape)
-        return repeated[name, to]
+    repeated: dict[tuple[Value, Sides], Value] = {}
 
-    for node in graph.nodes:
-        values = [name for name in node.inputs if sides[name]]
-        ranks = {examples[name].ndim if name in examples else 0 for name in (*values, node.output)}
-        covered = frozenset[Side]().union(*(sides[name] for name in values)) == lengths[node]
-        if not (node.op in _BROADCASTING and len(ranks) == 1 and covered):
-            node = _reading(node, {name: stretched(name, lengths[node]) for name in values})
-        result.nodes.append(node)
-    result.output = result.add("Identity", graph.output, named=OUTPUT)
-    return result.trimmed()
+    def repeat(build: Builder, value: Value, wanted: Sides) -> Value:
+        missing = wanted - row_sides[value]
+        counts = [build.add("Shape", x, end=1) for x in first_columns if sides(x) <= missing]
+        ones = build.integers(*[1] * len(row_shape(value)))
+        shape = build.add("Concat", build.add("Max", *counts), ones, axis=0)
+        return build.add("Expand", value, shape)
+
+    for node in graph:
+        wanted = row_sides.get(node.outputs[0])
+        if not wanted or _broadcasts_itself(node, row_sides):
+            continue
+        for index, value in enumerate(node.inputs):
+            if value and has_rows(value) and not wanted <= row_sides[value]:
+                if (value, wanted) not in repeated:
+                    repeated[value, wanted] = repeat(Builder(graph, node), value, wanted)
+                node.replace_input_with(index, repeated[value, wanted])
+    trim(graph)
+
+
+def _broadcasts_itself(node: Node, row_sides: dict[Value, Sides]) -> bool:
+    """Whether ONNX's own broadcasting gives a node's output all the rows that it should have."""
+    inputs, output = [x for x in operands(node) if x in row_sides], node.outputs[0]
+    ranks = {len(value.shape or ()) for value in (*inputs, output)}
+    covered = frozenset[Side]().union(*(row_sides[value] for value in inputs))
+    return node.op_type in _BROADCASTING and len(ranks) == 1 and covered == row_sides[output]

@@ -1,24 +1,33 @@
-"""From a torch network to a graph."""
+"""From a torch network, or an ONNX model, to a graph that the passes can work on."""
 
 import logging
 import warnings
 from typing import Any
 
+import onnx_ir as ir
 import torch
+from onnx_ir import Graph
+from onnx_ir.passes import common
+from onnxscript.version_converter import convert_version
 from torch import nn
 
 from widerank.errors import InputError
 from widerank.features.contract import Rows
-from widerank_export.graph.files import OPSET, from_onnx
-from widerank_export.graph.graph import Graph
+from widerank_export.graph.graph import (
+    OPSETS,
+    Builder,
+    array,
+    new_input,
+    replace,
+    trim,
+    without_tiny_weights,
+)
 
-
-def traced_input(name: str) -> str:
-    """What the network reads: a copy of an input, which a pass may replace."""
-    return f"traced_{name}"
+_OLDEST_OPSET = 15  # The passes add nodes in forms that earlier opsets lack.
 
 
 def trace(network: nn.Module, rows: Rows) -> Graph:
+    """The graph shares its weights with the network."""
     example = tuple(map(torch.from_numpy, rows.resized(3)))
     batch = torch.export.Dim("rows")
     shapes: Any = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
@@ -30,21 +39,55 @@ def trace(network: nn.Module, rows: Rows) -> Graph:
             program = torch.onnx.export(
                 network,
                 example,
-                input_names=list(map(traced_input, rows.tensors)),
-                output_names=["traced_logit"],
+                input_names=list(rows.tensors),
                 dynamic_shapes=shapes.dynamic_shapes(network, example),
-                opset_version=OPSET,
+                opset_version=OPSETS[""],
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise InputError(f"torch cannot export the network to ONNX: {cause}") from error
     assert program is not None
-    traced = from_onnx(program.model_proto, rows.sides)
-    graph = traced.emptied()
-    for name, array in traced.constants.items():
-        graph.constant(array, None, named=name)
-    for name in rows.tensors:
-        graph.add("Identity", name, named=traced_input(name))
-    graph.nodes += traced.nodes
-    return graph.trimmed()
+    return from_model(program.model, rows)
+
+
+def from_model(model: ir.Model, rows: Rows) -> Graph:
+    """Take over a model's graph. Its inputs become the tensors of `rows`, matched by name."""
+    common.InlinePass()(model)
+    common.RemoveInitializersFromInputsPass()(model)
+    if model.opset_imports[""] < _OLDEST_OPSET:
+        convert_version(model, OPSETS[""], fallback=True)
+    _clear_metadata(model)
+    graph = model.graph
+    for constant in graph.initializers.values():
+        if constant.const_value and constant.const_value.dtype is ir.DataType.FLOAT:
+            constant.const_value = without_tiny_weights(array(constant))
+    originals = {str(value.name): value for value in graph.inputs}
+    graph.inputs.clear()
+    # The prefix keeps the model's names apart from ours, such as "logit".
+    values = ir.convenience.create_value_mapping(graph, include_subgraphs=False)
+    ir.convenience.rename_values(list(values.values()), [f"traced_{name}" for name in values])
+    for value in (*graph.initializers.values(), *(x for node in graph for x in node.outputs)):
+        value.type = value.shape = None
+    inputs = {name: new_input(name, rows[name], rows.sides[name]) for name in rows.tensors}
+    graph.inputs.extend(inputs.values())
+    # A loop's body reads a copy of an input, so that the split can repeat the copy's rows.
+    build = Builder(graph, graph[0])
+    for name, original in originals.items():
+        original.shape = None
+        if original.dtype == inputs[name].dtype:
+            replace(original, build.add("Identity", inputs[name]))
+        else:
+            replace(original, build.add("Cast", inputs[name], to=original.dtype))
+    trim(graph)
+    return graph
+
+
+def _clear_metadata(model: ir.Model) -> None:
+    """It holds stack traces, with the exporting machine's paths."""
+    common.ClearMetadataAndDocStringPass()(model)
+    model.graph.name = "widerank"
+    for graph in (model.graph, *model.graph.subgraphs()):
+        for value in ir.convenience.create_value_mapping(graph, include_subgraphs=False).values():
+            value.metadata_props.clear()
+            value.doc_string = None

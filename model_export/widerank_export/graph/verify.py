@@ -1,4 +1,4 @@
-"""The proof that the graphs compute what the network does."""
+"""Checks that the graphs compute what the network does."""
 
 import numpy as np
 import torch

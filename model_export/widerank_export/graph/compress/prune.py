@@ -1,9 +1,10 @@
-"""Removes the hidden units that never fire, or that say nothing which the others do not."""
+"""Removes the hidden units that never fire, or that the other units can predict."""
 
 import numpy as np
 from numpy.typing import NDArray
+from onnx_ir import Graph, Node
 
-from widerank.features.contract import Array, Tensors
+from widerank.features.contract import Array
 from widerank_export.graph.compress.layers import (
     BLOCK,
     SLOPE_ROWS,
@@ -11,29 +12,28 @@ from widerank_export.graph.compress.layers import (
     unit_slopes,
     whole_blocks,
 )
-from widerank_export.graph.graph import Graph, Node
+from widerank_export.graph.graph import set_weights, trim, weights
 
 _RIDGE = 1e-4
 
 
-def prune(graph: Graph, activations: Tensors, tolerance: float) -> Graph:
-    """`activations` has each hidden layer's output on sample rows.
+def prune(graph: Graph, activations: list[Array], tolerance: float) -> None:
+    """`activations` has each hidden layer's output on sample rows, in the layers' order.
 
-    A layer keeps the fewest units from which least squares recovers all but `tolerance` of the
-    variance that it gives the logit. With a tolerance of 0, only units that never change go.
+    A removed unit is replaced by its least-squares fit on the kept ones. Units are removed until
+    the error reaches `tolerance` times what the layer adds to the logit's variance. With a
+    tolerance of 0, only units that never change go.
     """
-    graph = graph.copy()
     slopes: dict[Node, Array] = {}  # Of the logit on a dense node's outputs, by sample row.
     # Last layer first, so that no unit is kept for the sake of one that is then removed.
-    for layer in reversed(hidden_layers(graph)):
-        values = activations[layer.relu.output]
+    for layer, values in reversed(list(zip(hidden_layers(graph), activations, strict=True))):
         mean = values.mean(0, dtype=np.float64)
         centred = values - mean.astype(np.float32)
         covariance = (centred.T @ centred).astype(np.float64) / len(values)
-        on_units = unit_slopes(graph, layer, slopes)
+        on_units = unit_slopes(layer, slopes)
         if tolerance:
             influence = (on_units.T @ on_units).astype(np.float64) / len(on_units)
-            kept = _telling_units(covariance, influence, tolerance)
+            kept = _informative_units(covariance, influence, tolerance)
         else:
             changing = np.ptp(values, axis=0) > 0
             kept = np.argsort(~changing, kind="stable")[: whole_blocks(changing.sum())]
@@ -41,20 +41,20 @@ def prune(graph: Graph, activations: Tensors, tolerance: float) -> Graph:
         dropped = np.setdiff1d(np.arange(len(mean)), kept)
         among_kept = covariance[np.ix_(kept, kept)]
         ridge = _RIDGE * np.diag(among_kept.diagonal() + covariance.diagonal().mean() + 1e-12)
-        stand_ins = np.linalg.solve(among_kept + ridge, covariance[np.ix_(kept, dropped)])
-        for reader in layer.readers:
-            weight, bias = graph.weights(reader)
-            narrow = weight[kept] + stand_ins @ weight[dropped]
-            graph.reweigh(reader, narrow, bias + mean @ weight - mean[kept] @ narrow)
-        for maker in layer.makers:
-            weight, bias = graph.weights(maker)
-            graph.reweigh(maker, weight[:, kept], bias[kept])
-        on_kept = on_units[:, kept] + on_units[:, dropped] @ stand_ins.T.astype(np.float32)
-        slopes |= dict.fromkeys(layer.makers, on_kept * (values[:SLOPE_ROWS, kept] > 0))
-    return graph
+        regression = np.linalg.solve(among_kept + ridge, covariance[np.ix_(kept, dropped)])
+        for consumer in layer.consumers:
+            weight, bias = weights(consumer)
+            narrow = weight[kept] + regression @ weight[dropped]
+            set_weights(consumer, narrow, bias + mean @ weight - mean[kept] @ narrow)
+        for producer in layer.producers:
+            weight, bias = weights(producer)
+            set_weights(producer, weight[:, kept], bias[kept])
+        on_kept = on_units[:, kept] + on_units[:, dropped] @ regression.T.astype(np.float32)
+        slopes |= dict.fromkeys(layer.producers, on_kept * (values[:SLOPE_ROWS, kept] > 0))
+    trim(graph)
 
 
-def _telling_units(covariance: Array, influence: Array, tolerance: float) -> NDArray[np.intp]:
+def _informative_units(covariance: Array, influence: Array, tolerance: float) -> NDArray[np.intp]:
     """Pivoted Cholesky: each step takes the unit that explains most of what is still missing.
 
     An error e in the units costs the logit a variance of `e @ influence @ e`.

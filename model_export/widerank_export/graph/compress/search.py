@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from onnx_ir import Graph
 
 from widerank.features.contract import Array, Rows
 from widerank.features.crosses import Cross, cross_logits
@@ -16,7 +17,7 @@ from widerank_export.graph.compress.layers import hidden_layers
 from widerank_export.graph.compress.prune import prune
 from widerank_export.graph.compress.quantise import quantisable, quantise
 from widerank_export.graph.files import GraphFolder
-from widerank_export.graph.graph import Graph
+from widerank_export.graph.graph import is_dense, weights
 from widerank_export.graph.lists import Lists, top_10_kept
 from widerank_export.graph.samples import Sampler
 from widerank_export.graph.split import write_split
@@ -33,7 +34,7 @@ _VALIDATION_ROWS = 50_000
 
 @dataclass(frozen=True)
 class _Recipe:
-    """The tolerances are shares of a layer's effect on the logit; see `prune` and `factorise`."""
+    """`units` is the tolerance for `prune`, and `rank` the tolerance for `factorise`."""
 
     units: float
     rank: float
@@ -60,23 +61,26 @@ def compress(
     """Try recipes until one passes. The last one tried is left in the folder as "int8"."""
     if not quantisable(graph, sampler.varying, everywhere=False):
         return []
-    inputs = sum(len(graph.weights(node)[0]) for node in graph.nodes if graph.is_dense(node))
+    inputs = sum(len(weights(node)[0]) for node in graph if is_dense(node))
     count = min(len(sampler.data.train), _CALIBRATION_VALUES // inputs)
     rows = sampler.calibration(int(np.clip(count, *_CALIBRATION_ROWS)))
-    hidden = [layer.relu.output for layer in hidden_layers(graph)]
-    (activations,) = folder.run(graph, hidden, [rows]) if hidden else ({},)
+    hidden = [layer.output for layer in hidden_layers(graph)]
+    activations = list(folder.run(graph, hidden, rows)[0].values())
     gate = _Gate(sampler, crosses, Graphs(folder.path, "fp32"))
     trials, tried = [], []
     for recipe in _FASTEST_FIRST:
-        pruned = factorise(prune(graph, activations, recipe.units), folder, rows, recipe.rank)
-        chosen = quantisable(pruned, sampler.varying, recipe.everywhere)
+        small = graph.clone()
+        prune(small, activations, recipe.units)
+        factorise(small, folder, rows, recipe.rank)
+        chosen = quantisable(small, sampler.varying, recipe.everywhere)
         # Where there is little to cut, several recipes come to the same layers.
-        if (layers := [pruned.weights(node)[0].shape for node in chosen]) in tried:
+        if (layers := [weights(node)[0].shape for node in chosen]) in tried:
             continue
         tried.append(layers)
-        write_split(folder, "int8", quantise(pruned, chosen, folder, rows), rows)
-        units = tuple(len(pruned.weights(each.readers[0])[0]) for each in hidden_layers(pruned))
-        work = _multiplications(pruned, sampler.varying) / _multiplications(graph, sampler.varying)
+        units = tuple(len(weights(layer.consumers[0])[0]) for layer in hidden_layers(small))
+        work = _multiplications(small, sampler.varying) / _multiplications(graph, sampler.varying)
+        quantise(small, chosen, folder, rows)
+        write_split(folder, "int8", small, rows)
         trials.append(gate.judge(str(recipe), units, work, Graphs(folder.path, "int8")))
         if trials[-1].passed:
             break
@@ -85,7 +89,7 @@ def compress(
 
 def _multiplications(graph: Graph, varying: Side) -> int:
     """In dense layers, for each candidate."""
-    return sum(graph.weights(node)[0].size for node in quantisable(graph, varying, False))
+    return sum(weights(node)[0].size for node in quantisable(graph, varying, False))
 
 
 class _Gate:
@@ -96,7 +100,7 @@ class _Gate:
         latest = slice(max(0, len(valid) - _VALIDATION_ROWS), len(valid))
         rows, labels, lists = valid.rows(latest), valid.labels[latest], sampler.lists()
         odd = sampler.odd(rows), replace(lists, rows=sampler.odd(lists.rows))
-        self._cases = [_Case(*each, labels, crosses, exact) for each in ((rows, lists), odd)]
+        self._cases = [_Case(*case, labels, crosses, exact) for case in ((rows, lists), odd)]
 
     def judge(self, name: str, units: tuple[int, ...], work: float, graphs: Graphs) -> Trial:
         losses, shifts, kept = np.array([case.damage(graphs) for case in self._cases]).T
@@ -115,9 +119,8 @@ class _Case:
 
     def _logits(self, graphs: Graphs) -> tuple[Array, Array]:
         rows, lists = self._crossed
-        return (rows + graphs.logits(self._rows))[:, 0], (lists + self._lists.logits(graphs))[
-            ..., 0
-        ]
+        rows, lists = rows + graphs.logits(self._rows), lists + self._lists.logits(graphs)
+        return rows[:, 0], lists[..., 0]
 
     def damage(self, graphs: Graphs) -> tuple[float, float, float]:
         """The AUC lost, the shift in the mean probability, and the share of top 10s kept."""
