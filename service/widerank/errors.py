@@ -25,6 +25,10 @@ class OverloadedError(WiderankError):
     """There is no time to answer within the budget; the same request may succeed later."""
 
 
+class AbandonedError(WiderankError):
+    """Whoever sent a request no longer waits for its answer."""
+
+
 def quoted(value: object, limit: int = 60) -> str:
     """A user's value as it may stand in a message: on one line, and short."""
     text = repr(value)

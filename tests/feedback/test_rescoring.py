@@ -9,7 +9,7 @@ from tests.support.journal import reaction, write
 from widerank import Ranker
 from widerank.journal.values import LineEncoder
 from widerank.ranking.query import Query
-from widerank.scheduling.job import Job
+from widerank.scheduling.caller import Caller
 from widerank.scheduling.scheduler import Scheduler
 from widerank_export.dataset.prepare import prepare
 from widerank_export.evaluation.score import score
@@ -25,10 +25,9 @@ STORED = {"Age": 18, "installed": ["app2"], "device": "tv", "price": 9.99, "secr
 
 
 def line(engine, query, collected=(), number=0):
-    job = Job(engine, query, f"r{number}")
-    Scheduler(1).run(job)
+    result = Scheduler(1).run(engine.job(query, Caller(0, f"r{number}"))).result
     encoder = LineEncoder(engine.version, collected)
-    return encoder.line(job, START + number, list(encoder.candidates(job)))
+    return encoder.line(result, START + number, list(encoder.candidates(result)))
 
 
 def dataset(folder, lines, out):

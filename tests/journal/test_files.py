@@ -7,7 +7,7 @@ from tests.support.server import wait_for
 from widerank.journal.files import Files
 from widerank.journal.impressions import ImpressionLog
 from widerank.ranking.query import Query
-from widerank.scheduling.job import Job
+from widerank.scheduling.caller import Caller
 from widerank.scheduling.scheduler import Scheduler
 
 
@@ -45,12 +45,12 @@ class StuckFiles(Files):
 def test_behind_a_stuck_disk_impressions_are_dropped_and_counted(tmp_path, ranker):
     files, dropped = StuckFiles(tmp_path), []
     log = ImpressionLog(files, [], dropped.append, most_waiting=5_000)
-    job = Job(ranker.engine, Query.of({"user_id": "u1"}, ["app1", "app2"]), "r")
-    Scheduler(1).run(job)
+    query = Query.of({"user_id": "u1"}, ["app1", "app2"])
+    result = Scheduler(1).run(ranker.engine.job(query, Caller(0, "r"))).result
 
     async def answer_many():
         for _ in range(200):
-            log.record(job)
+            log.record(result)
             await asyncio.sleep(0)
 
     asyncio.run(answer_many())

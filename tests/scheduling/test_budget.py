@@ -9,13 +9,14 @@ from time import perf_counter
 import pytest
 
 from widerank import Ranker
-from widerank.errors import OverloadedError, RequestError
+from widerank.errors import AbandonedError, OverloadedError, RequestError
 from widerank.ranking.query import Query
 from widerank.scheduling import scheduler
 from widerank.scheduling.budget import Budget
+from widerank.scheduling.caller import Caller
 from widerank.scheduling.costs import Cost, Costs
 from widerank.scheduling.estimates import CostEstimate
-from widerank.scheduling.job import Job
+from widerank.scheduling.job import Job, Stage
 from widerank.scheduling.scheduler import Scheduler
 
 APPS = [f"app{number}" for number in range(40)]
@@ -28,9 +29,12 @@ def engine(models):
 
 def job(engine, size, seconds, arrival=None, context=None, row_cost=1e-5):
     query = Query((APPS * 250)[:size], context or {"user_id": "u17"})
-    made = Job(engine, query, arrival=arrival, budget=seconds)
-    made.costs = Costs(Cost(1e-8, 0), Cost(row_cost / 50, 0), Cost(row_cost, 0), Cost(1e-8, 0))
-    return made
+    costs = Costs(Cost(1e-8, 0), Cost(row_cost / 50, 0), Cost(row_cost, 0), Cost(1e-8, 0))
+    return Job(engine, costs, query, caller(arrival), seconds)
+
+
+def caller(arrival):
+    return Caller(perf_counter() if arrival is None else arrival)
 
 
 def depths(jobs, budget=None, now=0):
@@ -88,16 +92,14 @@ def test_only_lasting_overload_keeps_room_in_hand_and_not_for_long(engine):
 )
 def test_late_work_is_dropped_unless_the_host_only_paused(engine, now, waiting, dropped):
     first, *others = (CostEstimate.of(job(engine, 500, 0.02, 0)) for _ in range(waiting))
-    first.job.behind_others = True
-    assert Budget().expired(first, others, now, 1) == dropped
+    assert Budget().expired(first, others, now, 1, queued=True) == dropped
 
 
 def test_the_first_pass_alone_ranks_every_candidate(engine):
-    rushed, exact = job(engine, 40, 1), job(engine, 40, 60)
-    Scheduler(1).run(exact)
-    rushed.encode()
-    rushed.shortlist()
-    rushed.answer()
+    exact, hurried = Scheduler(1).run(job(engine, 40, 60)).result, job(engine, 40, 1)
+    hurried.assemble()
+    hurried.first_pass()
+    rushed = hurried.finish().result
     assert (rushed.ranking.scored, rushed.ranking.degraded) == (0, ["budget"])
     assert {item.score for item in rushed.ranking.items} == {None}
     assert sorted(rushed.order) == list(range(40))
@@ -135,29 +137,32 @@ def test_the_first_pass_orders_new_items_by_their_features(ranker):
 
 
 def test_a_gloomy_estimate_does_not_degrade_an_idle_server(engine):
-    slandered = job(engine, 2000, 30, row_cost=0.1)
-    Scheduler(1).run(slandered)
-    assert (slandered.ranking.scored, slandered.ranking.degraded) == (2000, [])
+    ranking = Scheduler(1).run(job(engine, 2000, 30, row_cost=0.1)).result.ranking
+    assert (ranking.scored, ranking.degraded) == (2000, [])
 
 
 class Held:
     """A scheduler whose one thread is kept busy until `release`."""
 
     def __init__(self, engine):
-        self.scheduler, self.finished = Scheduler(1), []
+        self.scheduler, self.finished = Scheduler(1), {}
         self._gate, busy = threading.Event(), threading.Event()
         self._done = threading.Semaphore(0)
         self._count = 0
-        blocker = job(engine, 1, 60)
-        blocker.on_done = lambda _: (busy.set(), self._gate.wait(60))
-        self.scheduler.submit(blocker)
+        self.scheduler.submit(job(engine, 1, 60), lambda _: (busy.set(), self._gate.wait(60)))
         busy.wait(60)
 
     def submit(self, new):
-        new.on_done = lambda done: (self.finished.append(done), self._done.release())
-        self.scheduler.submit(new)
+        def done(outcome):
+            self.finished[new] = outcome
+            self._done.release()
+
+        self.scheduler.submit(new, done)
         self._count += 1
         return new
+
+    def scored(self, one):
+        return self.finished[one].result.ranking.scored
 
     def release(self):
         self._gate.set()
@@ -169,42 +174,41 @@ def test_a_huge_request_does_not_starve_a_small_one(engine):
     now = perf_counter()
     huge, small = held.submit(job(engine, 10_000, 30, now)), held.submit(job(engine, 10, 30, now))
     held.release()
-    assert held.finished == [small, huge]
-    assert huge.ranking.scored == 10_000
+    assert list(held.finished) == [small, huge]
+    assert held.scored(huge) == 10_000
 
 
 def with_long_lists(engine, seconds, arrival=None):
     columns = {"id": APPS * 10, "installed": ["|".join(APPS[n % 9 :] * 40) for n in range(400)]}
-    return Job(engine, Query.of({"user_id": "u17"}, columns), arrival=arrival, budget=seconds)
+    return engine.job(Query.of({"user_id": "u17"}, columns), caller(arrival), seconds)
 
 
 def test_encoding_and_the_first_pass_give_the_same_in_steps(engine):
     whole, stepped = with_long_lists(engine, 60), with_long_lists(engine, 60)
-    for step in (Job.encode, Job.shortlist):
+    for step in (Job.assemble, Job.first_pass):
         step(whole)
         step(stepped, 0)
         assert stepped.midway
         while stepped.midway:
             step(stepped, 0)
-    for each in (whole, stepped):
-        each.score(each.claim(50))
-        each.answer()
-    assert stepped.ranking.items == whole.ranking.items
+    for one in (whole, stepped):
+        one.predict(one.claim(50))
+    assert stepped.finish().result.ranking.items == whole.finish().result.ranking.items
 
 
 @pytest.mark.parametrize("late", [False, True])
 def test_long_encoding_gives_way_and_is_dropped_if_late(engine, monkeypatch, late):
     monkeypatch.setattr(scheduler, "_TURN", 0)
     held, huge = Held(engine), with_long_lists(engine, 600, perf_counter() - 601 * late)
-    huge.encode(0)
+    huge.assemble(0)
     held.submit(huge)
     small = held.submit(job(engine, 10, 30))
     held.release()
-    assert small.ranking.scored == 10
+    assert held.scored(small) == 10
     if late:
-        assert isinstance(huge.error, OverloadedError)
+        assert isinstance(held.finished[huge], OverloadedError)
     else:
-        assert (held.finished, huge.ranking.scored) == ([small, huge], 400)
+        assert (list(held.finished), held.scored(huge)) == ([small, huge], 400)
 
 
 def test_a_failed_job_is_freed_without_a_collection(engine):
@@ -225,13 +229,13 @@ def test_expired_abandoned_and_bad_work_is_dropped_alone(engine):
     expired = held.submit(job(engine, 500, 1, perf_counter() - 2))
     abandoned, good = held.submit(job(engine, 500, 30)), held.submit(job(engine, 500, 30))
     bad = held.submit(job(engine, 500, 30, context={"age": "old"}))
-    abandoned.abandoned = True
+    abandoned.caller.gone = True
     held.release()
-    assert isinstance(expired.error, OverloadedError)
-    assert not expired.encoded
-    assert not abandoned.encoded
-    assert isinstance(bad.error, RequestError)
-    assert good.ranking.scored == 500
+    assert isinstance(held.finished[expired], OverloadedError)
+    assert isinstance(held.finished[abandoned], AbandonedError)
+    assert expired.stage is abandoned.stage is Stage.NEW
+    assert isinstance(held.finished[bad], RequestError)
+    assert held.scored(good) == 500
 
 
 def test_work_that_cannot_get_even_a_first_pass_is_shed_at_once(engine):

@@ -16,7 +16,7 @@ from widerank.ranking.model import probabilities
 from widerank.repository.manifest import read_manifest, seal
 from widerank.repository.repository import Repository
 from widerank.runtime.cores import usable_cores
-from widerank.scheduling.warmup import warmed
+from widerank.scheduling.warmup import WarmEngine
 
 APPS = [f"app{number}" for number in range(40)]
 CONTEXT = {"user_id": "u17", "device": "phone", "hour": 20}
@@ -72,7 +72,7 @@ def test_features_sent_inline_score_as_they_do_from_the_tables(ranker):
 def test_precomputed_rows_change_no_score(ranker, models, tmp_path, cache_mb):
     options = EngineOptions(item_cache_mb=cache_mb, shared=tmp_path)
     for _ in ("writes the rows", "maps them"):
-        other = Ranker(warmed(Repository(models).open(), options), threads=1)
+        other = Ranker(WarmEngine(Repository(models).open(), options), threads=1)
         assert other.engine.full.held == (42 if cache_mb else 1)
         assert scores(other, [*APPS, "new"]) == scores(ranker, [*APPS, "new"])
 

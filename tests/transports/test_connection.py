@@ -1,6 +1,5 @@
 """What clients can do to a server's connections, on real sockets."""
 
-import asyncio
 import json
 import resource
 import select
@@ -13,13 +12,8 @@ from http.client import parse_headers
 
 import psutil
 import pytest
-import uvicorn
-from uvicorn.server import ServerState
 
 from tests.support.server import Server, wait_for
-from widerank.serving.settings import Settings
-from widerank.transports.http.server.connection import Connection, whole_answer
-from widerank.transports.http.server.pool import ConnectionPool
 
 MIB = 1 << 20
 BODY = b'{"candidates": ["app1", "app2"]}'
@@ -183,27 +177,3 @@ def test_a_connection_is_closed_when_it_goes_idle_and_not_before(impatient, conn
         assert client.ask(request())[0] == 200
         time.sleep(0.1)
     assert silent.file.read() == client.file.read() == b""
-
-
-def test_so_is_one_whose_requests_are_all_shed():
-    refusal = whole_answer(503, b"retry-after: 1", b"{}")
-    pool = ConnectionPool(Settings(models="models"), lambda url, scope: refusal)
-    config = uvicorn.Config(
-        lambda: None, interface="asgi3", log_config=None, ws="none", timeout_keep_alive=0.5
-    )
-
-    async def talk():
-        server = await asyncio.get_running_loop().create_server(
-            lambda: Connection(pool, config=config, server_state=ServerState(), app_state={}),
-            "127.0.0.1",
-        )
-        reader, writer = await asyncio.open_connection(*server.sockets[0].getsockname())
-        for _ in range(15):
-            writer.write(2 * request())
-            assert await reader.readexactly(2 * len(refusal)) == 2 * refusal
-            await asyncio.sleep(0.05)
-        assert await asyncio.wait_for(reader.read(), 30) == b""
-        writer.close()
-        server.close()
-
-    asyncio.run(talk())

@@ -1,7 +1,4 @@
-import asyncio
 import re
-import threading
-from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -9,8 +6,6 @@ import pytest
 from rich.console import Console
 
 import widerank_export
-from widerank.errors import OverloadedError
-from widerank.serving import spare
 
 APPS = [f"app{number}" for number in range(40)]
 CONTEXT = {"user_id": "u1", "installed": APPS[:8], "device": "tv"}
@@ -93,29 +88,3 @@ def test_a_bad_body_is_refused_as_it_is_for_ranking(server):
     assert answers[0].status_code == 422
     assert answers[0].json() == answers[1].json()
     assert explained(server, [], {}) == []
-
-
-def test_no_piece_is_done_while_ranking_is_busy(monkeypatch):
-    monkeypatch.setattr(spare, "MOST_SECONDS", 0.05)
-    pieces = []
-
-    def work(pause):
-        pause()
-        pieces.append(1)
-
-    with pytest.raises(OverloadedError, match="left no time"):
-        asyncio.run(spare.SpareTime(SimpleNamespace(idle=False)).run(work, lambda: False))
-    assert not pieces
-
-
-def test_only_a_few_explanations_may_wait():
-    time, freed = spare.SpareTime(SimpleNamespace(idle=True)), threading.Event()
-
-    async def crowd():
-        runs = [time.run(lambda _: freed.wait(), lambda: False) for _ in range(6)]
-        results = asyncio.gather(*runs, return_exceptions=True)
-        await asyncio.sleep(0)
-        freed.set()
-        return await results
-
-    assert list(map(type, asyncio.run(crowd()))) == [bool] * 4 + [OverloadedError] * 2

@@ -144,11 +144,11 @@ def test_a_flood_is_shed_with_whole_answers_on_connections_that_stay_usable(serv
     candidates = ["app1"] * 10_000
     alone = min(server.rank(candidates, top_k=1)["took_ms"] for _ in range(5))
     body = json.dumps({"candidates": candidates, "top_k": 1, "budget_ms": 20 * alone})
-    shed, early, deadline = [], [], time.monotonic() + 30
+    shed, deadline = [], time.monotonic() + 30
 
     def flood(name):
         with closing(HTTPConnection("127.0.0.1", server.port, timeout=60)) as connection:
-            while len(early) < 50:
+            while len(shed) < 200:
                 assert time.monotonic() < deadline
                 connection.request("POST", "/v1/rank", body, {"X-Request-ID": name})
                 answer = connection.getresponse()
@@ -160,8 +160,6 @@ def test_a_flood_is_shed_with_whole_answers_on_connections_that_stay_usable(serv
                 assert (answer.status, content["error"]["code"]) == (503, "overloaded")
                 assert answer.headers["retry-after"] == "1"
                 shed.append(name)
-                if "date" not in answer.headers:  # It never reached the app.
-                    early.append(name)
 
     with ThreadPoolExecutor(100) as pool:
         list(pool.map(flood, [f"client-{number}" for number in range(100)]))

@@ -144,3 +144,16 @@ def test_a_request_that_never_finishes_arriving_is_cut_off(serve, models):
             connection.sendall(start)
             assert connection.makefile("rb").read().startswith(b"HTTP/1.1 408")
     assert server.rank(["app1"])["scored"] == 1
+
+
+@pytest.mark.parametrize(
+    "candidates", [[{"item_id": "app1"}, "app2"], {"item_id": ["app1", "app2"]}]
+)
+def test_the_logs_name_for_the_item_is_a_candidates_id(server, candidates):
+    assert server.rank(candidates)["items"] == server.rank(["app1", "app2"])["items"]
+
+
+def test_the_label_in_a_request_is_called_the_label(server):
+    answer = server.http.post("/v1/rank", json={"context": {"click": 1}, "candidates": ["app1"]})
+    assert answer.status_code == 422
+    assert "'click' is the label" in answer.json()["error"]["message"]

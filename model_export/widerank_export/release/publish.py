@@ -16,7 +16,7 @@ from widerank.ranking.engine import EngineOptions
 from widerank.repository.manifest import seal
 from widerank.repository.repository import Repository
 from widerank.repository.version import Version
-from widerank.scheduling.warmup import warmed
+from widerank.scheduling.warmup import WarmEngine
 from widerank_export.dataset.prepare import Prepared
 from widerank_export.dataset.summary import printable
 from widerank_export.evaluation.evaluate import validate, validation_logits
@@ -67,7 +67,9 @@ def release(
         with console.status("Exporting"):
             version = _export(draft, candidate, data)
         with console.status("Checking the exported model"):
-            warmed(Version.open(draft), EngineOptions())  # The dry run: loaded as a server would.
+            WarmEngine(
+                Version.open(draft), EngineOptions()
+            )  # The dry run: loaded as a server would.
             logits = validation_logits(version, data)
             report = Report(version, candidate.record, data, logits)
             while True:

@@ -10,8 +10,8 @@ from weakref import WeakKeyDictionary
 
 from widerank.journal.files import Files
 from widerank.journal.values import LineEncoder
-from widerank.ranking.engine import Engine
-from widerank.scheduling.job import Job
+from widerank.ranking.result import Result
+from widerank.repository.version import Version
 
 MOST_WAITING_BYTES = 64 << 20
 
@@ -35,7 +35,7 @@ class ImpressionLog:
         self._collected = collected
         self._on_drop = on_drop
         self._most_waiting = most_waiting
-        self._encoders: WeakKeyDictionary[Engine, LineEncoder] = WeakKeyDictionary()
+        self._encoders: WeakKeyDictionary[Version, LineEncoder] = WeakKeyDictionary()
         self._unfinished: set[Iterator[None]] = set()
         self._lock = threading.Lock()
         self._lines: list[bytes] = []
@@ -45,11 +45,11 @@ class ImpressionLog:
         self._thread = threading.Thread(target=self._drain, name="impressions", daemon=True)
         self._thread.start()
 
-    def record(self, job: Job) -> None:
-        """Log a finished job, once the calling task has sent its answer."""
-        if job.ranking.items:
+    def record(self, result: Result) -> None:
+        """Log a ranked request, once the calling task has sent its answer."""
+        if result.ranking.items:
             # A thread that made the lines would keep the GIL from later requests for far longer.
-            steps = self._enqueue(job, round(time.time(), 6))
+            steps = self._enqueue(result, round(time.time(), 6))
             self._unfinished.add(steps)
             asyncio.get_running_loop().call_soon(self._advance, steps)
 
@@ -68,19 +68,19 @@ class ImpressionLog:
                 asyncio.get_running_loop().call_soon(self._advance, steps)
                 return
 
-    def _enqueue(self, job: Job, now: float) -> Iterator[None]:
+    def _enqueue(self, result: Result, now: float) -> Iterator[None]:
         """Yields wherever other requests may have a turn."""
-        items = len(job.ranking.items)
+        items = len(result.ranking.items)
         if self._bytes > self._most_waiting:
             self._on_drop(items)
             return
-        if (encoder := self._encoders.get(job.engine)) is None:
-            encoder = self._encoders[job.engine] = LineEncoder(job.engine.version, self._collected)
+        if (encoder := self._encoders.get(result.version)) is None:
+            encoder = self._encoders[result.version] = LineEncoder(result.version, self._collected)
         candidates = []
-        for candidate in encoder.candidates(job):
+        for candidate in encoder.candidates(result):
             candidates.append(candidate)
             yield
-        line = encoder.line(job, now, candidates)
+        line = encoder.line(result, now, candidates)
         with self._lock:
             self._lines.append(line)
             self._items += items

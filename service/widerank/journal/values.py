@@ -1,4 +1,4 @@
-"""From a finished job to its line in the log, with the raw values that the assembler used."""
+"""From a ranked request to its line in the log, with the raw values that the assembler used."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache, partial
@@ -13,9 +13,9 @@ from widerank.features.spec import FIRST_KNOWN, Codes, Side
 from widerank.features.table import Table
 from widerank.features.values import id_token
 from widerank.journal.records import FORMAT, Answer, Source
+from widerank.ranking.result import Result
 from widerank.repository.version import Version
 from widerank.runtime.catalog import live_record
-from widerank.scheduling.job import Job
 
 _T = TypeVar("_T")
 
@@ -60,32 +60,32 @@ class LineEncoder:
         self._source = Raw(_encode(source))
         self._live_item = lru_cache(_CACHED_ITEMS)(partial(_live_item, columns, self._items))
 
-    def candidates(self, job: Job) -> Iterator[Raw]:
+    def candidates(self, result: Result) -> Iterator[Raw]:
         """What was sent with each returned item, which is nearly all of a long line's cost."""
-        if own := self._columns.sent(job.query.columns):
-            for place in job.order.tolist():
-                yield Raw(_encode(_row(own, place)))
+        if sent := self._columns.sent(result.query.columns):
+            for place in result.order.tolist():
+                yield Raw(_encode(_row(sent, place)))
 
-    def line(self, job: Job, time: float, candidates: list[Raw]) -> bytes:
+    def line(self, result: Result, time: float, candidates: list[Raw]) -> bytes:
         columns, user_id = self._columns, self._spec.user_id or ""
-        context, own = dict(columns.sent(job.query.context)), columns.sent(job.query.columns)
+        context, sent = dict(columns.sent(result.query.context)), columns.sent(result.query.columns)
         context.pop(self._spec.item_id or "", None)  # The assembler does not read it there.
-        owners = {user_id: own[user_id]} if user_id in own else {}
-        items, stored = self._item_records(job), job.query.stored
-        if owners and job.size > 1:
+        owners = {user_id: sent[user_id]} if user_id in sent else {}
+        items, stored = self._item_records(result), result.query.stored
+        if owners and result.size > 1:
             # Each candidate has its own user, whose record goes under the item's.
             user, items = _NOTHING, items or [_NOTHING] * len(candidates)
-            for at, place in enumerate(job.order.tolist()):
+            for at, place in enumerate(result.order.tolist()):
                 owner = _row(owners, place).get(user_id, context.get(user_id))
                 record = self._user_record(owner, _row(stored, place))
                 items[at] = _merged({Layer.LIVE_USER: record, Layer.LIVE_ITEM: items[at]})
         else:
             user = self._user_record(_row(owners, 0).get(user_id, context.get(user_id)), stored)
-        returned = job.ranking.items
+        returned = result.ranking.items
         answer = Answer(
             FORMAT,
             time,
-            job.request_id,
+            result.ranking.request_id,
             self._source,
             [item.id for item in returned],
             [item.score for item in returned],
@@ -101,20 +101,22 @@ class LineEncoder:
         record = _record(table, table.ids.code(user, id_token)) if table else _NOTHING
         return self._columns.overlaid(record, Layer.LIVE_USER, stored) if stored else record
 
-    def _item_records(self, job: Job) -> list[Raw]:
+    def _item_records(self, result: Result) -> list[Raw]:
         if self._items is None:
             return []
-        slots, live = job.batch.slots.take(job.order), job.batch.live
+        slots, live = result.assembled.slots.take(result.order), result.assembled.live
         records = _records(self._items, slots)
         if live is not None:
-            for place, text in enumerate(live.take(job.order).tolist()):
+            for place, text in enumerate(live.take(result.order).tolist()):
                 if text:
                     records[place] = self._live_item(slots.item(place), text)
         return records
 
 
 def _row(columns: Mapping[str, Any], place: int) -> dict[str, object]:
-    return {name: value for name, own in columns.items() if (value := own[place]) is not UNSET}
+    return {
+        name: value for name, column in columns.items() if (value := column[place]) is not UNSET
+    }
 
 
 def _records(table: Table, rows: Codes) -> list[Raw]:

@@ -7,6 +7,8 @@ from msgspec import Meta
 
 from widerank.ranking.query import Id
 
+Degradation = Literal["budget", "store"]
+
 
 class Item(msgspec.Struct, gc=False):
     id: Annotated[Id, Meta(description="As it was sent.")]
@@ -20,7 +22,7 @@ class Ranking(msgspec.Struct, gc=False):
     version: int
     items: Annotated[list[Item], Meta(description="Best first.")]
     scored: Annotated[int, Meta(description="How many candidates the full model scored.")]
-    degraded: list[Literal["budget", "store"]]
+    degraded: list[Degradation]
     unknown_ids: Annotated[
         list[Id], Meta(description="Ids sent with no features and found in no table.")
     ]

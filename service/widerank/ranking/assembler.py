@@ -34,6 +34,8 @@ class Assembled:
     unknown_ids: list[Id]
     as_tabled: bool
     """Whether each candidate's item inputs are just its slot's row of the version's table."""
+    one_request: bool
+    """Whether the candidates share all their other inputs."""
 
 
 class _Values(NamedTuple):
@@ -129,7 +131,8 @@ class Assembler:
         as_tabled = self.catalog is not None and found.live is None and not sent
         unknown_ids = _unknown_ids(query.ids, found.slots, described)
         rows = self._encoder.rows(tensors)
-        return Assembled(rows, found.slots, found.live, unknown_ids, as_tabled)
+        one_request = max(map(len, rows.without(Side.ITEM).values())) == 1
+        return Assembled(rows, found.slots, found.live, unknown_ids, as_tabled, one_request)
 
     def _write(self, tensors: Tensors, layer: Layer, values: _Values, size: int) -> Iterator[None]:
         stored = layer.is_stored

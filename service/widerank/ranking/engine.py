@@ -1,4 +1,4 @@
-"""A version made ready to take requests: verified, precomputed and measured."""
+"""A version made ready to take requests: verified, with its items precomputed."""
 
 import hashlib
 from collections.abc import Mapping
@@ -12,7 +12,6 @@ from widerank.repository.manifest import FILE_NAME
 from widerank.repository.version import FIRST_PASS, Version
 from widerank.runtime.item_rows import ItemRows
 from widerank.runtime.sessions import Provider
-from widerank.scheduling.costs import Cost, Costs
 
 
 @dataclass(frozen=True)
@@ -48,8 +47,6 @@ class Engine:
         self.first_pass = (
             ItemRows(first_pass, items, cap // 4, self._files[1]) if first_pass else None
         )
-        self.costs = {inline: Costs(Cost(), Cost(), Cost(), Cost()) for inline in (False, True)}
-        """For candidates that are ids alone (False), and for those with features (True)."""
 
     def update_items(self, records: Mapping[str, Mapping[str, Value]]) -> None:
         """Lay live values over the item table; each record replaces that item's last one.

@@ -9,6 +9,7 @@ from typing import Any, Self
 from msgspec import UNSET
 
 from widerank.errors import RequestError, quoted
+from widerank.features.spec import fold
 
 Id = str | int
 Candidates = Sequence[Id | Mapping[str, Any]] | Mapping[str, Sequence[Any]]
@@ -27,16 +28,23 @@ class Query:
     top_k: int | None = None
     stored: Mapping[str, object] = field(default_factory=dict)
     """The user's live features: they give way to the context, and beat the version's table."""
+    stale: bool = False
+    """Whether any live value may be out of date."""
 
     @classmethod
     def of(
-        cls, context: Mapping[str, object], candidates: Candidates, top_k: int | None = None
+        cls,
+        context: Mapping[str, object],
+        candidates: Candidates,
+        top_k: int | None = None,
+        item_id: str | None = None,
     ) -> Self:
+        """A candidate with no `id` may give it as `item_id`, the name that the log had."""
         if top_k is not None and top_k < 1:
             raise RequestError(f"top_k is {top_k}; send 1 or more, or leave it out for all")
         columns: dict[str, Sequence[Any]]
         if isinstance(candidates, Mapping):
-            columns = _checked(candidates)
+            columns = _checked(candidates, item_id)
         elif not isinstance(candidates, list | tuple):
             kind = type(candidates).__name__
             raise RequestError(f"candidates is a {kind}; send a list, or a dict of columns")
@@ -47,6 +55,9 @@ class Query:
             columns = _transposed(candidates)
         ids = columns.pop("id")
         if not set(map(type, ids)) <= {str, int} or max(map(length_hint, ids), default=0) > MAX_ID:
+            if name := _spelling(item_id, columns):
+                pairs = zip(ids, columns[name], strict=True)
+                ids = [item if key is UNSET else key for key, item in pairs]
             _require_ids(ids)
         return cls(ids, context, columns, top_k)
 
@@ -63,7 +74,13 @@ def _require_ids(ids: Sequence[object]) -> None:
             raise RequestError(f"candidates[{place}] has an id of over {MAX_ID} characters")
 
 
-def _checked(columns: Mapping[str, Sequence[Any]]) -> dict[str, Sequence[Any]]:
+def _spelling(name: str | None, columns: Mapping[str, object]) -> str | None:
+    return next((key for key in columns if fold(key) == fold(name)), None) if name else None
+
+
+def _checked(columns: Mapping[str, Sequence[Any]], item_id: str | None) -> dict[str, Sequence[Any]]:
+    if "id" not in columns and (name := _spelling(item_id, columns)):
+        columns = {**columns, "id": columns[name]}
     if "id" not in columns:
         raise RequestError('candidates has no "id" column; add one, or send a list of candidates')
     for name in ("id", *columns):
@@ -80,7 +97,7 @@ def _checked(columns: Mapping[str, Sequence[Any]]) -> dict[str, Sequence[Any]]:
 def _transposed(candidates: Sequence[Any]) -> dict[str, Sequence[Any]]:
     objects = candidates
     if set(map(type, candidates)) != {dict}:
-        objects = [each if isinstance(each, Mapping) else {"id": each} for each in candidates]
+        objects = [row if isinstance(row, Mapping) else {"id": row} for row in candidates]
     names = list(objects[0])
     if len(names) > 1 and "id" in names and set(map(len, objects)) == {len(names)}:
         try:
@@ -95,4 +112,4 @@ def _transposed(candidates: Sequence[Any]) -> dict[str, Sequence[Any]]:
             f"{len(objects):,} candidates with {len(every):,} feature names among them are over "
             f"the limit of {MAX_CELLS:,} values; send fewer"
         )
-    return {name: [each.get(name, UNSET) for each in objects] for name in every}
+    return {name: [row.get(name, UNSET) for row in objects] for name in every}

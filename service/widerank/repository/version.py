@@ -15,7 +15,7 @@ PLAIN_GRAPH = "plain.onnx"
 """In `Version.graphs`: the network as torch exported it, before any pass."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Version:
     folder: Path
     manifest: Manifest

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from widerank.scheduling.costs import Cost
 from widerank.scheduling.estimates import CostEstimate, fewest
-from widerank.scheduling.job import Job
+from widerank.scheduling.job import Job, Stage
 
 
 class _Aims(NamedTuple):
@@ -32,7 +32,7 @@ _SHORT_QUEUE = 0.3  # Of a budget.
 
 
 def time_left(job: Job, now: float, share: float = _USABLE) -> float:
-    return job.arrival + share * job.budget - now
+    return job.caller.arrival + share * job.budget - now
 
 
 class Budget:
@@ -50,12 +50,17 @@ class Budget:
         return in_time or _only_paused(new.job, ahead + new.least, now)
 
     def expired(
-        self, first: CostEstimate, waiting: Sequence[CostEstimate], now: float, threads: int
+        self,
+        first: CostEstimate,
+        waiting: Sequence[CostEstimate],
+        now: float,
+        threads: int,
+        queued: bool,
     ) -> bool:
         """Whether to drop the job whose turn it is: it is late, and in the way or kept waiting."""
         job = first.job
         in_the_way = job.midway and bool(waiting)
-        kept_waiting = job.behind_others and not job.midway and not job.encoded
+        kept_waiting = queued and job.stage is Stage.NEW
         if now <= job.deadline or not (in_the_way or kept_waiting):
             return False
         return not _only_paused(job, self._least([first, *waiting]) / threads, now)
@@ -81,7 +86,7 @@ class Budget:
                 self._cut_at = now
                 return fewest(job, 0)
             pool = time_left(last, now, aims.sharing) * threads
-            seconds = min(seconds, self._even_share(jobs, pool) - job.model_seconds)
+            seconds = min(seconds, self._even_share(jobs, pool) - job.timings.model)
             if seconds < own.model:
                 self._cut_at = now
         rest = job.size - job.claimed
@@ -104,12 +109,12 @@ class Budget:
     def _even_share(self, jobs: Sequence[CostEstimate], pool: float) -> float:
         """The most time that each may have for scoring, with what small jobs leave going to
         large ones."""
-        pool += sum(each.job.model_seconds - each.fixed - self.gap.rate for each in jobs)
-        wants = sorted(each.job.model_seconds + each.model for each in jobs)
+        pool += sum(each.job.timings.model - each.fixed - self.gap.rate for each in jobs)
+        wants = sorted(each.job.timings.model + each.model for each in jobs)
         for served, want in enumerate(wants):
             share = pool / (len(wants) - served)
             if want > share:
-                return share - jobs[0].job.first_pass_seconds
+                return share - jobs[0].job.timings.first_pass
             pool -= want
         return math.inf
 

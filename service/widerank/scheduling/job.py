@@ -1,220 +1,111 @@
-"""One request on its way through the engine. The scheduler decides how far it gets."""
+"""A request's pipeline as the scheduler runs it: in timed turns, up to a deadline."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import IntEnum
 from time import perf_counter
+from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from widerank.features.contract import Logits, Tensors, take
-from widerank.features.crosses import cross_logits
-from widerank.features.spec import Side
-from widerank.ranking.answer import Item, Ranking
-from widerank.ranking.assembler import Assembled
 from widerank.ranking.engine import Engine
-from widerank.ranking.model import probabilities
+from widerank.ranking.order import Places
+from widerank.ranking.pipeline import Pipeline
 from widerank.ranking.query import Query
-from widerank.runtime.item_rows import ItemRows
+from widerank.ranking.result import Result
+from widerank.scheduling.caller import Caller
+from widerank.scheduling.costs import Costs
 
-Places = NDArray[np.intp]
 
-# Candidates in one step of the crosses or the first pass: with a request side in common, or not.
-_STEP = {True: 4096, False: 128}
+class Stage(IntEnum):
+    """How far a job has come. It is predicted in the two stages that are not under way."""
+
+    NEW = 0
+    ASSEMBLING = 1
+    ASSEMBLED = 2
+    IN_FIRST_PASS = 3
+    PAST_FIRST_PASS = 4
+
+
+@dataclass(slots=True)
+class Timings:
+    """Seconds of work in each stage."""
+
+    encode: float = 0.0
+    first_pass: float = 0.0
+    model: float = 0.0
+    answer: float = 0.0
+
+
+class Finished(NamedTuple):
+    result: Result
+    timings: Timings
 
 
 class Job:
-    """Steps: `encode`; `score` on claimed places, with at most one `shortlist` among them;
-    `answer`. Several threads may `score` at once. `encode` and `shortlist` stop after the
-    `seconds` given, and must then be called again. Times are on `time.perf_counter`'s clock.
-    """
-
-    batch: Assembled
-    logits: Logits
-    """By candidate, in the order sent; NaN where the full model did not run."""
-    order: Places
-    """The candidates that are in the answer, best first."""
-    ranking: Ranking
+    """Each step learns its cost. Times are on `time.perf_counter`'s clock."""
 
     def __init__(
-        self,
-        engine: Engine,
-        query: Query,
-        request_id: str = "",
-        arrival: float | None = None,
-        budget: float = math.inf,
+        self, engine: Engine, costs: Costs, query: Query, caller: Caller, budget: float = math.inf
     ) -> None:
-        self.engine = engine
-        self.query = query
-        self.request_id = request_id
-        self.arrival = perf_counter() if arrival is None else arrival
+        self.caller = caller
         self.budget = budget
-        self.deadline = self.arrival + budget
+        self.deadline = caller.arrival + budget
         self.size = len(query.ids)
-        self.costs = engine.costs[bool(query.columns)]
-        self.abandoned = False
-        """Set by whoever no longer wants the answer."""
-        self.error: Exception | None = None
-        self.on_done: Callable[[Job], object] | None = None
-        self.behind_others = False
-        self.encoded = False
-        self.shortlisted = False
+        self.costs = costs
+        self.timings = Timings()
+        self.stage = Stage.NEW
         self.claimed = 0
-        self.running = 0
-        """How many threads are scoring it."""
-        self.open = True
-        """Whether more of it may yet be claimed."""
-        self.encode_seconds = 0.0
-        self.first_pass_seconds = 0.0
-        self.model_seconds = 0.0
-        self.answer_seconds = 0.0
-        self._turns: Places | None = None  # The order of scoring, if it is not the order sent.
-        self._shared: Tensors | None = None
-        self._steps: Iterator[object] | None = None  # What is left of encoding or the first pass.
+        """How many candidates the full model has scored, or is scoring."""
+        self._pipeline = Pipeline(engine, query)
+        self._steps: Iterator[None] = iter(())
 
     @property
     def midway(self) -> bool:
-        """Whether `encode` or `shortlist` has begun and not ended."""
-        return self._steps is not None
+        """Whether `assemble` or `first_pass` ran out of time, and must be called again."""
+        return self.stage is Stage.ASSEMBLING or self.stage is Stage.IN_FIRST_PASS
 
-    def encode(self, seconds: float = math.inf) -> None:
-        self.encode_seconds += self._advance(self._encoding, seconds)
-        if not self.midway:
-            self.encoded = True
-            self.costs.encode.learn(self.size, self.encode_seconds)
+    def assemble(self, seconds: float = math.inf) -> None:
+        if self.stage is Stage.NEW:
+            self.stage, self._steps = Stage.ASSEMBLING, self._pipeline.assemble()
+        self.timings.encode += self._advance(seconds, Stage.ASSEMBLED)
+        if self.stage is Stage.ASSEMBLED:
+            self.costs.encode.learn(self.size, self.timings.encode)
 
-    def shortlist(self, seconds: float = math.inf) -> None:
-        """Order the candidates that are not yet claimed by the first pass."""
-        self.first_pass_seconds += self._advance(self._shortlisting, seconds)
-        if not self.midway:
-            self.shortlisted = True
-            self.costs.first_pass.learn(self.size - self.claimed, self.first_pass_seconds)
+    def first_pass(self, seconds: float = math.inf) -> None:
+        """Order the candidates that are not yet claimed."""
+        if self.stage is Stage.ASSEMBLED:
+            self.stage, self._steps = Stage.IN_FIRST_PASS, self._pipeline.first_pass(self.claimed)
+        self.timings.first_pass += self._advance(seconds, Stage.PAST_FIRST_PASS)
+        if self.stage is Stage.PAST_FIRST_PASS:
+            self.costs.first_pass.learn(self.size - self.claimed, self.timings.first_pass)
 
     def claim(self, count: int) -> slice | Places:
-        """The next candidates in line, for one call of `score`."""
-        turn = slice(self.claimed, min(self.size, self.claimed + count))
-        self.claimed = turn.stop
-        return turn if self._turns is None else self._turns[turn]
+        """The next candidates in line, for one call of `predict`."""
+        span = slice(self.claimed, min(self.size, self.claimed + count))
+        self.claimed = span.stop
+        return self._pipeline.in_line(span)
 
-    def score(self, places: slice | Places) -> None:
+    def predict(self, places: slice | Places) -> None:
         start = perf_counter()
-        full = self.engine.full
-        self._shared = self._shared or self._request_side(full)
-        logits = self._logits(full, self._shared, places, full.graphs.chunk)
-        if not np.isfinite(logits).all():
-            raise FloatingPointError(
-                f"version {self.engine.number} gave a score that is not finite"
-            )
-        self.logits[places] = logits
+        count = self._pipeline.predict(places)
         seconds = perf_counter() - start
-        self.model_seconds += seconds
-        self.costs.model.learn(len(logits), seconds)
+        self.timings.model += seconds
+        self.costs.model.learn(count, seconds)
 
-    def answer(self) -> None:
+    def finish(self) -> Finished:
         start = perf_counter()
-        if self._turns is None:
-            order = best_first(self.logits)
-        else:
-            order = self._turns
-            scored = np.sort(order[: self.claimed])  # So that ties keep the order sent.
-            order[: self.claimed] = scored[best_first(self.logits[scored])]
-        self.order = order = order[: self.query.top_k]
-        scores = probabilities(self.logits[order[: self.claimed]]).tolist()
-        scores += [None] * (len(order) - len(scores))
-        items = list(map(Item, map(self.query.ids.__getitem__, order.tolist()), scores))
+        result = self._pipeline.finish(self.claimed, self.caller.request_id)
         now = perf_counter()
-        self.ranking = Ranking(
-            self.request_id,
-            self.engine.number,
-            items,
-            self.claimed,
-            ["budget"] if self.claimed < self.size else [],
-            self.batch.unknown_ids,
-            round((now - self.arrival) * 1000, 3),
-        )
-        self.answer_seconds = now - start
-        self.costs.answer.learn(self.size, self.answer_seconds)
+        result.ranking.took_ms = round((now - self.caller.arrival) * 1000, 3)
+        self.timings.answer = now - start
+        self.costs.answer.learn(self.size, self.timings.answer)
+        return Finished(result, self.timings)
 
-    def finish(self) -> None:
-        """Answer, if it is still wanted, and tell whoever waits."""
-        self._steps = None  # They refer to the job, which would then wait for a collection.
-        try:
-            if not self.error and not self.abandoned:
-                self.answer()
-        except Exception as error:
-            self.error = error
-        if self.on_done:
-            self.on_done(self)
-            self.on_done = None
-
-    def raise_error(self) -> None:
-        try:
-            if self.error:
-                raise self.error
-        finally:
-            self.error = None  # Its traceback refers to the job too.
-
-    def _advance(self, steps: Callable[[], Iterator[object]], seconds: float) -> float:
+    def _advance(self, seconds: float, then: Stage) -> float:
         start = perf_counter()
-        self._steps = self._steps or steps()
-        if all(perf_counter() - start < seconds for _ in self._steps):
-            self._steps = None
+        for _ in self._steps:
+            if perf_counter() - start >= seconds:
+                break
+        else:
+            self.stage = then
         return perf_counter() - start
-
-    def _encoding(self) -> Iterator[None]:
-        self.batch = yield from self.engine.assembler.steps(self.query)
-        rows, crosses = self.batch.rows, self.engine.version.crosses
-        self._one_request_side = max(map(len, rows.without(Side.ITEM).values())) == 1
-        self.logits = np.full(self.size, np.nan)
-        self._crosses = np.empty(self.size)
-        for piece in self._pieces(0):
-            if piece.start:
-                yield
-            self._crosses[piece] = cross_logits(crosses, rows.take(piece))[:, 0]
-
-    def _shortlisting(self) -> Iterator[None]:
-        first_pass, rough = self.engine.first_pass, np.empty(self.size)
-        if first_pass is None:
-            self._turns = np.arange(self.size)
-            return
-        shared = self._request_side(first_pass)
-        for piece in self._pieces(self.claimed):
-            if piece.start > self.claimed:
-                yield
-            rough[piece] = self._logits(first_pass, shared, piece, self.size)
-        self._turns = np.arange(self.size)
-        self._turns[self.claimed :] = self.claimed + best_first(rough[self.claimed :])
-
-    def _pieces(self, first: int) -> list[slice]:
-        step = _STEP[self._one_request_side]
-        return [slice(start, start + step) for start in range(first, self.size, step)]
-
-    def _request_side(self, items: ItemRows) -> Tensors | None:
-        """None if the candidates do not share it."""
-        return items.graphs.request_side(self.batch.rows) if self._one_request_side else None
-
-    def _logits(
-        self, items: ItemRows, shared: Tensors | None, places: slice | Places, most: int
-    ) -> Logits:
-        rows, slots = self.batch.rows, self.batch.slots[places]
-        if shared is None:
-            rows = rows.take(places)
-        inputs = take(self.batch.rows.on(Side.ITEM), places)
-        logits = self._crosses[places].copy()
-        step = math.ceil(len(slots) / math.ceil(len(slots) / most))
-        for start in range(0, len(slots), step):
-            chunk = slice(start, start + step)
-            request = items.graphs.request_side(rows.take(chunk)) if shared is None else shared
-            logits[chunk] += items.logits(
-                request, slots[chunk], take(inputs, chunk), self.batch.as_tabled
-            )[:, 0]
-        return logits
-
-
-def best_first(logits: Logits) -> Places:
-    """Ties keep their order, and NaN comes last."""
-    negated = -logits
-    order = negated.argsort()
-    ordered = negated[order]
-    # The stable sort is several times slower, and needed only if there are ties.
-    return negated.argsort(kind="stable") if (ordered[1:] == ordered[:-1]).any() else order

@@ -9,20 +9,16 @@ from typing import Any, Self
 
 from widerank.errors import RequestError
 from widerank.ranking.answer import Ranking
-from widerank.ranking.engine import Engine, EngineOptions
+from widerank.ranking.engine import EngineOptions
 from widerank.ranking.query import Candidates, Query
 from widerank.repository.repository import Repository
 from widerank.runtime.cores import usable_cores
 from widerank.runtime.sessions import Provider
-from widerank.scheduling.job import Job
+from widerank.scheduling.caller import Caller, new_request_id
 from widerank.scheduling.scheduler import Scheduler
-from widerank.scheduling.warmup import warmed
+from widerank.scheduling.warmup import WarmEngine
 
 _SCALARS = frozenset([str, int, float, bool, type(None)])
-
-
-def new_request_id() -> str:
-    return os.urandom(16).hex()
 
 
 def _plain(value: Any) -> Any:
@@ -32,7 +28,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         if _SCALARS.issuperset(map(type, value.values())):
             return value
-        return {name: _plain(each) for name, each in value.items()}
+        return {name: _plain(member) for name, member in value.items()}
     if isinstance(value, list | tuple | range | Set | Iterator):
         values = list(value)
         return values if _SCALARS.issuperset(map(type, values)) else list(map(_plain, values))
@@ -42,7 +38,7 @@ def _plain(value: Any) -> Any:
 class Ranker:
     """One version of a model. Any number of threads may call `rank` at once."""
 
-    def __init__(self, engine: Engine, threads: int) -> None:
+    def __init__(self, engine: WarmEngine, threads: int) -> None:
         self.engine = engine
         self._scheduler = Scheduler(threads)
 
@@ -62,7 +58,7 @@ class Ranker:
         core. With `exact`, fp32 is used even if the version has int8 graphs.
         """
         repository = Repository(Path(models))
-        engine = warmed(repository.open(version), EngineOptions(provider, exact))
+        engine = WarmEngine(repository.open(version), EngineOptions(provider, exact))
         engine.assembler.accept(repository.feature_names())
         return cls(engine, threads or usable_cores())
 
@@ -81,8 +77,12 @@ class Ranker:
         arrival = perf_counter()
         if budget_ms is not None and not budget_ms > 0:
             raise RequestError(f"budget_ms is {budget_ms}; give more than 0, or None for no budget")
-        query = Query.of(_plain(context or {}), _plain(candidates), top_k)
+        query = Query.of(
+            _plain(context or {}),
+            _plain(candidates),
+            top_k,
+            self.engine.version.encoder.spec.item_id,
+        )
         seconds = math.inf if budget_ms is None else budget_ms / 1000
-        job = Job(self.engine, query, new_request_id(), arrival, seconds)
-        self._scheduler.run(job)
-        return job.ranking
+        job = self.engine.job(query, Caller(arrival, new_request_id()), seconds)
+        return self._scheduler.run(job).result.ranking

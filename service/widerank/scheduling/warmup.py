@@ -1,6 +1,9 @@
 """Runs a new engine before it takes traffic, so that its first request is not a slow one."""
 
+import math
+from dataclasses import astuple
 from itertools import cycle, islice
+from time import perf_counter
 
 import numpy as np
 
@@ -9,6 +12,7 @@ from widerank.pacing import yield_to_requests
 from widerank.ranking.engine import Engine, EngineOptions
 from widerank.ranking.query import Query
 from widerank.repository.version import Version
+from widerank.scheduling.caller import Caller
 from widerank.scheduling.costs import Cost, Costs
 from widerank.scheduling.job import Job
 
@@ -16,19 +20,34 @@ _SIZES = (8, 256)
 _REPEATS = 3
 
 
-def warmed(version: Version, options: EngineOptions) -> Engine:
-    """An engine that has scored requests of each kind, and knows what they cost here."""
-    engine = Engine(version, options)
-    for inline in engine.costs:
-        queries = [_query(version, size, inline) for size in _SIZES]
-        # In turns, so that a slow moment falls on both sizes alike.
-        times = [[_measure(engine, query) for query in queries] for _ in range(_REPEATS)]
+class WarmEngine(Engine):
+    """An engine that has scored requests of each kind, and knows what they cost on this host."""
+
+    def __init__(self, version: Version, options: EngineOptions) -> None:
+        super().__init__(version, options)
+        self._costs = {inline: self._measure(inline) for inline in (False, True)}
+
+    def job(self, query: Query, caller: Caller, budget: float = math.inf) -> Job:
+        return Job(self, self._costs[bool(query.columns)], query, caller, budget)
+
+    def _measure(self, inline: bool) -> Costs:
+        """For candidates that have features of their own, or that are ids alone."""
+        queries = [_query(self.version, size, inline) for size in _SIZES]
+        # The sizes alternate, so that a slow moment falls on both alike.
+        times = [[self._time(query) for query in queries] for _ in range(_REPEATS)]
         few, many = np.min(times, axis=0).tolist()
-        lines = (
-            Cost.through((_SIZES[0], a), (_SIZES[1], b)) for a, b in zip(few, many, strict=True)
-        )
-        engine.costs[inline] = Costs(*lines)
-    return engine
+        pairs = zip(few, many, strict=True)
+        return Costs(*(Cost.through((_SIZES[0], a), (_SIZES[1], b)) for a, b in pairs))
+
+    def _time(self, query: Query) -> tuple[float, ...]:
+        """The time of each step, in the order of `Costs`."""
+        yield_to_requests()
+        job = Job(self, Costs(Cost(), Cost(), Cost(), Cost()), query, Caller(perf_counter()))
+        job.assemble()
+        yield_to_requests()
+        job.first_pass()
+        job.predict(job.claim(job.size))
+        return astuple(job.finish().timings)
 
 
 def _query(version: Version, size: int, inline: bool) -> Query:
@@ -38,15 +57,3 @@ def _query(version: Version, size: int, inline: bool) -> Query:
         return Query.of(reference.context, list(islice(cycle(reference.candidates), size)))
     ids = table.ids.tokens
     return Query([ids[i * len(ids) // size] for i in range(size)], reference.context)
-
-
-def _measure(engine: Engine, query: Query) -> list[float]:
-    """The time of each step, in the order of `Costs`."""
-    yield_to_requests()
-    job = Job(engine, query)
-    job.encode()
-    yield_to_requests()
-    job.shortlist()
-    job.score(job.claim(job.size))
-    job.answer()
-    return [job.encode_seconds, job.first_pass_seconds, job.model_seconds, job.answer_seconds]

@@ -13,7 +13,7 @@ from widerank.pacing import yield_to_requests
 from widerank.ranking.engine import Engine, EngineOptions
 from widerank.repository.manifest import FILE_NAME, Manifest, read_manifest
 from widerank.repository.repository import Repository
-from widerank.scheduling.warmup import warmed
+from widerank.scheduling.warmup import WarmEngine
 
 if TYPE_CHECKING:
     from widerank.store.store import Store
@@ -44,7 +44,7 @@ class Loader:
         self._refused: dict[int, _Refused] = {}
         self._manifests: dict[int, tuple[_Stamp, Manifest]] = {}
 
-    def engine(self, number: int) -> Engine:
+    def engine(self, number: int) -> WarmEngine:
         """A verified, warm engine with the live items. Raises the reason if it is refused; a
         refused version is tried again when its files change, as they do while it is copied."""
         folder = self._repository.root / str(number)
@@ -67,7 +67,7 @@ class Loader:
     def specs(self) -> dict[int, Spec]:
         """Of every readable version."""
         found = {number: self._manifest(number) for number in self._repository.versions()}
-        self._manifests = {n: each for n, each in self._manifests.items() if n in found}
+        self._manifests = {n: kept for n, kept in self._manifests.items() if n in found}
         return {number: manifest.spec for number, manifest in found.items() if manifest}
 
     def check_unchanged(self, engine: Engine) -> None:
@@ -93,11 +93,11 @@ class Loader:
             self._manifests[number] = (stamp, brief)
         return self._manifests[number][1]
 
-    def _load(self, number: int) -> Engine:
+    def _load(self, number: int) -> WarmEngine:
         version = self._repository.open(number)
         if self._store:
             self._store.hold_vocabularies(version)
-        engine = warmed(version, self._options)
+        engine = WarmEngine(version, self._options)
         if self._store:
             self._store.items.attach(engine)
         return engine

@@ -8,7 +8,7 @@ from prometheus_client import Counter
 from widerank.journal.feedback import FeedbackLog
 from widerank.journal.files import Files, prepare_folder
 from widerank.journal.impressions import ImpressionLog
-from widerank.scheduling.job import Job
+from widerank.ranking.result import Result
 from widerank.serving.settings import Settings
 from widerank.telemetry.drift import DriftMonitor
 
@@ -26,12 +26,12 @@ class Observer:
             files = Files(folder, "impressions")
             self._impressions = ImpressionLog(files, settings.collected, _DROPPED.inc)
 
-    def observe(self, job: Job) -> None:
-        """Take note of a finished job whose answer a user will see."""
+    def observe(self, result: Result) -> None:
+        """Take note of a ranking that a user will see."""
         if self._impressions:
-            self._impressions.record(job)
+            self._impressions.record(result)
         if self._drift:
-            self._drift.sample(job)
+            self._drift.sample(result)
 
     def refresh(self, serving: Collection[int]) -> None:
         if self._drift:

@@ -2,7 +2,6 @@
 
 import logging
 import random
-import sys
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -14,14 +13,15 @@ import msgspec
 from prometheus_client import Gauge
 
 from widerank.errors import RepositoryError
-from widerank.pacing import pace_this_thread, yield_to_requests
+from widerank.pacing import Traffic, enter_background, yield_to_requests
 from widerank.ranking.engine import Engine, EngineOptions
 from widerank.repository.repository import Repository
 from widerank.repository.routing import Canary, Routing
 from widerank.runtime.sessions import require
+from widerank.scheduling.warmup import WarmEngine
+from widerank.serving.lease import Loaded
 from widerank.serving.loader import Loader
 from widerank.serving.memory import release_unused
-from widerank.serving.priority import lower_priority, quick_switches
 from widerank.serving.settings import Settings
 from widerank.store.schema import Schema
 from widerank.telemetry.metrics import count_loaded, forget
@@ -53,18 +53,21 @@ class Refusal(msgspec.Struct, frozen=True):
 class Routes:
     """Replaced whole, so that a request never sees half of a change."""
 
-    live: Engine
-    canary: tuple[Engine, Canary] | None = None
-    shadow: Engine | None = None
+    live: Loaded
+    canary: tuple[Loaded, Canary] | None = None
+    shadow: Loaded | None = None
+
+    def loaded(self) -> dict[int, Loaded]:
+        roles = (self.live, self.canary[0] if self.canary else None, self.shadow)
+        return {loaded.engine.number: loaded for loaded in roles if loaded}
 
     def engines(self) -> dict[int, Engine]:
-        engines = (self.live, self.canary[0] if self.canary else None, self.shadow)
-        return {engine.number: engine for engine in engines if engine}
+        return {number: loaded.engine for number, loaded in self.loaded().items()}
 
     def routing(self) -> Routing:
         canary = self.canary[1] if self.canary else None
-        shadow = self.shadow.number if self.shadow else None
-        return Routing(self.live.number, canary=canary, shadow=shadow)
+        shadow = self.shadow.engine.number if self.shadow else None
+        return Routing(self.live.engine.number, canary=canary, shadow=shadow)
 
 
 class Rollout:
@@ -79,31 +82,32 @@ class Rollout:
         )
         self._store = store
         self._loader = Loader(self.repository, options, store)
-        self._retired: list[Engine] = []
+        self._retired: list[Loaded] = []
         self._past: list[int] = []
-        self.routes = Routes(self._last_good())
+        self.routes = Routes(Loaded(self._last_good()))
         self._switch(self.routes)
         self._follow_routing()
         self._follow_names()
 
     @property
     def live(self) -> Engine:
-        return self.routes.live
+        return self.routes.live.engine
 
-    def engine_for(self, context: Mapping[str, object]) -> Engine:
+    def route(self, context: Mapping[str, object]) -> Loaded:
+        """The live version or the canary, for a request with this context."""
         routes = self.routes
         if routes.canary is None:
             return routes.live
-        engine, canary = routes.canary
-        if routes.live.version.manifest.spec.user_id is None:
-            return engine if random.random() < canary.share else routes.live
-        user = routes.live.assembler.user_id(context)
-        return engine if user and canary.takes(user) else routes.live
+        loaded, canary = routes.canary
+        if routes.live.engine.version.manifest.spec.user_id is None:
+            return loaded if random.random() < canary.share else routes.live
+        user = routes.live.engine.assembler.user_id(context)
+        return loaded if user and canary.takes(user) else routes.live
 
     @contextmanager
-    def watching(self) -> Iterator[None]:
+    def watching(self, traffic: Traffic) -> Iterator[None]:
         stopped = threading.Event()
-        thread = threading.Thread(target=self._watch, args=[stopped], name="rollout")
+        thread = threading.Thread(target=self._watch, args=[stopped, traffic], name="rollout")
         thread.start()
         try:
             yield
@@ -111,7 +115,7 @@ class Rollout:
             stopped.set()
             thread.join()  # onnxruntime aborts a process that exits in the middle of a load.
 
-    def _last_good(self) -> Engine:
+    def _last_good(self) -> WarmEngine:
         """The live version; if that is refused, the latest that was live before and is not."""
         try:
             return self._loader.engine(self.repository.live())
@@ -121,17 +125,15 @@ class Rollout:
                     return self._loader.engine(number)
             raise
 
-    def _watch(self, stopped: threading.Event) -> None:
-        lower_priority()
-        pace_this_thread()
+    def _watch(self, stopped: threading.Event, traffic: Traffic) -> None:
+        enter_background(traffic)
         polls = 0
         while not stopped.wait(_POLL_SECONDS):
             try:
-                with quick_switches():
-                    self._free_retired()
-                    self._follow_routing()
-                    if (polls := polls + 1) % _POLLS_PER_LISTING == 0:
-                        self._follow_names()
+                self._free_retired()
+                self._follow_routing()
+                if (polls := polls + 1) % _POLLS_PER_LISTING == 0:
+                    self._follow_names()
             except Exception:
                 _log.exception("the repository could not be followed; trying again")
 
@@ -144,16 +146,16 @@ class Rollout:
         except RepositoryError as error:
             routing = self.routes.routing()
             refusals.append(Refusal(None, str(error)))
-        engines = self.routes.engines()
+        engines = self.routes.loaded()
         for number in routing.roles().values():
             try:
-                engines[number] = engines.get(number) or self._loader.engine(number)
-                self._loader.check_unchanged(engines[number])
+                engines[number] = engines.get(number) or Loaded(self._loader.engine(number))
+                self._loader.check_unchanged(engines[number].engine)
             except RepositoryError as error:
                 refusals.append(Refusal(number, str(error)))
         canary = routing.canary
         routes = Routes(
-            engines.get(routing.live or 0, self.live),
+            engines.get(routing.live or 0, self.routes.live),
             (engines[canary.version], canary) if canary and canary.version in engines else None,
             engines.get(routing.shadow or 0),
         )
@@ -166,11 +168,11 @@ class Rollout:
         earlier, self.routes = self.routes, routes
         for engine in routes.engines().values():
             count_loaded(engine, loaded=True)
-        for number, engine in earlier.engines().items():
+        for number, loaded in earlier.loaded().items():
             if number not in routes.engines():
-                count_loaded(engine, loaded=False)
-                engine.retire()
-                self._retired.append(engine)
+                count_loaded(loaded.engine, loaded=False)
+                loaded.engine.retire()
+                self._retired.append(loaded)
                 self._past.append(number)
         self._past = [number for number in self._past if number not in routes.engines()]
         while len(self._past) > _RETIRED_WITH_METRICS:
@@ -200,10 +202,8 @@ class Rollout:
                 engine.assembler.accept(self.schema.names())
 
     def _free_retired(self) -> None:
-        """Freeing an engine takes milliseconds, which its last request should not have to pay."""
-        # Two references are the list's and the call's own.
-        places = range(len(self._retired))
-        self._retired = [self._retired[n] for n in places if sys.getrefcount(self._retired[n]) > 2]
-        if len(self._retired) < len(places):
+        before = len(self._retired)
+        self._retired = [loaded for loaded in self._retired if loaded.in_use]
+        if len(self._retired) < before:
             yield_to_requests()
             release_unused()

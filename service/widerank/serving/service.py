@@ -1,30 +1,30 @@
 """One worker's state, and the one way from a query to a ranking that every protocol takes."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
-from threading import get_ident
-from time import perf_counter
-from typing import TYPE_CHECKING
-
-from starlette.requests import ClientDisconnect, Request
+from typing import TYPE_CHECKING, TypeVar
 
 from widerank.errors import RequestError
-from widerank.ranking.engine import Engine
+from widerank.pacing import Traffic, background_thread
+from widerank.ranking.explain import Explanation
 from widerank.ranking.query import Query
-from widerank.scheduling.job import Job
+from widerank.ranking.result import Result
+from widerank.scheduling.caller import Caller
 from widerank.scheduling.scheduler import Scheduler
+from widerank.scheduling.warmup import WarmEngine
+from widerank.serving.explanations import Explanations
 from widerank.serving.observer import Observer
 from widerank.serving.rollout import Rollout
 from widerank.serving.settings import Settings
 from widerank.serving.shadow import Shadow
-from widerank.serving.spare import SpareTime
 from widerank.telemetry import metrics
-from widerank.transports.http.server.connection import RequestInfo
 
 if TYPE_CHECKING:
     from widerank.store.store import Store
+
+_T = TypeVar("_T")
 
 _FLUSH_SECONDS = 0.5
 
@@ -36,8 +36,10 @@ class Service:
         self.store = _open_store(settings)
         self.rollout = Rollout(settings, shared, self.store)
         self.scheduler = Scheduler(settings.thread_count)
-        self.spare = SpareTime(self.scheduler)
-        self._shadow = Shadow(self.scheduler)
+        self._traffic = Traffic()
+        self._explanations = Explanations(self._traffic)
+        self._shadow = Shadow(self._traffic)
+        self._background = background_thread("background", self._traffic)
         self.recorder = metrics.Recorder()
         metrics.BUDGET.set(settings.budget_ms / 1000)
 
@@ -46,7 +48,7 @@ class Service:
         self.scheduler.take_turns_with(asyncio.get_running_loop())
         flushing = asyncio.create_task(self._keep_metrics_current())
         try:
-            with self.rollout.watching():
+            with self.rollout.watching(self._traffic):
                 yield
         finally:
             flushing.cancel()
@@ -62,45 +64,53 @@ class Service:
                 "too_many_candidates",
             )
 
-    async def rank(
-        self,
-        query: Query,
-        info: RequestInfo,
-        budget_ms: float | None,
-        parse_seconds: float,
-        *,
-        engine: Engine | None = None,
-        shown: bool = True,
-    ) -> Job:
-        """The finished job: its `ranking` is the answer. `engine` overrides the routing. An
-        answer that is not `shown` to a user is kept out of the impression log and of drift."""
-        budget = (budget_ms or self.settings.budget_ms) / 1000
-        engine = engine or self.rollout.engine_for(query.context)
-        info.job = job = Job(engine, query, info.request_id, info.arrival, budget)
-        sure = not self.store or await self.store.supply(engine, query, info.arrival, budget)
-        await self._finish(job)
-        if not sure:
-            job.ranking.degraded.append("store")
-        self.recorder.record(job, parse_seconds)
-        if shown:
-            self.observer.observe(job)
-            self.spare.last_ranked = perf_counter()
-            if (routes := self.rollout.routes).shadow and engine is routes.live:
-                self._shadow.offer(routes.shadow, job)
-        return job
+    def admit(self) -> None:
+        """Raises if a request could not be ranked in time. Every protocol calls this before it
+        reads a body, so that shedding is cheap."""
+        self.scheduler.check_room()
 
-    async def _finish(self, job: Job) -> None:
-        self.scheduler.try_here(job)
-        if job.open:
-            loop, done, here = asyncio.get_running_loop(), asyncio.Event(), get_ident()
-            job.on_done = lambda _: (
-                done.set() if get_ident() == here else loop.call_soon_threadsafe(done.set)
-            )
-            self.scheduler.submit(job)
-            await done.wait()
-        job.raise_error()
-        if job.abandoned:
-            raise ClientDisconnect
+    async def rank(
+        self, query: Query, caller: Caller, budget_ms: float | None, *, live: bool = False
+    ) -> Result:
+        """With `live`, the live version answers even if the user is in a canary."""
+        routes = self.rollout.routes
+        loaded = routes.live if live else self.rollout.route(query.context)
+        with loaded as engine:
+            result = await self._rank(engine, query, caller, budget_ms)
+        self.observer.observe(result)
+        if routes.shadow and loaded is routes.live:
+            self._shadow.offer(routes.shadow, result)
+        return result
+
+    async def explain(
+        self, query: Query, caller: Caller, budget_ms: float | None
+    ) -> tuple[Result, list[Explanation]]:
+        """No user sees this ranking, so it stays out of the impression log and of drift."""
+        self._explanations.check_room()
+        with self.rollout.route(query.context) as engine:
+            result = await self._rank(engine, query, caller, budget_ms, is_traffic=False)
+            return result, await self._explanations.of(engine.model, result, caller)
+
+    async def in_background(self, work: Callable[..., _T], *arguments: object) -> _T:
+        """Run work that calls `yield_to_requests` often."""
+        return await asyncio.wrap_future(self._background.submit(work, *arguments))
+
+    async def _rank(
+        self,
+        engine: WarmEngine,
+        query: Query,
+        caller: Caller,
+        budget_ms: float | None,
+        is_traffic: bool = True,
+    ) -> Result:
+        if is_traffic:
+            self._traffic.latest = caller.arrival
+        budget = (budget_ms or self.settings.budget_ms) / 1000
+        if self.store:
+            query.stale = not await self.store.supply(engine, query, caller.arrival, budget)
+        result, timings = await self.scheduler.rank(engine.job(query, caller, budget))
+        self.recorder.record(result, timings, caller.parse_seconds, budget)
+        return result
 
     async def _keep_metrics_current(self) -> None:
         while True:
@@ -116,8 +126,3 @@ def _open_store(settings: Settings) -> "Store | None":
     from widerank.store.store import Store  # Only a server that uses Redis imports its client.
 
     return Store(settings.redis_url.get_secret_value().strip(), settings.user_cache_mb)
-
-
-def service_of(request: Request) -> Service:
-    service: Service = request.scope["state"]["service"]
-    return service

@@ -1,21 +1,19 @@
 """Scores answered requests with the shadow version too, in the time that ranking leaves."""
 
-from concurrent.futures import ThreadPoolExecutor
-from math import inf
-from time import perf_counter
-
 import numpy as np
 from prometheus_client import Counter, Histogram
 
+from widerank.pacing import Traffic, background_thread, yield_to_requests
 from widerank.ranking.engine import Engine
 from widerank.ranking.model import probabilities
-from widerank.scheduling.job import Job, best_first
-from widerank.scheduling.scheduler import Scheduler
-from widerank.serving.priority import lower_priority
+from widerank.ranking.order import best_first
+from widerank.ranking.pipeline import Pipeline
+from widerank.ranking.query import Query
+from widerank.ranking.result import Result
+from widerank.serving.lease import Loaded
 from widerank.telemetry.metrics import PER_VERSION
 
-_SHARE = 0.1  # Of one core, at most.
-_TURN = 0.0005  # Seconds of scoring between two looks at the scheduler.
+_PIECE = 256  # Candidates scored at a time.
 _TOP = 10
 
 _REQUESTS = Counter(
@@ -39,46 +37,43 @@ PER_VERSION.extend([_REQUESTS, _OVERLAP, _DIFFERENCE])
 
 
 class Shadow:
-    def __init__(self, scheduler: Scheduler) -> None:
-        self._scheduler = scheduler
-        self._thread = ThreadPoolExecutor(1, "shadow", lower_priority)
-        self._free_at = 0.0
+    def __init__(self, traffic: Traffic) -> None:
+        self._thread = background_thread("shadow", traffic)
+        self._busy = False
 
-    def offer(self, engine: Engine, answered: Job) -> None:
-        """Returns at once. Nothing is ever queued: a request that finds no room is skipped."""
-        if perf_counter() > self._free_at and 0 < answered.size == answered.claimed:
-            self._free_at = inf
-            self._thread.submit(self._compare, engine, answered)
+    def offer(self, shadow: Loaded, answered: Result) -> None:
+        """Returns at once. Nothing is queued: a request is skipped while another is compared."""
+        if not self._busy and 0 < answered.size == answered.ranking.scored:
+            self._busy = True
+            self._thread.submit(self._compare, shadow, answered)
         else:
-            _REQUESTS.labels("skipped", engine.number).inc()
+            _REQUESTS.labels("skipped", shadow.engine.number).inc()
 
-    def _compare(self, engine: Engine, answered: Job) -> None:
-        start, outcome = perf_counter(), "failed"
+    def _compare(self, shadow: Loaded, answered: Result) -> None:
+        outcome = "failed"
         try:
-            job = Job(engine, answered.query)
-            outcome = "scored" if self._score(job) else "skipped"
-            if outcome == "scored":
-                _record(answered, job)
+            with shadow as engine:
+                _record(answered, _rank(engine, answered.query))
+            outcome = "scored"
         finally:
-            now = perf_counter()
-            self._free_at = now + min(now - start, 0.1) * (1 / _SHARE - 1)
-            _REQUESTS.labels(outcome, engine.number).inc()
-
-    def _score(self, job: Job) -> bool:
-        """False if it gave way to a request."""
-        while self._scheduler.idle:
-            if not job.encoded:
-                job.encode()
-            elif job.claimed < job.size:
-                job.score(job.claim(max(32, job.costs.model.rows_in(_TURN))))
-            if job.claimed == job.size:
-                return True
-        return False
+            _REQUESTS.labels(outcome, shadow.engine.number).inc()
+            yield_to_requests()
+            self._busy = False
 
 
-def _record(live: Job, shadow: Job) -> None:
+def _rank(engine: Engine, query: Query) -> Result:
+    pipeline, size = Pipeline(engine, query), len(query.ids)
+    for _ in pipeline.assemble():
+        yield_to_requests()
+    for start in range(0, size, _PIECE):
+        yield_to_requests()
+        pipeline.predict(slice(start, start + _PIECE))
+    return pipeline.finish(size, "")
+
+
+def _record(live: Result, shadow: Result) -> None:
     top = max(1, min(_TOP, live.size // 2))
-    shared = np.intersect1d(best_first(live.logits)[:top], best_first(shadow.logits)[:top])
-    difference = np.abs(probabilities(live.logits) - probabilities(shadow.logits)).mean()
-    _OVERLAP.labels(shadow.engine.number).observe(len(shared) / top)
-    _DIFFERENCE.labels(shadow.engine.number).observe(float(difference))
+    ours, theirs = (probabilities(result.logits[:, 0]) for result in (live, shadow))
+    shared = np.intersect1d(best_first(ours)[:top], best_first(theirs)[:top])
+    _OVERLAP.labels(shadow.version.number).observe(len(shared) / top)
+    _DIFFERENCE.labels(shadow.version.number).observe(float(np.abs(ours - theirs).mean()))

@@ -12,8 +12,8 @@ from prometheus_client import Gauge
 
 from widerank.features.contract import Rows
 from widerank.features.drift import Baseline, Counts
+from widerank.ranking.result import Result
 from widerank.repository.version import Version
-from widerank.scheduling.job import Job
 from widerank.telemetry.metrics import PER_VERSION
 
 _MOST_SAMPLES = 100  # Between two refreshes, for one version in one worker.
@@ -75,17 +75,17 @@ class DriftMonitor:
         self._shared = shared
         self._watches: dict[int, _Watch] = {}
 
-    def sample(self, job: Job) -> None:
+    def sample(self, result: Result) -> None:
         """One returned item stands for a request: a training log too holds what was shown, and
         rows of one request would not be independent."""
-        version = job.engine.version
-        if not len(job.order) or not version.manifest.distributions:
+        version = result.version
+        if not len(result.order) or not version.manifest.distributions:
             return
-        if (watch := self._watches.get(job.engine.number)) is None:
-            watch = self._watches[job.engine.number] = _Watch(version, self._shared)
+        if (watch := self._watches.get(version.number)) is None:
+            watch = self._watches[version.number] = _Watch(version, self._shared)
         if len(watch.samples) < _MOST_SAMPLES:
-            place = job.order.item(random.randrange(len(job.order)))
-            watch.samples.append(job.batch.rows.take(np.array([place])).map(np.copy))
+            place = result.order.item(random.randrange(len(result.order)))
+            watch.samples.append(result.assembled.rows.take(np.array([place])).map(np.copy))
 
     def refresh(self, serving: Collection[int]) -> None:
         """Bring the gauges up to date. A version that no longer answers has no drift."""

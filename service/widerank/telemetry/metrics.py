@@ -18,7 +18,8 @@ from prometheus_client import (
 
 from widerank.features.tally import Tally
 from widerank.ranking.engine import Engine
-from widerank.scheduling.job import Job
+from widerank.ranking.result import Result
+from widerank.scheduling.job import Timings
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
@@ -93,8 +94,8 @@ class _Series:
     """One version's series, looked up once."""
 
     def __init__(self, version: int) -> None:
-        self.ok, self.degraded = (_REQUESTS.labels(each, version) for each in ("ok", "degraded"))
-        self.reasons = {each: _DEGRADED.labels(each, version) for each in ("budget", "store")}
+        self.ok, self.degraded = (_REQUESTS.labels(name, version) for name in ("ok", "degraded"))
+        self.reasons = {name: _DEGRADED.labels(name, version) for name in ("budget", "store")}
         self.misses = _MISSES.labels(version)
         self.received, self.scored = _RECEIVED.labels(version), _SCORED.labels(version)
         self.took, self.score = _TOOK.labels(version), _SCORE.labels(version)
@@ -110,36 +111,37 @@ class Recorder:
 
     def __init__(self) -> None:
         self._answers = 0
-        self._tallies: dict[Engine, Tally] = {}
+        self._tallies: dict[int, Tally] = {}
 
-    def record(self, job: Job, parse_seconds: float) -> None:
-        series, ranking = _series(job.engine.number), job.ranking
+    def record(self, result: Result, timings: Timings, parse_seconds: float, budget: float) -> None:
+        ranking = result.ranking
+        series = _series(ranking.version)
         (series.degraded if ranking.degraded else series.ok).inc()
         for reason in ranking.degraded:
             series.reasons[reason].inc()
         took = ranking.took_ms / 1000
         series.took.observe(took)
-        if took > job.budget:
+        if took > budget:
             series.misses.inc()
-        series.received.inc(job.size)
-        series.scored.inc(job.claimed)
-        work = (job.encode_seconds, job.first_pass_seconds, job.model_seconds, job.answer_seconds)
+        series.received.inc(result.size)
+        series.scored.inc(ranking.scored)
+        work = (timings.encode, timings.first_pass, timings.model, timings.answer)
         queue = max(1e-9, took - parse_seconds - sum(work))
         for stage, seconds in zip(series.stages, (queue, parse_seconds, *work), strict=True):
             if seconds:
                 stage.observe(seconds)
         self._answers += 1
-        if scored := min(job.claimed, len(ranking.items)):
+        if scored := min(ranking.scored, len(ranking.items)):
             series.score.observe(ranking.items[self._answers * 7919 % scored].score or 0)
-        if job.engine not in self._tallies:
-            self._tallies[job.engine] = Tally(job.engine.version.encoder)
-        self._tallies[job.engine].add(job.batch.rows)
+        if ranking.version not in self._tallies:
+            self._tallies[ranking.version] = Tally(result.version.encoder)
+        self._tallies[ranking.version].add(result.assembled.rows)
 
     def flush(self) -> None:
         """Bring the per-feature counts up to date."""
-        for engine, tally in self._tallies.items():
+        for version, tally in self._tallies.items():
             for name, state, count in tally.counts():
-                _VALUES.labels(name, state, engine.number).inc(count)
+                _VALUES.labels(name, state, version).inc(count)
         self._tallies.clear()
 
 

@@ -23,7 +23,7 @@ from widerank.transports.http.v1 import explain, features, feedback, rank, statu
 from widerank.transports.http.v2 import routes as inference
 
 
-def create_app(settings: Settings, shared: Path | None = None) -> RequestMiddleware:
+def create_app(settings: Settings, shared: Path | None = None) -> FastAPI:
     """Load the live version, or raise. The app must be served on `Connection`."""
     log = start_logging()
     service = Service(settings, shared)
@@ -46,18 +46,19 @@ def create_app(settings: Settings, shared: Path | None = None) -> RequestMiddlew
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
-        exception_handlers=dict.fromkeys(
-            (Exception, HTTPException, RequestValidationError), _pass_on
-        ),
+        exception_handlers=dict.fromkeys((HTTPException, RequestValidationError), _pass_on),
     )
     app.openapi = openapi  # type: ignore[method-assign]
     for routes in (rank, inference, features, feedback, explain, status, console):
         app.include_router(routes.router)
-    express = {"/v1/rank": rank.rank, inference.INFER_PATH: inference.infer}
-    access_log = log if settings.access_log else None
-    return RequestMiddleware(
-        app, Access(settings), access_log, express, service.scheduler, settings.path_prefix
+    app.add_middleware(
+        RequestMiddleware,
+        Access(settings),
+        log if settings.access_log else None,
+        {"/v1/rank": rank.rank, inference.INFER_PATH: inference.infer},
+        settings.path_prefix,
     )
+    return app
 
 
 async def _pass_on(_: Request, error: Exception) -> Response:

@@ -8,7 +8,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from widerank.errors import OverloadedError, RequestError
+from widerank.errors import AbandonedError, OverloadedError, RequestError
 
 _log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ def as_api_error(error: Exception, request_id: str) -> ApiError:
             code = error.detail.lower().replace(" ", "_")
             message = f"{error.detail}; /docs lists the endpoints"
             return ApiError(error.status_code, code, message, error.headers)
-        case ClientDisconnect():
+        case ClientDisconnect() | AbandonedError():
             return ApiError(499, "abandoned", "the client closed the connection")
     _log.error("internal error", exc_info=error, extra={"request_id": request_id})
     return ApiError(500, "internal", "the server failed; its log has the cause, by request id")

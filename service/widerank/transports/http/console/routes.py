@@ -21,8 +21,8 @@ from widerank.repository.manifest import FILE_NAME, read_manifest
 from widerank.repository.repository import Repository
 from widerank.repository.routing import Routing
 from widerank.repository.version import Version
-from widerank.serving.service import service_of
 from widerank.transports.http.bodies import Parser, json_response, read_body
+from widerank.transports.http.request import service_of
 
 router = APIRouter(include_in_schema=False)
 

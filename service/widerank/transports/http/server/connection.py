@@ -4,7 +4,6 @@ It also tells the app what ASGI does not: when a request arrived, and whether it
 """
 
 import asyncio
-from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, cast
 
@@ -18,38 +17,16 @@ from uvicorn.protocols.http.httptools_impl import (
     RequestResponseCycle,
 )
 
-from widerank.scheduling.job import Job
 from widerank.transports.http.errors import ApiError, failure_of
+from widerank.transports.http.request import SCOPE_KEY, RequestInfo, request_info
 from widerank.transports.http.server.pool import ConnectionPool
 
-_KEY = "widerank.info"
 _LAST_CALL_SECONDS = 0.5
 _MAX_HEAD = 64 << 10
 _HEADER_OVERHEAD = 128
 """About the memory that a parsed header takes besides its text. It counts towards `_MAX_HEAD`."""
 _SLICE = 2048
 """Bytes parsed at a time outside a body. One read can hold ten thousand pipelined requests."""
-
-
-@dataclass(slots=True)
-class RequestInfo:
-    """One HTTP request. Times are on `time.perf_counter`'s clock."""
-
-    arrival: float
-    draining: bool
-    request_id: str = ""
-    error_code: str | None = None
-    job: Job | None = None
-
-
-def request_info(scope: Scope) -> RequestInfo:
-    info: RequestInfo = scope[_KEY]
-    return info
-
-
-def whole_answer(status: int, headers: bytes, json: bytes) -> bytes:
-    head = b"%b%b\r\ncontent-type: application/json\r\n" % (STATUS_LINE[status], headers)
-    return b"%bcontent-length: %d\r\n\r\n%b" % (head, len(json), json)
 
 
 class _Flow(FlowControl):
@@ -76,7 +53,6 @@ class Connection(HttpToolsProtocol):
         "_receiving",
         "_refused",
         "_running",
-        "_shed_answer",
         "_write_timer",
     )
 
@@ -95,7 +71,6 @@ class Connection(HttpToolsProtocol):
         self._body_size = 0
         self._buffered = 0
         self._last_active = perf_counter()
-        self._shed_answer: bytes | None = None
         self._refused = False
         self._read_timer: asyncio.TimerHandle | None = None
         self._write_timer: asyncio.TimerHandle | None = None
@@ -208,46 +183,26 @@ class Connection(HttpToolsProtocol):
     def on_message_begin(self) -> None:
         super().on_message_begin()
         self._receiving = True
-        info = RequestInfo(perf_counter(), self.server_state.lame_duck)
-        cast(dict[str, Any], self.scope)[_KEY] = info
+        info = RequestInfo(perf_counter(), draining=self.server_state.lame_duck)
+        cast(dict[str, Any], self.scope)[SCOPE_KEY] = info
 
     def on_headers_complete(self) -> None:
         if self.parser.should_upgrade():
             return
         self._in_body, self._head_size, self._body_size = True, 0, 0
-        if self._can_shed():
-            self._shed_answer = self._pool.turn_away(self.url, cast(Scope, self.scope))
-        if not self._shed_answer:
-            super().on_headers_complete()
+        super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
         self._head_size = 0
         self._body_size += len(body)
-        if not self._shed_answer:
-            super().on_body(body)
+        super().on_body(body)
 
     def on_message_complete(self) -> None:
         if not self._in_body:
             return  # It offers an upgrade, and is about to be parsed again.
         self._receiving, self._in_body, self._head_size = False, False, 0
         self._stop_read_timer()
-        if self._shed_answer:
-            self.transport.write(self._shed_answer)
-            self._shed_answer = None
-            self._last_active = perf_counter()
-        else:
-            super().on_message_complete()
-
-    def _can_shed(self) -> bool:
-        """Whether this is a POST that is next in line, on a connection that stays open."""
-        return (
-            self._all_answered()
-            and self.parser.get_method() == b"POST"
-            and self.parser.get_http_version() == "1.1"
-            and self.parser.should_keep_alive()
-            and not (self.expect_100_continue or self.flow.write_paused)
-            and not self.server_state.lame_duck
-        )
+        super().on_message_complete()
 
     # Answering
 
@@ -338,7 +293,8 @@ class Connection(HttpToolsProtocol):
             headers = "".join(lines).encode() + b"connection: close"
             path = self.scope.get("path", "") if self._receiving else ""
             body = msgspec.json.encode(failure_of(error, path))
-            self.transport.write(whole_answer(error.status, headers, body))
+            head = STATUS_LINE[error.status] + headers + b"\r\ncontent-type: application/json"
+            self.transport.write(b"%b\r\ncontent-length: %d\r\n\r\n%b" % (head, len(body), body))
         # Closing with data unread would reset the connection, and the client could lose the
         # answer. So what it still sends is read and dropped, for a while.
         self.transport.write_eof()
@@ -355,5 +311,4 @@ class Connection(HttpToolsProtocol):
             running.disconnected = True
             running.body.clear()
             running.message_event.set()
-            if job := request_info(cast(Scope, running.scope)).job:
-                job.abandoned = True
+            request_info(cast(Scope, running.scope)).gone = True

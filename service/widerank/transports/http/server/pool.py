@@ -2,12 +2,9 @@
 
 import resource
 from collections import OrderedDict
-from collections.abc import Callable
 from contextlib import suppress
 from time import perf_counter
 from typing import TYPE_CHECKING
-
-from starlette.types import Scope
 
 from widerank.serving.settings import Settings
 
@@ -20,18 +17,13 @@ _RESERVED_FILES = 1024
 _BODIES_AT_ONCE = 4
 _LEAST_BUFFER_MB = 64
 
-TurnAway = Callable[[bytes, Scope], bytes | None]
-"""Given a POST's URL, the answer from `whole_answer` if it is to be shed. That saves the task and
-the second write of shedding it in the app, and under overload most requests are shed."""
-
 
 class ConnectionPool:
     """Keeps within its limits by dropping an old connection. Refusing the new one would let idle
     or slow clients lock everybody else out."""
 
-    def __init__(self, settings: Settings, turn_away: TurnAway) -> None:
+    def __init__(self, settings: Settings) -> None:
         self.read_timeout = settings.read_timeout_s
-        self.turn_away = turn_away
         files = _raise_file_limit()
         self._most_connections = files - min(_RESERVED_FILES, files // 2)
         self._most_bytes = max(_BODIES_AT_ONCE * settings.max_body_mb, _LEAST_BUFFER_MB) << 20

@@ -9,7 +9,6 @@ from typing import Any
 import uvicorn
 
 from widerank.serving.settings import Settings
-from widerank.transports.http.server.connection import Connection
 from widerank.transports.http.server.pool import ConnectionPool
 
 FINISH_SECONDS = 70
@@ -26,9 +25,10 @@ class Worker(uvicorn.Server):
         """Load the live version, or raise."""
         # Imported here: the metrics library chooses how workers share values when it is imported.
         from widerank.transports.http.app import create_app
+        from widerank.transports.http.server.connection import Connection
 
         app = create_app(settings, shared)
-        connection: Any = partial(Connection, ConnectionPool(settings, app.turn_away))
+        connection: Any = partial(Connection, ConnectionPool(settings))
         config = uvicorn.Config(
             app,
             workers=1,

@@ -1,6 +1,6 @@
 """POST /v1/explain."""
 
-from time import perf_counter
+from itertools import zip_longest
 from typing import Annotated
 
 import msgspec
@@ -8,18 +8,15 @@ from fastapi import APIRouter, Request, Response
 from msgspec import Meta
 
 from widerank.ranking.answer import Item, Ranking
-from widerank.ranking.explain import Explainer, Explanation
-from widerank.serving.service import service_of
-from widerank.serving.spare import Pause
-from widerank.transports.http.bodies import json_response, read_body
+from widerank.ranking.explain import Explanation
+from widerank.serving.explanations import MOST_EXPLAINED
+from widerank.transports.http.bodies import json_response
 from widerank.transports.http.openapi import documented
-from widerank.transports.http.server.connection import request_info
-from widerank.transports.http.v1.rank import parse_query
+from widerank.transports.http.request import request_info, service_of
+from widerank.transports.http.v1.rank import read_query
 from widerank.transports.http.v1.rank_body import RankRequest
 
 router = APIRouter()
-
-MOST_EXPLAINED = 20
 
 
 class ExplainedItem(Item):
@@ -36,20 +33,10 @@ class ExplainedRanking(Ranking):
 @router.post("/v1/explain", openapi_extra=documented(ExplainedRanking, RankRequest))
 async def explain(request: Request) -> Response:
     """Rank, and give each feature's and each cross's share of the best items' logits."""
-    service = service_of(request)
-    service.spare.check_room()
-    body = await read_body(request, service.settings.max_body_mb)
-    info, start = request_info(request.scope), perf_counter()
-    query, budget_ms = parse_query(body, service)
-    job = await service.rank(query, info, budget_ms, perf_counter() - start, shown=False)
-    places = job.order[: min(job.claimed, MOST_EXPLAINED)].tolist()
-
-    def explain_all(pause: Pause) -> list[Explanation]:
-        explainer = Explainer(job.engine.model, pause)
-        return [explainer.explain(job.batch.rows.take(slice(at, at + 1))) for at in places]
-
-    explanations = iter(await service.spare.run(explain_all, lambda: job.abandoned))
-    items = [
-        ExplainedItem(each.id, each.score, next(explanations, None)) for each in job.ranking.items
-    ]
-    return json_response(msgspec.structs.replace(job.ranking, items=list(items)))
+    query, budget_ms = await read_query(request)
+    info = request_info(request.scope)
+    result, explanations = await service_of(request).explain(query, info, budget_ms)
+    info.result = result
+    pairs = zip_longest(result.ranking.items, explanations)
+    items = [ExplainedItem(item.id, item.score, explanation) for item, explanation in pairs]
+    return json_response(msgspec.structs.replace(result.ranking, items=list(items)))

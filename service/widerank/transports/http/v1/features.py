@@ -1,7 +1,5 @@
 """PUT /v1/users and /v1/items."""
 
-import asyncio
-import time
 from collections.abc import Iterator
 from typing import Annotated
 
@@ -11,11 +9,12 @@ from msgspec import Meta
 
 from widerank.errors import RequestError
 from widerank.features.spec import Side
-from widerank.serving.service import service_of
+from widerank.pacing import yield_to_requests
 from widerank.store.schema import Records, Schema
 from widerank.transports.http.bodies import JsonId, JsonValue, Parser, json_response, read_body
 from widerank.transports.http.errors import ApiError
 from widerank.transports.http.openapi import documented
+from widerank.transports.http.request import service_of
 
 router = APIRouter()
 
@@ -24,7 +23,6 @@ _WITH_ID = {"required": ["id"], "properties": {"id": msgspec.json.schema(JsonId)
 _Rows = list[Annotated[_Row, Meta(extra_json_schema=_WITH_ID)]]
 
 _MOST_ROWS = 100_000
-_BYTES_PER_TURN = 4096
 
 _split = Parser(list[msgspec.Raw])
 _parse_row = Parser(_Row)
@@ -53,7 +51,7 @@ async def _put(request: Request, side: Side) -> Response:
         message = "live features need Redis; start the server with --redis-url"
         raise ApiError(422, "no_store", message)
     body = await read_body(request, service.settings.max_body_mb)
-    records, answer = await asyncio.to_thread(_checked, service.rollout.schema, side, body)
+    records, answer = await service.in_background(_checked, service.rollout.schema, side, body)
     if failure := await service.store.write(side, records):
         raise ApiError(503, "store_unavailable", failure)
     return json_response(answer)
@@ -70,13 +68,10 @@ def _rows(body: bytes) -> Iterator[_Row]:
     rows = _split(body)
     if len(rows) > _MOST_ROWS:
         raise ApiError(413, "too_large", f"over {_MOST_ROWS:,} rows; send fewer at a time")
-    turn = 0
     for place, raw in enumerate(rows):
         try:
             row = _parse_row(bytes(raw))
         except RequestError as error:
             raise RequestError(f"row {place}: {str(error).removeprefix('body: ')}") from None
         yield row
-        if (turn := turn + len(raw)) > _BYTES_PER_TURN:
-            turn = 0
-            time.sleep(0)
+        yield_to_requests()

@@ -8,10 +8,10 @@ from fastapi import APIRouter, Request, Response
 from msgspec import Meta
 
 from widerank.journal.records import FORMAT, Reaction
-from widerank.serving.service import service_of
 from widerank.transports.http.bodies import JsonId, Parser, json_response, read_body
 from widerank.transports.http.errors import ApiError
 from widerank.transports.http.openapi import documented
+from widerank.transports.http.request import service_of
 
 router = APIRouter()
 

@@ -9,10 +9,9 @@ from widerank.features.spec import Side
 from widerank.ranking.answer import Ranking
 from widerank.ranking.query import Query
 from widerank.repository.version import Version
-from widerank.serving.service import Service, service_of
 from widerank.transports.http.bodies import json_response, read_body
 from widerank.transports.http.openapi import documented
-from widerank.transports.http.server.connection import request_info
+from widerank.transports.http.request import request_info, service_of
 from widerank.transports.http.v1.rank_body import RankParser, RankRequest
 
 router = APIRouter()
@@ -20,30 +19,33 @@ router = APIRouter()
 _parse = RankParser()
 
 
-def parse_query(body: bytes, service: Service) -> tuple[Query, float | None]:
+async def read_query(request: Request) -> tuple[Query, float | None]:
     """The query in a body for /v1/rank, and its budget in milliseconds."""
+    service = service_of(request)
+    service.admit()
+    body = await read_body(request, service.settings.max_body_mb)
+    start = perf_counter()
     parsed = _parse(body)
-    candidates = parsed.candidates
-    service.check_size(
-        len(candidates.get("id", ()) if isinstance(candidates, dict) else candidates)
-    )
-    context = parsed.context or {}
+    candidates, context = parsed.candidates, parsed.context or {}
+    columns = candidates.values() if isinstance(candidates, dict) else [candidates]
+    service.check_size(max(map(len, columns), default=0))
     if body.count(b"{") == 1 + (parsed.context is not None):
         ids: Any = candidates  # With no other object in the body, none needs looking for.
-        return Query(ids, context, top_k=parsed.top_k), parsed.budget_ms
-    return Query.of(context, candidates, parsed.top_k), parsed.budget_ms
+        query = Query(ids, context, top_k=parsed.top_k)
+    else:
+        item_id = service.rollout.live.version.encoder.spec.item_id
+        query = Query.of(context, candidates, parsed.top_k, item_id)
+    request_info(request.scope).parse_seconds = perf_counter() - start
+    return query, parsed.budget_ms
 
 
 @router.post("/v1/rank", openapi_extra=documented(Ranking, RankRequest))
 async def rank(request: Request) -> Response:
     """Rank candidates, best first, within the budget."""
-    service = service_of(request)
-    service.scheduler.check_room()
-    body = await read_body(request, service.settings.max_body_mb)
-    start = perf_counter()
-    query, budget_ms = parse_query(body, service)
-    job = await service.rank(query, request_info(request.scope), budget_ms, perf_counter() - start)
-    return json_response(job.ranking)
+    query, budget_ms = await read_query(request)
+    info = request_info(request.scope)
+    info.result = result = await service_of(request).rank(query, info, budget_ms)
+    return json_response(result.ranking)
 
 
 def example_request(version: Version, with_ids: bool) -> dict[str, object]:
@@ -51,7 +53,7 @@ def example_request(version: Version, with_ids: bool) -> dict[str, object]:
     spec, items = version.manifest.spec, version.tables.get(Side.ITEM)
     candidates: list[object] = ["item-1", "item-2", "item-3"]
     if items is None:
-        candidates = [{"id": each, spec.features[0].name: None} for each in candidates]
+        candidates = [{"id": item, spec.features[0].name: None} for item in candidates]
     elif with_ids:
         candidates = [items.ids.tokens[row] for row in range(min(5, len(items.ids.tokens)))]
     context = {spec.user_id: "user-1"} if spec.user_id else {}

@@ -9,12 +9,11 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from widerank.features.spec import FIRST_KNOWN, Kind, Side
 from widerank.repository.routing import Routing
 from widerank.serving.rollout import Refusal
-from widerank.serving.service import service_of
 from widerank.telemetry import metrics
 from widerank.transports.http.bodies import json_response
 from widerank.transports.http.errors import ApiError
 from widerank.transports.http.openapi import documented
-from widerank.transports.http.server.connection import request_info
+from widerank.transports.http.request import request_info, service_of
 
 router = APIRouter()
 

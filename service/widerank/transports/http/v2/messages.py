@@ -11,7 +11,7 @@ from widerank.errors import RequestError, quoted
 from widerank.features.spec import Spec, fold
 from widerank.ranking.model import probabilities
 from widerank.ranking.query import Query
-from widerank.scheduling.job import Job
+from widerank.ranking.result import Result
 from widerank.serving.settings import MAX_BUDGET_MS
 from widerank.transports.http.bodies import MAX_VALUES, Parser
 from widerank.transports.http.errors import ApiError
@@ -60,7 +60,7 @@ class InferRequest(msgspec.Struct, gc=False):
         for output in self.outputs:
             if output.name != OUTPUT:
                 raise RequestError(f"there is no output {quoted(output.name)}; ask for {OUTPUT!r}")
-            binary = binary if (own := output.parameters.binary_data) is None else own
+            binary = binary if (asked := output.parameters.binary_data) is None else asked
         return binary
 
 
@@ -143,12 +143,12 @@ def _inputs(request: InferRequest, binary: bytes) -> dict[str, list[Any]]:
     return named
 
 
-def scores_of(job: Job) -> NDArray[np.float64]:
+def scores_of(result: Result) -> NDArray[np.float64]:
     """In the order sent. Rows that the budget kept from the full model get from -1 to below 0,
     so that sorting by score still gives the ranking, which a NaN would not."""
-    scores = probabilities(job.logits)
-    if job.claimed < job.size:
+    scores, scored = probabilities(result.logits[:, 0]), result.ranking.scored
+    if scored < result.size:
         scores[np.isnan(scores)] = -1
-        rest = job.order[job.claimed :]
-        scores[rest] = -np.arange(1, len(rest) + 1) / job.size
+        rest = result.order[scored:]
+        scores[rest] = -np.arange(1, len(rest) + 1) / result.size
     return scores

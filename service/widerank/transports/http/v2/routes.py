@@ -8,12 +8,11 @@ from fastapi import APIRouter, Request, Response
 
 from widerank.errors import quoted
 from widerank.ranking.engine import Engine
-from widerank.serving.service import service_of
 from widerank.transports.http.bodies import json_response, read_body
 from widerank.transports.http.errors import ApiError, ProtocolFailure
 from widerank.transports.http.middleware import USABLE_ID
 from widerank.transports.http.openapi import documented
-from widerank.transports.http.server.connection import request_info
+from widerank.transports.http.request import request_info, service_of
 from widerank.transports.http.v2.messages import (
     MODEL,
     OUTPUT,
@@ -79,6 +78,7 @@ def _engine(request: Request) -> Engine:
 async def infer(request: Request) -> Response:
     """Score each row, in the order sent. An input of one row is shared by all."""
     service, info, live = service_of(request), request_info(request.scope), _engine(request)
+    service.admit()
     body = await read_body(request, service.settings.max_body_mb)
     start = perf_counter()
     parsed, binary = split_body(body, request.headers.get(_JSON_LENGTH))
@@ -86,14 +86,14 @@ async def infer(request: Request) -> Response:
     wants_binary, query = parsed.wants_binary, query_of(parsed, binary, live.version.encoder.spec)
     if parsed.id and USABLE_ID.fullmatch(parsed.id.encode()):
         info.request_id = parsed.id
-    pinned = live if "version" in request.path_params else None
-    budget_ms = parsed.parameters.budget_ms
-    job = await service.rank(query, info, budget_ms, perf_counter() - start, engine=pinned)
+    info.parse_seconds = perf_counter() - start
+    pinned = "version" in request.path_params
+    info.result = result = await service.rank(query, info, parsed.parameters.budget_ms, live=pinned)
 
-    scores, output = scores_of(job), OutputTensor(OUTPUT, "FP64", [job.size])
-    parameters = AnswerParameters(job.claimed, ",".join(job.ranking.degraded))
+    scores, output = scores_of(result), OutputTensor(OUTPUT, "FP64", [result.size])
+    parameters = AnswerParameters(result.ranking.scored, ",".join(result.ranking.degraded))
     identity = info.request_id if parsed.id is None else parsed.id
-    answer = InferResponse(MODEL, str(job.engine.number), identity, parameters, [output])
+    answer = InferResponse(MODEL, str(result.ranking.version), identity, parameters, [output])
     if not wants_binary:
         output.data = scores.tolist()
         return json_response(answer)

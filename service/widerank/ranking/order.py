@@ -1,0 +1,24 @@
+"""From scores to a list."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Places = NDArray[np.intp]
+"""Candidates, by their place in the request."""
+
+
+def best_first(scores: NDArray[np.floating]) -> Places:
+    """Ties keep their order, and NaN comes last."""
+    negated = -scores
+    order = negated.argsort()
+    ordered = negated[order]
+    # The stable sort is several times slower, and needed only if there are ties.
+    return negated.argsort(kind="stable") if (ordered[1:] == ordered[:-1]).any() else order
+
+
+def scored_first(scores: NDArray[np.floating], queue: Places, scored: int) -> Places:
+    """The first `scored` of `queue` by their scores, and then the rest as they stand."""
+    order = queue.copy()
+    head = np.sort(queue[:scored])  # So that ties keep the order sent.
+    order[:scored] = head[best_first(scores[head])]
+    return order

@@ -1,0 +1,25 @@
+"""A ranked request. Logs, metrics, the shadow and explanations read this, and nothing earlier."""
+
+import msgspec
+
+from widerank.features.contract import Logits
+from widerank.ranking.answer import Ranking
+from widerank.ranking.assembler import Assembled
+from widerank.ranking.order import Places
+from widerank.ranking.query import Query
+from widerank.repository.version import Version
+
+
+class Result(msgspec.Struct, frozen=True, gc=False):
+    version: Version
+    query: Query
+    assembled: Assembled
+    logits: Logits
+    """By candidate, in the order sent; NaN where the full model did not run."""
+    order: Places
+    """The candidates that are in the answer, best first."""
+    ranking: Ranking
+
+    @property
+    def size(self) -> int:
+        return len(self.query.ids)

@@ -1,0 +1,30 @@
+"""What the connection, the middleware and an endpoint know of one HTTP request."""
+
+from dataclasses import dataclass
+
+from starlette.requests import Request
+from starlette.types import Scope
+
+from widerank.ranking.result import Result
+from widerank.scheduling.caller import Caller
+from widerank.serving.service import Service
+
+SCOPE_KEY = "widerank.info"
+
+
+@dataclass(slots=True)
+class RequestInfo(Caller):
+    draining: bool = False
+    error_code: str | None = None
+    result: Result | None = None
+    """For the access log."""
+
+
+def request_info(scope: Scope) -> RequestInfo:
+    info: RequestInfo = scope[SCOPE_KEY]
+    return info
+
+
+def service_of(request: Request) -> Service:
+    service: Service = request.scope["state"]["service"]
+    return service
