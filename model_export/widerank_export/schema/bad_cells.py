@@ -1,9 +1,8 @@
 """A few bad cells are missing, or their rows are skipped. Many are an error."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 
@@ -13,13 +12,7 @@ from widerank_export.formats.cells import NUMBER_REMEDY, Cells, Mask, RawBatch
 from widerank_export.formats.numbers import AMBIGUOUS
 from widerank_export.schema.outcomes import (
     BAD_POSITION,
-    BAD_WEIGHT,
-    EMPTY_LABEL,
-    EMPTY_NEGATIVE,
-    only_positives,
-    parse_labels,
     parse_positions,
-    parse_weights,
 )
 
 BAD_SHARE = 0.01
@@ -114,10 +107,10 @@ def _blank(batch: RawBatch, name: str, find_bad: Callable[[Cells], Mask]) -> Raw
     if name not in batch:
         return batch
     cells = batch[name]
-    return _replacing(batch, cells, find_bad(cells), "")
+    return replace_texts(batch, cells, find_bad(cells), "")
 
 
-def _replacing(batch: RawBatch, cells: Cells, texts: Mask, new: str) -> RawBatch:
+def replace_texts(batch: RawBatch, cells: Cells, texts: Mask, new: str) -> RawBatch:
     if not texts.any():
         return batch
     # By text and not by place, since a column's texts may be in another order at the next load.
@@ -125,67 +118,3 @@ def _replacing(batch: RawBatch, cells: Cells, texts: Mask, new: str) -> RawBatch
     return batch.changed(
         cells.origin.column, lambda loaded: loaded.replaced(loaded.texts.is_in(old).to_numpy(), new)
     )
-
-
-class Outcomes:
-    """Keeps the rows whose label and weight can be read. Call `check` after the last batch."""
-
-    def __init__(
-        self,
-        label: str,
-        positive: str | None,
-        weight: str | None,
-        all_labels: Callable[[], Iterable[Cells]],
-        bad_cells: BadCells,
-    ) -> None:
-        """`all_labels` reads the whole label column. It is called only if some label is empty."""
-        self._label = label
-        self._positive = positive
-        self._weight = weight
-        self._all_labels = all_labels
-        self._bad_cells = bad_cells
-        self._positives = 0
-        self._bad_labels = 0
-        self._counts = 0
-        """Bad labels that are numbers above 0."""
-        self._error: InputError | None = None
-
-    @cached_property
-    def _empty_is_negative(self) -> bool:
-        return only_positives(self._all_labels(), self._positive)
-
-    def usable_rows(self, batch: RawBatch) -> RawBatch:
-        cells = batch[self._label]
-        labels = parse_labels(cells, self._positive)
-        negative = labels.empty & (labels.empty.any() and self._empty_is_negative)
-        outcome = "have no label and are read as negative, since all the others are positive"
-        self._bad_cells.count(cells, negative[cells.index], EMPTY_LABEL, outcome, share=1)
-        batch = _replacing(batch, cells, negative, EMPTY_NEGATIVE)
-
-        skipped = (labels.bad | labels.empty & ~negative)[cells.index]
-        problem = EMPTY_LABEL if labels.empty[cells.index[skipped.argmax()]] else labels.problem
-        self._bad_cells.count(cells, skipped, problem, SKIPPED)
-        self._positives += int(labels.positive[cells.index].sum())
-        if labels.bad.any():
-            self._count_bad_labels(cells, labels.bad, labels.problem)
-
-        if self._weight and self._weight in batch:
-            weights = batch[self._weight]
-            unweighed = parse_weights(weights)[1][weights.index]
-            self._bad_cells.count(weights, unweighed, BAD_WEIGHT, SKIPPED)
-            skipped |= unweighed
-        return batch.take(~skipped)
-
-    def _count_bad_labels(self, cells: Cells, bad: Mask, problem: str) -> None:
-        self._error = self._error or cells.error(bad, problem)
-        self._bad_labels += int(bad[cells.index].sum())
-        self._counts += int((bad & (cells.try_numbers()[0] > 0))[cells.index].sum())
-
-    def check(self) -> None:
-        """Where clicks are rare, labels such as `2` or `click` can be under 1% of the rows and yet
-        be much of what there is to learn from. They need a rule, and are not skipped."""
-        self._bad_cells.check()
-        if self._error and (
-            self._counts > BAD_SHARE * self._positives or self._bad_labels > self._positives
-        ):
-            raise self._error

@@ -1,6 +1,6 @@
 """A training log, read once into scratch files."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -15,19 +15,17 @@ from widerank_export.formats.durations import moment
 from widerank_export.formats.files import Source
 from widerank_export.formats.sources import open_sources
 from widerank_export.formats.spool import spool
-from widerank_export.formats.times import Clock
-from widerank_export.schema.bad_cells import SKIPPED, BadCells, Outcomes
+from widerank_export.schema.bad_cells import BadCells
 from widerank_export.schema.config import DataConfig
 from widerank_export.schema.groups import Keys, group_keys
 from widerank_export.schema.list_rows import ListRows
-from widerank_export.schema.outcomes import check_rule, parse_labels, read_labels
+from widerank_export.schema.outcomes import check_rule, read_labels
 from widerank_export.schema.roles import Roles, find_roles
 from widerank_export.schema.since import first_kept
+from widerank_export.schema.usable_rows import Outcomes, check_first_labels, check_ids, timed_rows
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _SAMPLED_TIMES = 500_000
-_BAD_FIRST_LABELS = 10_000
-_ROUNDED_ID = r"^\s*-?(?:\d\.\d+[eE]\+?\d\d|(?:9[1-9]\d{14}|\d{17,})\.0+)\s*$"
 
 
 @dataclass(frozen=True)
@@ -120,8 +118,8 @@ def read_log(paths: Sequence[Path], config: DataConfig, scratch: Path, was: Spec
         for number, (batch, _) in enumerate(chain.from_iterable(map(list_rows.expand, reader))):
             spooled, size = spool(batch, scratch / f"{place}-{number}")
             if place == number == 0:
-                _check_first_labels(spooled[roles.label], positive)
-            _check_ids(spooled, roles.ids.values())
+                check_first_labels(spooled[roles.label], positive)
+            check_ids(spooled, roles.ids.values())
             files[-1].append(spooled)
             longest += size
 
@@ -134,7 +132,7 @@ def read_log(paths: Sequence[Path], config: DataConfig, scratch: Path, was: Spec
     parts: list[Part] = []
     start = 0
     for place, batches in enumerate(files):
-        for batch, times in _usable_rows(batches, roles, outcomes, config, bad_cells):
+        for batch, times in timed_rows(batches, roles, outcomes, config, bad_cells):
             time_file = scratch / f"times-{start}"
             if times is not None:
                 times.tofile(time_file)
@@ -166,45 +164,6 @@ def _since(log: Log, since: str) -> Log:
     rows = sum(part.batch.length for part in parts)
     note = f"--since {since} keeps the latest {rows:,} rows by {log.roles.time}."
     return replace(log, parts=[*parts, *log.parts[len(training) :]], since=note)
-
-
-def _check_ids(batch: RawBatch, names: Iterable[str]) -> None:
-    for cells in map(batch.__getitem__, names):
-        if (rounded := cells.texts.str.contains(_ROUNDED_ID)).any():
-            raise cells.error(
-                rounded.to_numpy(),
-                "the id {} was rounded as a float, so it may stand for several; "
-                "export the column as text or as integers",
-            )
-
-
-def _check_first_labels(cells: Cells, positive: str | None) -> None:
-    """A column of ratings or counts stops a long log at once, and not after it is all read."""
-    labels = parse_labels(cells, positive)
-    if labels.bad[cells.index].sum() > _BAD_FIRST_LABELS:
-        raise cells.error(labels.bad, labels.problem)
-
-
-def _usable_rows(
-    batches: list[RawBatch],
-    roles: Roles,
-    outcomes: Outcomes,
-    config: DataConfig,
-    bad_cells: BadCells,
-) -> Iterator[tuple[RawBatch, Doubles | None]]:
-    """One file's rows that have a label, a weight and a time, with their times."""
-    time = roles.time if batches and roles.time in batches[0] else None
-    clock = Clock((batch[time] for batch in batches if time), config.time_format)
-    for batch in map(outcomes.usable_rows, batches):
-        times = None
-        if time and batch.length:
-            cells = batch[time]
-            times = clock.try_seconds(cells)[cells.index]
-            timed = ~np.isnan(times)
-            bad_cells.count(cells, ~timed, clock.problem, SKIPPED)
-            batch, times = batch.take(timed), times[timed]
-        if batch.length:
-            yield bad_cells.blank_positions(batch, roles.position), times
 
 
 def sample_times(parts: Sequence[Part]) -> Doubles:

@@ -6,9 +6,10 @@ from widerank.features.spec import Kind, Side
 from widerank.repository.version import Version
 from widerank_export.formats.cells import Cells, RawBatch
 from widerank_export.formats.files import Source
-from widerank_export.schema.bad_cells import BadCells, Outcomes
+from widerank_export.schema.bad_cells import BadCells
 from widerank_export.schema.groups import LIST_NUMBER
 from widerank_export.schema.list_rows import ItemRows, ListRows
+from widerank_export.schema.usable_rows import Outcomes
 
 
 class RowReader:
