@@ -9,10 +9,13 @@ from typer.testing import CliRunner
 
 from loadtest.benchmarks.fleet_versions import add_variant
 from tests.support.server import run
+from widerank import Ranker
 from widerank.commands.models import app
 from widerank.errors import InputError, RepositoryError
+from widerank.features.spec import Side
 from widerank.repository.repository import Repository
 from widerank.repository.routing import Canary, Routing
+from widerank.store.schema import Schema
 
 
 @pytest.fixture
@@ -75,7 +78,7 @@ def test_a_missing_or_corrupt_version_is_not_routed_to(repository, command, name
 def test_list_shows_an_unreadable_version_too(repository):
     (repository.root / "2/manifest.json").unlink()
     listed = json.loads(run("models", "list", repository.root, "--json").stdout)
-    assert [each["roles"] for each in listed] == [["live"], [], [], [], []]
+    assert [version["roles"] for version in listed] == [["live"], [], [], [], []]
     assert listed[0]["metrics"]["auc"] > 0.5
     assert "cannot read" in listed[1]["error"]
 
@@ -99,6 +102,43 @@ def test_prune_keeps_the_newest_and_no_number_is_given_twice(repository, command
     assert repository.versions() == [1, 3, 4, 5]
     command("prune", "--keep", 0)
     assert add_variant(repository.root, 0) == 6
+
+
+def teach(repository, number, name):
+    """Rename the feature `device` in one version."""
+    path = repository.folder(number) / "manifest.json"
+    path.write_text(path.read_text().replace('"device"', f'"{name}"'))
+
+
+def test_names_that_only_a_pruned_version_knew_stay_accepted(repository, command, serve):
+    teach(repository, 2, "screen")
+    teach(repository, 3, "gadget")
+    command("prune", "--keep", 0)
+    assert repository.versions() == [1]
+    context = {"user_id": "u1", "screen": "tv", "gadget": "tv"}
+    assert Ranker.load(repository.root).rank(context, ["app1"]).scored == 1
+    assert Schema.of(repository).records(Side.USER, [{"id": "u1", "screen": "tv"}])
+    server = serve(repository.root)
+    for extra, status in (({}, 200), ({"colour": "red"}, 422)):
+        body = {"context": context | extra, "candidates": ["app1"]}
+        assert server.http.post("/v1/rank", json=body).status_code == status
+    assert list(repository.pruned_specs()) == [2, 3, 5]  # 5 knew all that 4 did.
+
+
+def test_stored_names_of_pruned_versions_are_read(repository):
+    feature = '{"name": "screen", "kind": "category", "side": "impression"}'
+    (repository.root / "pruned.json").write_text(
+        f'{{"9": {{"features": [{feature}], "label": "y"}}}}'
+    )
+    assert "screen" in repository.feature_names()
+
+
+def test_nothing_is_pruned_while_the_kept_names_are_unreadable(repository, command):
+    (repository.root / "pruned.json").write_text("{")
+    with pytest.raises(RepositoryError, match=r"pruned\.json"):
+        command("prune", 2)
+    assert 2 in repository.versions()
+    assert "device" in repository.feature_names()
 
 
 def test_only_the_drafts_of_killed_commands_are_swept(repository, command):

@@ -9,9 +9,11 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 from filelock import FileLock, Timeout
+from msgspec.structs import replace
 
 from widerank.errors import RepositoryError
 from widerank.features.spec import Spec
@@ -20,8 +22,11 @@ from widerank.repository.routing import Routing
 from widerank.repository.version import Version
 
 ROUTING_FILE = "routing.json"
+PRUNED_FILE = "pruned.json"
 _HIGHEST_FILE = ".highest"
 """The highest number ever given, once that version has been removed."""
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -40,13 +45,7 @@ class Repository:
         return folder
 
     def routing(self) -> Routing:
-        path = self.root / ROUTING_FILE
-        try:
-            return msgspec.json.decode(path.read_bytes(), type=Routing)
-        except FileNotFoundError:
-            return Routing()
-        except (OSError, ValueError) as error:
-            raise RepositoryError(f"cannot read {path}: {error}") from error
+        return self._read(ROUTING_FILE, Routing, Routing())
 
     def live(self) -> int:
         if live := self.routing().live:
@@ -77,15 +76,21 @@ class Repository:
         return version
 
     def specs(self) -> dict[int, Spec]:
-        """Of every readable version, the newest first."""
+        """Of every readable version, pruned ones included, the newest first."""
         specs = {}
-        for number in reversed(self.versions()):
+        for number in self.versions():
             with suppress(RepositoryError):
                 specs[number] = read_manifest(self.folder(number)).spec
-        return specs
+        with suppress(RepositoryError):
+            specs = self.pruned_specs() | specs
+        return dict(sorted(specs.items(), reverse=True))
+
+    def pruned_specs(self) -> dict[int, Spec]:
+        """What removed versions knew. Read it after `versions`, to miss none that is going."""
+        return self._read(PRUNED_FILE, dict[int, Spec], {})
 
     def feature_names(self) -> set[str]:
-        """Every name that any readable version knows, so that a rollback breaks no client."""
+        """Every name that any version has known, so that no rollback or prune breaks a client."""
         return {name for spec in self.specs().values() for name in spec.names()}
 
     def lock(self) -> FileLock:
@@ -135,6 +140,7 @@ class Repository:
                     fcntl.flock(manifest, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 return "a running server or command has it open"
+            self._keep_names(number)
             # Metrics and logged impressions name versions, so a number is never given twice.
             self._write(_HIGHEST_FILE, b"%d" % self._highest())
             self.reroute(lambda routing: routing.without(number))
@@ -148,6 +154,18 @@ class Repository:
             with suppress(Timeout, PermissionError), FileLock(_claim(folder), timeout=0):
                 _discard(folder)
 
+    def _keep_names(self, number: int) -> None:
+        """Clients may still send what only this version knew."""
+        try:
+            spec = read_manifest(self.folder(number)).spec
+        except RepositoryError:  # No server accepted its names either.
+            return
+        features = tuple(replace(feature, edges=()) for feature in spec.features)
+        # Nightly versions mostly know the same names, so the file hardly grows.
+        kept = {n: old for n, old in self.pruned_specs().items() if not _known(old) <= _known(spec)}
+        kept[number] = replace(spec, features=features)
+        self._write(PRUNED_FILE, msgspec.json.format(msgspec.json.encode(kept)))
+
     def _draft_name(self) -> Path:
         return self.root / f".draft-{uuid.uuid4().hex}"
 
@@ -155,12 +173,27 @@ class Repository:
         path = self.root / _HIGHEST_FILE
         return max([int(path.read_bytes()) if path.exists() else 0, *self.versions()])
 
+    def _read(self, name: str, kind: type[_T], absent: _T) -> _T:
+        path = self.root / name
+        try:
+            return msgspec.json.decode(path.read_bytes(), type=kind)
+        except FileNotFoundError:
+            return absent
+        except (OSError, ValueError) as error:
+            raise RepositoryError(f"cannot read {path}: {error}") from error
+
     def _write(self, name: str, content: bytes) -> None:
         draft = self.root / f".{name}.new"
         draft.write_bytes(content + b"\n")
         _flush(draft)
         draft.replace(self.root / name)
         _flush(self.root)
+
+
+def _known(spec: Spec) -> set[object]:
+    """All of a spec that decides whether a request or a stored record is accepted."""
+    features = ((feature.name, feature.kind, feature.side) for feature in spec.features)
+    return {*spec.names(), *features, (spec.user_id, spec.item_id)}
 
 
 def _claim(draft: Path) -> Path:

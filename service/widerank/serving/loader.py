@@ -65,10 +65,13 @@ class Loader:
         return engine
 
     def specs(self) -> dict[int, Spec]:
-        """Of every readable version."""
+        """Of every readable version, pruned ones included."""
         found = {number: self._manifest(number) for number in self._repository.versions()}
-        self._manifests = {n: kept for n, kept in self._manifests.items() if n in found}
-        return {number: manifest.spec for number, manifest in found.items() if manifest}
+        self._manifests = {n: cached for n, cached in self._manifests.items() if n in found}
+        specs = {number: manifest.spec for number, manifest in found.items() if manifest}
+        with suppress(RepositoryError):
+            specs = self._repository.pruned_specs() | specs
+        return specs
 
     def check_unchanged(self, engine: Engine) -> None:
         """Raises if another model has taken its number, as in a repository made afresh."""
