@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import log_loss, ndcg_score, roc_auc_score
 
-from widerank_export.metrics import auc, calibration, gauc, logloss, measure, ndcg
+from widerank_export.metrics import auc, calibration, gauc, list_auc, logloss, ndcg
 
 
 @pytest.fixture(params=[0, 1, 8], ids=lambda digits: f"{digits} digits")
@@ -30,27 +30,26 @@ def test_auc_and_log_loss_match_scikit_learn(rows, weighted):
 def test_per_user_metrics_match_scikit_learn_user_by_user(rows):
     labels, logits, users, weights = rows
     groups = [users == user for user in np.unique(users)]
-    mixed = [own for own in groups if 0 < labels[own].mean() < 1]
-    areas = [roc_auc_score(labels[own], logits[own], sample_weight=weights[own]) for own in mixed]
-    expected = np.average(areas, weights=[weights[own].sum() for own in mixed])
+    mixed = [mask for mask in groups if 0 < labels[mask].mean() < 1]
+    areas = [
+        roc_auc_score(labels[mask], logits[mask], sample_weight=weights[mask]) for mask in mixed
+    ]
+    expected = np.average(areas, weights=[weights[mask].sum() for mask in mixed])
     assert gauc(labels, logits, users, weights) == pytest.approx(expected)
-    gains = [ndcg_score([labels[own]], [logits[own]], k=10) for own in groups if labels[own].any()]
+    gains = [
+        ndcg_score([labels[mask]], [logits[mask]], k=10) for mask in groups if labels[mask].any()
+    ]
     assert ndcg(labels, logits, users) == pytest.approx(np.mean(gains))
 
 
-def test_rows_without_a_user_form_no_group():
-    labels, logits = np.array([1, 0, 1, 0]), np.array([1.0, 0, 0, 1])
-    assert measure(labels, logits, np.array([3, 3, 0, 0]))["gauc"] == 1
-    assert measure(labels, logits)["gauc"] is measure(labels, logits)["ndcg@10"] is None
-
-
-def test_what_is_undefined_is_none():
-    nothing = dict.fromkeys(["auc", "logloss", "gauc", "ndcg@10", "calibration"])
-    assert measure(np.empty(0), np.empty(0), np.empty(0)) == nothing | {"rows": 0}
-    negatives = measure(np.zeros(2), np.zeros(2), np.ones(2))
-    assert negatives == nothing | {"rows": 2, "logloss": pytest.approx(np.log(2))}
+def test_list_auc_counts_every_list_once(rows):
+    labels, logits, lists, weights = rows
+    masks = [lists == number for number in np.unique(lists)]
+    mixed = [mask for mask in masks if 0 < labels[mask].mean() < 1]
+    areas = [roc_auc_score(labels[m], logits[m], sample_weight=weights[m]) for m in mixed]
+    assert list_auc(labels, logits, lists, weights) == pytest.approx(np.mean(areas))
 
 
 def test_extreme_logits_give_finite_metrics():
-    metrics = measure(np.array([0, 1]), np.array([1000.0, -1000.0]))
-    assert (metrics["logloss"], metrics["calibration"]) == (1000, 1)
+    labels, logits = np.array([0, 1]), np.array([1000.0, -1000.0])
+    assert (logloss(labels, logits), calibration(labels, logits)) == (1000, 1)

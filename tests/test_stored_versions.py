@@ -41,7 +41,9 @@ def test_a_stored_version_starts_a_new_one(tmp_path, number):
     assert outcome.version.manifest.format == FORMAT
     assert outcome.version.manifest.training["started_from"] == 1
     # One epoch from random weights would be far behind the stored version.
-    assert outcome.version.manifest.metrics["auc"] > outcome.comparison.metrics["auc"] - 0.01
+    assert (
+        outcome.version.manifest.metrics["auc"] > outcome.verdict.comparison.metrics["auc"] - 0.01
+    )
 
 
 def test_a_version_without_a_first_pass_ranks_in_the_order_sent_when_time_is_short(own_models):

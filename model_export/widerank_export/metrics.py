@@ -1,7 +1,7 @@
 """Ranking metrics on arrays. Each is None where it is undefined, such as AUC on one class.
 
 `labels` are 0 or 1. `scores` are anything that orders rows; `logits` must be logits. A row's
-group is any integer, usually its user.
+group is any integer, usually its user or its list.
 """
 
 from typing import Any
@@ -23,8 +23,30 @@ def gauc(
     labels: Array, scores: Array, groups: Array | None, weights: Array | None = None
 ) -> float | None:
     """The mean AUC of the groups that have both classes, each weighted by its rows."""
+    areas, sizes = group_aucs(labels, scores, groups, weights)
+    return float(np.average(areas, weights=sizes)) if len(areas) else None
+
+
+def list_auc(
+    labels: Array, scores: Array, lists: Array, weights: Array | None = None
+) -> float | None:
+    """The mean AUC of the lists that have both classes. A long list counts as a short one does."""
+    areas, _ = group_aucs(labels, scores, lists, weights)
+    return float(areas.mean()) if len(areas) else None
+
+
+def ndcg(labels: Array, scores: Array, groups: Array, k: int = 10) -> float | None:
+    """The mean NDCG@k of the groups that have a positive row."""
+    values = group_ndcgs(labels, scores, groups, k)
+    return float(values.mean()) if len(values) else None
+
+
+def group_aucs(
+    labels: Array, scores: Array, groups: Array | None, weights: Array | None = None
+) -> tuple[Doubles, Doubles]:
+    """The AUC and the weight of each group that has both classes, in the order of their numbers."""
     if not len(labels):
-        return None
+        return np.empty(0), np.empty(0)
     order, ties, firsts = _rank(scores, groups)
     weight = np.ones(len(order)) if weights is None else weights[order].astype(np.float64)
     positive = np.add.reduceat(weight * (labels[order] != 0), ties)
@@ -32,16 +54,14 @@ def gauc(
     above = _before(positive, firsts) + positive / 2
     positives, negatives = np.add.reduceat(positive, firsts), np.add.reduceat(negative, firsts)
     both = (positives > 0) & (negatives > 0)
-    if not both.any():
-        return None
     areas = np.add.reduceat(above * negative, firsts)[both] / (positives * negatives)[both]
-    return float(np.average(areas, weights=(positives + negatives)[both]))
+    return areas, (positives + negatives)[both]
 
 
-def ndcg(labels: Array, scores: Array, groups: Array, k: int = 10) -> float | None:
-    """The mean NDCG@k of the groups that have a positive row. Tied rows share their gain."""
+def group_ndcgs(labels: Array, scores: Array, groups: Array, k: int = 10) -> Doubles:
+    """The NDCG@k of each group that has a positive row, in order. Tied rows share their gain."""
     if not np.any(labels):
-        return None
+        return np.empty(0)
     order, ties, firsts = _rank(scores, groups)
     sizes = np.diff(ties, append=len(order)).astype(np.float64)
     gains = np.add.reduceat((labels[order] != 0).astype(np.float64), ties)
@@ -53,7 +73,7 @@ def ndcg(labels: Array, scores: Array, groups: Array, k: int = 10) -> float | No
     start = _before(sizes, firsts)
     found = np.add.reduceat(gains / sizes * (top(start + sizes) - top(start)), firsts)
     best = top(np.add.reduceat(gains, firsts))
-    return float(np.mean(found[best > 0] / best[best > 0]))
+    return found[best > 0] / best[best > 0]
 
 
 def logloss(labels: Array, logits: Array, weights: Array | None = None) -> float | None:
@@ -69,23 +89,6 @@ def calibration(labels: Array, logits: Array, weights: Array | None = None) -> f
     actual = np.sum(weight * (labels != 0))
     predicted = np.sum(weight * np.exp(-np.logaddexp(0, -logits.astype(np.float64))))
     return float(predicted / actual) if actual else None
-
-
-def measure(
-    labels: Array, logits: Array, users: Array | None = None, weights: Array | None = None
-) -> Metrics:
-    """Every metric. Rows whose user is 0, the missing one, are left out of the per-user ones."""
-    users = np.zeros(len(labels), np.int8) if users is None else users
-    named = users != 0
-    grouped = labels[named], logits[named], users[named]
-    return {
-        "rows": len(labels),
-        "auc": auc(labels, logits, weights),
-        "logloss": logloss(labels, logits, weights),
-        "gauc": gauc(*grouped, None if weights is None else weights[named]),
-        "ndcg@10": ndcg(*grouped),
-        "calibration": calibration(labels, logits, weights),
-    }
 
 
 def _rank(scores: Array, groups: Array | None) -> tuple[Array, Array, Array]:

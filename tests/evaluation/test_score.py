@@ -82,3 +82,21 @@ def test_a_late_error_leaves_the_old_output_and_nothing_else(score, tmp_path, mo
         score(tmp_path / "a.csv", "--out", tmp_path / out)
     assert (tmp_path / out).read_text() == "old"
     assert len(list(tmp_path.iterdir())) == 2
+
+
+@pytest.mark.parametrize("name", ["b.csv", "b.parquet", "b.jsonl"])
+def test_a_row_per_list_gets_a_list_of_scores(score, ranker, tmp_path, name):
+    shown = [["app3", "app1", "app2"], [], ["app4"]]
+    pl.DataFrame({"user_id": ["u1", "u2", "u3"], "item_id": shown}).write_parquet(tmp_path / "a.pq")
+    score(tmp_path / "a.pq", "--out", tmp_path / name)
+    written = read_texts(tmp_path / name, ["score"])
+    for user, items, text in zip(written["user_id"], shown, written["score"], strict=True):
+        scores = {item.id: item.score for item in ranker.rank({"user_id": user}, items).items}
+        assert json.loads(text) == pytest.approx([scores[item] for item in items], abs=1e-3)
+
+
+def test_respelt_ids_stop_it_and_nothing_is_written(score, impressions, tmp_path):
+    impressions.with_columns(pl.col("item_id").str.to_uppercase()).write_csv(tmp_path / "a.csv")
+    with pytest.raises(InputError, match=r"'APP\d' where version 1 has 'app\d'"):
+        score(tmp_path / "a.csv", "--out", tmp_path / "b.csv")
+    assert not (tmp_path / "b.csv").exists()

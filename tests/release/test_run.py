@@ -4,6 +4,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -18,12 +19,12 @@ from widerank import Ranker
 from widerank.errors import WiderankError
 from widerank.ranking.model import Model
 from widerank.repository.repository import Repository
+from widerank_export.commands.evaluate import app as evaluate_app
 from widerank_export.commands.train import app
 from widerank_export.dataset.synthetic import app_store_log, write_app_store_log
-from widerank_export.evaluation.evaluate import validation_logits
-from widerank_export.release.gate import compare
+from widerank_export.evaluation.validation import score_validation
+from widerank_export.release.evidence import compare
 from widerank_export.release.importance import feature_importance
-from widerank_export.release.trained_rows import trained_on
 
 HOSTILE = "<script>[/b]$x"
 QUICK = {"label": "click", "hidden": "32,16", "epochs": 3, "batch_size": 256, "precision": "fp32"}
@@ -63,6 +64,7 @@ def test_the_first_version_goes_live_with_the_metrics_of_the_best_epoch(first):
     assert manifest.metrics["auc"] > 0.7
     for expected in (f"Cross {HOSTILE} × category", "installed × item_id", "wide weights at zero"):
         assert expected in printed
+    assert f"First pass: {manifest.first_pass_recall:.1%} of the top 10" in printed
 
 
 class Page(HTMLParser):
@@ -95,7 +97,7 @@ def test_a_worse_version_with_other_features_is_kept_but_held_back(first, models
     repository = Repository(models)
     assert result.exit_code == 3, result.output
     assert (repository.versions(), repository.live()) == ([1, 2], 1)
-    assert "held back: AUC is" in result.output
+    assert "held back: its AUC is" in result.output
     assert f"{first[0].version.manifest.metrics['auc']:.4f}" in result.output
     assert "Held back" in Page(repository.folder(2) / "report.html").text
 
@@ -106,13 +108,13 @@ def test_a_warm_start_keeps_the_shape_and_crosses_and_may_be_held(first, models,
     console = Console(record=True)
     outcome = widerank_export.train(log, models, hold=True, console=console, **options)
     before, after = first[0].version.manifest, outcome.version.manifest
-    assert (outcome.live, outcome.worse, Repository(models).live()) == (False, False, 1)
+    assert (outcome.live, outcome.held_back, Repository(models).live()) == (False, False, 1)
     assert f"widerank models canary {models} 2" in console.export_text()
-    assert "Added, but not made live" in Page(outcome.report).text
+    assert "kept from going live by --hold" in Page(outcome.report).text
     assert after.training["started_from"] == 1
     assert after.training["settings"]["hidden"] == [32, 16]
     assert after.crosses == before.crosses
-    assert after.metrics["auc"] > outcome.comparison.metrics["auc"]
+    assert after.metrics["auc"] > after.verdict.comparison.metrics["auc"]
 
 
 def test_the_live_version_is_not_judged_on_rows_that_it_trained_on(first, models, tmp_path):
@@ -120,17 +122,27 @@ def test_the_live_version_is_not_judged_on_rows_that_it_trained_on(first, models
     log = pl.read_csv(first[1]).drop(live.encoder.spec.time or [])
     log.sample(fraction=1, shuffle=True, seed=0).write_csv(tmp_path / "shuffled.csv")
     with widerank_export.encoded(tmp_path / "shuffled.csv", label="click") as data:
-        trained, logits = trained_on(live, data), validation_logits(live, data)
-        assert 0.89 < trained.mean() < 0.95
-        backwards = [np.where(rows, -logits, logits) for rows in (trained, ~trained)]
-        fair, worse = (compare(repository, 1, data, own) for own in backwards)
-    assert (fair.worse, worse.worse) == (False, True)
-    assert f"the {np.sum(~trained)} validation rows that version 1 did not train" in fair.reason
+        scored = score_validation(live, data)
+        trained, rows = scored.trained, scored.predictions
+        assert 0.88 < trained.mean() < 0.93
+        backwards = [np.where(mask, -rows.logits, rows.logits) for mask in (trained, ~trained)]
+        same, worse = (compare(repository, 1, data, replace(rows, logits=x)) for x in backwards)
+    assert same.gains["click"].auc.value == 0
+    assert worse.gains["click"].auc.value < -0.2
+    assert (same.trained_rows, same.compared_rows) == (trained.sum(), np.sum(~trained))
 
 
 def test_a_log_with_the_same_validation_rows_is_judged_on_them_all(first):
     with widerank_export.encoded(first[1], label="click") as data:
-        assert not trained_on(first[0].version, data).any()
+        assert not score_validation(first[0].version, data).trained.any()
+
+
+def test_evaluate_says_how_much_of_a_file_was_trained_on(first, models, tmp_path):
+    def notes(log):
+        return CliRunner().invoke(evaluate_app, [str(models), str(log)]).stderr
+
+    assert "Version 1 trained on about 90% of these rows" in notes(first[1])
+    assert "trained on" not in notes(write_log(tmp_path / "next.csv", day=1))
 
 
 def test_of_very_many_features_only_the_strongest_are_measured(first, monkeypatch):
@@ -138,9 +150,9 @@ def test_of_very_many_features_only_the_strongest_are_measured(first, monkeypatc
     with widerank_export.encoded(first[1], label="click") as data:
         everything = feature_importance(model, data.valid)
         monkeypatch.setattr("widerank_export.release.importance.MOST_MEASURED", 4)
-        some = feature_importance(model, data.valid)
-    assert (len(everything), len(some)) == (len(data.encoder.fields), 4)
-    assert list(some.items())[:2] == list(everything.items())[:2]
+        strongest = feature_importance(model, data.valid)
+    assert (len(everything), len(strongest)) == (len(data.encoder.fields), 4)
+    assert list(strongest.items())[:2] == list(everything.items())[:2]
 
 
 def test_two_processes_train_one_model_as_good_as_one_does(first, models, tmp_path):

@@ -9,9 +9,14 @@ from widerank_export.commands import options
 app = new_app()
 
 Label = Annotated[str | None, options.option("--label", "COL", "If not the one in training.")]
+Group = Annotated[
+    str | None, options.option("--group", "COL", "Which rows were one list, if not as in training.")
+]
+By = Annotated[str | None, options.option("--by", "COL", "Also measure each value of this column.")]
 
-_GROUPS = {"all": "", "new users": "new_users_", "new items": "new_items_"}
+_PREFIXES = {"all": "", "new users": "new_users_", "new items": "new_items_"}
 _METRICS = ("rows", "auc", "logloss", "gauc", "ndcg@10", "calibration")
+_LIST_METRICS = ("list_auc", "list_ndcg@10")
 
 
 @app.command()
@@ -22,25 +27,41 @@ def evaluate(
     version: options.VersionNumber = None,
     label: Label = None,
     positive: options.Positive = None,
+    group: Group = None,
+    by: By = None,
 ) -> None:
     """Measure the served model on a log. Labels are read as they were in training."""
     from widerank.repository.repository import Repository
+    from widerank_export.dataset.summary import printable
     from widerank_export.evaluation.evaluate import evaluate as measure
     from widerank_export.evaluation.logs import absence_notes, open_logs
 
     opened = Repository(models).open(version)
     sources = open_logs(logs, opened.encoder.spec)
-    metrics = measure(opened, sources, positive, label)
-    for note in absence_notes(sources, opened.encoder.spec):
-        typer.echo(note, err=True)
+    result = measure(opened, sources, label=label, positive=positive, group=group, by=by)
+    for note in (*absence_notes(sources, opened.encoder.spec), *result.notes):
+        typer.echo(printable(note), err=True)
+    metrics = result.metrics
     if as_json:
-        typer.echo(json.dumps(metrics))
+        typer.echo(json.dumps({**metrics, "by": result.slices} if by else metrics))
         return
-    groups = {title: prefix for title, prefix in _GROUPS.items() if metrics.get(f"{prefix}rows")}
-    typer.echo(f"{f'version {opened.number}':<12}" + "".join(f"{title:>12}" for title in groups))
-    for name in _METRICS:
-        values = (_shown(metrics.get(prefix + name)) for prefix in groups.values())
-        typer.echo(f"{name:<12}" + "".join(f"{value:>12}" for value in values))
+    names = [*_METRICS, *(name for name in _LIST_METRICS if metrics[name] is not None)]
+    parts = {title: prefix for title, prefix in _PREFIXES.items() if metrics.get(f"{prefix}rows")}
+    rows = [[name, *(_shown(metrics.get(p + name)) for p in parts.values())] for name in names]
+    _print_table([[f"version {opened.number}", *parts], *rows])
+    if by:
+        rows = [
+            [printable(value) or "(missing)", *(_shown(figures[name]) for name in names)]
+            for value, figures in result.slices.items()
+        ]
+        typer.echo()
+        _print_table([[by, *names], *rows])
+
+
+def _print_table(rows: list[list[str]]) -> None:
+    first, *widths = (max(11, *map(len, column)) + 1 for column in zip(*rows, strict=True))
+    for title, *cells in rows:
+        typer.echo(title.ljust(first) + "".join(map(str.rjust, cells, widths)))
 
 
 def _shown(value: float | None) -> str:

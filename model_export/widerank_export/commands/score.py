@@ -21,12 +21,13 @@ def score(
 ) -> None:
     """Write the log's rows, in order, with the served model's probability for each."""
     from widerank.repository.repository import Repository
+    from widerank_export.dataset.summary import printable
     from widerank_export.evaluation.logs import absence_notes, open_logs
     from widerank_export.evaluation.score import score as write_scores
 
     opened = Repository(models).open(version)
     sources = open_logs(logs, opened.encoder.spec)
-    rows = write_scores(opened, sources, out, column)
-    for note in absence_notes(sources, opened.encoder.spec):
-        typer.echo(note, err=True)
+    rows, notes = write_scores(opened, sources, out, column)
+    for note in (*absence_notes(sources, opened.encoder.spec), *notes):
+        typer.echo(printable(note), err=True)
     typer.echo(f"Wrote {rows:,} rows to {out}, scored by version {opened.number}.")

@@ -48,7 +48,7 @@ def train(
 ) -> None:
     """Train a model on a log and add it to a repository.
 
-    If it is clearly worse than the live version, it is held back and the exit status is 3.
+    If the gate cannot vouch for it, it is held back and the exit status is 3.
     An interrupted run resumes when the same command is given again.
     """
     given: dict[str, Any] = locals() | {"warm_start": warm_start or None}
@@ -58,5 +58,5 @@ def train(
     collect_rarely()
     from widerank_export.release import run
 
-    if run.train(**given).worse:
+    if run.train(**given).held_back:
         raise typer.Exit(HELD_BACK)

@@ -1,115 +1,126 @@
-"""Metrics of a version as it is served, on a log or on a run's validation rows."""
+"""Metrics of a version on a log, whole and by the values of a column."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
 from widerank.errors import InputError, quoted
-from widerank.features.contract import Rows
-from widerank.features.spec import UNKNOWN, Side, fold
-from widerank.features.values import id_token
-from widerank.ranking.model import Model
+from widerank.features.spec import Side, Spec, fold
+from widerank.features.values import token
 from widerank.repository.version import Version
-from widerank_export.dataset.encoding import encode
-from widerank_export.dataset.prepare import Prepared
-from widerank_export.formats.cells import Cells, Doubles, RawBatch
+from widerank_export.dataset.coverage import Coverage
+from widerank_export.evaluation.predictions import Predictions
+from widerank_export.evaluation.scoring import TimedBatch, score_rows
+from widerank_export.formats.cells import Cells, Doubles, Integers, RawBatch
 from widerank_export.formats.files import Source
-from widerank_export.metrics import Array, Metrics, auc, calibration, logloss, measure
-from widerank_export.schema.outcomes import read_labels, read_weights
+from widerank_export.formats.times import Clock
+from widerank_export.metrics import Metrics
+from widerank_export.schema.config import DataConfig
+from widerank_export.schema.reader import RowReader
+from widerank_export.schema.roles import Roles, find_roles
+
+MOST_SLICES = 1000
 
 
 @dataclass(frozen=True)
-class _Columns:
-    label: str
-    positive: str | None
-    weight: str | None
-    user_id: str | None
+class Evaluation:
+    metrics: Metrics
+    slices: dict[str, Metrics]
+    """For each value of the column `by`, the commonest first. A missing value is ""."""
+    notes: list[str]
+    """What a reader of the metrics should know, a line each."""
 
 
 def evaluate(
     version: Version,
     sources: Sequence[Source],
-    positive: str | None = None,
+    *,
     label: str | None = None,
-) -> Metrics:
-    """`measure`'s metrics, and some for the rows whose user or item is new to the version.
+    positive: str | None = None,
+    group: str | None = None,
+    by: str | None = None,
+) -> Evaluation:
+    """Columns are read as in training, unless they are named here.
 
-    The label and the weights are read as in training, unless `label` names another column or
-    `positive` gives another rule. Training's rule is for its own column only.
+    Training's rule for `positive` applies to training's label only.
     """
     spec = version.encoder.spec
     label = label or spec.label
     for source in sources:
-        source.require(label, "name the label's column with --label")
+        for name, option in ((label, "--label"), (group, "--group"), (by, "--by")):
+            if name:
+                source.require(name, f"name the right column with {option}")
     if positive is None and fold(label) == fold(spec.label):
         positive = spec.positive
-    weight = spec.weight if any(spec.weight in own for own in sources if spec.weight) else None
-    columns = _Columns(label, positive, weight, spec.user_id)
-    metrics = _measure(version, chain.from_iterable(own.batches() for own in sources), columns)
+    group = group or _found_group(sources[0], spec, label)
+    reader, slicer = RowReader(version, label, group), _Slicer()
+    coverage = Coverage.of(version)
+    ids = {side: name for side in Side if (name := spec.id_column(side))}
+    roles = Roles(label, ids, spec.time, spec.weight, None, reader.group)
+
+    def batches() -> Iterator[TimedBatch]:
+        for batch in reader.labelled_rows(sources, positive):
+            if by:
+                slicer.add(batch[by])
+            coverage.add(batch)
+            yield batch, _times(batch, spec.time)
+
+    scored = score_rows(version, batches(), roles, positive)
+    notes = [*reader.bad_cells.notes(), *coverage.check()]
+    metrics = scored.metrics()
     if positive and metrics["auc"] is None:
         raise InputError(
             f"{sources[0].path}: the rule {quoted(positive)} puts every row of {quoted(label)} in "
             "one class; give one that fits this file, such as --positive '=1'"
         )
-    return metrics
+    if scored.trained.any():
+        notes.append(
+            f"Version {version.number} trained on about {scored.trained.mean():.0%} of these rows, "
+            "so it will do worse on new ones."
+        )
+    return Evaluation(metrics, slicer.metrics(scored.predictions) if by else {}, notes)
 
 
-def validate(version: Version, data: Prepared) -> Metrics:
-    """`evaluate` on this run's validation rows, for any version, which encodes them its own way."""
-    roles = data.log.roles
-    columns = _Columns(roles.label, data.log.positive, roles.weight, roles.ids.get(Side.USER))
-    return _measure(version, data.log.validation(), columns)
+def _found_group(source: Source, spec: Spec, label: str) -> str | None:
+    """Training's column if the file has it, and otherwise the one that training would find."""
+    if spec.group and spec.group in source:
+        return spec.group
+    item_id = spec.item_id if spec.item_id and spec.item_id in source else ""
+    config = DataConfig(label=label, user_id="", item_id=item_id, time="", position="")
+    return find_roles([source], [], next(source.batches()), config, None).group
 
 
-def validation_logits(version: Version, data: Prepared) -> Doubles:
-    """Any version's logit for each row of `data.valid`, in that order."""
-    return on_validation(version, data, Model(version).logits)[:, 0]
+def _times(batch: RawBatch, name: str | None) -> Doubles | None:
+    """Times only help to tell which rows were trained on, so unreadable ones are no error."""
+    if name and name in batch:
+        cells = batch[name]
+        with suppress(InputError):
+            return Clock([cells], None).try_seconds(cells)[cells.index]
+    return None
 
 
-def on_validation(version: Version, data: Prepared, function: Callable[[Rows], Array]) -> Array:
-    """A value for each row of `data.valid`, in that order, from the rows as `version` has them."""
-    batches = (encode(own, version.encoder, version.tables)[0] for own in data.log.validation())
-    values = np.concatenate(list(map(function, batches)))
-    if data.valid.times is None:
-        return values
-    times = [np.asarray(part.times())[part.held] for part in data.log.parts if part.held.any()]
-    return values[np.argsort(np.concatenate(times), kind="stable")]
+class _Slicer:
+    """Sorts a log's rows by their value in one column."""
 
+    def __init__(self) -> None:
+        self._numbers: dict[str, int] = {}
+        self._rows: list[Integers] = []
 
-def _measure(version: Version, batches: Iterable[RawBatch], columns: _Columns) -> Metrics:
-    model, encoder = Model(version), version.encoder
-    parts: dict[str, list[Array]] = defaultdict(list)
-    for batch in batches:
-        rows, _ = encode(batch, encoder, version.tables)
-        parts["labels"].append(read_labels(batch[columns.label], columns.positive))
-        parts["logits"].append(model.logits(rows)[:, 0])
-        if columns.weight:
-            parts["weights"].append(read_weights(batch, columns.weight))
-        if columns.user_id and columns.user_id in batch:
-            parts["users"].append(_groups(batch[columns.user_id]))
-        else:
-            parts["users"].append(np.zeros(batch.length, np.uint64))
-        for side in Side:
-            if name := encoder.spec.id_column(side):
-                parts[f"new_{side}s"].append(encoder.fields[name].of(rows)[:, 0] == UNKNOWN)
+    def add(self, cells: Cells) -> None:
+        numbers = self._numbers
+        of_texts = [numbers.setdefault(token(text) or "", len(numbers)) for text in cells.texts]
+        if len(numbers) > MOST_SLICES:
+            raise InputError(
+                f"{cells.origin.path}: column {quoted(cells.origin.column)} has over "
+                f"{MOST_SLICES:,} values; give --by a column with fewer"
+            )
+        self._rows.append(np.array(of_texts, np.int16)[cells.index])
 
-    whole = {name: np.concatenate(parts.pop(name)) for name in list(parts)}
-    labels, logits, users = (whole.pop(name) for name in ("labels", "logits", "users"))
-    weights = whole.pop("weights", None)
-    metrics = measure(labels, logits, users, weights)
-    for name, new in whole.items():
-        some = labels[new], logits[new], None if weights is None else weights[new]
-        metrics[f"{name}_rows"] = int(new.sum())
-        metrics |= {f"{name}_{own.__name__}": own(*some) for own in (auc, logloss, calibration)}
-    return metrics
-
-
-def _groups(ids: Cells) -> Array:
-    """A number for each user that is the same in every batch, and 0 for a missing one."""
-    tokens = map(id_token, ids.texts.to_list())
-    hashes = (xxh3_64_intdigest(token.encode()) if token else 0 for token in tokens)
-    return np.fromiter(hashes, np.uint64, len(ids.texts))[ids.index]
+    def metrics(self, predictions: Predictions) -> dict[str, Metrics]:
+        numbers = np.concatenate(self._rows)
+        ends = np.bincount(numbers, minlength=len(self._numbers)).cumsum()
+        parts = np.split(np.argsort(numbers, kind="stable"), ends[:-1])
+        slices = sorted(zip(self._numbers, parts, strict=True), key=lambda s: (-len(s[1]), s[0]))
+        return {value: predictions.take(rows).metrics() for value, rows in slices if len(rows)}

@@ -17,7 +17,7 @@ def open_logs(paths: Sequence[Path], spec: Spec) -> list[Source]:
     for source in sources:
         for feature in spec.features:
             id_name = spec.id_column(feature.side)
-            if id_name and not any(own.name in source for own in spec.on(feature.side)):
+            if id_name and not any(peer.name in source for peer in spec.on(feature.side)):
                 source.require(id_name, f"add it, or the {feature.side}'s own features")
         if not any(feature.name in source for feature in spec.features):
             source.require(

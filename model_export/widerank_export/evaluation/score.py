@@ -2,21 +2,35 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from widerank.errors import InputError, quoted
 from widerank.features.spec import fold
 from widerank.ranking.model import Model, probabilities
 from widerank.repository.version import Version
+from widerank_export.dataset.coverage import Coverage
 from widerank_export.dataset.encoding import encode
+from widerank_export.formats.cells import Doubles, Integers, RawBatch
 from widerank_export.formats.files import Format, Source
 from widerank_export.formats.json_lines import Objects
 from widerank_export.formats.output import write_rows
+from widerank_export.schema.reader import RowReader
 
 
-def score(version: Version, sources: Sequence[Source], out: Path, column: str = "score") -> int:
-    """Write `out`, and give the number of rows. Cells keep their types where both formats can."""
+class Written(NamedTuple):
+    rows: int
+    notes: list[str]
+    """What a reader of the scores should know, a line each."""
+
+
+def score(version: Version, sources: Sequence[Source], out: Path, column: str = "score") -> Written:
+    """Write `out`. Cells keep their types where both formats can.
+
+    A row that is a whole list gets a list of scores, one for each id that was shown.
+    """
     kind = Format.of(out)
     if not fold(column):
         raise InputError("--column needs a name, such as new_score")
@@ -32,8 +46,9 @@ def score(version: Version, sources: Sequence[Source], out: Path, column: str = 
         for name in source.names:
             names.setdefault(fold(name), name)
     schemas = [source.schema() for source in sources]
-    typed = kind is Format.PARQUET and all(own and own == schemas[0] for own in schemas)
-    model, count = Model(version), 0
+    typed = kind is Format.PARQUET and all(schema and schema == schemas[0] for schema in schemas)
+    scorer, count = _Scorer(version), 0
+    notes: list[str] = []
 
     def scored() -> Iterator[pl.DataFrame | Objects]:
         nonlocal count
@@ -44,16 +59,63 @@ def score(version: Version, sources: Sequence[Source], out: Path, column: str = 
                 for key, name in names.items()
             ]
             for batch, block in source.blocks():
-                rows, _ = encode(batch, version.encoder, version.tables)
-                scores = pl.Series(column, probabilities(model.logits(rows)[:, 0]))
+                scores = scorer.scores(batch).alias(column)
                 count += batch.length
                 if not typed and kind is not Format.JSON_LINES:
-                    yield block.text.select(*aligned, scores)
+                    yield block.text.select(
+                        *aligned, scores if kind is Format.PARQUET else _as_text(scores)
+                    )
                 elif isinstance(block.original, list):
-                    pairs = zip(block.original, scores, strict=True)
+                    pairs = zip(block.original, scores.to_list(), strict=True)
                     yield [record | {column: value} for record, value in pairs]
                 else:
                     yield block.original.with_columns(scores)
+        notes.extend(scorer.finish())  # While the file is still a draft, since this may raise.
 
     write_rows(out, scored())
-    return count
+    return Written(count, notes)
+
+
+class _Scorer:
+    def __init__(self, version: Version) -> None:
+        self._version = version
+        self._model = Model(version)
+        self._reader = RowReader(version)
+        self._coverage = Coverage.of(version)
+        self._forms: set[bool] = set()
+
+    def scores(self, batch: RawBatch) -> pl.Series:
+        """A number for each of the batch's rows, or a list for each if they are lists."""
+        scores: list[Doubles] = [np.empty(0)]
+        owners: list[Integers] = [np.empty(0, np.intp)]
+        are_lists = True
+        for items, listed_by in self._reader.every_row(batch):
+            self._coverage.add(items)
+            rows, _ = encode(items, self._version.encoder, self._version.tables)
+            scores.append(probabilities(self._model.logits(rows)[:, 0]))
+            if listed_by is None:
+                are_lists = False
+            else:
+                owners.append(listed_by)
+        self._forms.add(are_lists)
+        if len(self._forms) > 1:
+            raise InputError(
+                "one log has a row per list and another a row per item; score them apart"
+            )
+        if not are_lists:
+            return pl.Series(np.concatenate(scores))
+        ends = np.bincount(np.concatenate(owners), minlength=batch.length).cumsum()
+        lists = np.split(np.concatenate(scores), ends[:-1])
+        return pl.Series([values.tolist() for values in lists], dtype=pl.List(pl.Float64))
+
+    def finish(self) -> list[str]:
+        """Raises if too many cells were bad, or values look respelt. Otherwise gives the notes."""
+        self._reader.bad_cells.check()
+        return [*self._reader.bad_cells.notes(), *self._coverage.check()]
+
+
+def _as_text(scores: pl.Series) -> pl.Series:
+    """Delimited text has no lists, so they are written as in JSON."""
+    if scores.dtype.is_float():
+        return scores
+    return ("[" + scores.cast(pl.List(pl.String)).list.join(",") + "]").alias(scores.name)

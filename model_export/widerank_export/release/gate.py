@@ -1,95 +1,121 @@
-"""Decides whether a new version may replace the live one."""
+"""Decides whether a new version may go live. It reads only what the manifests hold."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator
 
-import numpy as np
-from numpy.typing import NDArray
+from widerank.errors import quoted
+from widerank.features.spec import Spec, fold
+from widerank.repository.manifest import Manifest
+from widerank.repository.verdict import Comparison, Estimate, Figures, Verdict
+from widerank_export.release import checks
+from widerank_export.release.recognition import unrecognised
 
-from widerank.errors import WiderankError
-from widerank.repository.repository import Repository
-from widerank_export.dataset.prepare import Prepared
-from widerank_export.evaluation.evaluate import validation_logits
-from widerank_export.formats.cells import Doubles, Mask
-from widerank_export.metrics import Metrics, measure
-from widerank_export.release.trained_rows import trained_on
-from widerank_export.training.batches import weights_of
+FIRST_VERSION = "no version was live"
+LEAST_RECALL = 0.5
 
-AUC_MARGIN = 0.003
-LOGLOSS_MARGIN = 0.02
-"""A share of the live version's log loss."""
-STANDARD_ERRORS = 2.5
+_RECALL_MARGIN = 0.1
 
-# On fewer, a standard error is itself mostly noise.
-_FEWEST_ROWS = 30
-_FEWEST_OF_A_CLASS = 10
-_FEWEST_FRESH_ROWS = 100
+Findings = Iterator[tuple[str, str | None]]
+"""Each check's name, and its reason to hold the version back if it has one."""
 
 
-@dataclass(frozen=True)
-class Comparison:
-    """The live version on the new one's validation rows."""
-
-    live: int
-    metrics: Metrics
-    """Empty if it could not score them."""
-    worse: bool
-    reason: str
-
-
-def compare(repository: Repository, live: int, data: Prepared, logits: Doubles) -> Comparison:
-    """`logits` are the new version's. A live version that is broken holds nothing back."""
-    try:
-        version = repository.open(live)
-        theirs, trained = validation_logits(version, data), trained_on(version, data)
-    except WiderankError as error:
-        return Comparison(live, {}, False, f"version {live} cannot score these rows: {error}")
-    metrics = measure(data.valid.labels, theirs, data.valid.users, data.valid.weights)
-    weights, fresh = weights_of(data.valid).astype(np.float64), np.count_nonzero(~trained)
-    # With too few left, an unfair test is safer than none.
-    fair = fresh >= _FEWEST_FRESH_ROWS
-    faults = clearly_worse(data.valid.labels, weights * ~(trained & fair), logits, theirs)
-    reason = " and ".join(faults) or f"not clearly worse than version {live}"
-    if trained.any() and fair:
-        reason += f", on the {fresh:,} validation rows that version {live} did not train on"
-    elif trained.any():
-        reason += f"; version {live} trained on nearly all these validation rows, which favours it"
-    return Comparison(live, metrics, bool(faults), reason)
+def judge_first(new: Manifest) -> Verdict:
+    """With no version to replace, even a poor one is better than none."""
+    figures = new.figures[new.spec.label]
+    if reason := checks.near_perfect(figures):
+        return Verdict(failed="near-perfect", reason=reason)
+    return Verdict(
+        reason=checks.too_few_rows(figures) or checks.at_chance(figures) or FIRST_VERSION
+    )
 
 
-def clearly_worse(
-    labels: NDArray[np.uint8], weights: Doubles, new: Doubles, old: Doubles
-) -> list[str]:
-    """How `new` falls short by more than a margin for the seed, plus one for the choice of rows."""
-    positive = labels > 0
-    if np.count_nonzero(weights) < _FEWEST_ROWS:
-        return []
-    faults = []
-    if min(np.count_nonzero(weights[own]) for own in (positive, ~positive)) >= _FEWEST_OF_A_CLASS:
-        # DeLong's paired test: an AUC is a mean over the positives, and also over the negatives.
-        lost = _wins(old, positive, weights) - _wins(new, positive, weights)
-        (drop, first), (_, second) = (_mean(lost[s], weights[s]) for s in (positive, ~positive))
-        if drop > (allowed := AUC_MARGIN + STANDARD_ERRORS * np.hypot(first, second)):
-            faults.append(f"AUC is {drop:.4f} lower (up to {allowed:.4f} could be chance)")
-    after, before = (np.logaddexp(0, np.where(positive, -x, x)) for x in (new, old))
-    rise, error = _mean(after - before, weights)
-    if rise > (allowed := LOGLOSS_MARGIN * _mean(before, weights)[0] + STANDARD_ERRORS * error):
-        faults.append(f"log loss is {rise:.4f} higher (up to {allowed:.4f} could be chance)")
-    return faults
+def judge(new: Manifest, live: Manifest | None, comparison: Comparison) -> Verdict:
+    """The first check that fails gives the verdict. `live` is None if it cannot be read."""
+    for name, reason in _findings(new, live, comparison):
+        if reason:
+            return Verdict(
+                failed=name, reason=reason + _fairness(comparison), comparison=comparison
+            )
+    reason = f"not clearly worse than version {comparison.live}"
+    if weakness := checks.at_chance(new.figures[new.spec.label]):
+        reason += f", though {weakness}"
+    return Verdict(reason=reason + _fairness(comparison), comparison=comparison)
 
 
-def _wins(scores: Doubles, positive: Mask, weights: Doubles) -> Doubles:
-    """For each row, the share of the other class against which it is ranked rightly."""
-    wins = np.empty(len(scores))
-    for own, signed in ((positive, scores), (~positive, -scores)):
-        order = signed[~own].argsort()
-        rivals, below = signed[~own][order], np.append(0, weights[~own][order].cumsum())
-        ends = rivals.searchsorted(signed[own], "left"), rivals.searchsorted(signed[own], "right")
-        wins[own] = (below[ends[0]] + below[ends[1]]) / (2 * below[-1])
-    return wins
+def other_label(new: Spec, live: Spec) -> str | None:
+    if fold(new.label) == fold(live.label) and _rule(new) == _rule(live):
+        return None
+    return f"it predicts {_target(new)}, and the live version predicts {_target(live)}"
 
 
-def _mean(values: Doubles, weights: Doubles) -> tuple[float, float]:
-    """The weighted mean and its standard error."""
-    shares = weights / weights.sum()
-    mean = float(shares @ values)
-    return mean, float(np.linalg.norm(shares * (values - mean)))
+def _findings(new: Manifest, live: Manifest | None, comparison: Comparison) -> Findings:
+    """Causes come before their symptoms, so that the reason given is the most useful one."""
+    if live:
+        yield "other label", other_label(new.spec, live.spec)
+    if live is None or comparison.error:
+        yield "cannot compare", f"the live version cannot score these rows: {comparison.error}"
+        return
+    now, gains = new.figures[new.spec.label], comparison.gains[new.spec.label]
+    before = live.figures.get(live.spec.label) or _estimated_figures(live, now, comparison)
+    yield "unrecognised", unrecognised(live, before, now, comparison)
+    yield "label rate", checks.rate_shifted(now, before)
+    yield "too few rows", checks.too_few_rows(now)
+    yield "worse", checks.worse_on_same_rows(gains)
+    yield "chance", checks.fell_to_chance(now, before)
+    yield "far worse", checks.far_worse(now, before)
+    yield "too good", checks.suspiciously_better(now, before)
+    yield "first pass", _poor_first_pass(new.first_pass_recall, live.first_pass_recall)
+
+
+def _poor_first_pass(new: float | None, live: float | None) -> str | None:
+    """If the live version's is no better, holding the new one back would gain nothing."""
+    if new is None or live is None or new >= min(LEAST_RECALL, live - _RECALL_MARGIN):
+        return None
+    return (
+        f"its first pass, which ranks alone under overload, finds {new:.0%} of the top 10, "
+        f"against {live:.0%} for the live version's"
+    )
+
+
+def _estimated_figures(live: Manifest, now: Figures, comparison: Comparison) -> Figures:
+    """Format 1 stored an AUC, but no errors and no label rate.
+
+    The model is calibrated, so its mean prediction for the new rows stands for its rate.
+    """
+    rows, area = live.metrics.get("rows") or 1, live.metrics.get("auc")
+    calibration, actual = comparison.metrics["calibration"], now.validation_rate
+    if not (calibration and actual and actual.value < 1):
+        return Figures(positives=0, negatives=0)
+    share = calibration * actual.value
+    # The same clustering as in the new rows is assumed.
+    scale = math.sqrt((now.positives + now.negatives) / rows)
+    rate = Estimate(share, actual.error * scale * math.sqrt(calibration))
+    return Figures(
+        positives=round(rows * share),
+        negatives=round(rows * (1 - share)),
+        training_rate=rate,
+        validation_rate=rate,
+        auc=Estimate(area, now.auc.error * scale) if area and now.auc else None,
+    )
+
+
+def _fairness(comparison: Comparison) -> str:
+    if not comparison.trained_rows:
+        return ""
+    if comparison.compared_rows == comparison.metrics["rows"]:
+        return "; the live version trained on nearly all the validation rows, which favours it"
+    return (
+        f"; the two were compared on the {comparison.compared_rows:,} validation rows that the "
+        "live version did not train on"
+    )
+
+
+def _rule(spec: Spec) -> set[str]:
+    """Equal for rules that differ only in spelling, such as `=buy|cart` and `cart | Buy`."""
+    rule = "".join((spec.positive or "").casefold().split()).lstrip("=")
+    sign = "!=" if rule.startswith("!=") else ""
+    return {sign + value for value in rule.removeprefix(sign).split("|")}
+
+
+def _target(spec: Spec) -> str:
+    return quoted(spec.label) + (f" by the rule {quoted(spec.positive)}" if spec.positive else "")

@@ -11,21 +11,25 @@ from rich.table import Column, Table
 from rich.text import Text
 from torch import nn
 
+from widerank.errors import RepositoryError
 from widerank.features.crosses import Cross
 from widerank.ranking.engine import EngineOptions
-from widerank.repository.manifest import seal
+from widerank.repository.manifest import Manifest, read_manifest, seal
 from widerank.repository.repository import Repository
+from widerank.repository.verdict import Comparison, Verdict
 from widerank.repository.version import Version
 from widerank.scheduling.warmup import WarmEngine
 from widerank_export.dataset.prepare import Prepared
 from widerank_export.dataset.summary import printable
-from widerank_export.evaluation.evaluate import validate, validation_logits
+from widerank_export.evaluation.predictions import Predictions
+from widerank_export.evaluation.trained_rows import remember
+from widerank_export.evaluation.validation import score_validation
 from widerank_export.graph.export import export_version
-from widerank_export.release.gate import Comparison, compare
+from widerank_export.release.evidence import compare, measured
+from widerank_export.release.gate import FIRST_VERSION, judge, judge_first, other_label
 from widerank_export.release.record import Record
 from widerank_export.release.report import FILE_NAME as REPORT
-from widerank_export.release.report import Report, metric_rows
-from widerank_export.release.trained_rows import remember
+from widerank_export.release.report import Report, first_pass_lines, metric_rows
 from widerank_export.training.fit import Fitted
 from widerank_export.training.warm_start import save_for_warm_start
 
@@ -33,15 +37,14 @@ from widerank_export.training.warm_start import save_for_warm_start
 @dataclass(frozen=True)
 class Outcome:
     version: Version
-    comparison: Comparison | None
-    """None if no version was live."""
+    verdict: Verdict
     live: bool
-    """False if the version was held back: as `worse`, or because the caller asked."""
+    """False if the gate held the version back, or if the caller asked to hold it."""
 
     @property
-    def worse(self) -> bool:
-        """Whether it is clearly worse than the version that was live."""
-        return self.comparison is not None and self.comparison.worse
+    def held_back(self) -> bool:
+        """Whether the gate could not vouch for it."""
+        return self.verdict.failed is not None
 
     @property
     def report(self) -> Path:
@@ -62,29 +65,42 @@ class Candidate:
 def release(
     candidate: Candidate, data: Prepared, repository: Repository, console: Console, *, hold: bool
 ) -> Outcome:
-    """Add a version, and make it live unless told to `hold` it or it is clearly worse."""
+    """Add a version, and make it live unless told to `hold` it or the gate holds it back."""
     with repository.draft() as draft:
         with console.status("Exporting"):
             version = _export(draft, candidate, data)
         with console.status("Checking the exported model"):
-            WarmEngine(
-                Version.open(draft), EngineOptions()
-            )  # The dry run: loaded as a server would.
-            logits = validation_logits(version, data)
-            report = Report(version, candidate.record, data, logits)
+            WarmEngine(Version.open(draft), EngineOptions())  # A dry run, as a server loads it.
+            scored = score_validation(version, data)
+            version = replace(version, manifest=measured(version.manifest, data, scored))
+            report = Report(version, candidate.record, data, scored.predictions)
             while True:
                 live = repository.routing().live
-                comparison = compare(repository, live, data, logits) if live else None
-                promote = not (hold or (comparison and comparison.worse))
-                (draft / REPORT).write_text(report.page(comparison, promote), "utf-8")
-                seal(draft, version.manifest)
+                verdict = _judge(version.manifest, scored.predictions, data, repository, live)
+                promote = not (hold or verdict.failed)
+                (draft / REPORT).write_text(report.page(verdict, promote), "utf-8")
+                seal(draft, msgspec.structs.replace(version.manifest, verdict=verdict))
                 with repository.lock():
-                    # If another command has changed what is live, the comparison is void.
+                    # If another command has changed what is live, the verdict is void.
                     if repository.routing().live == live:
-                        outcome = Outcome(_add(repository, draft, promote), comparison, promote)
+                        outcome = Outcome(_add(repository, draft, promote), verdict, promote)
                         break
     _announce(outcome, repository, console)
     return outcome
+
+
+def _judge(
+    new: Manifest, rows: Predictions, data: Prepared, repository: Repository, live: int | None
+) -> Verdict:
+    if live is None:
+        return judge_first(new)
+    try:
+        manifest = read_manifest(repository.folder(live))
+    except RepositoryError as error:
+        return judge(new, None, Comparison(live=live, error=str(error)))
+    if other_label(new.spec, manifest.spec):  # The live version's figures would mean nothing.
+        return judge(new, manifest, Comparison(live=live))
+    return judge(new, manifest, compare(repository, live, data, rows))
 
 
 def _export(draft: Path, candidate: Candidate, data: Prepared) -> Version:
@@ -98,15 +114,11 @@ def _export(draft: Path, candidate: Candidate, data: Prepared) -> Version:
         precision=settings.precision,
         seed=settings.seed,
     )
-    remember(draft, data)
+    remember(draft, data.train, data.valid)
     if fitted := candidate.fitted:
         save_for_warm_start(draft, fitted.history.result, fitted.learner.pairs, data.encoder)
-    manifest = msgspec.structs.replace(
-        version.manifest,
-        metrics=validate(version, data),
-        training=msgspec.to_builtins(candidate.record),
-    )
-    return replace(version, manifest=manifest)
+    training = msgspec.to_builtins(candidate.record)
+    return replace(version, manifest=msgspec.structs.replace(version.manifest, training=training))
 
 
 def _add(repository: Repository, draft: Path, promote: bool) -> Version:
@@ -117,7 +129,7 @@ def _add(repository: Repository, draft: Path, promote: bool) -> Version:
 
 
 def _announce(outcome: Outcome, repository: Repository, console: Console) -> None:
-    version, comparison = outcome.version, outcome.comparison
+    version, comparison = outcome.version, outcome.verdict.comparison
     titles = [f"version {version.number}"]
     if comparison and comparison.metrics:
         titles.append(f"version {comparison.live} (live)")
@@ -126,28 +138,29 @@ def _announce(outcome: Outcome, repository: Repository, console: Console) -> Non
     for row in metric_rows(version.manifest.metrics, comparison):
         table.add_row(*row)
     console.print(table)
-    lines = [f"Report: {outcome.report}", *_verdict(outcome, repository)]
+    lines = [*(comparison.notes if comparison else ()), *first_pass_lines(version.manifest)]
+    lines += [f"Report: {outcome.report}", *_fate(outcome, repository)]
     if version.manifest.training["settings"]["precision"] == "int8" and not version.manifest.trials:
         lines += ["It is in fp32 because no layer that runs for each candidate is large enough."]
     for line in lines:
         console.print(Text(printable(line)), soft_wrap=True)
 
 
-def _verdict(outcome: Outcome, repository: Repository) -> list[str]:
+def _fate(outcome: Outcome, repository: Repository) -> list[str]:
     """What became of the version and, unless it is live, the command that serves it."""
-    version, comparison = outcome.version, outcome.comparison
+    version, verdict = outcome.version, outcome.verdict
     name, place = f"Version {version.number}", f"{quote(str(repository.root))} {version.number}"
-    if comparison and comparison.worse:
+    if outcome.held_back:
         return [
-            f"{name} is kept but held back: {comparison.reason}.",
+            f"{name} is kept but held back: {verdict.reason}.",
             f"To serve it anyway: widerank models promote {place}",
         ]
-    reason = f" ({comparison.reason})" if comparison else ""
+    reason = f" ({verdict.reason})" if verdict.reason != FIRST_VERSION else ""
     if outcome.live:
         return [f"{name} is live, in {version.manifest.precision}{reason}."]
     return [
         f"{name} is added but not live{reason}.",
         f"To try it on some users: widerank models canary {place}"
-        if comparison
+        if verdict.comparison
         else f"To serve it: widerank models promote {place}",
     ]

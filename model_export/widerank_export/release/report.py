@@ -9,16 +9,16 @@ from string import Template
 import numpy as np
 
 from widerank.ranking.model import Model, probabilities
+from widerank.repository.manifest import Manifest
+from widerank.repository.verdict import Comparison, Verdict
 from widerank.repository.version import Version
 from widerank_export.dataset.examples import Examples
 from widerank_export.dataset.prepare import Prepared
-from widerank_export.formats.cells import Doubles
+from widerank_export.evaluation.predictions import Predictions
 from widerank_export.metrics import Metrics
 from widerank_export.release.charts import Series, line_chart
-from widerank_export.release.gate import Comparison
 from widerank_export.release.importance import feature_importance, strongest_pairs
 from widerank_export.release.record import Record
-from widerank_export.training.batches import weights_of
 
 FILE_NAME = "report.html"
 
@@ -28,8 +28,10 @@ _TITLES = {
     "rows": "rows",
     "auc": "AUC",
     "logloss": "log loss",
+    "list_auc": "per-list AUC",
+    "list_ndcg@10": "per-list NDCG@10",
     "gauc": "per-user AUC",
-    "ndcg@10": "NDCG@10",
+    "ndcg@10": "per-user NDCG@10",
     "calibration": "predicted / actual",
 }
 
@@ -45,6 +47,15 @@ def metric_rows(metrics: Metrics, comparison: Comparison | None) -> list[list[st
     ]
 
 
+def first_pass_lines(manifest: Manifest) -> list[str]:
+    if manifest.first_pass_recall is None:
+        return []
+    return [
+        f"First pass: {manifest.first_pass_recall:.1%} of the top 10 are among its best 50 "
+        "(it orders the candidates under overload)."
+    ]
+
+
 def _figure(key: str, value: float | None) -> str:
     if value is None:
         return ""
@@ -52,8 +63,8 @@ def _figure(key: str, value: float | None) -> str:
 
 
 class Report:
-    def __init__(self, version: Version, record: Record, data: Prepared, logits: Doubles) -> None:
-        """`logits` are the version's on the validation rows."""
+    def __init__(self, version: Version, record: Record, data: Prepared, rows: Predictions) -> None:
+        """`rows` are the validation rows, as the version scores them."""
         manifest = version.manifest
         self._metrics = manifest.metrics
         facts = [
@@ -67,23 +78,28 @@ class Report:
             "title": escape(f"{manifest.model} model of {manifest.spec.label}"),
             "facts": escape(" · ".join(facts)),
             "curves": _curves(record),
-            "calibration": _calibration(data.valid, logits),
+            "calibration": _calibration(rows),
+            "first_pass": "".join(f"<p>{line}</p>" for line in first_pass_lines(manifest)),
             "importance": _importance(version, data.valid),
             "crosses": _crosses(version, record),
             "positions": _positions(record),
         }
 
-    def page(self, comparison: Comparison | None, live: bool) -> str:
-        heads, worse = ["", "this version"], comparison and comparison.worse
+    def page(self, verdict: Verdict, live: bool) -> str:
+        heads, comparison = ["", "this version"], verdict.comparison
         if comparison and comparison.metrics:
             heads.append(f"version {comparison.live}, on the same rows")
-        fate = "Went live" if live else "Held back" if worse else "Added, but not made live"
-        verdict = f"{fate}: {comparison.reason if comparison else 'no version was live'}."
+        if verdict.failed:
+            fate = f"Held back: {verdict.reason}."
+        elif live:
+            fate = f"Went live: {verdict.reason}."
+        else:
+            fate = f"Passed the gate, but kept from going live by --hold: {verdict.reason}."
         template = Template(files(__package__).joinpath(FILE_NAME).read_text("utf-8"))
         return template.substitute(
             self._parts,
-            mood="bad" if worse else "good",
-            verdict=escape(verdict),
+            mood="bad" if verdict.failed else "good",
+            verdict=escape(fate),
             metrics=_table(heads, metric_rows(self._metrics, comparison)),
         )
 
@@ -103,24 +119,27 @@ def _curves(record: Record) -> str:
         Series("validation", [(check.epoch, check.logloss) for check in checks], "first"),
         Series("training", [(check.epoch, check.train_logloss) for check in checks], "second"),
     ]
-    areas = [(check.epoch, check.auc) for check in checks if check.auc is not None]
+    areas = [
+        Series("all rows", [(c.epoch, c.auc) for c in checks if c.auc is not None], "first"),
+        Series("per list", [(c.epoch, c.list_auc) for c in checks if c.list_auc], "second"),
+    ]
     return (
         f"<p>The weights of epoch {record.best.epoch:.3g} were kept. Training loss is measured "
         "with dropout, on rows from which some values are hidden.</p>"
         f'<div class="pair">{line_chart(losses, "epoch", "log loss")}'
-        f"{line_chart([Series('validation', areas, 'first')], 'epoch', 'AUC')}</div>"
+        f"{line_chart(areas, 'epoch', 'validation AUC')}</div>"
     )
 
 
-def _calibration(examples: Examples, logits: Doubles) -> str:
-    weights = weights_of(examples)
+def _calibration(predictions: Predictions) -> str:
+    groups = map(predictions.take, np.array_split(predictions.logits.argsort(), _CALIBRATION_BINS))
     points = [
         (
-            float(np.average(probabilities(logits[rows]), weights=weights[rows])),
-            float(np.average(examples.labels[rows], weights=weights[rows])),
+            float(np.average(probabilities(group.logits), weights=group.weights)),
+            float(np.average(group.labels, weights=group.weights)),
         )
-        for rows in np.array_split(logits.argsort(), _CALIBRATION_BINS)
-        if weights[rows].any()
+        for group in groups
+        if group.weights.any()
     ]
     top = max((max(point) for point in points), default=1.0)
     lines = [Series("model", points, "first"), Series("ideal", [(0, 0), (top, top)], "guide")]

@@ -42,7 +42,7 @@ def train(
     console: Console | None = None,
     **options: Any,
 ) -> Outcome:
-    """Train on `logs`, add a version to the repository `out`, and make it live if it is no worse.
+    """Train on `logs`, add a version to the repository `out`, and make it live if it passes.
 
     `options` are the keys of a config's `[data]` and `[model]` tables, such as `label="click"` or
     `hidden=(256, 128)`; those that are not None override the file `config`. `network` makes your

@@ -12,7 +12,9 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemaining
 
 from widerank.errors import InputError
 from widerank_export.dataset.prepare import Prepared
-from widerank_export.metrics import auc, logloss
+from widerank_export.evaluation.validation import validation_lists
+from widerank_export.metrics import auc, list_auc, logloss
+from widerank_export.schema.groups import Keys
 from widerank_export.training.batches import Batches, spread, weights_of
 from widerank_export.training.masking import Masking
 from widerank_export.training.state import Checkpoint
@@ -32,6 +34,7 @@ class Check(msgspec.Struct, frozen=True):
     train_logloss: float
     logloss: float
     auc: float | None
+    list_auc: float | None = None
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,8 @@ def run_loop(
     batches = Batches(data.train, Masking(data), plan, settings)
     best = {name: tensor.clone() for name, tensor in trainer.result().items()}
     # A row for each round, with the fields of Check; NaN until the round is over.
-    history = torch.full((plan.epochs * plan.rounds, 6), math.nan, dtype=torch.float64)
+    history = torch.full((plan.epochs * plan.rounds, 7), math.nan, dtype=torch.float64)
+    lists = validation_lists(data)
     state = trainer.state() | {_BEST + name: t for name, t in best.items()} | {"history": history}
     saved = checkpoint.load() if workers.leads and checkpoint else None
     # A module of the caller's own may have changed since.
@@ -74,7 +78,7 @@ def run_loop(
                 progress.advance(bar)
             trainer.settle()
             if workers.leads:
-                scores = float(np.mean(losses)), *_validate(trainer, data)
+                scores = float(np.mean(losses)), *_validate(trainer, data, lists)
                 moment = (number + 1) / plan.rounds, trainer.steps, time.perf_counter() - began
                 history[number] = torch.tensor([*moment, *scores], dtype=torch.float64)
             workers.follow([history])
@@ -90,12 +94,15 @@ def run_loop(
     return History(checks, _best(checks), best)
 
 
-def _validate(trainer: Trainer, data: Prepared) -> tuple[float, float]:
+def _validate(trainer: Trainer, data: Prepared, lists: Keys) -> list[float]:
+    """Log loss, AUC and list AUC, with NaN for an AUC that is undefined."""
     index = spread(data.valid, _CHECKED_ROWS)
     logits = trainer.average.logits(data.valid, index, positioned=True)
-    labels, weights = data.valid.labels[index], weights_of(data.valid, index)
-    loss, area = logloss(labels, logits, weights), auc(labels, logits, weights)
-    return loss or 0.0, math.nan if area is None else area
+    labels, weights, lists = data.valid.labels[index], weights_of(data.valid, index), lists[index]
+    listed = (column[lists != 0] for column in (labels, logits, lists, weights))
+    areas = auc(labels, logits, weights), list_auc(*listed)
+    loss = logloss(labels, logits, weights) or 0.0
+    return [loss, *(math.nan if area is None else area for area in areas)]
 
 
 @torch.no_grad()
@@ -110,10 +117,14 @@ def _shapes(state: State) -> dict[str, torch.Size]:
 
 def _checks(history: torch.Tensor) -> list[Check]:
     return [
-        Check(epoch, int(steps), seconds, train, loss, None if math.isnan(area) else area)
-        for epoch, steps, seconds, train, loss, area in history.tolist()
+        Check(epoch, int(steps), seconds, train, loss, *map(_defined, areas))
+        for epoch, steps, seconds, train, loss, *areas in history.tolist()
         if not math.isnan(epoch)
     ]
+
+
+def _defined(value: float) -> float | None:
+    return None if math.isnan(value) else value
 
 
 def _best(checks: list[Check]) -> Check:
@@ -127,6 +138,8 @@ def _stalled(checks: list[Check], rounds: int) -> bool:
 
 def _describe(check: Check) -> str:
     area = "-" if check.auc is None else f"{check.auc:.4f}"
+    if check.list_auc is not None:
+        area += f", per list {check.list_auc:.4f}"
     return (
         f"  epoch {check.epoch:<5.3g} log loss {check.train_logloss:.4f}, "
         f"on validation {check.logloss:.4f}, AUC {area}  {check.seconds:.0f} s"

@@ -13,6 +13,7 @@ from widerank.errors import InputError, RepositoryError
 from widerank.repository.manifest import read_manifest
 from widerank.repository.repository import Repository
 from widerank.repository.routing import Canary, Routing
+from widerank.repository.verdict import Verdict
 
 app = new_app(
     name="models",
@@ -28,10 +29,13 @@ Off = Annotated[bool, Option("--off", help="End it.")]
 class Listed(msgspec.Struct):
     version: int
     roles: list[str]
+    label: str | None = None
+    positive: str | None = None
     model: str | None = None
     precision: str | None = None
     created: str | None = None
     metrics: dict[str, float | None] = {}
+    verdict: Verdict | None = None
     error: str | None = None
 
 
@@ -39,27 +43,47 @@ class Listed(msgspec.Struct):
 def list_versions(
     models: Models, as_json: Annotated[bool, Option("--json", help="For scripts.")] = False
 ) -> None:
-    """Show every version, its role and its validation metrics."""
+    """Show every version: its role, its label, its validation metrics and the gate's verdict."""
     repository = _repository(models)
     routing = repository.routing()
     versions = [_listed(repository, number, routing) for number in repository.versions()]
     if as_json:
         print(msgspec.json.encode(versions).decode())
         return
-    table = Table(
-        "version", "role", "model", "precision", "auc", "logloss", "created (UTC)", box=None
-    )
-    for each in versions:
-        share = f"canary {routing.canary.share * 100:g}%" if routing.canary else ""
-        roles = ", ".join(share if role == "canary" else role for role in each.roles)
-        figures = (each.metrics.get(name) for name in ("auc", "logloss"))
-        shown = ("-" if figure is None else f"{figure:.4f}" for figure in figures)
-        model, created = each.model or "unreadable", (each.created or "")[:16].replace("T", " ")
-        table.add_row(str(each.version), roles, model, each.precision, *shown, created)
-    Console(markup=False, emoji=False, highlight=False).print(table)
-    for each in versions:
-        if each.error:
-            print(each.error)
+    titles = "version", "role", "label", "model", "precision", "auc", "logloss", "verdict"
+    table = Table(*titles, "created (UTC)", box=None)
+    for listed in versions:
+        table.add_row(*_cells(listed, routing))
+    # A terminal wraps a long line, where rich would cut its cells short.
+    Console(markup=False, emoji=False, highlight=False, width=1000).print(table)
+    for listed in versions:
+        if listed.error:
+            print(listed.error)
+        elif listed.verdict and listed.verdict.failed:
+            print(_escaped(f"Version {listed.version} was held back: {listed.verdict.reason}."))
+
+
+def _cells(listed: Listed, routing: Routing) -> list[str | None]:
+    share = f"canary {routing.canary.share * 100:g}%" if routing.canary else ""
+    figures = (listed.metrics.get(name) for name in ("auc", "logloss"))
+    verdict = "-"
+    if listed.verdict:
+        verdict = f"held: {listed.verdict.failed}" if listed.verdict.failed else "passed"
+    return [
+        str(listed.version),
+        ", ".join(share if role == "canary" else role for role in listed.roles),
+        _escaped(" ".join(filter(None, (listed.label, listed.positive)))),
+        listed.model or "unreadable",
+        listed.precision,
+        *("-" if figure is None else f"{figure:.4f}" for figure in figures),
+        verdict,
+        (listed.created or "")[:16].replace("T", " "),
+    ]
+
+
+def _escaped(text: str) -> str:
+    """Text from a log must not drive the terminal."""
+    return text if text.isprintable() else repr(text)
 
 
 @app.command()
@@ -155,7 +179,17 @@ def _listed(repository: Repository, number: int, routing: Routing) -> Listed:
         found = read_manifest(repository.folder(number))
     except RepositoryError as error:
         return Listed(number, roles, error=str(error))
-    return Listed(number, roles, found.model, found.precision, found.created, found.metrics)
+    return Listed(
+        number,
+        roles,
+        label=found.spec.label,
+        positive=found.spec.positive,
+        model=found.model,
+        precision=found.precision,
+        created=found.created,
+        metrics=found.metrics,
+        verdict=found.verdict,
+    )
 
 
 def _beside_live(repository: Repository, version: int | None, off: bool) -> int | None:

@@ -12,6 +12,7 @@ from widerank.features.drift import Distribution
 from widerank.features.spec import Spec
 from widerank.pacing import yield_to_requests
 from widerank.repository.migration import from_format_1
+from widerank.repository.verdict import Figures, Verdict
 
 FORMAT = 2
 FILE_NAME = "manifest.json"
@@ -58,6 +59,11 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """The settings and the course of training, for people to read. Serving does not use it."""
     metrics: dict[str, float | None] = {}
     """Measured on the validation rows, through the graphs that are served."""
+    figures: dict[str, Figures] = {}
+    """By label, what the gate judges this version and the next one by. Format 1 has none."""
+    recognised: dict[str, float] = {}
+    """By feature, the share of the validation rows that have a value which this version knows."""
+    verdict: Verdict | None = None
     distributions: dict[str, Distribution] = {}
     """Of each feature in the training rows, to measure drift against."""
     references: tuple[Reference, ...] = ()

@@ -1,0 +1,56 @@
+"""Whether the live version recognises far fewer of a new log's values than is usual."""
+
+from widerank.errors import quoted
+from widerank.features.spec import FIRST_KNOWN, Side
+from widerank.repository.manifest import Manifest
+from widerank.repository.verdict import Comparison, Estimate, Figures
+from widerank_export.release.checks import exceeds
+
+_USUALLY_KNOWN = 0.5
+_STEADY = 0.8
+_SHARE_OF_USUAL = 0.1
+
+
+def unrecognised(
+    live: Manifest, before: Figures, now: Figures, comparison: Comparison
+) -> str | None:
+    """Lost ids are enough to hold a version back. Any other feature must also have mattered, since
+    a weekday or a campaign is new from one log to the next without any harm."""
+    area = comparison.metrics["auc"]
+    harmed = bool(
+        area and before.auc and now.auc and exceeds(before.auc, Estimate(area, now.auc.error))
+    )
+    for name, usual in _usual_shares(live).items():
+        share = comparison.recognised.get(name, usual)
+        lost = usual >= _USUALLY_KNOWN and share < _SHARE_OF_USUAL * usual
+        if lost and (harmed or name in (live.spec.user_id, live.spec.item_id)):
+            return (
+                f"the live version recognises {quoted(name)} in {share:.0%} of these rows, "
+                f"where {usual:.0%} is usual"
+            )
+    return None
+
+
+def _usual_shares(live: Manifest) -> dict[str, float]:
+    """By feature, the lesser of what `live` recognised of its own validation rows and what the
+    version before it did. Only the second shows how much is new from one log to the next."""
+    shares = dict(live.recognised) or _format_1_shares(live)
+    earlier = live.verdict.comparison if live.verdict else None
+    if earlier and earlier.recognised:
+        return {name: min(share, earlier.recognised.get(name, 1)) for name, share in shares.items()}
+    # Nothing yet says how much turns over. All of a news site's items may be new each day.
+    items = {feature.name for feature in live.spec.on(Side.ITEM)}
+    return {name: share for name, share in shares.items() if name not in items and share >= _STEADY}
+
+
+def _format_1_shares(live: Manifest) -> dict[str, float]:
+    """From the training rows' distributions, and the count of new ids in the validation rows."""
+    shares = {
+        name: sum(distribution.counts[FIRST_KNOWN:]) / sum(distribution.counts)
+        for name, distribution in live.distributions.items()
+    }
+    for side in Side:
+        name, new = live.spec.id_column(side), live.metrics.get(f"new_{side}s_rows")
+        if name in shares and new:
+            shares[name] = min(shares[name], 1 - new / (live.metrics["rows"] or new))
+    return shares
