@@ -1,0 +1,83 @@
+"""Logs cut into days, and the ways in which a day's export can break."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from widerank_export.dataset.synthetic import app_store_log
+
+Days = list[pl.DataFrame]
+
+_DAY = 86_400
+_SYNTHETIC_DAYS = 8
+
+
+def _by_day(folder: Path, seed: int, share: float) -> Days:
+    """Each seed takes its own `share` of the users. Days that are less than half there go."""
+    rows = pl.read_parquet([folder / f"{name}.parquet" for name in ("train", "valid", "test")])
+    users = rows["user_id"].unique().sort().shuffle(0)
+    count = int(share * len(users))
+    chosen = users.gather(np.arange(seed * count, (seed + 1) * count) % len(users))
+    rows = rows.filter(pl.col("user_id").is_in(chosen.implode())).sort("timestamp")
+    days = rows.with_columns(day=(pl.col("timestamp") - pl.min("timestamp")) // _DAY)
+    parts = days.partition_by("day", include_key=False)
+    return [part for part in parts if len(part) > len(rows) / len(parts) / 2]
+
+
+def _news(data: Path, seed: int) -> Days:
+    return _by_day(data / "ebnerd", seed, 1 / 2)
+
+
+def _videos(data: Path, seed: int) -> Days:
+    days = _by_day(data / "kuairand", seed, 1 / 2)
+    outcomes = "play_time_ms", "click", "like", "follow"
+    return [day.drop(outcomes).rename({"long_view": "click"}) for day in days]
+
+
+def _films(data: Path, seed: int) -> Days:
+    """MovieLens has no regular days, so a day is the next 10,000 ratings."""
+    folder = data / "ml-1m"
+    rows = pl.read_csv(folder / "by-time" / "train.csv").rename({"label": "click"})
+    rows = rows.slice(200_000 * seed, 80_000)
+    for side in ("user", "item"):
+        table = pl.read_csv(folder / f"{side}s.csv", infer_schema=False)
+        rows = rows.join(table, f"{side}_id", maintain_order="left")
+    return list(rows.iter_slices(10_000))
+
+
+def _synthetic(rows: int) -> Callable[[Path, int], Days]:
+    return lambda _, seed: [
+        app_store_log(rows, seed, day=day, drift=0.1) for day in range(_SYNTHETIC_DAYS)
+    ]
+
+
+LOGS: dict[str, Callable[[Path, int], Days]] = {
+    "ebnerd": _news,
+    "kuairand": _videos,
+    "ml-1m": _films,
+    "synthetic": _synthetic(10_000),
+    "small": _synthetic(2_000),
+}
+
+
+def _draws(day: pl.DataFrame) -> pl.Series:
+    return pl.Series(np.random.default_rng(0).random(len(day)))
+
+
+def _leak(day: pl.DataFrame) -> pl.DataFrame:
+    """Two columns that give the label away together, under names that say nothing."""
+    scale = pl.Series(np.random.default_rng(1).choice([1, 2, 4, 8, 16], len(day)))
+    return day.with_columns(x1=scale, x2=scale * (1 + day["click"] + 0.9 * _draws(day)))
+
+
+_CLICK, _IDS = pl.col("click"), pl.col("user_id", "item_id")
+FAULTS: dict[str, Callable[[pl.DataFrame], pl.DataFrame]] = {
+    "labels shuffled": lambda day: day.with_columns(_CLICK.shuffle(0)),
+    "labels inverted": lambda day: day.with_columns(click=1 - _CLICK),
+    "90% of clicks lost": lambda day: day.with_columns(_CLICK * (_draws(day) < 0.1)),
+    "half the clicks lost": lambda day: day.with_columns(_CLICK * (_draws(day) < 0.5)),
+    "label leaked": _leak,
+    "ids respelt": lambda day: day.with_columns(_IDS.cast(pl.String) + "_x"),
+}
