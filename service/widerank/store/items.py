@@ -15,9 +15,10 @@ from widerank.store.follower import Follower
 from widerank.store.schema import Records
 from widerank.store.shards import Shards, batches
 
-# Items that are encoded together. With more, requests would wait too long for the GIL. With fewer,
-# the fixed cost of each call, and the rest after it, would slow a rollout.
-_AT_ONCE = 256
+_AT_ONCE = 256  # Encoding more would keep requests from the GIL for too long.
+# A rollback waits for `attach`, and under traffic a rest takes up to 50 ms. So it rests only after
+# this many items, and between those merely lets go of the GIL.
+_BETWEEN_RESTS = 4096
 
 
 class Items(Follower):
@@ -34,9 +35,11 @@ class Items(Follower):
         with self._lock:
             self._engines.add(engine)
             ids = list(self._records)
-        for batch in batches(ids, _AT_ONCE):
-            with self._lock:
-                engine.update_items({key: live_record(self._records.get(key)) for key in batch})
+        for stretch in batches(ids, _BETWEEN_RESTS):
+            for batch in batches(stretch, _AT_ONCE):
+                with self._lock:
+                    engine.update_items({key: live_record(self._records.get(key)) for key in batch})
+                time.sleep(0)
             yield_to_requests()
 
     def _changed(self, shard: CheckedShard, ids: Collection[str]) -> None:
