@@ -20,6 +20,7 @@ spec:
       terminationGracePeriodSeconds: 90
       securityContext:
         runAsNonRoot: true
+        # A repository is as private as its log. Train as this user, or give it access.
         runAsUser: 10001
         seccompProfile: {type: RuntimeDefault}
       topologySpreadConstraints:

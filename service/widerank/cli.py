@@ -14,7 +14,16 @@ from widerank.errors import InputError, WiderankError
 
 _TRAINING = "widerank_export.commands"
 _SERVING = "widerank.commands"
-_TRAIN_EXTRA = {"onnx", "onnx_ir", "onnxscript", "polars", "tomli_w", "torch"}
+_TRAIN_EXTRA = {
+    "fastexcel",
+    "onnx",
+    "onnx_ir",
+    "onnxscript",
+    "polars",
+    "pyarrow",
+    "tomli_w",
+    "torch",
+}
 
 # Each name is a module of its package that has a Typer called `app`.
 _COMMANDS = {
@@ -135,3 +144,9 @@ def main() -> None:
             f"error: this command needs {error.name}, which is part of the `train` extra; "
             "run: pip install 'widerank[train]'"
         )
+    except BaseException as error:
+        # Each library written in Rust has its own class of this name, and none is an `Exception`.
+        if type(error).__name__ != "PanicException":
+            raise
+        cause = str(error).partition("\n")[0]
+        sys.exit(f"error: a library failed on this input ({cause}); try it in another format")

@@ -39,7 +39,7 @@ def test_cells_and_types_stay_as_they_were(score, tmp_path):
     assert (
         (tmp_path / "b.csv")
         .read_text()
-        .startswith("User ID,item_id,price,note,score\n007,app1,1.50, =x ,0.")
+        .startswith("User ID,item_id,price,note,score\n007,app1,1.50,' =x ,0.")
     )
     row = {"user_id": 10**30, "item_id": "app1", "installed": ["app0"], "more": {"a": None}}
     (tmp_path / "a.jsonl").write_text(json.dumps(row))

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.logs import read_texts
 from widerank.errors import InputError
-from widerank_export.formats import delimited, parquet
+from widerank_export.formats import delimited, files, parquet
 from widerank_export.formats.files import Source
 
 CLEAN = 'user_id,note,label\n007,"a, b",1\n42,,0\n'
@@ -75,6 +75,8 @@ def test_typed_cells_become_the_text_of_a_csv_file(tmp_path):
 
 def test_a_parquet_file_of_long_lists_comes_in_batches_of_few_rows(tmp_path, monkeypatch):
     monkeypatch.setattr(parquet, "BLOCK_BYTES", 20_000)
+    monkeypatch.setattr(parquet, "_MEASURED_ROWS", 10)
+    monkeypatch.setattr(files, "JOINED_BYTES", 5000)
     frame = pl.DataFrame({"n": range(100), "history": [list(range(1000, 1200))] * 100})
     frame.write_parquet(tmp_path / "a.parquet")
     assert max(batch.length for batch in Source(tmp_path / "a.parquet").batches()) <= 20
@@ -111,7 +113,7 @@ def test_quotes_are_read_wherever_a_block_ends(tmp_path, monkeypatch, block):
         ("a.parquet", CLEAN.encode(), "check that it is whole"),
         ("a.jsonl", b'{"a": 1}\n[1]\n', "line 2: .*one JSON object on each line"),
         ("a.jsonl", b"\n", "is empty"),
-        ("a.xlsx", b"PK", "cannot tell the format"),
+        ("a.xlsx", b"PK", "check that it is whole"),
         ("a.csv", None, "does not exist"),
     ],
 )

@@ -9,6 +9,8 @@ import polars as pl
 
 from widerank.features.spec import MISSING
 from widerank_export.formats.files import Source
+from widerank_export.formats.reading import Reading
+from widerank_export.formats.sources import open_sources
 
 
 def write_log(path, **columns):
@@ -40,9 +42,9 @@ def read_cells(path, name):
     return batch[name]
 
 
-def read_texts(path, expected=("label",)):
+def read_texts(path, expected=("label",), **options):
     """Every column's cells, by folded name."""
-    source = Source(path, expected)
+    (source,), _ = open_sources([path], expected, Reading.of(**options))
     batches = list(source.batches())
     return {
         key: [text for batch in batches for text in batch[key].texts.gather(batch[key].index)]

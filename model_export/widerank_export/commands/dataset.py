@@ -26,9 +26,9 @@ def dataset(
     from widerank_export.feedback.dataset import Dataset
     from widerank_export.feedback.join import Join
     from widerank_export.feedback.period import Period
-    from widerank_export.formats.files import Format
+    from widerank_export.formats.output import output_format
 
-    Format.of(out)  # A bad name is refused before the logs are read.
+    output_format(out)  # A bad name is refused before the logs are read.
     os.umask(0o077)  # The rows are users' data.
     join = Join(folders, Period.of(window, since, until))
     rows = Dataset(join, label)

@@ -20,6 +20,7 @@ _LIST_METRICS = ("list_auc", "list_ndcg@10")
 
 
 @app.command()
+@options.taking(options.READING)
 def evaluate(
     models: options.Models,
     logs: options.Logs,
@@ -29,15 +30,17 @@ def evaluate(
     positive: options.Positive = None,
     group: Group = None,
     by: By = None,
+    **reading: str | None,
 ) -> None:
     """Measure the served model on a log. Labels are read as they were in training."""
     from widerank.repository.repository import Repository
     from widerank_export.dataset.summary import printable
     from widerank_export.evaluation.evaluate import evaluate as measure
     from widerank_export.evaluation.logs import absence_notes, open_logs
+    from widerank_export.formats.reading import Reading
 
     opened = Repository(models).open(version)
-    sources = open_logs(logs, opened.encoder.spec)
+    sources = open_logs(logs, opened.encoder.spec, Reading.of(**reading))
     result = measure(opened, sources, label=label, positive=positive, group=group, by=by)
     for note in (*absence_notes(sources, opened.encoder.spec), *result.notes):
         typer.echo(printable(note), err=True)

@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from widerank.commands import new_app
+from widerank.paths import local_path
 from widerank_export.commands import options
 
 app = new_app()
@@ -19,5 +20,5 @@ def export(
     from widerank.repository.repository import Repository
     from widerank_export.graph.plain import write_plain
 
-    description = write_plain(Repository(models).open(version), plain)
+    description = write_plain(Repository(models).open(version), local_path(plain))
     typer.echo(f"Wrote {plain} and {description}")

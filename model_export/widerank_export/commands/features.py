@@ -5,6 +5,7 @@ from typer import Option, echo
 
 from widerank.commands import new_app
 from widerank.errors import InputError
+from widerank_export.commands import options
 
 app = new_app(
     name="features",
@@ -20,10 +21,11 @@ _TIMEOUT = 10
 
 
 @app.command()
+@options.taking(options.READING)
 def load(
     redis_url: RedisUrl,
-    users: Annotated[Path | None, Option(metavar="FILE", help="A row per user.")] = None,
-    items: Annotated[Path | None, Option(metavar="FILE", help="A row per item.")] = None,
+    users: Annotated[Path | None, Option(metavar="PATH", help="A row per user.")] = None,
+    items: Annotated[Path | None, Option(metavar="PATH", help="A row per item.")] = None,
     models: Annotated[
         Path | None,
         Option(
@@ -32,9 +34,8 @@ def load(
     ] = None,
     user_id: Annotated[str | None, Option(metavar="COL", help="Default: the model's.")] = None,
     item_id: Annotated[str | None, Option(metavar="COL", help="Default: the model's.")] = None,
-    ignore: Annotated[
-        list[str] | None, Option(metavar="COL,COL", help="Columns to leave out.")
-    ] = None,
+    ignore: Annotated[str, Option(metavar="COL,COL", help="Columns to leave out.")] = "",
+    **reading: str | None,
 ) -> None:
     """Store the files that `train` takes as --users and --items.
 
@@ -48,15 +49,20 @@ def load(
     from widerank.store.shards import Shards
     from widerank_export.dataset.coverage import Coverage
     from widerank_export.dataset.records import as_records, read_table
+    from widerank_export.formats.reading import Reading
+    from widerank_export.formats.table_file import TableInput
 
     if not users and not items:
         raise InputError("there is nothing to load; give --users FILE, --items FILE or both")
+    if users and items and reading["columns"]:
+        raise InputError("--columns names one file's columns; load --users and --items separately")
     connection = Connection(redis_url, _TIMEOUT)
     schema = Schema.of(Repository(models)) if models else published_schema(connection)
     files = {Side.USER: (users, user_id), Side.ITEM: (items, item_id)}
-    ignored = [name for names in ignore or () for name in names.split(",")]
     tables = {
-        side: read_table(path, side, schema, id_name, ignored)
+        side: read_table(
+            TableInput(path, Reading.of(**reading)), side, schema, id_name, ignore.split(",")
+        )
         for side, (path, id_name) in files.items()
         if path
     }

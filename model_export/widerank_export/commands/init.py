@@ -8,6 +8,7 @@ from rich.console import Console
 
 from widerank.commands import new_app
 from widerank.errors import InputError
+from widerank.paths import local_path
 from widerank_export.commands import options
 
 app = new_app()
@@ -32,8 +33,7 @@ def init(
     from widerank_export.schema.config import load_config
 
     settings = load_config(config, **data_options)
-    inputs = filter(None, [*logs, settings.data.users, settings.data.items, settings.data.valid])
-    if out.resolve() in [path.resolve() for path in inputs]:
+    if local_path(out).exists() and any(map(out.samefile, settings.data.files(logs))):
         raise InputError(f"{out} is an input, and would be overwritten; choose another --out")
     with tempfile.TemporaryDirectory(prefix="widerank-") as scratch:
         data = prepare(logs, settings.data, Path(scratch))

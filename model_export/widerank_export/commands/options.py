@@ -7,6 +7,8 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
+from widerank.paths import local_path
+
 CONFIG = Path("widerank.toml")
 
 Command = TypeVar("Command", bound=Callable[..., None])
@@ -71,6 +73,8 @@ DATA = {
     "positive": Positive,
     "users": path("--users", "A table with a row per user."),
     "items": path("--items", "A table with a row per item."),
+    "user_columns": text("--user-columns", "COL,COL", "For --users with no header."),
+    "item_columns": text("--item-columns", "COL,COL", "For --items with no header."),
     "valid": path("--valid", "Validate on these rows, not on a tenth of the log."),
     "user_id": text("--user-id", "COL", "The user's id, if not user_id."),
     "item_id": text("--item-id", "COL", "The item's id, if not item_id."),
@@ -87,7 +91,11 @@ DATA = {
 
 LogDirs = Annotated[
     list[Path],
-    typer.Argument(metavar="LOG_DIR", help="A server's --log-dir. Subfolders are read too."),
+    typer.Argument(
+        metavar="LOG_DIR",
+        help="A server's --log-dir. Subfolders are read too.",
+        callback=lambda folders: list(map(local_path, folders)),
+    ),
 ]
 Window = Annotated[
     str, option("--window", "DURATION", "How long after an impression its feedback counts.")

@@ -10,6 +10,7 @@ app = new_app()
 
 
 @app.command()
+@options.taking(options.READING)
 def score(
     models: options.Models,
     logs: options.Logs,
@@ -18,15 +19,17 @@ def score(
     ],
     column: Annotated[str, typer.Option(metavar="NAME", help="The new column's name.")] = "score",
     version: options.VersionNumber = None,
+    **reading: str | None,
 ) -> None:
     """Write the log's rows, in order, with the served model's probability for each."""
     from widerank.repository.repository import Repository
     from widerank_export.dataset.summary import printable
     from widerank_export.evaluation.logs import absence_notes, open_logs
     from widerank_export.evaluation.score import score as write_scores
+    from widerank_export.formats.reading import Reading
 
     opened = Repository(models).open(version)
-    sources = open_logs(logs, opened.encoder.spec)
+    sources = open_logs(logs, opened.encoder.spec, Reading.of(**reading))
     rows, notes = write_scores(opened, sources, out, column)
     for note in (*absence_notes(sources, opened.encoder.spec), *notes):
         typer.echo(printable(note), err=True)

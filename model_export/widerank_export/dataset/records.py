@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from widerank.errors import InputError, RequestError, quoted
@@ -11,15 +10,19 @@ from widerank.features.values import as_list, id_token
 from widerank.store.schema import Records, Schema, encode_record
 from widerank_export.dataset.tables import cell_values
 from widerank_export.formats.cells import Cells
-from widerank_export.formats.table_file import TableFile
+from widerank_export.formats.table_file import TableFile, TableInput
 
 
 def read_table(
-    path: Path, side: Side, schema: Schema | None, id_name: str | None, ignore: Collection[str]
+    table: TableInput,
+    side: Side,
+    schema: Schema | None,
+    id_name: str | None,
+    ignore: Collection[str],
 ) -> TableFile:
     """The file as training reads it, less the columns to `ignore`."""
     id_column = schema.id_column(side) if schema else f"{side}_id"
-    file = TableFile.read(path, side, id_name or id_column)
+    file = TableFile.read(table, side, id_name or id_column)
     ignored = set(map(fold, ignore))
     kept = {key: cells for key, cells in file.columns.items() if key not in ignored}
     return replace(file, columns=kept)

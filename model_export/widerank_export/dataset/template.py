@@ -30,6 +30,10 @@ _LIMITS = {
     "buckets": "the most quantile buckets of a number",
     "max_width": "the most values kept of a list",
 }
+_WRITTEN_IF_GIVEN = (
+    *("group", "since", "only", "category"),
+    *("columns", "user_columns", "item_columns", "format", "separator", "encoding"),
+)
 _MODEL_EXAMPLES = """\
 # Settings of `widerank train`, such as:
 # model = "wide-deep"
@@ -65,6 +69,11 @@ def _settings(data: Prepared, config: DataConfig, folder: Path) -> Iterator[str]
     yield _optional("weight", roles.weight, "weight", "how much each row counts")
     position = roles.position or config.position
     yield _optional("position", position, "slot", "a bias in training, left out in serving")
+    for key in _WRITTEN_IF_GIVEN:
+        if value := getattr(config, key):
+            yield _line(key, value)
+    if config.group == "":
+        yield _line("group", "")
     note = f"by default {VALID_SHARE} of the log, up to {VALID_ROWS:,} rows"
     yield _optional("valid_share", config.valid_share, VALID_SHARE, note)
     for key, note in _LIMITS.items():

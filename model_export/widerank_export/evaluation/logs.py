@@ -3,17 +3,16 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from widerank.errors import InputError
 from widerank.features.spec import Spec
 from widerank_export.dataset.summary import absence_note
 from widerank_export.formats.files import Source
+from widerank_export.formats.reading import Reading
+from widerank_export.formats.sources import open_sources
 
 
-def open_logs(paths: Sequence[Path], spec: Spec) -> list[Source]:
+def open_logs(paths: Sequence[Path], spec: Spec, reading: Reading) -> list[Source]:
     """Refuses a file whose rows the model could not tell apart, or that lacks a whole side."""
-    if not paths:
-        raise InputError("no log was given; name at least one file")
-    sources = [Source(path, [spec.label, *spec.names()]) for path in paths]
+    sources, _ = open_sources(paths, [spec.label, *spec.names()], reading)
     for source in sources:
         for feature in spec.features:
             id_name = spec.id_column(feature.side)

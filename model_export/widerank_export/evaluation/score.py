@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from widerank.errors import InputError, quoted
 from widerank.features.spec import fold
@@ -13,10 +14,12 @@ from widerank.ranking.model import Model, probabilities
 from widerank.repository.version import Version
 from widerank_export.dataset.coverage import Coverage
 from widerank_export.dataset.encoding import encode
+from widerank_export.formats import parquet
+from widerank_export.formats.blocks import Block, Objects
 from widerank_export.formats.cells import Doubles, Integers, RawBatch
-from widerank_export.formats.files import Format, Source
-from widerank_export.formats.json_lines import Objects
-from widerank_export.formats.output import write_rows
+from widerank_export.formats.files import Source
+from widerank_export.formats.output import output_format, write_rows
+from widerank_export.formats.reading import Format
 from widerank_export.schema.reader import RowReader
 
 
@@ -31,13 +34,14 @@ def score(version: Version, sources: Sequence[Source], out: Path, column: str = 
 
     A row that is a whole list gets a list of scores, one for each id that was shown.
     """
-    kind = Format.of(out)
+    kind = output_format(out)
+    inputs = [file for source in sources for file in source.files]
+    if out.exists() and any(map(out.samefile, inputs)):
+        raise InputError(f"{out} is an input, and would be overwritten; choose another --out")
     if not fold(column):
         raise InputError("--column needs a name, such as new_score")
     names: dict[str, str] = {}
     for source in sources:
-        if out.exists() and out.samefile(source.path):
-            raise InputError(f"{out} is an input, and would be overwritten; choose another --out")
         if column in source:
             raise InputError(
                 f"{source.path} already has a column {quoted(column)}; "
@@ -45,12 +49,15 @@ def score(version: Version, sources: Sequence[Source], out: Path, column: str = 
             )
         for name in source.names:
             names.setdefault(fold(name), name)
-    schemas = [source.schema() for source in sources]
-    typed = kind is Format.PARQUET and all(schema and schema == schemas[0] for schema in schemas)
+    first = sources[0]
+    typed = kind is Format.PARQUET and all(
+        source.schema() and (source.schema(), source.names) == (first.schema(), first.names)
+        for source in sources
+    )
     scorer, count = _Scorer(version), 0
     notes: list[str] = []
 
-    def scored() -> Iterator[pl.DataFrame | Objects]:
+    def scored() -> Iterator[pl.DataFrame | pa.Table | Objects]:
         nonlocal count
         for source in sources:
             spelt = dict(zip(source.columns, range(len(source.names)), strict=True))
@@ -58,21 +65,19 @@ def score(version: Version, sources: Sequence[Source], out: Path, column: str = 
                 (pl.nth(spelt[key]) if key in spelt else pl.lit(None, pl.String)).alias(name)
                 for key, name in names.items()
             ]
+            added = [spelt[fold(name)] for name in source.partitions]
             for batch, block in source.blocks():
                 scores = scorer.scores(batch).alias(column)
                 count += batch.length
-                if not typed and kind is not Format.JSON_LINES:
+                if typed or kind is Format.JSON_LINES:
+                    yield _extended(block, block.text.select(pl.nth(added), scores), typed)
+                else:
                     yield block.text.select(
                         *aligned, scores if kind is Format.PARQUET else _as_text(scores)
                     )
-                elif isinstance(block.original, list):
-                    pairs = zip(block.original, scores.to_list(), strict=True)
-                    yield [record | {column: value} for record, value in pairs]
-                else:
-                    yield block.original.with_columns(scores)
         notes.extend(scorer.finish())  # While the file is still a draft, since this may raise.
 
-    write_rows(out, scored())
+    write_rows(out, scored(), inputs)
     return Written(count, notes)
 
 
@@ -119,3 +124,21 @@ def _as_text(scores: pl.Series) -> pl.Series:
     if scores.dtype.is_float():
         return scores
     return ("[" + scores.cast(pl.List(pl.String)).list.join(",") + "]").alias(scores.name)
+
+
+def _extended(
+    block: Block, added: pl.DataFrame, as_arrow: bool
+) -> pl.DataFrame | pa.Table | Objects:
+    """The rows in the file's own types, with the `added` columns after them."""
+    rows = block.original
+    if isinstance(rows, list):
+        return [
+            record | more for record, more in zip(rows, added.iter_rows(named=True), strict=True)
+        ]
+    if isinstance(rows, pl.DataFrame):
+        return rows.with_columns(added)
+    if as_arrow:
+        return pa.table(
+            [*rows.columns, *added.to_arrow().columns], [*rows.schema.names, *added.columns]
+        )
+    return parquet.as_frame(rows).with_columns(added)

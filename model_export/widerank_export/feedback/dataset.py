@@ -13,20 +13,20 @@ from widerank.errors import InputError, quoted
 from widerank.features.spec import fold
 from widerank_export.feedback.block import json_of
 from widerank_export.feedback.join import Join, Labelled
-from widerank_export.formats.files import Format
-from widerank_export.formats.output import stream_to, write_rows
+from widerank_export.formats.output import output_format, stream_to, write_rows
+from widerank_export.formats.reading import Format
 
-_OWN = ("request_id", "timestamp", "version", "position", "score")
+_ADDED = ("request_id", "timestamp", "version", "position", "score")
 _PREFIX = "widerank_"
 _TEXT_ROWS = 8192  # Made into text at once: few enough for the buffers to be reused.
 
 
 class Dataset:
-    """A feature keeps its name. If one of ours clashes with it, ours gets `widerank_` in front,
-    which `train` knows."""
+    """Features keep their names. An added column, such as `score`, whose name a feature has
+    gets `widerank_` in front, which `train` recognises."""
 
     def __init__(self, join: Join, label: str) -> None:
-        if not fold(label) or fold(label).removeprefix(_PREFIX) in _OWN:
+        if not fold(label) or fold(label).removeprefix(_PREFIX) in _ADDED:
             raise InputError(f"the label cannot be named {quoted(label)}; choose another --label")
         self._join = join
         self._newest = max(join.sources, key=lambda source: source.version)
@@ -35,16 +35,16 @@ class Dataset:
             for name in filter(None, (source.user_id, source.item_id, *source.features)):
                 names.setdefault(fold(name), name)
         self._features = list(names.values())
-        self._own = [_PREFIX + name if fold(name) in names else name for name in (*_OWN, label)]
+        self._added = [_PREFIX + name if fold(name) in names else name for name in (*_ADDED, label)]
         self.positives = 0
         """Of the rows written so far."""
 
     def write(self, out: Path) -> None:
         if out.resolve() in map(Path.resolve, self._join.files):
             raise InputError(f"{out} is one of the logs, and would be lost; choose another --out")
-        kind = Format.of(out)
+        kind = output_format(out)
         as_json = kind is Format.JSON_LINES
-        frames = (self._frame(each, as_json) for each in _ahead(self._join.blocks()))
+        frames = (self._frame(block, as_json) for block in _ahead(self._join.blocks()))
         if kind is not Format.PARQUET:
             frames = (part for frame in frames for part in frame.iter_slices(_TEXT_ROWS))
         if as_json:
@@ -53,7 +53,7 @@ class Dataset:
             write_rows(out, frames)
 
     def train_command(self, out: Path) -> str:
-        words = ["widerank", "train", str(out), "--label", self._own[-1]]
+        words = ["widerank", "train", str(out), "--label", self._added[-1]]
         for side, name in (("user", self._newest.user_id), ("item", self._newest.item_id)):
             if name and fold(name) != f"{side}_id":
                 words += [f"--{side}-id", name]
@@ -63,8 +63,8 @@ class Dataset:
         block = labelled.block
         self.positives += int(labelled.labels[labelled.kept].sum())
         request_ids = json_of(block.request_ids.to_list()) if as_json else block.request_ids
-        own = (request_ids, block.times, block.versions, block.positions, block.scores())
-        columns = dict(zip(self._own, (*own, labelled.labels), strict=True))
+        added = (request_ids, block.times, block.versions, block.positions, block.scores())
+        columns = dict(zip(self._added, (*added, labelled.labels), strict=True))
         frame = pl.DataFrame(
             columns | {name: block.column(name, as_json) for name in self._features}
         )

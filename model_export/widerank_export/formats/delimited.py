@@ -2,130 +2,135 @@
 
 import csv
 import io
-from collections.abc import Collection, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, islice
-from pathlib import Path
-from typing import IO, Self
+from typing import IO
 
 import polars as pl
 
-from widerank.errors import InputError
-from widerank.features.spec import fold
+from widerank_export.formats import formulas
+from widerank_export.formats.blocks import Block, Reader, Skipped
+from widerank_export.formats.header import HEADER_LINES, Dialect, find_dialect
+from widerank_export.formats.reading import InputFile, Reading
 
 BLOCK_CHARACTERS = 24 << 20
-
-_SEPARATORS = ",\t;|"
-_HEADER_LINES = 50
 
 _Row = list[str | None]
 
 csv.field_size_limit(BLOCK_CHARACTERS)
 
 
-def _width_of_next(reader: Iterator[list[str]]) -> int | None:
-    with suppress(csv.Error, StopIteration):
-        return len(next(filter(None, reader)))
-    return None
+class Delimited:
+    def __init__(
+        self, file: InputFile, expected: Collection[str], reading: Reading, previous: Reader | None
+    ) -> None:
+        """`previous` is the file before this one, whose header need not be searched for again."""
+        self._file = file
+        with self._open() as stream:
+            lines = list(islice(stream, HEADER_LINES))
+        self._first_line: list[str] = lines[:1]
+        self.dialect: Dialect
+        if isinstance(previous, Delimited) and previous._has_header(self._first_line):
+            self.dialect = previous.dialect
+        else:
+            self.dialect = find_dialect(file.path, lines, expected, reading)
+        self.header = formulas.unescape_names(
+            [name.lstrip("\ufeff") for name in self.dialect.names]
+        )
+        self.layout = (file.format, self.dialect.separator, self.dialect.names)
+        blank = f'{self.dialect.separator}" \t\n'
+        self.has_rows = len(lines) == HEADER_LINES or any(
+            line.strip(blank) for line in lines[self.dialect.lines_before :]
+        )
+        self._schema = {str(place): pl.String for place in range(len(self.header))}
 
+    def chunks(self, most_rows: int, skipped: Skipped) -> Iterator[tuple[pl.DataFrame, int]]:
+        with self._open() as stream:
+            line = sum(1 for _ in islice(stream, self.dialect.lines_before))
+            while block := self.dialect.prepare(stream.read(BLOCK_CHARACTERS) + stream.readline()):
+                frame, lines = self._regular(block), block.count("\n")
+                if frame is None:
+                    rows, lines = self._irregular(block, stream, line, skipped)
+                    frame = pl.DataFrame(rows, self._schema, orient="row")
+                line += lines
+                yield self._records(frame), len(block)
 
-@dataclass(frozen=True)
-class Dialect:
-    path: Path
-    separator: str
-    header: list[str]
-    skipped: int
-    """The lines before the first row: any title, and the header."""
+    def join(self, chunks: Sequence[pl.DataFrame]) -> Block:
+        frame, dialect = pl.concat(chunks, rechunk=len(chunks) > 1), self.dialect
+        if dialect.delimiter != dialect.separator:  # It can only be left inside quoted cells.
+            frame = frame.select(
+                pl.all().str.replace_many([dialect.delimiter], [dialect.separator])
+            )
+        frame = formulas.unescape(frame)
+        return Block(frame, frame)
 
-    @classmethod
-    def find(cls, path: Path, stream: IO[str], expected: Collection[str]) -> Self:
-        """The header is the early line that holds most of the `expected` folded names."""
-        lines = list(islice(stream, _HEADER_LINES))
-        if any("\0" in line for line in lines):
-            raise InputError(f"{path} holds NUL bytes, so it is not UTF-8 text; save it as UTF-8")
-        best, found = (0, 0, 0, 0), None
-        for start in range(len(lines)):
-            for separator in _SEPARATORS:
-                reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
-                with suppress(csv.Error):
-                    names, end = next(reader), start + reader.line_num
-                    hits = len({fold(name) for name in names}.intersection(expected))
-                    filled = sum(bool(name.strip()) for name in names)
-                    # A row of data may hold such a name too, between a list's separators.
-                    fits = hits and _width_of_next(reader) in (None, len(names))
-                    rank = (hits, min(filled, 2), fits and len(lines) - start, hits and len(names))
-                    if rank > best:
-                        best, found = rank, cls(path, separator, names, end)
-        if found is None:
-            raise InputError(f"{path} is empty; it needs a header and a row for each record")
-        return found
+    def _open(self) -> IO[str]:
+        return self._file.open_text()
 
-    def frames(self, stream: IO[str], names: list[str]) -> Iterator[pl.DataFrame]:
-        """Every row but blank ones and repeats of the header."""
-        line = sum(1 for _ in islice(stream, self.skipped))
-        schema = dict.fromkeys(names, pl.String)
-        while block := stream.read(BLOCK_CHARACTERS) + stream.readline():
-            frame, lines = self._regular(block, schema), block.count("\n")
-            if frame is None:
-                rows, lines = self._irregular(block, stream, line)
-                frame = pl.DataFrame(rows, schema, orient="row")
-            line += lines
-            yield self._records(frame)
+    def _has_header(self, first_line: list[str]) -> bool:
+        # An unnamed first column may have been inferred from the rows, and those differ.
+        plain = self.dialect.lines_before == 1 and self.dialect.names[0] != ""
+        return plain and self.has_rows and first_line == self._first_line
 
-    def _regular(self, block: str, schema: dict[str, type[pl.String]]) -> pl.DataFrame | None:
+    def _regular(self, block: str) -> pl.DataFrame | None:
         """The block, if it is plain enough for polars, which is many times faster than `csv`."""
-        data = block.strip("\n").encode()
+        data, delimiter = block.strip("\n").encode(), self.dialect.delimiter
         quotes = data.count(b'"')
-        if quotes % 2 or (quotes and f'{self.separator} "' in block):
+        if quotes % 2 or (quotes and f'{delimiter} "' in block):
             return None
         try:
-            frame = pl.read_csv(data, has_header=False, separator=self.separator, schema=schema)
+            frame = pl.read_csv(data, has_header=False, separator=delimiter, schema=self._schema)
         except pl.exceptions.PolarsError:
             return None
         if frame[:, -1].has_nulls():
             # polars pads a short row in silence, and its cells may have slipped a column.
-            within = pl.all().str.count_matches(self.separator, literal=True).sum()
-            between = block.count(self.separator) - (quotes and sum(frame.select(within).row(0)))
+            within = pl.all().str.count_matches(delimiter, literal=True).sum()
+            between = block.count(delimiter) - (quotes and sum(frame.select(within).row(0)))
             if between != frame.height * (frame.width - 1):
                 return None
         return frame
 
-    def _irregular(self, block: str, stream: IO[str], before: int) -> tuple[list[_Row], int]:
+    def _irregular(
+        self, block: str, stream: IO[str], before: int, skipped: Skipped
+    ) -> tuple[list[_Row], int]:
         """The block's rows and how many lines they took: a quoted cell may run on into `stream`."""
-        lines = io.StringIO(block).readlines()
+        lines, dialect = io.StringIO(block).readlines(), self.dialect
         reader = csv.reader(
-            chain(lines, stream), delimiter=self.separator, skipinitialspace=True, strict=True
+            chain(lines, map(dialect.prepare, stream)),
+            delimiter=dialect.delimiter,
+            skipinitialspace=True,
+            strict=True,
         )
         width = len(self.header)
         named = max(place for place, name in enumerate(self.header, 1) if name.strip())
         rows = []
-        while reader.line_num < len(lines):
-            where = f"{self.path}, line {before + reader.line_num + 1}"
+        while (start := reader.line_num) < len(lines):
             try:
                 row = next(reader)
             except csv.Error:
-                raise InputError(
-                    f"{where}: a quoted cell does not end where it should; "
-                    'close the quote, and write a quote inside a cell as ""'
-                ) from None
-            if not "".join(row).strip():
-                continue
-            if len(row) < named or "".join(row[width:]).strip():
-                raise InputError(
-                    f"{where}: the header has {width} cells and this line {len(row)}; "
-                    f"mend or remove the line, and quote any cell that holds {self.separator!r}"
-                )
-            rows.append([cell or None for cell in row[:width]] + [None] * (width - len(row)))
+                problem = "a quoted cell does not end where it should"
+                remedy = 'close the quote, and write a quote inside a cell as ""'
+            else:
+                if not "".join(row).strip():
+                    continue
+                if len(row) >= named and not "".join(row[width:]).strip():
+                    rows.append(
+                        [cell or None for cell in row[:width]] + [None] * (width - len(row))
+                    )
+                    continue
+                problem = f"the header has {width} cells and this line {len(row)}"
+                remedy = f"mend or remove it, and quote any cell that holds {dialect.separator!r}"
+            where = f"{self._file.path}, line {before + start + 1}"
+            skipped.add(f"{where}: {problem}", remedy, reader.line_num - start)
         return rows, reader.line_num
 
     def _records(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """Every row but blank ones and repeats of the header."""
+        names = [name.strip("\ufeff ") for name in self.dialect.names]
         first = frame[:, 0].fill_null("").str.strip_chars("\ufeff ")
-        if not first.is_in(["", self.header[0].strip()]).any():
+        if not first.is_in(["", names[0]]).any():
             return frame
         cells = [pl.nth(i).fill_null("").str.strip_chars("\ufeff ") for i in range(frame.width)]
         blank = pl.all_horizontal(cell == "" for cell in cells)
-        header = pl.all_horizontal(
-            cell == name.strip() for cell, name in zip(cells, self.header, strict=True)
-        )
+        header = pl.all_horizontal(cell == name for cell, name in zip(cells, names, strict=True))
         return frame.filter(~blank & ~header)

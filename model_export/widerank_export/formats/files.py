@@ -1,82 +1,61 @@
 """Files of rows in any supported format, read as batches of text."""
 
-import gzip
-import zlib
+import logging
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
 from difflib import get_close_matches
-from enum import Enum
 from functools import partial
-from itertools import chain
 from pathlib import Path
-from typing import IO, Self
+from typing import Any
 
+import numpy as np
 import polars as pl
+import pyarrow as pa
 
 from widerank.errors import InputError, quoted
 from widerank.features.spec import fold
-from widerank_export.formats import json_lines, parquet
+from widerank_export.formats.blocks import Block, Skipped
 from widerank_export.formats.cells import Cells, Origin, RawBatch
-from widerank_export.formats.delimited import Dialect
+from widerank_export.formats.delimited import Delimited
+from widerank_export.formats.header import split_type
 from widerank_export.formats.numbers import Mark, decimal_mark
+from widerank_export.formats.parquet import Parquet
+from widerank_export.formats.reading import Reading
+from widerank_export.formats.shard import Shard, explaining_errors
 
 BATCH_ROWS = 1 << 17
+JOINED_BYTES = 8 << 20
+"""Small files are joined into blocks of about this size, since each batch has a fixed cost."""
 
+_HOPELESS_LINES = 10_000
 
-class Format(Enum):
-    CSV = (".csv", ".txt")
-    TSV = (".tsv", ".tab")
-    PARQUET = (".parquet", ".pq")
-    JSON_LINES = (".jsonl", ".ndjson", ".json")
-
-    @classmethod
-    def of(cls, path: Path) -> Self:
-        suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-        for member in cls:
-            if suffix in member.value:
-                return member
-        raise InputError(
-            f"cannot tell the format of {path} from its name; "
-            "use .csv, .tsv, .parquet or .jsonl, with .gz after it if gzipped"
-        )
-
-
-def is_gzipped(path: Path) -> bool:
-    return path.suffix.lower() == ".gz"
-
-
-@dataclass(frozen=True)
-class Block:
-    """Some of a file's rows: as text, and in the types that the file gave them."""
-
-    text: pl.DataFrame
-    original: pl.DataFrame | json_lines.Objects
+_log = logging.getLogger(__name__)
 
 
 class Source:
-    """A file whose columns are known. Its rows can be read any number of times."""
+    """A file, or several of one layout. Its rows can be read any number of times."""
 
-    def __init__(self, path: Path, expected: Collection[str] = ()) -> None:
-        """`expected` names some columns that the header may have, to tell it from a title."""
-        if not path.is_file():
-            problem = "is not a file" if path.exists() else "does not exist"
-            raise InputError(f"{path} {problem}; name a CSV, TSV, Parquet or JSON Lines file")
+    def __init__(
+        self, path: Path, expected: Collection[str] = (), shards: Sequence[Shard] = ()
+    ) -> None:
+        """`expected` names some columns that the header may have, to tell it from a title.
+
+        `shards` are the opened files that `path` stands for. Without them, it is one file.
+        """
         self.path = path
-        self.format = Format.of(path)
-        self._dialect: Dialect | None = None
-        with self._reading():
-            header = self._header({fold(name) for name in expected})
-        self.names = [name if fold(name) else f"unnamed_{n}" for n, name in enumerate(header, 1)]
+        self._shards = shards or [Shard.open(path, expected, Reading())]
+        self._reader = self._shards[0].reader
+        self.files = [shard.path for shard in self._shards]
+        self.partitions = list(self._shards[0].partitions)
+        """The last of the columns, which come from the names of folders."""
+        self.names: list[str] = []
         """The columns, as the file spells them."""
         self.columns: dict[str, str] = {}
         """The same without stray spaces, by folded name."""
         self.declared: dict[str, str] = {}
         """The types in a RecBole header, by folded name. See `Origin.declared`."""
-        for name in self.names:
-            if fold(name) in self.columns:
-                raise InputError(f"{path} has two columns named {quoted(name)}; rename one")
-            self.columns[fold(name)] = name.strip()
+        self.skipped = Skipped()
+        """The truncated and ragged lines, once the rows have been read to the end."""
+        self._name_columns(set(map(fold, expected)))
 
     def __contains__(self, name: str) -> bool:
         return fold(name) in self.columns
@@ -87,82 +66,92 @@ class Source:
             raise missing_column(str(self.path), list(self.columns.values()), name, remedy)
         return self.columns[fold(name)]
 
-    def schema(self) -> pl.Schema | None:
-        """The columns' types, if the file declares them."""
-        return self._scan().collect_schema() if self.format is Format.PARQUET else None
+    def schema(self) -> pa.Schema | None:
+        """The types of the columns, if the file declares them. Partitions are not among them."""
+        return self._reader.layout if isinstance(self._reader, Parquet) else None
 
     def batches(self) -> Iterator[RawBatch]:
         return (batch for batch, _ in self.blocks())
 
     def blocks(self) -> Iterator[tuple[RawBatch, Block]]:
-        row = 1
+        """A few lines that cannot be read are skipped with a warning, and more are an error."""
+        row, skipped, starts = 1, Skipped(), list[tuple[int, Path]]()
         mark: Mark = "."
-        with self._reading():
-            for block in self._blocks():
-                for start in range(0, block.text.height, BATCH_ROWS):
-                    text = block.text[start : start + BATCH_ROWS]
-                    if row == 1 and self._dialect:
-                        mark = decimal_mark(text, self._dialect.separator)
-                    rows = range(row, row + text.height)
-                    columns: dict[str, Callable[[], Cells]] = {
-                        key: partial(Cells.of, text[:, place], Origin(self.path, name, mark), rows)
-                        for place, (key, name) in enumerate(self.columns.items())
-                    }
-                    original = block.original[start : start + BATCH_ROWS]
-                    yield RawBatch(len(rows), columns), Block(text, original)
-                    row = rows.stop
+        for pieces in self._pieces(skipped, starts):
+            block = self._join(pieces)
+            for start in range(0, block.text.height, BATCH_ROWS):
+                text = block.text[start : start + BATCH_ROWS]
+                if row == 1 and isinstance(self._reader, Delimited):
+                    mark = decimal_mark(text, self._reader.dialect.separator)
+                rows = range(row, row + text.height)
+                columns: dict[str, Callable[[], Cells]] = {}
+                for place, (key, name) in enumerate(self.columns.items()):
+                    origin = Origin(self.path, name, mark, self.declared.get(key), starts)
+                    columns[key] = partial(Cells.of, text[:, place], origin, rows)
+                original = block.original[start : start + BATCH_ROWS]
+                yield RawBatch(len(rows), columns), Block(text, original)
+                row = rows.stop
+        skipped.check(row - 1)
         if row == 1:
-            raise InputError(f"{self.path} has a header but no rows; give a file with data in it")
+            raise no_rows(self.path, has_header=True)
+        if skipped != self.skipped:
+            lines = f"{skipped.count:,} broken line{'s' * (skipped.count > 1)}"
+            _log.warning("Skipped %s. The first is %s.", lines, skipped.first)
+        self.skipped = skipped
 
-    def _header(self, expected: Collection[str]) -> list[str]:
-        if schema := self.schema():
-            return schema.names()
-        with self._open() as stream:
-            if self.format is not Format.JSON_LINES:
-                self._dialect = Dialect.find(self.path, stream, expected)
-                return self._dialect.header
-            objects = chain.from_iterable(json_lines.blocks(self.path, stream))
-            if keys := list(dict.fromkeys(chain.from_iterable(objects))):
-                return keys
-        raise InputError(f"{self.path} is empty; it needs a JSON object on each line")
+    def _name_columns(self, expected: Collection[str]) -> None:
+        header = self._reader.header
+        typed = [split_type(name) for name in header]
+        # A model or an option that says `click:float` means the names with their types.
+        if not all(kind for _, kind in typed) or any(fold(name) in expected for name in header):
+            typed = [(name, None) for name in header]
+        typed += [(name, None) for name in self.partitions]
+        for number, (given, kind) in enumerate(typed, 1):
+            name = given if fold(given) else f"unnamed_{number}"
+            if name in self:
+                raise InputError(f"{self.path} has two columns named {quoted(name)}; rename one")
+            self.names.append(name)
+            self.columns[fold(name)] = name.strip()
+            if kind:
+                self.declared[fold(name)] = kind
 
-    def _blocks(self) -> Iterator[Block]:
-        if self.format is Format.PARQUET:
-            for frame in parquet.blocks(self._scan(), BATCH_ROWS):
-                yield Block(parquet.as_text(frame), frame)
-            return
-        with self._open() as stream:
-            if self._dialect:
-                for frame in self._dialect.frames(stream, self.names):
-                    yield Block(frame, frame)
-            else:
-                for objects in json_lines.blocks(self.path, stream):
-                    yield Block(json_lines.as_text(objects, self.names), objects)
+    def _pieces(
+        self, skipped: Skipped, starts: list[tuple[int, Path]]
+    ) -> Iterator[list[tuple[Shard, Any]]]:
+        """The chunks of each block. Adds to `starts` how many rows come before each file."""
+        pieces: list[tuple[Shard, Any]] = []
+        rows = done = size = 0
+        for shard in self._shards:
+            starts.append((rows, shard.path))
+            with explaining_errors(shard.path):
+                for chunk, chunk_size in shard.reader.chunks(BATCH_ROWS, skipped):
+                    pieces.append((shard, chunk))
+                    rows, size = rows + len(chunk), size + chunk_size
+                    if skipped.count > max(rows, _HOPELESS_LINES):
+                        skipped.check(rows)
+                    if size >= JOINED_BYTES or rows - done >= BATCH_ROWS:
+                        yield pieces
+                        pieces, done, size = [], rows, 0
+        if pieces:
+            yield pieces
 
-    def _open(self) -> IO[str]:
-        if is_gzipped(self.path):
-            return gzip.open(self.path, "rt", encoding="utf-8-sig")
-        return self.path.open(encoding="utf-8-sig")
+    def _join(self, pieces: list[tuple[Shard, Any]]) -> Block:
+        shards, chunks = zip(*pieces, strict=True)
+        with explaining_errors(self.path):
+            block = self._reader.join(chunks)
+        text = block.text
+        if self.partitions:
+            values = [list(shard.partitions.values()) for shard in shards]
+            schema = {f"/{name}": pl.String for name in self.partitions}
+            owners = np.arange(len(chunks)).repeat(list(map(len, chunks)))
+            text = text.hstack(pl.DataFrame(values, schema, orient="row")[owners])
+        text = text.rename(dict(zip(text.columns, self.names, strict=True)))
+        return Block(text, text if isinstance(block.original, pl.DataFrame) else block.original)
 
-    def _scan(self) -> pl.LazyFrame:
-        if is_gzipped(self.path):
-            return pl.scan_parquet(gzip.decompress(self.path.read_bytes()))
-        return pl.scan_parquet(self.path.absolute(), glob=False, hive_partitioning=False)
 
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except UnicodeDecodeError as error:
-            near = error.object[max(error.start - 20, 0) : error.end + 20].decode(errors="replace")
-            raise InputError(
-                f"{self.path} is not UTF-8 text, as at {quoted(near)}; save it as UTF-8"
-            ) from None
-        except (gzip.BadGzipFile, EOFError, zlib.error, pl.exceptions.PolarsError) as error:
-            cause = str(error).partition("\n")[0]
-            raise InputError(
-                f"cannot read {self.path} ({cause}); check that it is whole and rightly named"
-            ) from None
+def no_rows(path: Path, has_header: bool) -> InputError:
+    problem = "has a header but no rows" if has_header else "is empty"
+    return InputError(f"{path} {problem}; give a file with data in it")
 
 
 def missing_column(where: str, names: Sequence[str], name: str, remedy: str) -> InputError:

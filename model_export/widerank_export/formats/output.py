@@ -1,56 +1,110 @@
 """Writing a file whole or not at all, in the format that its name asks for."""
 
+import bz2
 import gzip
+import lzma
+import os
 import shutil
+import stat
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from io import BufferedIOBase
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
+from typing import IO, Any
 
 import msgspec
 import polars as pl
-from polars.io.plugins import register_io_source
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from widerank.errors import InputError
-from widerank_export.formats.files import Format, is_gzipped
-from widerank_export.formats.json_lines import Objects
+from widerank.paths import local_path
+from widerank_export.formats import formulas
+from widerank_export.formats.blocks import Objects
+from widerank_export.formats.reading import Format, compression_of
 
 _LEAST_GROUP_ROWS = 10_000
 
+_OPENERS: dict[str, Callable[[Path], Any]] = {
+    ".gz": lambda path: gzip.open(path, "wb", 4),  # noqa: SIM115
+    ".bz2": lambda path: bz2.open(path, "wb"),  # noqa: SIM115
+    ".xz": lambda path: lzma.open(path, "wb", preset=1),  # noqa: SIM115
+    ".zst": lambda path: pa.output_stream(path, compression="zstd"),
+    "": lambda path: path.open("wb"),
+}
+
+
+def output_format(path: Path) -> Format:
+    """Refuses a name that cannot be written. Call it before the work, to fail early."""
+    kind, compression = Format.named(local_path(path).name), compression_of(path.name)
+    if kind is None or kind is Format.EXCEL or compression not in _OPENERS:
+        raise InputError(
+            f"cannot tell the format to write {path} in; use .csv, .tsv, .parquet or .jsonl, "
+            "with .gz, .bz2, .xz or .zst after it to compress it"
+        )
+    if kind is Format.PARQUET and compression:
+        raise InputError(f"Parquet is compressed already; leave {compression} off {path}")
+    return kind
+
+
+def limit_readers(path: Path, inputs: Collection[Path]) -> bool:
+    """Take access to `path` from users whose access to one of `inputs` its mode forbids.
+
+    Returns whether any was taken. If only a group may read the inputs, `path` joins that group.
+    """
+    private = [status for status in map(Path.stat, inputs) if not status.st_mode & stat.S_IROTH]
+    if not private:
+        return False
+    groups = {status.st_gid if status.st_mode & stat.S_IRGRP else -1 for status in private}
+    if len(groups) == 1:
+        with suppress(PermissionError):
+            os.chown(path, -1, min(groups))
+    status = path.stat()
+    denied = stat.S_IRWXO if groups == {status.st_gid} else stat.S_IRWXO | stat.S_IRWXG
+    if status.st_mode & denied:
+        path.chmod(stat.S_IMODE(status.st_mode) & ~denied)
+    return bool(status.st_mode & denied)
+
 
 @contextmanager
-def draft_of(path: Path) -> Iterator[Path]:
-    """A path in a scratch folder beside `path`, whose place it takes if nothing goes wrong."""
-    if path.is_dir():
+def draft_of(path: Path, inputs: Collection[Path] = ()) -> Iterator[Path]:
+    """A path in a scratch folder beside `path`, whose place it takes if nothing goes wrong.
+
+    It is then no more readable than the `inputs` that it was made from.
+    """
+    if local_path(path).is_dir():
         raise InputError(f"{path} is a folder; name a file to write")
     path.parent.mkdir(parents=True, exist_ok=True)
-    folder = Path(tempfile.mkdtemp(prefix=".widerank-", dir=path.parent))
+    folder = Path(tempfile.mkdtemp(prefix=".widerank-", dir=path.parent)).absolute()
     try:
         yield folder / "draft"
+        limit_readers(folder / "draft", inputs)
         (folder / "draft").replace(path)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager
-def stream_to(path: Path) -> Iterator[BufferedIOBase]:
-    """`draft_of`, opened, and gzipped if the name says so."""
-    with (
-        draft_of(path) as draft,
-        gzip.open(draft, "wb", 4) if is_gzipped(path) else draft.open("wb") as file,
-    ):
+def stream_to(path: Path, inputs: Collection[Path] = ()) -> Iterator[IO[bytes]]:
+    """`draft_of`, opened, and compressed if the name says so."""
+    with draft_of(path, inputs) as draft, _OPENERS[compression_of(path.name)](draft) as file:
         yield file
 
 
-def write_rows(path: Path, blocks: Iterator[pl.DataFrame | Objects]) -> None:
-    """Write one block at a time. Only JSON Lines takes objects, or frames of differing columns."""
-    kind = Format.of(path)
+def write_rows(
+    path: Path, blocks: Iterator[pl.DataFrame | pa.Table | Objects], inputs: Collection[Path] = ()
+) -> None:
+    """Write one block at a time.
+
+    Only Parquet takes Arrow tables. Only JSON Lines takes objects, or frames of differing columns.
+    """
+    kind = output_format(path)
     if kind is Format.PARQUET:
-        _write_parquet(path, map(pl.DataFrame, blocks))
+        with draft_of(path, inputs) as draft:
+            _write_parquet(draft, map(_as_table, blocks))
         return
-    with stream_to(path) as file:
+    with stream_to(path, inputs) as file:
         for number, block in enumerate(blocks):
             if isinstance(block, list):
                 file.write(msgspec.json.Encoder().encode_lines(block))
@@ -58,13 +112,23 @@ def write_rows(path: Path, blocks: Iterator[pl.DataFrame | Objects]) -> None:
                 file.write(block.write_ndjson().encode())
             else:
                 separator = "\t" if kind is Format.TSV else ","
-                file.write(block.write_csv(include_header=not number, separator=separator).encode())
+                text = formulas.escape(block).write_csv(
+                    include_header=not number, separator=separator
+                )
+                file.write(text.encode())
 
 
-def _write_parquet(path: Path, frames: Iterator[pl.DataFrame]) -> None:
-    if is_gzipped(path):
-        raise InputError(f"Parquet is compressed already; leave .gz off {path}")
-    with draft_of(path) as draft:
-        first = next(frames)
-        rows = register_io_source(lambda *_: chain([first], frames), schema=first.schema)
-        rows.sink_parquet(draft.absolute(), row_group_size=max(len(first), _LEAST_GROUP_ROWS))
+def _as_table(block: pl.DataFrame | pa.Table) -> pa.Table:
+    return block.to_arrow() if isinstance(block, pl.DataFrame) else block
+
+
+def _write_parquet(path: Path, tables: Iterator[pa.Table]) -> None:
+    first, waiting = next(tables), []
+    with pq.ParquetWriter(path, first.schema, compression="zstd") as writer:
+        for table in chain([first], tables):
+            waiting.append(table)
+            if sum(map(len, waiting)) >= _LEAST_GROUP_ROWS:
+                writer.write_table(pa.concat_tables(waiting))
+                waiting = []
+        if waiting:
+            writer.write_table(pa.concat_tables(waiting))

@@ -12,11 +12,13 @@ from rich.console import Console
 from torch import nn
 
 from widerank.errors import InputError, RepositoryError
+from widerank.paths import local_path
 from widerank.repository.repository import Repository
 from widerank.repository.version import Version
 from widerank.runtime.cores import usable_cores
 from widerank_export.dataset.prepare import Prepared, prepare
 from widerank_export.dataset.summary import print_summary
+from widerank_export.formats.output import limit_readers
 from widerank_export.models.settings import Architecture
 from widerank_export.release.publish import Candidate, Outcome, release
 from widerank_export.release.record import Record
@@ -61,6 +63,7 @@ def train(
     with join_workers() as workers, _prepared(logs, data_config, previous, live) as data:
         console = (console or Console(highlight=False)) if workers.leads else Console(quiet=True)
         print_summary(data, console)
+        _create(repository, data_config.files(_paths(logs)), console)
         settings = sized_settings(table, len(data.encoder.fields))
         job = Job(data, settings, workers, network, warm_start)
         origin = previous.manifest.checksums if previous else None
@@ -103,12 +106,14 @@ def publish(
     record = Record(settings=parse_settings({"precision": precision}), rows=len(data.train))
     candidate = Candidate(type(network).__name__, network, (), record)
     console = console or Console(highlight=False)
-    return release(candidate, data, _repository(out), console, hold=hold)
+    repository = _repository(out)
+    _create(repository, [file for source in data.log.sources for file in source.files], console)
+    return release(candidate, data, repository, console, hold=hold)
 
 
 def _repository(out: PathLike) -> Repository:
     """Refuses, before the work and not after it, a place where no version could be added."""
-    root = Path(out)
+    root = local_path(out)
     nearest = next(path for path in (root, *root.absolute().parents) if path.exists())
     if not nearest.is_dir():
         raise InputError(f"{nearest} is a file; give a folder as --out")
@@ -117,6 +122,28 @@ def _repository(out: PathLike) -> Repository:
     repository = Repository(root)
     repository.routing()
     return repository
+
+
+def _create(repository: Repository, inputs: Sequence[Path], console: Console) -> None:
+    """Versions hold users' ids and features, so a new repository is as private as its inputs.
+
+    One that is in use keeps its mode, which its owner may have set for a server.
+    """
+    root = repository.root
+    root.mkdir(parents=True, exist_ok=True)
+    if any(path.name != "lost+found" for path in root.iterdir()):
+        return
+    try:
+        if limit_readers(root, inputs):
+            note = f"{root} is as private as the log; a server run by another user needs access."
+            console.print(note, markup=False, soft_wrap=True)
+    except PermissionError:
+        note = f"{root} is another user's folder, so it could not be made as private as the log."
+        console.print(note, markup=False, soft_wrap=True)
+
+
+def _paths(logs: PathLike | Sequence[PathLike]) -> list[Path]:
+    return [Path(logs)] if isinstance(logs, str | os.PathLike) else list(map(Path, logs))
 
 
 def _load(config: PathLike | None, options: dict[str, Any]) -> Config:
@@ -156,9 +183,8 @@ def _prepared(
     previous: Version | None = None,
     live: Version | None = None,
 ) -> Iterator[Prepared]:
-    paths = [Path(logs)] if isinstance(logs, str | os.PathLike) else list(map(Path, logs))
     with tempfile.TemporaryDirectory(prefix="widerank-") as scratch:
-        yield prepare(paths, config, Path(scratch), previous, live)
+        yield prepare(_paths(logs), config, Path(scratch), previous, live)
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -12,11 +12,16 @@ from msgspec import Meta
 
 from widerank.errors import InputError, quoted
 from widerank.features.spec import Kind, Side, fold
-from widerank_export.formats.reading import Reading
+from widerank.paths import local_path
+from widerank_export.formats.listing import files_of
+from widerank_export.formats.reading import Reading, split_names
+from widerank_export.formats.table_file import TableInput
 
 Count = Annotated[int, Meta(ge=1)]
 Buckets = Annotated[int, Meta(ge=2, le=4096)]
 Width = Annotated[int, Meta(ge=1, le=4096)]
+
+_LISTS = {"columns", "user_columns", "item_columns", "only", "ignore", "category"}
 
 
 class FeatureConfig(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -39,6 +44,8 @@ class DataConfig(Reading, frozen=True, kw_only=True, omit_defaults=True):
     positive: str | None = None
     users: Path | None = None
     items: Path | None = None
+    user_columns: tuple[str, ...] = ()
+    item_columns: tuple[str, ...] = ()
     valid: Path | None = None
     user_id: str | None = None
     item_id: str | None = None
@@ -65,8 +72,15 @@ class DataConfig(Reading, frozen=True, kw_only=True, omit_defaults=True):
             (entry for key, entry in self.features.items() if fold(key) == fold(name)), None
         )
 
-    def table(self, side: Side) -> Path | None:
-        return {Side.USER: self.users, Side.ITEM: self.items}.get(side)
+    def table(self, side: Side) -> TableInput | None:
+        path = {Side.USER: self.users, Side.ITEM: self.items}.get(side)
+        columns = self.user_columns if side is Side.USER else self.item_columns
+        return TableInput.beside_log(path, self, columns) if path else None
+
+    def files(self, logs: Sequence[Path]) -> list[Path]:
+        """Every file that training on `logs` reads."""
+        paths = filter(None, [*logs, self.users, self.items, self.valid])
+        return [file for path in paths for file in files_of(path)]
 
 
 class Config(NamedTuple):
@@ -93,11 +107,11 @@ def load_config(path: Path | None = None, **options: Any) -> Config:
         features[name] = _convert(entry, FeatureConfig, f"{where}[features.{name}]: ")
     for key in ("users", "items", "valid"):
         if path and isinstance(data.get(key), str):
-            data[key] = os.path.normpath(path.parent / data[key])
+            data[key] = os.path.normpath(path.parent / local_path(data[key]))
     given = {key: value for key, value in options.items() if value is not None}
-    for key in given.keys() & {"columns", "only", "ignore", "category"}:
+    for key in given.keys() & _LISTS:
         if isinstance(given[key], str):
-            given[key] = [name.strip() for name in given[key].split(",") if name.strip()]
+            given[key] = split_names(given[key])
     added = {key: given.pop(key) for key in ("ignore", "category") if key in given}
     data |= given
     if "label" not in data:
@@ -109,7 +123,7 @@ def load_config(path: Path | None = None, **options: Any) -> Config:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
+        return tomllib.loads(local_path(path).read_text("utf-8-sig"))
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from widerank.errors import RepositoryError
 from widerank.features.spec import Spec
+from widerank.paths import local_path
 from widerank.repository.manifest import FILE_NAME, read_manifest
 from widerank.repository.routing import Routing
 from widerank.repository.version import Version
@@ -32,6 +33,9 @@ _T = TypeVar("_T")
 @dataclass(frozen=True)
 class Repository:
     root: Path
+
+    def __post_init__(self) -> None:
+        local_path(self.root)
 
     def versions(self) -> list[int]:
         names = (path.name for path in self.root.glob("[1-9]*") if path.is_dir())

@@ -9,6 +9,7 @@ from pydantic import Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from widerank.errors import InputError
+from widerank.paths import local_path
 from widerank.runtime.cores import usable_cores
 
 MAX_BUDGET_MS = 60_000
@@ -54,7 +55,7 @@ class Settings(BaseSettings):
     def of(cls, **options: Any) -> Self:
         """The options that are not None, over the environment."""
         try:
-            return cls(**{name: value for name, value in options.items() if value is not None})
+            settings = cls(**{name: value for name, value in options.items() if value is not None})
         except ValidationError as error:
             first = error.errors()[0]
             name = str(first["loc"][0])
@@ -64,6 +65,9 @@ class Settings(BaseSettings):
                 ) from None
             option = f"--{name.replace('_', '-')}"
             raise InputError(f"{option} (or WIDERANK_{name.upper()}): {first['msg']}") from None
+        for path in filter(None, (settings.models, settings.log_dir)):
+            local_path(path)
+        return settings
 
     @property
     def worker_count(self) -> int:
