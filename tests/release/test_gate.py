@@ -111,6 +111,15 @@ def test_a_label_rule_must_mean_the_same(first, new, live, same):
     assert (other_label(replace(spec, positive=new), replace(spec, positive=live)) is None) == same
 
 
+def test_feedback_is_the_live_versions_label_under_another_name(first):
+    live = replace(first[0].version.manifest.spec, label="rating", positive=">=4")
+    feedback = replace(live, label="label", positive=None)
+    assert other_label(feedback, live)
+    feedback = replace(feedback, left_out=dict.fromkeys(["request_id", "version", "score"], ""))
+    assert other_label(feedback, live) is None
+    assert other_label(replace(feedback, label="hide"), live)
+
+
 def test_rows_that_the_live_version_cannot_score_are_held_back(shop):
     outcome, _ = train(log(1).with_columns(price=pl.format("EUR{}x", "price")), shop)
     assert (outcome.verdict.failed, Repository(shop).live()) == ("cannot compare", 1)

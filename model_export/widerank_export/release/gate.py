@@ -45,6 +45,8 @@ def judge(new: Manifest, live: Manifest | None, comparison: Comparison) -> Verdi
 def other_label(new: Spec, live: Spec) -> str | None:
     if fold(new.label) == fold(live.label) and _rule(new) == _rule(live):
         return None
+    if _is_feedback_on(new, live):
+        return None
     return f"it predicts {_target(new)}, and the live version predicts {_target(live)}"
 
 
@@ -108,6 +110,13 @@ def _fairness(comparison: Comparison) -> str:
         f"; the two were compared on the {comparison.compared_rows:,} validation rows that the "
         "live version did not train on"
     )
+
+
+def _is_feedback_on(new: Spec, live: Spec) -> bool:
+    """`widerank dataset` writes the served outcome as 0 or 1, by default under the name `label`."""
+    label, *others = (fold(name).removeprefix("widerank_") for name in (new.label, *new.left_out))
+    is_dataset = {"request_id", "version", "score"}.issubset(others)
+    return is_dataset and not new.positive and label in ("label", fold(live.label))
 
 
 def _rule(spec: Spec) -> set[str]:
