@@ -14,12 +14,10 @@ _DAY = 86_400
 _SYNTHETIC_DAYS = 8
 
 
-def _by_day(folder: Path, seed: int, share: float) -> Days:
-    """Each seed takes its own `share` of the users. Days that are less than half there go."""
-    rows = pl.read_parquet([folder / f"{name}.parquet" for name in ("train", "valid", "test")])
+def _by_day(rows: pl.DataFrame, seed: int) -> Days:
+    """Odd seeds take one half of the users, and even ones the other. Part days are left out."""
     users = rows["user_id"].unique().sort().shuffle(0)
-    count = int(share * len(users))
-    chosen = users.gather(np.arange(seed * count, (seed + 1) * count) % len(users))
+    chosen = users.slice(seed % 2 * (len(users) // 2), len(users) // 2)
     rows = rows.filter(pl.col("user_id").is_in(chosen.implode())).sort("timestamp")
     days = rows.with_columns(day=(pl.col("timestamp") - pl.min("timestamp")) // _DAY)
     parts = days.partition_by("day", include_key=False)
@@ -27,13 +25,38 @@ def _by_day(folder: Path, seed: int, share: float) -> Days:
 
 
 def _news(data: Path, seed: int) -> Days:
-    return _by_day(data / "ebnerd", seed, 1 / 2)
+    weeks = []
+    for week in ("train", "val"):
+        lists = pl.read_parquet(data / "ebnerd" / f"behaviors_{week}.parquet")
+        items = lists.rename({"article_ids_inview": "item_id"}).explode("item_id")
+        time = pl.col("impression_time").dt
+        columns = [
+            pl.format(week + "{}", "impression_id").alias("request_id"),
+            pl.col("user_id", "item_id"),
+            time.epoch("s").alias("timestamp"),
+            pl.col("item_id").is_in("article_ids_clicked").cast(pl.Int64).alias("click"),
+            pl.format("d{}", "device_type").alias("device"),
+            pl.col("is_subscriber").alias("subscriber"),
+            time.hour().alias("hour"),
+        ]
+        weeks.append(items.select(columns))
+    return _by_day(pl.concat(weeks).sort("timestamp", "request_id", maintain_order=True), seed)
 
 
 def _videos(data: Path, seed: int) -> Days:
-    days = _by_day(data / "kuairand", seed, 1 / 2)
-    outcomes = "play_time_ms", "click", "like", "follow"
-    return [day.drop(outcomes).rename({"long_view": "click"}) for day in days]
+    rows = pl.read_parquet([data / "kuairand" / name for name in ("val.parquet", "test.parquet")])
+    columns = [
+        pl.col("user_id"),
+        pl.col("long_view").alias("click"),
+        pl.col("video_id").alias("item_id"),
+        (pl.col("time_ms") // 1000).alias("timestamp"),
+        pl.format("t{}", "tab").alias("tab"),
+        (pl.col("hourmin") // 100).alias("hour"),
+        pl.col("author_id"),
+        pl.format("g{}", pl.col("tag").str.extract("^([^,]*)")).alias("tag"),
+        pl.col("duration_ms").alias("duration"),
+    ]
+    return _by_day(rows.sort("time_ms", maintain_order=True).select(columns), seed)
 
 
 def _films(data: Path, seed: int) -> Days:
