@@ -125,10 +125,10 @@ def test_a_bad_batch_is_refused_whole(replicas, row, message):
 
 def test_a_large_batch_reaches_the_other_replica(replicas, ranks_as):
     ids = [f"bulk{n}" for n in range(9000)]
-    put(replicas[0], "items", [{"id": each, **CHEAP} for each in ids])
+    put(replicas[0], "items", [{"id": key, **CHEAP} for key in ids])
     wait_for(lambda: not replicas[1].rank(ids, top_k=1)["unknown_ids"])
     assert ranks_as(replicas[1], ids[-1], CHEAP)
-    put(replicas[0], "items", [{"id": each} for each in ids])
+    put(replicas[0], "items", [{"id": key} for key in ids])
     wait_for(lambda: len(replicas[1].rank(ids, top_k=1)["unknown_ids"]) == len(ids))
 
 
