@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tests.support.logs import decoded, write_log
+from tests.support.logs import coin_flips, decoded, write_log
 from widerank.errors import InputError
 from widerank.features.encoder import Encoder
 from widerank.features.spec import Side
@@ -134,6 +134,27 @@ def test_serial_days_follow_the_dates_of_an_earlier_file(prepared):
 def test_since_counts_back_from_the_latest_row(prepared, since, rows):
     data = prepared({"timestamp": HOURS, "item_id": ITEM}, since=since)
     assert [*data.train.times, *data.valid.times] == HOURS[-rows:].tolist()
+
+
+@pytest.mark.parametrize("days_late", [0, 4])
+def test_since_leaves_old_partitions_unread(prepared, tmp_path, days_late):
+    days = np.array(spelt("%Y-%m-%d", HOURS + days_late * 86_400))
+    for day in np.unique(days):
+        (folder := tmp_path / "lake" / f"dt={day}").mkdir(parents=True)
+        rows = days == day
+        write_log(folder / "a.csv", timestamp=HOURS[rows], item_id=ITEM[rows], label=USER[rows] % 2)
+    if not days_late:
+        (tmp_path / "lake" / f"dt={days[0]}" / "b.parquet").write_text("broken")
+    data = prepared(tmp_path / "lake", since="2d")
+    assert [*data.train.times, *data.valid.times] == HOURS[-480:].tolist()
+
+
+def test_a_recbole_header_declares_the_kinds(prepared, tmp_path):
+    columns = {"level:token": ITEM % 9, "zip:float": USER, "tags:token_seq": ["a b", "c"] * 1000}
+    data = prepared(write_log(tmp_path / "a.csv", **columns, **{"label:float": coin_flips(ROWS)}))
+    kinds = {name: field.feature.kind for name, field in data.encoder.fields.items()}
+    assert kinds == {"level": "category", "zip": "number", "tags": "multi"}
+    assert data.distinct["tags"] == 3
 
 
 def test_since_is_not_moved_by_a_row_from_the_future(prepared):

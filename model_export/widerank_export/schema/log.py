@@ -21,7 +21,7 @@ from widerank_export.schema.groups import Keys, group_keys
 from widerank_export.schema.list_rows import ListRows
 from widerank_export.schema.outcomes import check_rule, read_labels
 from widerank_export.schema.roles import Roles, find_roles
-from widerank_export.schema.since import first_kept
+from widerank_export.schema.since import first_kept, recent_files
 from widerank_export.schema.usable_rows import Outcomes, check_first_labels, check_ids, timed_rows
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -94,16 +94,27 @@ class Log:
 
 def read_log(paths: Sequence[Path], config: DataConfig, scratch: Path, was: Spec | None) -> Log:
     """Only the rows of a validation file are held back as yet; `split_log` does the rest."""
+    if not config.since:
+        return _read(paths, config, scratch, was)
+    moment(config.since, "--since")  # A mistyped one stops the run before the log is read.
+    recent, unread_until = recent_files(paths, config.since)
+    log = _read(recent, config, scratch, was)
+    first = _first_kept(log, config.since)
+    if first < unread_until:  # The latest row is older than its partition's date says.
+        log = _read(paths, config, scratch, was)
+        first = _first_kept(log, config.since)
+    return _since(log, config.since, first)
+
+
+def _read(paths: Sequence[Path], config: DataConfig, scratch: Path, was: Spec | None) -> Log:
     expected = [config.label, config.user_id or "user_id", config.item_id or "item_id"]
     sources, valid = open_sources(paths, expected, config, config.valid)
     readers = [source.batches() for source in (*sources, *valid)]
     first = next(readers[0])
     readers[0] = chain([first], readers[0])
     roles = find_roles(sources, valid, first, config, was)
-    if config.since:
-        moment(config.since, "--since")  # A mistyped one stops the run before the log is read.
-        if roles.time is None:
-            raise InputError("--since needs the time of each row; name its column with --time")
+    if config.since and roles.time is None:
+        raise InputError("--since needs the time of each row; name its column with --time")
     positive = config.positive
     if positive is None and was and was.label.casefold() == roles.label.casefold():
         positive = was.positive
@@ -142,14 +153,18 @@ def read_log(paths: Sequence[Path], config: DataConfig, scratch: Path, was: Spec
     outcomes.check()
     if all(part.held.all() for part in parts):
         raise InputError(f"{sources[0].path} has no row to train on; give a file with data in it")
-    log = Log(sources, roles, positive, parts, f"from {config.valid}", longest, bad_cells)
-    return _since(log, config.since) if config.since else log
+    return Log(sources, roles, positive, parts, f"from {config.valid}", longest, bad_cells)
 
 
-def _since(log: Log, since: str) -> Log:
+def _first_kept(log: Log, since: str) -> float:
+    return first_kept(
+        since, (np.asarray(part.times()) for part in log.parts if not part.held.all())
+    )
+
+
+def _since(log: Log, since: str, first: float) -> Log:
     """Without the training rows that are too old. A validation file is kept whole."""
     training = [part for part in log.parts if not part.held.all()]
-    first = first_kept(since, (np.asarray(part.times()) for part in training))
     parts = []
     for part in training:
         times = np.asarray(part.times())

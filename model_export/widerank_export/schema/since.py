@@ -3,12 +3,20 @@ so that a log gives the same model on whatever day it is trained."""
 
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
 
+import numpy as np
+
+from widerank.features.spec import fold
 from widerank_export.formats.cells import Doubles
 from widerank_export.formats.durations import is_duration, moment
+from widerank_export.formats.listing import files_of, partitions_of
 
 _DAY = 86_400
+_DATE_KEYS = ("dt", "ds", "date", "day", "event_date", "log_date")
 
 
 def first_kept(since: str, times: Iterable[Doubles]) -> float:
@@ -23,3 +31,28 @@ def first_kept(since: str, times: Iterable[Doubles]) -> float:
         latest_past = max(latest_past, batch[batch <= tomorrow].max(initial=-math.inf))
     end = latest_past if math.isfinite(latest_past) else latest
     return math.nextafter(moment(since, "--since", end), math.inf)
+
+
+def recent_files(paths: Sequence[Path], since: str) -> tuple[Sequence[Path], float]:
+    """The paths without date partitions that are too old to read, and a time after all those rows.
+
+    A partition may span a week or a month, so it is taken to last until the next one starts, and
+    for a day more, since its date may be in another time zone.
+    """
+    dates = {file: _partition_date(file) for path in paths for file in files_of(path)}
+    starts = np.unique([date for date in dates.values() if date is not None])
+    if not len(starts):
+        return paths, -math.inf
+    passed = starts[starts + _DAY <= first_kept(since, [starts])]
+    if len(passed) < 2:
+        return paths, -math.inf
+    kept = [file for file, date in dates.items() if date is None or date >= passed[-1]]
+    return kept, float(passed[-1]) + _DAY
+
+
+def _partition_date(file: Path) -> float | None:
+    for key, value in partitions_of(file).items():
+        if value and fold(key) in _DATE_KEYS:
+            with suppress(ValueError):
+                return datetime.fromisoformat(value).replace(tzinfo=UTC).timestamp()
+    return None
