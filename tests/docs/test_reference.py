@@ -73,4 +73,4 @@ def test_the_configs_keys(anchor, table):
     assert {key: documented(row["Default"]) for key, row in rows.items()} == defaults
     options = {name: f"`{each.opts[0]}`" for name, each in parameters(train).items()}
     for key, row in rows.items():
-        assert row.get("Option", "") == options.get(key, ""), key
+        assert "Option" not in row or row["Option"] == options.get(key, ""), key

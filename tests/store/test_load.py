@@ -62,7 +62,7 @@ def test_a_bad_file_stores_nothing(own_redis, models, tmp_path, text, message):
 def test_new_ids_are_stored_as_requests_spell_them_with_a_note(own_redis, models, tmp_path):
     items = tmp_path / "items.csv"
     items.write_text("item_id,price,a,b\n901.0,1,x,x\n902.0,2,x,x\n")
-    options = ("--models", models, "--items", items, "--ignore", "a", "--ignore", "b")
+    options = ("--models", models, "--items", items, "--ignore", "a,b")
     assert "only 0% of its ids" in features("load", "--redis-url", own_redis.url, *options)
     assert stored(own_redis, Side.ITEM, "901") == {"price": 1}
 
