@@ -69,12 +69,11 @@ def test_features_sent_inline_score_as_they_do_from_the_tables(ranker):
 
 
 @pytest.mark.parametrize("cache_mb", [0, 1])
-def test_precomputed_rows_change_no_score(ranker, models, tmp_path, cache_mb):
-    options = EngineOptions(item_cache_mb=cache_mb, shared=tmp_path)
-    for _ in ("writes the rows", "maps them"):
-        other = Ranker(WarmEngine(Repository(models).open(), options), threads=1)
-        assert other.engine.full.held == (42 if cache_mb else 1)
-        assert scores(other, [*APPS, "new"]) == scores(ranker, [*APPS, "new"])
+def test_precomputed_rows_change_no_score(ranker, models, cache_mb):
+    options = EngineOptions(item_cache_mb=cache_mb)
+    other = Ranker(WarmEngine(Repository(models).open(), options), threads=1)
+    assert other.engine.full.held == (42 if cache_mb else 1)
+    assert scores(other, [*APPS, "new"]) == scores(ranker, [*APPS, "new"])
 
 
 def test_a_value_comes_from_the_candidate_then_the_context_then_the_table(ranker):

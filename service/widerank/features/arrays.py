@@ -1,7 +1,8 @@
-"""Arrays on disk, mapped so that every worker shares one copy."""
+"""Read-only arrays from files, of which all workers share one copy."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from io import BytesIO
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
@@ -10,10 +11,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from widerank.pacing import yield_to_requests
+from widerank.snapshot import snapshot_of
+
+_HEADER_BYTES = 4096
 
 
 def map_array(path: Path) -> NDArray[Any]:
+    """While a version is being opened, this maps its snapshot of the file, not the file itself."""
     yield_to_requests()
+    if snapshot := snapshot_of(path):
+        content = snapshot.read(path)
+        header = BytesIO(content[:_HEADER_BYTES])
+        np.lib.format.read_magic(header)
+        shape, by_column, dtype = np.lib.format.read_array_header_1_0(header)
+        flat = np.frombuffer(memoryview(content).toreadonly(), dtype, offset=header.tell())
+        return flat.reshape(shape, order="F" if by_column else "C")
     # A plain view, because np.memmap adds microseconds to every indexing. Given a Path, numpy
     # would resolve it, which doubles the time.
     return np.asarray(np.load(str(path), mmap_mode="r"))

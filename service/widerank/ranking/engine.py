@@ -3,12 +3,12 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
+
+import msgspec
 
 from widerank.features.spec import Side
 from widerank.features.values import Value
 from widerank.ranking.model import Model
-from widerank.repository.manifest import FILE_NAME
 from widerank.repository.version import FIRST_PASS, Version
 from widerank.runtime.item_rows import ItemRows
 from widerank.runtime.sessions import Provider
@@ -22,8 +22,6 @@ class EngineOptions:
     item_cache_mb: int = 2048
     """The most memory for the full model's precomputed item rows; the first pass's take up to
     a quarter as much again."""
-    shared: Path | None = None
-    """A private folder in which the workers of one server share those rows."""
 
 
 class Engine:
@@ -31,21 +29,17 @@ class Engine:
         self.version = version
         self.number = version.number
         self.model = Model(version, options.provider, options.exact)
-        # A refusal must come before any file is made.
+        # A refusal must come before the rows are computed.
         first_pass = self.model.proved(FIRST_PASS) if version.manifest.contract.first_pass else None
         self.assembler = self.model.assembler
         self.assembler.hold_vocabularies()
         table = version.tables.get(Side.ITEM)
         items = table.tensors if table else version.encoder.blank(Side.ITEM, 1)
-        digest = hashlib.sha256((version.folder / FILE_NAME).read_bytes()).hexdigest()[:16]
-        self._files = [
-            options.shared and options.shared / f"{digest}-{name}.rows"
-            for name in (self.model.precision, FIRST_PASS)
-        ]
+        digest = hashlib.sha256(msgspec.json.encode(version.manifest.checksums)).hexdigest()
         cap = options.item_cache_mb << 20
-        self.full = ItemRows(self.model.graphs, items, cap, self._files[0])
+        self.full = ItemRows(self.model.graphs, items, cap, f"{digest}-{self.model.precision}")
         self.first_pass = (
-            ItemRows(first_pass, items, cap // 4, self._files[1]) if first_pass else None
+            ItemRows(first_pass, items, cap // 4, f"{digest}-{FIRST_PASS}") if first_pass else None
         )
 
     def update_items(self, records: Mapping[str, Mapping[str, Value]]) -> None:
@@ -57,8 +51,3 @@ class Engine:
             slots, items = self.assembler.catalog.update(records)
             for rows in filter(None, (self.full, self.first_pass)):
                 rows.write(slots, items)
-
-    def retire(self) -> None:
-        """Remove the shared rows' files. Whoever has them mapped can go on using them."""
-        for file in filter(None, self._files):
-            file.unlink(missing_ok=True)

@@ -47,7 +47,8 @@ class Model:
 
     def proved(self, name: str) -> Graphs:
         """One of the version's sets of graphs, once it has reproduced its reference logits."""
-        graphs = Graphs(self.version.graphs, name, self._provider)
+        with self.version.snapshot.reading():
+            graphs = Graphs(self.version.graphs, name, self._provider)
         for reference in self.version.manifest.references:
             yield_to_requests()
             rows = self.assembler.assemble(Query.of(reference.context, reference.candidates)).rows

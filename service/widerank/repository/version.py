@@ -1,6 +1,6 @@
 """A version's folder, opened."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -9,6 +9,7 @@ from widerank.features.encoder import Encoder
 from widerank.features.spec import Side
 from widerank.features.table import Table
 from widerank.repository.manifest import Manifest, read_manifest, seal, verify_files
+from widerank.snapshot import Snapshot
 
 FIRST_PASS = "first-pass"
 PLAIN_GRAPH = "plain.onnx"
@@ -23,12 +24,21 @@ class Version:
     tables: dict[Side, Table]
     """One for each side that has an id column."""
     crosses: tuple[Cross, ...]
+    snapshot: Snapshot = field(default=Snapshot(Path(), {}), kw_only=True)
+    """Empty for a version that is still being made."""
 
     @classmethod
     def open(cls, folder: Path) -> Self:
-        """Map a version's arrays, after checking every file against its checksum."""
+        """Check every file against its checksum, and load the arrays. The result does not
+        change, whatever happens to the folder afterwards."""
         manifest = read_manifest(folder)
+        snapshot = Snapshot(folder, manifest.checksums)
         verify_files(folder, manifest)
+        with snapshot.reading():
+            return replace(cls._read(folder, manifest), snapshot=snapshot)
+
+    @classmethod
+    def _read(cls, folder: Path, manifest: Manifest) -> Self:
         spec, inputs = manifest.spec, manifest.contract.inputs
         encoder = Encoder.open(spec, folder / "vocabularies")
         tables = {

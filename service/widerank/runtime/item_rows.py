@@ -1,15 +1,12 @@
 """The item graph's outputs for a whole catalog, computed once and shared by workers."""
 
 import mmap
-import os
-import tempfile
 from contextlib import suppress
-from pathlib import Path
-from typing import IO
+from io import FileIO
 
 import numpy as np
-from filelock import FileLock
 
+from widerank import sharing
 from widerank.features.contract import Tensors, take
 from widerank.features.spec import Codes, Floats
 from widerank.runtime.graphs import Graphs
@@ -26,8 +23,8 @@ class ItemRows:
     computed on demand, with the same result.
     """
 
-    def __init__(self, graphs: Graphs, items: Tensors, cap_bytes: int, file: Path | None) -> None:
-        """`file` is where processes that serve the same version share the rows."""
+    def __init__(self, graphs: Graphs, items: Tensors, cap_bytes: int, key: str | None) -> None:
+        """Workers that give the same `key` share the rows."""
         self.graphs = graphs
         self._writes = 0
         self._shapes = self._compute(take(items, slice(1)))
@@ -38,11 +35,11 @@ class ItemRows:
         self._whole = self.held == count
         # Each array starts on a page of its own.
         self._size = self._capacity * row_bytes + len(self._shapes) * mmap.PAGESIZE
-        if file is None:
+        if key is None or not sharing.has_peers():
             self._arrays = self._views(self._private())
             self._fill(self._arrays, items)
         else:
-            self._arrays = self._views(self._share(file, items))
+            self._arrays = self._views(self._share(key, items))
         self._sources = self._arrays[_SOURCE]
         self._feed = {
             name: resident(
@@ -107,24 +104,11 @@ class ItemRows:
             memory.madvise(mmap.MADV_HUGEPAGE)
         return memory
 
-    def _share(self, file: Path, items: Tensors) -> mmap.mmap:
-        with FileLock(file.with_suffix(".lock")):
-            try:
-                opened = file.open("rb")
-            except FileNotFoundError:
-                with tempfile.NamedTemporaryFile(dir=file.parent) as draft:
-                    # On a full disk this raises, where writing through a map would kill us.
-                    if hasattr(os, "posix_fallocate"):
-                        os.posix_fallocate(draft.fileno(), 0, self._size)
-                    draft.truncate(self._size)
-                    self._fill(self._views(self._map(draft, mmap.ACCESS_WRITE)), items)
-                    file.hardlink_to(draft.name)
-                    return self._map(draft, mmap.ACCESS_COPY)
-            with opened:
-                return self._map(opened, mmap.ACCESS_COPY)
+    def _share(self, key: str, items: Tensors) -> mmap.mmap:
+        def fill(file: FileIO) -> None:
+            self._fill(self._views(mmap.mmap(file.fileno(), self._size)), items)
 
-    def _map(self, file: IO[bytes], access: int) -> mmap.mmap:
-        return mmap.mmap(file.fileno(), self._size, access=access)
+        return sharing.block(key, self._size, mmap.ACCESS_COPY, fill)
 
     def _views(self, memory: mmap.mmap) -> Tensors:
         arrays, offset = {}, 0

@@ -1,6 +1,7 @@
 """onnxruntime sessions, set up so that nothing happens behind our back."""
 
 import math
+import mmap
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -11,10 +12,12 @@ from numpy.typing import NDArray
 from widerank.errors import WiderankError
 from widerank.features.contract import Tensors
 from widerank.pacing import yield_to_requests
+from widerank.snapshot import Snapshot, snapshot_of
 
 Provider = Literal["cpu", "cuda"]
 
 _CUDA = "CUDAExecutionProvider"
+_BORROW_WEIGHTS = "session.use_external_initializer_file_buffers_directly"
 
 
 class Session:
@@ -28,10 +31,19 @@ class Session:
         options.log_severity_level = 3
         # Patterns are planned and kept for each batch size ever seen.
         options.enable_mem_pattern = False
+        model: Path | bytes = path
+        if snapshot := snapshot_of(path):
+            model = bytes(snapshot.read(path))
+            self._weights = _weights(snapshot, path.parent, model)  # The session only borrows them.
+            names, contents = list(self._weights), list(self._weights.values())
+            options.add_session_config_entry(_BORROW_WEIGHTS, "1")
+            options.add_external_initializers_from_files_in_memory(
+                names, contents, list(map(len, contents))
+            )
         if provider == "cuda":
-            self._session = _on_cuda(path, options)
+            self._session = _on_cuda(model, options)
         else:
-            self._session = ort.InferenceSession(path, options, ["CPUExecutionProvider"])
+            self._session = ort.InferenceSession(model, options, ["CPUExecutionProvider"])
         self.outputs: list[str] = [output.name for output in self._session.get_outputs()]
 
     def width(self, output: str) -> int:
@@ -56,11 +68,20 @@ def require(provider: Provider) -> None:
         )
 
 
-def _on_cuda(path: Path, options: ort.SessionOptions) -> ort.InferenceSession:
+def _weights(snapshot: Snapshot, folder: Path, model: bytes) -> dict[str, bytes | mmap.mmap]:
+    """The files that a graph refers to, by the relative names that it has for them."""
+    inside = (path for path in snapshot.checksums if path.is_relative_to(folder))
+    paths = {path.relative_to(folder).as_posix(): path for path in inside}
+    return {name: snapshot.read(path) for name, path in paths.items() if name.encode() in model}
+
+
+def _on_cuda(model: Path | bytes, options: ort.SessionOptions) -> ort.InferenceSession:
     require("cuda")
     ort.preload_dlls()
     try:
-        session = ort.InferenceSession(path, options, [(_CUDA, {"use_tf32": 0})], enable_fallback=0)
+        session = ort.InferenceSession(
+            model, options, [(_CUDA, {"use_tf32": 0})], enable_fallback=0
+        )
     except Exception as error:  # onnxruntime's errors have no narrower common base.
         raise WiderankError(f"cannot use CUDA: {' '.join(str(error).split())}") from error
     if session.get_providers()[0] != _CUDA:

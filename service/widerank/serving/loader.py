@@ -9,18 +9,16 @@ from typing import TYPE_CHECKING
 
 from widerank.errors import RepositoryError, WiderankError
 from widerank.features.spec import Spec
-from widerank.pacing import yield_to_requests
 from widerank.ranking.engine import Engine, EngineOptions
 from widerank.repository.manifest import FILE_NAME, Manifest, read_manifest
 from widerank.repository.repository import Repository
 from widerank.scheduling.warmup import WarmEngine
+from widerank.snapshot import Stamp, stamp
 
 if TYPE_CHECKING:
     from widerank.store.store import Store
 
 _RETRY_SECONDS = 300  # Even with its files unchanged: the cause may have been this host's.
-
-_Stamp = tuple[int, int] | None
 
 _log = logging.getLogger(__name__)
 
@@ -28,7 +26,7 @@ _log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class _Refused:
     reason: str
-    files: dict[Path, _Stamp]
+    files: dict[Path, Stamp]
     at: float
 
 
@@ -42,13 +40,13 @@ class Loader:
         self._options = options
         self._store = store
         self._refused: dict[int, _Refused] = {}
-        self._manifests: dict[int, tuple[_Stamp, Manifest]] = {}
+        self._manifests: dict[int, tuple[Stamp, Manifest]] = {}
 
     def engine(self, number: int) -> WarmEngine:
         """A verified, warm engine with the live items. Raises the reason if it is refused; a
         refused version is tried again when its files change, as they do while it is copied."""
         folder = self._repository.root / str(number)
-        files = {path: _stamp(path) for path in folder.rglob("*")}
+        files = {path: stamp(path) for path in folder.rglob("*")}
         earlier = self._refused.get(number)
         if earlier and earlier.files == files and monotonic() - earlier.at < _RETRY_SECONDS:
             raise RepositoryError(earlier.reason)
@@ -84,8 +82,8 @@ class Loader:
     def _manifest(self, number: int) -> Manifest | None:
         """Read only when the file is new, and kept without its bulky parts."""
         folder = self._repository.root / str(number)
-        stamp = _stamp(folder / FILE_NAME)
-        if number not in self._manifests or self._manifests[number][0] != stamp:
+        written = stamp(folder / FILE_NAME)
+        if number not in self._manifests or self._manifests[number][0] != written:
             try:
                 whole = read_manifest(folder)
             except RepositoryError:
@@ -93,7 +91,7 @@ class Loader:
             brief = Manifest(
                 created=whole.created, model=whole.model, spec=whole.spec, contract=whole.contract
             )
-            self._manifests[number] = (stamp, brief)
+            self._manifests[number] = (written, brief)
         return self._manifests[number][1]
 
     def _load(self, number: int) -> WarmEngine:
@@ -104,11 +102,3 @@ class Loader:
         if self._store:
             self._store.items.attach(engine)
         return engine
-
-
-def _stamp(path: Path) -> _Stamp:
-    yield_to_requests()
-    with suppress(OSError):
-        status = path.stat()
-        return status.st_size, status.st_ctime_ns
-    return None

@@ -1,7 +1,6 @@
 """What a worker keeps of the traffic that it answers: the logs, and a sample for drift."""
 
 from collections.abc import Collection
-from pathlib import Path
 
 from prometheus_client import Counter
 
@@ -16,10 +15,10 @@ _DROPPED = Counter("widerank_impressions_dropped", "Returned items that could no
 
 
 class Observer:
-    def __init__(self, settings: Settings, shared: Path | None) -> None:
+    def __init__(self, settings: Settings, _unused: object) -> None:
         self.feedback: FeedbackLog | None = None
         self._impressions: ImpressionLog | None = None
-        self._drift = DriftMonitor(shared) if settings.drift else None
+        self._drift = DriftMonitor() if settings.drift else None
         if folder := settings.log_dir:
             prepare_folder(folder)
             self.feedback = FeedbackLog(Files(folder, "feedback"))

@@ -6,7 +6,6 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -71,14 +70,14 @@ class Routes:
 
 
 class Rollout:
-    def __init__(self, settings: Settings, shared: Path | None, store: "Store | None") -> None:
-        """Load what is routed, or raise. `shared` is a folder of this server's workers."""
+    def __init__(self, settings: Settings, _unused: object, store: "Store | None") -> None:
+        """Load what is routed, or raise."""
         require(settings.provider)
         self.repository = Repository(settings.models)
         self.refusals: tuple[Refusal, ...] = ()
         self.schema = Schema(collected=tuple(settings.collected))
         options = EngineOptions(
-            settings.provider, settings.precision == "fp32", settings.item_cache_mb, shared
+            settings.provider, settings.precision == "fp32", settings.item_cache_mb
         )
         self._store = store
         self._loader = Loader(self.repository, options, store)
@@ -171,7 +170,6 @@ class Rollout:
         for number, loaded in earlier.loaded().items():
             if number not in routes.engines():
                 count_loaded(loaded.engine, loaded=False)
-                loaded.engine.retire()
                 self._retired.append(loaded)
                 self._past.append(number)
         self._past = [number for number in self._past if number not in routes.engines()]

@@ -1,15 +1,15 @@
 """Compares a sample of what was returned with each version's training rows."""
 
-import fcntl
+import mmap
 import random
 import time
 from collections.abc import Collection
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 from prometheus_client import Gauge
 
+from widerank import sharing
 from widerank.features.contract import Rows
 from widerank.features.drift import Baseline, Counts
 from widerank.ranking.result import Result
@@ -30,32 +30,23 @@ PER_VERSION.append(_DRIFT)
 
 
 class _Watch:
-    """One version's recent traffic. Workers pool it in a file, since each sees other clients."""
+    """One version's recent traffic. Workers pool it, since each sees other clients."""
 
-    def __init__(self, version: Version, shared: Path | None) -> None:
+    def __init__(self, version: Version) -> None:
         self.samples: list[Rows] = []
         self.baseline = Baseline(version.encoder, version.manifest.distributions)
         self.gauges = [_DRIFT.labels(name, version.number) for name in self.baseline.names]
-        self._file = shared and shared / f"drift-{version.number}-{version.manifest.created}"
-        self._state = np.append(time.monotonic(), self.baseline.blank())
+        self._key = f"drift-{version.number}-{version.manifest.created}"
+        size = 8 * (1 + self.baseline.blank().size)
+        self._state = np.frombuffer(sharing.block(self._key, size, mmap.ACCESS_WRITE))
 
     def refresh(self) -> None:
-        # While another worker has the file, or its disk is full, the samples wait.
-        with suppress(OSError):
-            counts = self._pooled(self._file) if self._file else self._advance()
+        # While another worker has the lock, the samples wait.
+        with suppress(OSError), sharing.locked(self._key, wait=False):
+            counts = self._advance()
             self.samples.clear()
             for gauge, drift in zip(self.gauges, self.baseline.drift(counts).tolist(), strict=True):
                 gauge.set(drift)
-
-    def _pooled(self, path: Path) -> Counts:
-        path.touch()
-        with path.open("r+b") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            file.readinto(self._state.data)
-            counts = self._advance()
-            file.seek(0)
-            file.write(self._state.data)
-        return counts
 
     def _advance(self) -> Counts:
         """The state is the time of its last change, then the counts."""
@@ -71,8 +62,7 @@ class _Watch:
 class DriftMonitor:
     """For the event loop's thread only."""
 
-    def __init__(self, shared: Path | None) -> None:
-        self._shared = shared
+    def __init__(self) -> None:
         self._watches: dict[int, _Watch] = {}
 
     def sample(self, result: Result) -> None:
@@ -82,7 +72,7 @@ class DriftMonitor:
         if not len(result.order) or not version.manifest.distributions:
             return
         if (watch := self._watches.get(version.number)) is None:
-            watch = self._watches[version.number] = _Watch(version, self._shared)
+            watch = self._watches[version.number] = _Watch(version)
         if len(watch.samples) < _MOST_SAMPLES:
             place = result.order.item(random.randrange(len(result.order)))
             watch.samples.append(result.assembled.rows.take(np.array([place])).map(np.copy))

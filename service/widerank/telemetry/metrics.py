@@ -1,9 +1,7 @@
 """Prometheus metrics. With several workers, every scrape covers them all."""
 
-import os
 from collections.abc import Iterator
 from functools import cache
-from pathlib import Path
 
 from prometheus_client import (
     REGISTRY,
@@ -13,13 +11,13 @@ from prometheus_client import (
     Metric,
     disable_created_metrics,
     generate_latest,
-    multiprocess,
 )
 
 from widerank.features.tally import Tally
 from widerank.ranking.engine import Engine
 from widerank.ranking.result import Result
 from widerank.scheduling.job import Timings
+from widerank.telemetry import shared_values
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
@@ -83,7 +81,7 @@ def count_loaded(engine: Engine, loaded: bool) -> None:
 def forget(version: int) -> None:
     """Drop a retired version's series."""
     _series.cache_clear()
-    if os.environ.get("PROMETHEUS_MULTIPROC_DIR"):
+    if shared_values.is_shared():
         _forgotten.add(str(version))  # The files that workers share cannot lose a series.
     else:
         for metric in PER_VERSION:
@@ -146,21 +144,12 @@ class Recorder:
 
 
 def render() -> bytes:
-    folder = os.environ.get("PROMETHEUS_MULTIPROC_DIR")
-    if not folder:
-        return generate_latest(REGISTRY)
-    for file in Path(folder).glob("gauge_live*.db"):
-        pid = int(file.stem.rpartition("_")[2])
-        try:
-            os.kill(pid, 0)
-        except ProcessLookupError:
-            file.unlink(missing_ok=True)
-    return generate_latest(_AllWorkers())
+    return generate_latest(_AllWorkers() if shared_values.is_shared() else REGISTRY)
 
 
 class _AllWorkers:
     def collect(self) -> Iterator[Metric]:
-        for family in multiprocess.MultiProcessCollector(None).collect():  # type: ignore[no-untyped-call]
+        for family in shared_values.collect():
             family.samples = [
                 sample
                 for sample in family.samples

@@ -2,8 +2,6 @@
 
 import os
 import socket
-import tempfile
-from pathlib import Path
 
 from widerank.errors import WiderankError
 from widerank.repository.repository import Repository
@@ -17,14 +15,12 @@ def serve(settings: Settings) -> None:
     """Serve until SIGTERM or SIGINT, then finish every request in flight."""
     Repository(settings.models).live()
     exit_on_sigterm()
+    os.environ.pop("PROMETHEUS_MULTIPROC_DIR", None)  # It would keep metrics in a folder.
     with _bind(settings) as listener:
         if settings.worker_count == 1:
-            os.environ.pop("PROMETHEUS_MULTIPROC_DIR", None)
             Worker(settings).run([listener])
         else:
-            with tempfile.TemporaryDirectory(prefix="widerank-") as shared:
-                os.environ["PROMETHEUS_MULTIPROC_DIR"] = shared
-                supervise(settings, listener, Path(shared))
+            supervise(settings, listener)
 
 
 def _bind(settings: Settings) -> socket.socket:

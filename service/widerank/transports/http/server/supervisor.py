@@ -11,13 +11,18 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Sequence
 from contextlib import suppress
+from io import FileIO
 from multiprocessing import get_context
 from multiprocessing.connection import Connection
-from pathlib import Path
+from multiprocessing.reduction import DupFd
+from typing import Any
 
+from widerank import sharing
 from widerank.errors import WiderankError
 from widerank.serving.settings import Settings
+from widerank.telemetry import shared_values
 from widerank.telemetry.logs import start_logging
 from widerank.transports.http.server.worker import FINISH_SECONDS, Worker, exit_on_sigterm
 
@@ -29,12 +34,32 @@ _RETRY_SECONDS = 2
 _SPAWN = get_context("spawn")
 
 
-def supervise(settings: Settings, listener: socket.socket, shared: Path) -> None:
+class _Shared:
+    """The files in memory that every worker inherits: the table of blocks, then their metrics."""
+
+    def __init__(self, files: Sequence[FileIO]) -> None:
+        self._files = files
+
+    def __getstate__(self) -> list[Any]:
+        return [DupFd(file.fileno()) for file in self._files]
+
+    def __setstate__(self, inherited: list[Any]) -> None:
+        self._files = [FileIO(descriptor.detach(), "r+") for descriptor in inherited]
+
+    def join(self, place: int) -> None:
+        table, *metrics = self._files
+        sharing.join(table, place)
+        shared_values.share(metrics, place)
+
+
+def supervise(settings: Settings, listener: socket.socket) -> None:
     """Run the workers until SIGTERM or SIGINT. Raises if one ends before any has started."""
     signals: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda received, _: signals.append(received))
-    children = [_Child(settings, listener, shared) for _ in range(settings.worker_count)]
+    places = range(settings.worker_count)
+    shared = _Shared([sharing.new_table(len(places)), *(shared_values.new_file() for _ in places)])
+    children = [_Child(settings, listener, shared, place) for place in places]
     any_started = False
     try:
         while not signals:
@@ -49,7 +74,7 @@ def supervise(settings: Settings, listener: socket.socket, shared: Path) -> None
                     child.process.kill()
                     child.process.join(1)
                     delay = 0 if child.started else _RETRY_SECONDS
-                    children[place] = _Child(settings, listener, shared, delay)
+                    children[place] = _Child(settings, listener, shared, place, delay)
             time.sleep(_CHECK_SECONDS)
     finally:
         listener.close()
@@ -65,10 +90,15 @@ class _Child:
     """The supervisor's side of a worker process."""
 
     def __init__(
-        self, settings: Settings, listener: socket.socket, shared: Path, delay: float = 0
+        self,
+        settings: Settings,
+        listener: socket.socket,
+        shared: _Shared,
+        place: int,
+        delay: float = 0,
     ) -> None:
         self._pipe, far_end = _SPAWN.Pipe()
-        arguments = (settings, listener, shared, far_end, delay)
+        arguments = (settings, listener, shared, place, far_end, delay)
         self.process = _SPAWN.Process(target=_work, args=arguments)
         self.process.start()
         far_end.close()
@@ -98,16 +128,22 @@ class _Child:
 
 
 def _work(
-    settings: Settings, listener: socket.socket, shared: Path, pipe: Connection, delay: float
+    settings: Settings,
+    listener: socket.socket,
+    shared: _Shared,
+    place: int,
+    pipe: Connection,
+    delay: float,
 ) -> None:
     """A worker process, from start to end."""
     exit_on_sigterm()
     watchdog = _Watchdog(pipe)
     watchdog.start()
+    shared.join(place)
     with suppress(KeyboardInterrupt):
         time.sleep(delay)
         try:
-            watchdog.worker = Worker(settings, shared)
+            watchdog.worker = Worker(settings)
         except (WiderankError, OSError) as error:
             sys.exit(f"error: {error}")
         watchdog.worker.run([listener])

@@ -3,7 +3,6 @@
 import signal
 import sys
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import uvicorn
@@ -21,13 +20,13 @@ def exit_on_sigterm() -> None:
 
 
 class Worker(uvicorn.Server):
-    def __init__(self, settings: Settings, shared: Path | None = None) -> None:
+    def __init__(self, settings: Settings) -> None:
         """Load the live version, or raise."""
-        # Imported here: the metrics library chooses how workers share values when it is imported.
+        # Imported here: a worker must share its metrics before any of them is made.
         from widerank.transports.http.app import create_app
         from widerank.transports.http.server.connection import Connection
 
-        app = create_app(settings, shared)
+        app = create_app(settings)
         connection: Any = partial(Connection, ConnectionPool(settings))
         config = uvicorn.Config(
             app,
