@@ -8,7 +8,7 @@ from sklearn.metrics import log_loss, ndcg_score, roc_auc_score
 from typer.testing import CliRunner
 
 from widerank.errors import InputError
-from widerank.ranking.model import probabilities
+from widerank.ranking.heads import probabilities
 from widerank.repository.manifest import read_manifest, seal
 from widerank.repository.repository import Repository
 from widerank_export.commands.evaluate import app

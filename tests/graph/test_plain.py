@@ -8,7 +8,7 @@ import onnxruntime
 
 from tests.support.server import run
 from widerank import Ranker
-from widerank.ranking.model import probabilities
+from widerank.ranking.heads import probabilities
 from widerank.repository.repository import Repository
 from widerank_export.graph.plain import write_plain
 

@@ -12,7 +12,7 @@ from widerank.errors import RepositoryError, RequestError, WiderankError
 from widerank.features.spec import Side
 from widerank.features.values import id_token
 from widerank.ranking.engine import EngineOptions
-from widerank.ranking.model import probabilities
+from widerank.ranking.heads import probabilities
 from widerank.repository.manifest import read_manifest, seal
 from widerank.repository.repository import Repository
 from widerank.runtime.cores import usable_cores

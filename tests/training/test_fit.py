@@ -10,7 +10,7 @@ import torch
 from rich.console import Console
 
 from widerank.features.spec import MISSING, UNKNOWN, Kind
-from widerank.ranking.model import probabilities
+from widerank.ranking.heads import probabilities
 from widerank_export.dataset.synthetic import PLANTED_CROSSES, app_store_log
 from widerank_export.metrics import auc, calibration, logloss
 from widerank_export.models.settings import ModelName

@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from widerank.errors import InputError, quoted
 from widerank.features.spec import fold
-from widerank.ranking.model import Model, probabilities
+from widerank.ranking.heads import probabilities
+from widerank.ranking.model import Model
 from widerank.repository.version import Version
 from widerank_export.dataset.coverage import Coverage
 from widerank_export.dataset.encoding import encode

@@ -8,7 +8,8 @@ from string import Template
 
 import numpy as np
 
-from widerank.ranking.model import Model, probabilities
+from widerank.ranking.heads import probabilities
+from widerank.ranking.model import Model
 from widerank.repository.manifest import Manifest
 from widerank.repository.verdict import Comparison, Verdict
 from widerank.repository.version import Version

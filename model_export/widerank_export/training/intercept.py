@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from widerank.ranking.model import probabilities
+from widerank.ranking.heads import probabilities
 from widerank_export.dataset.examples import Examples
 from widerank_export.training.batches import positive_rate, spread, weights_of
 from widerank_export.training.learner import Learner

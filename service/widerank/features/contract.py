@@ -41,6 +41,9 @@ class Contract(msgspec.Struct, frozen=True):
     """The outcomes that the model predicts, in the order of its output's columns."""
     first_pass: bool = True
     """Whether there is also a cheap approximation of the model, for use under overload."""
+    amounts: tuple[str, ...] = ()
+    """The heads that predict a non-negative quantity. Their logit is the log of its expected
+    value. Any other head's logit is the log-odds of its outcome."""
 
 
 def input_name(side: Side, dtype: DType) -> str:

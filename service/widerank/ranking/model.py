@@ -3,7 +3,6 @@
 import logging
 
 import numpy as np
-from numpy.typing import NDArray
 
 from widerank.errors import RepositoryError
 from widerank.features.contract import Logits, Rows
@@ -19,12 +18,6 @@ from widerank.runtime.sessions import Provider
 _TOLERANCE = {"fp32": 1e-3, "int8": 0.05, FIRST_PASS: 1e-2}
 
 _log = logging.getLogger(__name__)
-
-
-def probabilities(logits: NDArray[np.floating]) -> NDArray[np.float64]:
-    """In float64, since float32 ties and reverses neighbours far from 0."""
-    odds_against: NDArray[np.float64] = np.exp(np.minimum(-logits, 700))
-    return 1 / (1 + odds_against)
 
 
 class Model:

@@ -8,7 +8,7 @@ from widerank.features.contract import Logits
 from widerank.ranking.answer import Degradation, Item, Ranking
 from widerank.ranking.assembler import Assembled
 from widerank.ranking.engine import Engine
-from widerank.ranking.model import probabilities
+from widerank.ranking.heads import predictions
 from widerank.ranking.order import Places, best_first, scored_first
 from widerank.ranking.predict import Predictor, crosses_in_steps, steps_over
 from widerank.ranking.query import Query
@@ -73,7 +73,8 @@ class Pipeline:
             order = best_first(scores)[: query.top_k]
         else:
             order = scored_first(scores, self._line, scored)[: query.top_k]
-        shown = probabilities(scores[order[:scored]]).tolist()
+        contract = self._engine.version.manifest.contract
+        shown = predictions(contract, self._logits[order[:scored]])[:, 0].tolist()
         shown += [None] * (len(order) - len(shown))
         items = list(map(Item, map(query.ids.__getitem__, order.tolist()), shown))
         degraded: list[Degradation] = ["budget"] if scored < len(scores) else []

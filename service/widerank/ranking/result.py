@@ -5,6 +5,7 @@ import msgspec
 from widerank.features.contract import Logits
 from widerank.ranking.answer import Ranking
 from widerank.ranking.assembler import Assembled
+from widerank.ranking.heads import Predictions, predictions
 from widerank.ranking.order import Places
 from widerank.ranking.query import Query
 from widerank.repository.version import Version
@@ -23,3 +24,7 @@ class Result(msgspec.Struct, frozen=True, gc=False):
     @property
     def size(self) -> int:
         return len(self.query.ids)
+
+    def predictions(self) -> Predictions:
+        """By candidate, as `logits` are."""
+        return predictions(self.version.manifest.contract, self.logits)

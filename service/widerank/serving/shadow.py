@@ -5,7 +5,6 @@ from prometheus_client import Counter, Histogram
 
 from widerank.pacing import Traffic, background_thread, yield_to_requests
 from widerank.ranking.engine import Engine
-from widerank.ranking.model import probabilities
 from widerank.ranking.order import best_first
 from widerank.ranking.pipeline import Pipeline
 from widerank.ranking.query import Query
@@ -73,7 +72,7 @@ def _rank(engine: Engine, query: Query) -> Result:
 
 def _record(live: Result, shadow: Result) -> None:
     top = max(1, min(_TOP, live.size // 2))
-    ours, theirs = (probabilities(result.logits[:, 0]) for result in (live, shadow))
+    ours, theirs = (result.predictions()[:, 0] for result in (live, shadow))
     shared = np.intersect1d(best_first(ours)[:top], best_first(theirs)[:top])
     _OVERLAP.labels(shadow.version.number).observe(len(shared) / top)
     _DIFFERENCE.labels(shadow.version.number).observe(float(np.abs(ours - theirs).mean()))

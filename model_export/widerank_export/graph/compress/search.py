@@ -9,7 +9,7 @@ from onnx_ir import Graph
 from widerank.features.contract import Array, Rows
 from widerank.features.crosses import Cross, cross_logits
 from widerank.features.spec import Side
-from widerank.ranking.model import probabilities
+from widerank.ranking.heads import probabilities
 from widerank.repository.manifest import Trial
 from widerank.runtime.graphs import Graphs
 from widerank_export.graph.compress.factorise import factorise

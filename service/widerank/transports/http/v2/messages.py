@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from widerank.errors import RequestError, quoted
 from widerank.features.spec import Spec, fold
-from widerank.ranking.model import probabilities
 from widerank.ranking.query import Query
 from widerank.ranking.result import Result
 from widerank.serving.settings import MAX_BUDGET_MS
@@ -146,7 +145,7 @@ def _inputs(request: InferRequest, binary: bytes) -> dict[str, list[Any]]:
 def scores_of(result: Result) -> NDArray[np.float64]:
     """In the order sent. Rows that the budget kept from the full model get from -1 to below 0,
     so that sorting by score still gives the ranking, which a NaN would not."""
-    scores, scored = probabilities(result.logits[:, 0]), result.ranking.scored
+    scores, scored = result.predictions()[:, 0], result.ranking.scored
     if scored < result.size:
         scores[np.isnan(scores)] = -1
         rest = result.order[scored:]
