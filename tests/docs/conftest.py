@@ -45,15 +45,14 @@ def write_movielens(folder, users=120, films=60, ratings=2500):
     write("ratings.dat", user + 1, film + 1, stars.round().clip(1, 5).astype(int), time)
 
 
-def write_traffic(folder, visits=150):
-    """A server's old logs, in which users click every fourth app."""
+def write_traffic(folder, visits=2000):
+    """A server's old logs, from the store that `models` was trained on."""
     answers, clicks = [], []
-    for info in range(visits):
-        time, numbers = 1_700_000_000 + info, [(info * 7 + place) % 40 for place in range(8)]
-        ids = [f"app{number}" for number in numbers]
-        prices = [{"price": number % 3} for number in numbers]
-        answers.append(journal.answer(str(info), time, ids, user=f"u{info}", items=prices))
-        clicks += [journal.reaction(str(info), time + 1, f"app{n}") for n in numbers if n % 4 == 0]
+    for number, row in enumerate(app_store_log(8000, day=1).tail(visits).to_dicts()):
+        time, item, clicked = row.pop("timestamp"), row.pop("item_id"), row.pop("click")
+        source = {"features": [name for name in row if name != "user_id"]}
+        answers.append(journal.answer(str(number), time, [item], source=source, context=row))
+        clicks += [journal.reaction(str(number), time + 1, item)] * clicked
     journal.write(folder, answers, clicks)
 
 
