@@ -116,7 +116,9 @@ def test_a_category_that_was_renamed_stops(coverage, known, given, message):
     ("known", "given", "share"),
     [
         (["phone", "tablet"], ["phone", "watch"], "50%"),
-        (["Mon", "Tue", "Wed", "Thu", "Fri"], ["Sat", "Sun"], "0%"),
+        (["de", "fr", "us", "br", "it"], ["jp", "kr"], "0%"),
+        (["Monday", "Tuesday"], ["Wednesday", "Thursday"], "0%"),
+        (["Jan", "Feb"], ["Mar", "Apr"], "0%"),
         (["week-1", "week-2"], ["week-3", "week-4"], "0%"),
     ],
 )
@@ -145,3 +147,15 @@ def test_a_table_that_lacks_ids_gets_a_note_and_one_that_lacks_all_stops(prepare
     assert f"only 25% of its ids are in {items}" in note
     with pytest.raises(MismatchError, match=r"only 0% of its ids .* has '501'"):
         prepared({"item_id": np.add(NUMBERS, 100)}, items=items)
+
+
+def test_the_files_of_a_folder_may_differ_in_values_but_not_in_spelling(prepared, tmp_path):
+    lake = tmp_path / "lake"
+    lake.mkdir()
+    labels = coin_flips(400)
+    write_log(lake / "a.csv", item_id=NUMBERS, city=["Bonn", "Kiel"] * 200, label=labels)
+    write_log(lake / "b.csv", item_id=NUMBERS, city=["Lyon", "Nice"] * 200, label=labels)
+    assert prepared(lake).distinct["city"] == 4
+    write_log(lake / "c.csv", item_id=spelt("0{}".format), city=["Bonn"] * 400, label=labels)
+    with pytest.raises(MismatchError, match=r"c.csv, column 'item_id': .* where .*a.csv has '5"):
+        prepared(lake)

@@ -20,6 +20,11 @@ _RESPELT_SHARE = 0.1
 _RESPELT_VALUES = 10
 _LEAST_ROWS = 20
 _MOST_UNKNOWN = 50_000
+_CALENDAR_NAME = re.compile(
+    r"\b(?:mon|tue|wed|thu|fri|sat|sun|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+    r"(?:s?day|nesday|rsday|urday|r?uary|ch|il|e|y|ust|tember|ober|ember)?\b",
+    re.IGNORECASE,
+)
 
 
 class MismatchError(InputError):
@@ -110,4 +115,5 @@ class Match:
 
 
 def _numbering(text: str) -> str:
-    return re.sub(r"\d+", "0", text)
+    """The text without what changes as time passes: numbers, and names of weekdays or months."""
+    return re.sub(r"\d+", "0", _CALENDAR_NAME.sub("(name)", text))

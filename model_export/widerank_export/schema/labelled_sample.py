@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from widerank.features.spec import Feature, Kind, Side, fold
+from widerank.features.kinds import CODECS
+from widerank.features.spec import Feature, Side, fold
 from widerank_export.formats.cells import Cells, Doubles, Integers, Mask, RawBatch
 from widerank_export.formats.table_file import TableFile
 from widerank_export.schema.log import Log
@@ -78,7 +79,7 @@ class LabelledSample:
         """From the log where it has the column, and otherwise from the user or item file."""
         pieces = [self._cells(feature, batch, rows) for batch, rows in self._rows]
         given = [cells for cells in pieces if cells]
-        is_number = feature.kind is Kind.NUMBER or all(map(_are_booleans, given))
+        is_number = CODECS[feature.kind].is_ordered or all(map(_are_booleans, given))
         values, present = [], []
         for cells, (_, rows) in zip(pieces, self._rows, strict=True):
             values.append(_values(cells, is_number) if cells else np.full(len(rows), np.nan))

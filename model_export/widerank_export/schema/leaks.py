@@ -137,7 +137,9 @@ def _with_another(suspect: Column, others: Iterator[Column], positive: Mask) -> 
             if measure(rows[:_SCREENED_ROWS]) < _SCREENED_AUC:
                 continue
             joint = measure(rows)
-            if joint >= LEAK_AUC and _strength(other, positive) < LEAK_AUC:
+            # Many pairs are tried, so on few rows one of them may look perfect by luck.
+            luck = 1 / np.bincount(positive[rows]).min()
+            if joint - luck >= LEAK_AUC and _strength(other, positive) < LEAK_AUC:
                 return f"together with {quoted(other.name)} it has AUC {joint:.3f}"
     return None
 

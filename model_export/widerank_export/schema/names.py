@@ -40,33 +40,33 @@ def names_version(name: str) -> bool:
 
 
 def names_time(name: str) -> bool:
-    words = [word for word in _words(name) if word not in TIME_UNITS]
+    words = [word for word in words_of(name) if word not in TIME_UNITS]
     return words in (["hour"], ["day"]) or not _TIME_WORDS.isdisjoint(words[-1:])
 
 
 def names_quantity(name: str) -> bool:
-    return not (_COUNT_WORDS | _QUANTITY_WORDS | _TIME_WORDS).isdisjoint(_words(name))
+    return not (_COUNT_WORDS | _QUANTITY_WORDS | _TIME_WORDS).isdisjoint(words_of(name))
 
 
 def names_row(name: str) -> bool:
-    return bool(_ROW_NAMES.fullmatch(" ".join(_words(name))))
+    return bool(_ROW_NAMES.fullmatch(" ".join(words_of(name))))
 
 
 def names_occasion(name: str, many_values: bool) -> bool:
     """`session_id` always does, but a `session` with few values may be the morning one."""
-    joined = "".join(_words(name))
+    joined = "".join(words_of(name))
     return bool(_OCCASION_ID.fullmatch(joined)) or (many_values and joined in _OCCASIONS)
 
 
 def may_be_id(name: str, side: Side) -> bool:
-    return bool(_OWNERS[side].fullmatch("".join(_words(name))))
+    return bool(_OWNERS[side].fullmatch("".join(words_of(name))))
 
 
-def _words(name: str) -> list[str]:
+def words_of(name: str) -> list[str]:
     return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+", name)]
 
 
 def _subject(name: str) -> str:
     """The last word, unless the name is that of a count, like `clicks_per_user`."""
-    letters = [word for word in _words(name) if not word.isdigit()]
+    letters = [word for word in words_of(name) if not word.isdigit()]
     return "" if not letters or _COUNT_WORDS.intersection(letters) else letters[-1]

@@ -2,7 +2,7 @@
 
 from enum import Enum, auto
 
-from widerank_export.schema.names import _words
+from widerank_export.schema.names import words_of
 
 _ACTIONS = frozenset(
     """click tap like dislike love hate favorite favourite fav follow subscribe comment reply share
@@ -46,7 +46,7 @@ class Naming(Enum):
 
 def naming(name: str, is_flag: bool) -> Naming:
     """`is_flag` says that the column holds only true and false, however they are spelt."""
-    words = set(_words(name))
+    words = set(words_of(name))
     if words & _CONTEXT:
         return Naming.KNOWN_BEFORE
     if not words & _ACTIONS:
