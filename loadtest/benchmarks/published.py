@@ -26,7 +26,7 @@ class Published:
     test: str
     roles: dict[str, str]
     """The label, id and time options."""
-    picked: tuple[str, ...]
+    chosen: tuple[str, ...]
     """The features that someone who knows the log would choose."""
     outcomes: tuple[str, ...]
     """Removed from the test rows, since no request could send them."""
@@ -67,7 +67,7 @@ class Run(msgspec.Struct, frozen=True):
 
 def _measure(name: str, folder: Path, columns: str, seed: int) -> Run:
     log, work = LOGS[name], WORK / "published" / f"{name}-{columns}-{seed}"
-    settings = log.roles | ({"only": list(log.picked)} if columns == "picked" else {})
+    settings = log.roles | ({"only": list(log.chosen)} if columns == "chosen" else {})
     trained = train_widerank(work, [folder / log.train, "--seed", seed], {"data": settings})
     pl.read_parquet(folder / log.test).drop(log.outcomes).write_parquet(work / "test.parquet")
     command = [*WIDERANK, "evaluate", trained.models, work / "test.parquet", "--json"]
@@ -95,7 +95,7 @@ def main(
             raise typer.BadParameter(f"{folder} has no {wanted}")
         measured[name] = [
             [_measure(name, folder.resolve(), columns, seed) for seed in range(seeds)]
-            for columns in ("all", "picked")
+            for columns in ("all", "chosen")
         ]
         header = ["columns", "test AUC", "AUC range", "outcomes kept"]
         results.table(name, header, map(_row, measured[name]))

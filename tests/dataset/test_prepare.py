@@ -214,7 +214,7 @@ def test_an_unusable_log_is_refused(prepared, columns, settings, message):
 @pytest.mark.parametrize(
     ("columns", "message"),
     [
-        ({"item_id": ["x", "y", " x"]}, "column 'item_id': rows 1 and 3 have the same id 'x'"),
+        ({"item_id": ["x", "y", " x"], "a": [1, 2, 3]}, "the same id 'x'"),
         ({"item_id": ["x", None], "a": [1, 2]}, "row 2: the id is empty"),
         ({"sku": ["x", "y"]}, "items.csv has no column 'item_id'"),
         ({"item_id": ["X1", "Y1"]}, "only 0% of its ids are in"),

@@ -23,7 +23,7 @@ from widerank_export.dataset.kinds import COLUMNS
 from widerank_export.dataset.kinds.category import count_texts
 from widerank_export.dataset.matching import ALMOST_NOTHING, Match
 from widerank_export.dataset.matching import MismatchError as MismatchError
-from widerank_export.formats.cells import Cells, RawBatch
+from widerank_export.formats.cells import Cells, Mask, RawBatch
 from widerank_export.formats.table_file import TableFile
 from widerank_export.schema.log import Log
 
@@ -33,7 +33,7 @@ _ROWS_OF_A_BATCH = 5000
 _ROWS_OF_THE_FIRST_FILE = 20_000
 _FIRST_BATCHES = 2
 _BATCH_STEP = 8
-_COMPARED_BATCHES = 8
+_SPREAD_ITEMS = 8
 _TABLE_SHARE = 0.9
 
 
@@ -96,12 +96,8 @@ class Coverage:
 
 def check_files(log: Log, features: Iterable[Feature]) -> None:
     """Raise if a later training file spells its values unlike the first one."""
-    first, *later = [part.batch for part in log.parts if not part.held.all()]
-    origins = [batch[log.roles.label].origin for batch in later] if len(log.sources) > 1 else []
-    last_of_source = {origin.path: batch for origin, batch in zip(origins, later, strict=False)}
-    # A folder is one source, so its files are reached by sampling its batches.
-    is_sharded = bool(first[log.roles.label].origin.shards)
-    compared = _spread(later if is_sharded else list(last_of_source.values()))
+    first_file, *later_files = _files(log)
+    first, *compared = (batch.take(rows) for batch, rows in [first_file, *_spread(later_files)])
     for feature in features if compared else ():
         if feature.name not in first or not CODECS[feature.kind].has_vocabulary:
             continue
@@ -133,6 +129,19 @@ def check_table(log: Log, side: Side, file: TableFile) -> list[str]:
     return list(filter(None, [match.note(_TABLE_SHARE)]))
 
 
+def _files(log: Log) -> list[tuple[RawBatch, Mask]]:
+    """For training files, the first batch that has rows of it, and which rows those are."""
+    files: dict[Path, tuple[RawBatch, Mask]] = {}
+    for part in (part for part in log.parts if not part.held.all()):
+        cells = part.batch[log.roles.label]
+        starts, paths = zip(*cells.origin.shards or [(0, cells.origin.path)], strict=True)
+        places = np.searchsorted(starts, cells.row_numbers()) - 1
+        # A batch may join thousands of small files, and a mask takes a byte for each of its rows.
+        for place in [places[0], *_spread(np.unique(places).tolist())[::-1]]:
+            files.setdefault(paths[place], (part.batch, places == place))
+    return list(files.values())
+
+
 def _counts(
     cells: Cells, feature: Feature, is_id: bool, most_rows: int = _ROWS_OF_A_BATCH
 ) -> Counter[str]:
@@ -151,7 +160,7 @@ def _thinned(cells: Cells, most_rows: int) -> Cells:
 
 def _spread(items: Sequence[T]) -> list[T]:
     """A few of the items, evenly spread, with the last among them."""
-    return list(items[:: -(len(items) // _COMPARED_BATCHES + 1)])
+    return list(items[:: -(len(items) // _SPREAD_ITEMS + 1)])
 
 
 def _place(cells: Cells) -> str:
