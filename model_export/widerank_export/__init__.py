@@ -1,9 +1,15 @@
 """Training and export: a click log in, a servable version out. Needs the `train` extra."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 import widerank  # noqa: F401  Turns onnxruntime's telemetry off before anything imports it.
+
+# A torch thread that waits for the others spins for milliseconds. Beside any other job, it spins on
+# the core that they need. OpenMP reads this once, as torch is first imported.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 
 if TYPE_CHECKING:
     from widerank_export.models.embeddings import Embeddings, joined

@@ -1,5 +1,4 @@
 import shlex
-import tempfile
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -31,12 +30,13 @@ def init(
     from widerank_export.dataset.template import render
     from widerank_export.formats.output import draft_of
     from widerank_export.schema.config import load_config
+    from widerank_export.scratch import scratch_folder
 
     settings = load_config(config, **data_options)
     if local_path(out).exists() and any(map(out.samefile, settings.data.files(logs))):
         raise InputError(f"{out} is an input, and would be overwritten; choose another --out")
-    with tempfile.TemporaryDirectory(prefix="widerank-") as scratch:
-        data = prepare(logs, settings.data, Path(scratch))
+    with scratch_folder() as scratch:
+        data = prepare(logs, settings.data, scratch)
         print_summary(data, Console())
         text = render(data, settings, out.parent).encode()
     if out.is_file() and not force and out.read_bytes() != text:

@@ -4,9 +4,7 @@ import bz2
 import gzip
 import lzma
 import os
-import shutil
 import stat
-import tempfile
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
@@ -23,6 +21,7 @@ from widerank.paths import local_path
 from widerank_export.formats import formulas
 from widerank_export.formats.blocks import Objects
 from widerank_export.formats.reading import Format, compression_of
+from widerank_export.scratch import scratch_folder
 
 _LEAST_GROUP_ROWS = 10_000
 
@@ -76,13 +75,10 @@ def draft_of(path: Path, inputs: Collection[Path] = ()) -> Iterator[Path]:
     if local_path(path).is_dir():
         raise InputError(f"{path} is a folder; name a file to write")
     path.parent.mkdir(parents=True, exist_ok=True)
-    folder = Path(tempfile.mkdtemp(prefix=".widerank-", dir=path.parent)).absolute()
-    try:
+    with scratch_folder(path.parent) as folder:
         yield folder / "draft"
         limit_readers(folder / "draft", inputs)
         (folder / "draft").replace(path)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager

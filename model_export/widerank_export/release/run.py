@@ -1,7 +1,6 @@
 """A log in, a version out: what `widerank train` does, for Python callers."""
 
 import os
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,6 +22,7 @@ from widerank_export.models.settings import Architecture
 from widerank_export.release.publish import Candidate, Outcome, release
 from widerank_export.release.record import Record
 from widerank_export.schema.config import Config, DataConfig, load_config
+from widerank_export.scratch import scratch_folder
 from widerank_export.training.fit import Builder, Fitted, Job, fit
 from widerank_export.training.settings import parse_settings, sized_settings
 from widerank_export.training.state import Checkpoint, fingerprint
@@ -183,8 +183,8 @@ def _prepared(
     previous: Version | None = None,
     live: Version | None = None,
 ) -> Iterator[Prepared]:
-    with tempfile.TemporaryDirectory(prefix="widerank-") as scratch:
-        yield prepare(_paths(logs), config, Path(scratch), previous, live)
+    with scratch_folder() as scratch:
+        yield prepare(_paths(logs), config, scratch, previous, live)
 
 
 @contextmanager
