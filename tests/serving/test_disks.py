@@ -1,6 +1,7 @@
 """Serving goes on, with the same scores, whatever happens to the disks under it."""
 
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.support.server import Server, wait_for
+from tests.support.server import Server, run, wait_for
 from widerank.errors import RepositoryError
 from widerank.ranking.model import Model
 from widerank.repository.repository import Repository
@@ -142,3 +143,28 @@ def test_a_promote_works_while_the_temporary_folder_is_full(own_models, tmp_path
         assert len(server.workers()) == 2
     finally:
         server.stop()
+
+
+@pytest.mark.parametrize(("error", "workers"), [("ENOLCK", 1), ("ENOSYS", 2)])
+def test_a_mount_without_flock_serves(serve, own_models, tmp_path, error, workers):
+    refuse = f"""import errno, fcntl
+    def flock(*_): raise OSError(errno.{error}, "no locks here")
+    fcntl.flock = flock"""
+    server = serve(own_models, "--workers", workers, env=at_start(tmp_path, refuse))
+    assert len(rank(server)["items"]) == 41
+
+
+@pytest.mark.parametrize("content", ["", '{"live": 1, "hist'])
+def test_the_remedy_for_a_damaged_routing_file_works(own_models, content):
+    models = own_models.rename(own_models.with_name("my models"))
+    (models / "routing.json").write_text(content)
+    refused = run("serve", models, "--port", 0, timeout=30)
+    assert refused.returncode == 1
+    assert "wide-deep" in run("models", "list", models).stdout
+    assert run("models", "promote", models).returncode == 1
+
+    remedy = shlex.split(refused.stderr.split("`")[1].replace("VERSION", "1"))
+    assert remedy[0] == "widerank"
+    assert run(*remedy[1:]).returncode == 0
+    assert Repository(models).live() == 1
+    assert (models / "routing.json.damaged").read_text() == content

@@ -1,3 +1,4 @@
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
@@ -11,7 +12,7 @@ from typer import Argument, Option
 from widerank.commands import new_app
 from widerank.errors import InputError, RepositoryError
 from widerank.repository.manifest import read_manifest
-from widerank.repository.repository import Repository
+from widerank.repository.repository import DamagedRoutingError, Repository
 from widerank.repository.routing import Canary, Routing
 from widerank.repository.verdict import Verdict
 
@@ -45,7 +46,11 @@ def list_versions(
 ) -> None:
     """Show every version: its role, its label, its validation metrics and the gate's verdict."""
     repository = _repository(models)
-    routing = repository.routing()
+    try:
+        routing = repository.routing()
+    except DamagedRoutingError as error:  # Its remedy needs a version from this list.
+        routing = Routing()
+        print(f"warning: {error}", file=sys.stderr)
     versions = [_listed(repository, number, routing) for number in repository.versions()]
     if as_json:
         print(msgspec.json.encode(versions).decode())
@@ -91,7 +96,7 @@ def promote(models: Models, version: Number = None) -> None:
     """Make a version live, even one that was held back. Default: the canary, else the newest."""
     repository = _repository(models)
     number = version or repository.routing().roles().get("canary") or repository.versions()[-1]
-    _route(repository, "live", lambda routing: routing.promoted(number))
+    _route(repository, "live", lambda routing: routing.promoted(number), repair=bool(version))
     print(f"Version {number} is live.")
 
 
@@ -200,7 +205,9 @@ def _beside_live(repository: Repository, version: int | None, off: bool) -> int 
     return version
 
 
-def _route(repository: Repository, role: str, change: Callable[[Routing], Routing]) -> Routing:
+def _route(
+    repository: Repository, role: str, change: Callable[[Routing], Routing], repair: bool = False
+) -> Routing:
     """Apply a change, once the version that it gives a role has proved itself on this host."""
     from widerank.ranking.model import Model
 
@@ -210,4 +217,4 @@ def _route(repository: Repository, role: str, change: Callable[[Routing], Routin
             Model(repository.open(number))
         return changed
 
-    return repository.reroute(checked)
+    return repository.reroute(checked, repair=repair)

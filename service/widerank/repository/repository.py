@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shlex
 import shutil
 import uuid
 import weakref
@@ -30,6 +31,10 @@ _HIGHEST_FILE = ".highest"
 _T = TypeVar("_T")
 
 
+class DamagedRoutingError(RepositoryError):
+    """The routing file can be read, but holds no routing. It may be empty or cut short."""
+
+
 @dataclass(frozen=True)
 class Repository:
     root: Path
@@ -49,7 +54,15 @@ class Repository:
         return folder
 
     def routing(self) -> Routing:
-        return self._read(ROUTING_FILE, Routing, Routing())
+        try:
+            return self._read(ROUTING_FILE, Routing, Routing())
+        except RepositoryError as error:
+            if not isinstance(error.__cause__, ValueError):
+                raise
+            raise DamagedRoutingError(
+                f"{error}; restore it, or choose the live version again with "
+                f"`widerank models promote {shlex.quote(str(self.root))} VERSION`"
+            ) from error
 
     def live(self) -> int:
         if live := self.routing().live:
@@ -72,8 +85,8 @@ class Repository:
         folder = self.folder(self.live() if number is None else number)
         with ExitStack() as lease:
             # A shared lock needs no write access, and ends with its process. `Version.open`
-            # reports a missing manifest.
-            with suppress(FileNotFoundError):
+            # reports a missing manifest. On a mount without locks, we do without one.
+            with suppress(OSError):
                 fcntl.flock(lease.enter_context((folder / FILE_NAME).open("rb")), fcntl.LOCK_SH)
             version = Version.open(folder)
             weakref.finalize(version, lease.pop_all().close)
@@ -101,9 +114,16 @@ class Repository:
         """Held by whoever changes the repository. Readers need no lock."""
         return FileLock(self.root / ".lock", is_singleton=True)
 
-    def reroute(self, change: Callable[[Routing], Routing]) -> Routing:
+    def reroute(self, change: Callable[[Routing], Routing], *, repair: bool = False) -> Routing:
+        """With `repair`, a damaged routing file counts as none, and a copy of it is kept."""
         with self.lock():
-            routing = change(self.routing())
+            try:
+                routing = change(self.routing())
+            except DamagedRoutingError:
+                if not repair:
+                    raise
+                routing = change(Routing())
+                shutil.copyfile(self.root / ROUTING_FILE, self.root / f"{ROUTING_FILE}.damaged")
             self._write(ROUTING_FILE, msgspec.json.format(msgspec.json.encode(routing)))
         return routing
 
@@ -180,7 +200,9 @@ class Repository:
     def _read(self, name: str, kind: type[_T], absent: _T) -> _T:
         path = self.root / name
         try:
-            return msgspec.json.decode(path.read_bytes(), type=kind)
+            if not (content := path.read_bytes()).strip():
+                raise ValueError("it is empty")
+            return msgspec.json.decode(content, type=kind)
         except FileNotFoundError:
             return absent
         except (OSError, ValueError) as error:

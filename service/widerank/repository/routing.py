@@ -47,7 +47,9 @@ class Routing(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
 
     def without(self, version: int) -> Self:
         """With a version struck from the history."""
-        return self._with_live(self.live, tuple(each for each in self.history if each != version))
+        return self._with_live(
+            self.live, tuple(number for number in self.history if number != version)
+        )
 
     def _with_live(self, live: int | None, history: tuple[int, ...]) -> Self:
         while history and history[-1] == live:  # A rollback must change something.
