@@ -81,7 +81,7 @@ def test_a_url_is_not_a_local_path(log, line):
 
 def test_a_url_is_refused_from_python_and_in_settings():
     with pytest.raises(InputError, match="is a URL"):
-        Ranker.open("s3://bucket/models")
+        Ranker.load("s3://bucket/models")
     with pytest.raises(InputError, match="is a URL"):
         Settings.of(models="models", log_dir="s3://bucket/logs")
 

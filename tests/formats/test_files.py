@@ -64,6 +64,8 @@ def test_large_ids_never_pass_through_floats(tmp_path):
     assert read_texts(tmp_path / "a.jsonl")["id"] == [*map(str, ids), ""]
     pl.DataFrame({"id": [2**53 + 1, None]}).write_parquet(tmp_path / "a.parquet")
     assert read_texts(tmp_path / "a.parquet")["id"] == [str(2**53 + 1), ""]
+    pl.DataFrame({"id": ids}, {"id": pl.Int128}).write_parquet(tmp_path / "a.parquet")
+    assert read_texts(tmp_path / "a.parquet")["id"] == list(map(str, ids))
 
 
 def test_typed_cells_become_the_text_of_a_csv_file(tmp_path):

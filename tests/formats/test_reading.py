@@ -109,6 +109,12 @@ def test_a_long_separator_stays_inside_quotes(tmp_path):
     assert read_texts(tmp_path / "a.dat", separator="::")["a"] == ["x::y", "b: c"]
 
 
+@pytest.mark.parametrize("text", ['{"a": NaN}\n{"a": "NaN"}', '[{"a": -Infinity}, {"a": "NaN"}]'])
+def test_pythons_nan_in_json_is_missing(tmp_path, text):
+    (tmp_path / "a.json").write_text(text)
+    assert read_texts(tmp_path / "a.json") == {"a": ["", "NaN"]}
+
+
 def test_the_headers_of_r_and_recbole(tmp_path):
     (tmp_path / "a.csv").write_text('"city","label"\n"7","Köln",1\n"2","Oslo",0\n')
     assert read_texts(tmp_path / "a.csv") == {"unnamed_1": ["7", "2"], **CELLS}

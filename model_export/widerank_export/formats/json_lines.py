@@ -1,7 +1,9 @@
 """JSON Lines, or one JSON array of objects, with every value as a CSV file would hold it."""
 
+import json
 from collections.abc import Iterator, Sequence
 from itertools import chain
+from typing import Any
 
 import msgspec
 import polars as pl
@@ -12,8 +14,6 @@ from widerank_export.formats.reading import InputFile
 
 _BLOCK_CHARACTERS = 8 << 20
 _REMEDY = "put one JSON object on each line, with null for a missing value"
-
-_decode_object = msgspec.json.Decoder(dict).decode
 
 
 class JsonLines:
@@ -41,8 +41,8 @@ class JsonLines:
                     number += 1
                     try:
                         if not line.isspace():
-                            objects.append(_decode_object(line))
-                    except (msgspec.DecodeError, RecursionError) as error:
+                            objects.append(_decode(line, dict))
+                    except (msgspec.DecodeError, ValueError, RecursionError) as error:
                         skipped.add(f"{self._file.path}, line {number}: {error}", _REMEDY)
                 yield objects, sum(map(len, lines))
 
@@ -56,11 +56,22 @@ class JsonLines:
 
     def _array(self, text: str) -> Objects:
         try:
-            return msgspec.json.decode(text, type=Objects)
-        except (msgspec.DecodeError, RecursionError) as error:
+            objects: Objects = _decode(text, Objects)
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise InputError(
                 f"{self._file.path}: {error}; give one array of objects, or {_REMEDY}"
             ) from None
+        return objects
+
+
+def _decode(text: str, kind: Any) -> Any:
+    try:
+        return msgspec.json.decode(text, type=kind)
+    except msgspec.DecodeError:
+        if "NaN" not in text and "Infinity" not in text:
+            raise
+        # Python's `json` writes NaN and Infinity, which msgspec refuses. They are missing values.
+        return msgspec.convert(json.loads(text, parse_constant=lambda _: None), kind)
 
 
 def _as_text(value: object) -> str | None:

@@ -3,6 +3,7 @@
 pyarrow reads it, because polars drops the UUID type and panics on zones such as `+05:30`.
 """
 
+import io
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 
@@ -46,10 +47,23 @@ class Parquet:
         if self._file.compression:
             with self._file.open() as stream:
                 source = pa.BufferReader(stream.read())
-        # Buffered, so that a large row group is not held in memory at once.
-        return pq.ParquetFile(
-            source, buffer_size=1 << 20, pre_buffer=False, arrow_extensions_enabled=True
-        )
+        try:
+            return _parquet_file(source)
+        except pa.ArrowNotImplementedError:
+            # polars writes ids past 64 bits in a type of its own, which only it can read.
+            with self._file.open() as stream:
+                frame = pl.read_parquet(stream.read())
+            frame.cast({pl.Int128: pl.String, pl.UInt128: pl.String}).write_parquet(
+                copy := io.BytesIO()
+            )
+            return _parquet_file(copy)
+
+
+def _parquet_file(source: object) -> pq.ParquetFile:
+    # Buffered, so that a large row group is not held in memory at once.
+    return pq.ParquetFile(
+        source, buffer_size=1 << 20, pre_buffer=False, arrow_extensions_enabled=True
+    )
 
 
 def _rows_in_a_block(opened: pq.ParquetFile) -> int:
