@@ -21,6 +21,10 @@ class RequestError(WiderankError, ValueError):
         self.code = code
 
 
+class ForbiddenError(WiderankError):
+    """A request asks for something that its sender may not see."""
+
+
 class OverloadedError(WiderankError):
     """There is no time to answer within the budget; the same request may succeed later."""
 

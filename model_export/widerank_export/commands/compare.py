@@ -9,11 +9,11 @@ from widerank.commands import new_app
 from widerank_export.commands import options
 
 if TYPE_CHECKING:
-    from widerank_export.feedback.versions import Difference, Estimate
+    from widerank_export.feedback.versions import Difference, Estimate, Outcome
 
 app = new_app()
 
-_TITLES = ("version", "users", "impressions", "click rate (95%)", "calibration (95%)")
+_TITLES = ("version", "policy", "users", "impressions", "click rate (95%)", "calibration (95%)")
 
 
 @app.command()
@@ -24,7 +24,7 @@ def compare(
     until: options.Until = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Give each version's click rate and calibration. The intervals count users, not rows."""
+    """Give the click rate and calibration of each version and policy. Intervals count users."""
     from widerank_export.feedback.join import Join
     from widerank_export.feedback.period import Period
     from widerank_export.feedback.versions import outcomes
@@ -36,15 +36,18 @@ def compare(
     if as_json:
         typer.echo(msgspec.json.encode(found))
         return
-    table = Table(*(Column(title, justify="right") for title in _TITLES), box=None, pad_edge=False)
-    for each in found:
-        counts = (f"{each.users:,}", f"{each.impressions:,}")
-        rates = (_shown(each.click_rate, ".2%"), _shown(each.calibration, ".2f"))
-        table.add_row(str(each.version), *counts, *rates)
+    policies = any(outcome.policy for outcome in found)
+    titles = (title for title in _TITLES if policies or title != "policy")
+    table = Table(*(Column(title, justify="right") for title in titles), box=None, pad_edge=False)
+    for outcome in found:
+        policy = [str(outcome.policy or "-")] if policies else []
+        counts = (f"{outcome.users:,}", f"{outcome.impressions:,}")
+        rates = (_shown(outcome.click_rate, ".2%"), _shown(outcome.calibration, ".2f"))
+        table.add_row(str(outcome.version), *policy, *counts, *rates)
     Console(width=120).print(table)
-    for each in found:
-        if each.difference:
-            typer.echo(_verdict(each.version, each.difference))
+    for outcome in found:
+        if outcome.difference:
+            typer.echo(_verdict(outcome, outcome.difference))
 
 
 def _shown(estimate: "Estimate | None", form: str) -> str:
@@ -55,12 +58,16 @@ def _shown(estimate: "Estimate | None", form: str) -> str:
     return f"{estimate.value:{form}} ({estimate.low:{form}} to {estimate.high:{form}})"
 
 
-def _verdict(version: int, difference: "Difference") -> str:
+def _verdict(outcome: "Outcome", difference: "Difference") -> str:
     change = difference.click_rate
     verdict = "no clear difference"
     if change.low is not None and change.high is not None:
         verdict = "better" if change.low > 0 else "worse" if change.high < 0 else verdict
-    return (
-        f"Version {version} minus version {difference.baseline}, while both were served: "
-        f"{_shown(change, '+.2%')}, {verdict}."
-    )
+    new, old = f"Version {outcome.version}", f"version {difference.baseline}"
+    if outcome.policy or difference.baseline_policy:
+        new, old = new + _with(outcome.policy), old + _with(difference.baseline_policy)
+    return f"{new} minus {old}, while both were served: {_shown(change, '+.2%')}, {verdict}."
+
+
+def _with(policy: int | None) -> str:
+    return f" with policy {policy}" if policy else " with no policy"

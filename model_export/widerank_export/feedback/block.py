@@ -95,6 +95,13 @@ class _Objects:
             yield _Column(_split(b"\n".join(values)), self._index)
 
 
+def _predictions(answer: Answer, head: str | None) -> list[float | None]:
+    if not answer.predictions:
+        return answer.scores
+    name = head or next(iter(answer.predictions))
+    return answer.predictions.get(name) or [None] * len(answer.ids)
+
+
 class Block:
     def __init__(self, answers: list[Answer]) -> None:
         self._answers = answers
@@ -102,6 +109,7 @@ class Block:
         for answer, size in zip(answers, sizes.tolist(), strict=True):
             if not {
                 len(answer.scores),
+                *map(len, answer.predictions.values()),
                 len(answer.items) or size,
                 len(answer.candidates) or size,
             } == {size}:
@@ -114,6 +122,8 @@ class Block:
         self.positions = np.arange(len(owners)) - (sizes.cumsum() - sizes)[owners]
         self.times = np.array([answer.time for answer in answers])[owners]
         self.versions = np.array([source.version for source in self._sources])[owners]
+        self.policies = np.array([answer.policy or 0 for answer in answers])[owners]
+        """0 where no policy was in force."""
         self.request_ids = self._each_row([answer.request_id for answer in answers])
 
     def __len__(self) -> int:
@@ -125,6 +135,14 @@ class Block:
     def scores(self) -> pl.Series:
         scores = chain.from_iterable(answer.scores for answer in self._answers)
         return pl.Series(list(scores), dtype=pl.Float64)
+
+    def predictions(self, head: str | None = None) -> pl.Series:
+        """A head's, by default the first. Null where the full model did not predict it.
+
+        A line with one head and no formula does not name its head, so it answers for any.
+        """
+        lists = (_predictions(answer, head) for answer in self._answers)
+        return pl.Series(list(chain.from_iterable(lists)), dtype=pl.Float64)
 
     def decode(self) -> None:
         """Read the values now, and not when a column is first asked for."""

@@ -157,18 +157,23 @@ class Join:
         self.rows = self.open = 0
         self.sources: dict[Source, None] = {}
         """In the order in which they first appear."""
-        self.spans: dict[int, tuple[float, float]] = {}
-        """By version, the times of its first and last row."""
+        self.spans: dict[tuple[int, int], tuple[float, float]] = {}
+        """By version and policy, the times of its first and last row."""
 
     def _survey(self, block: Block) -> None:
         kept = self._kept(block)
         self.rows += int(kept.sum())
         self.open += int(self._is_open(block).sum())
         for source in block.sources:
-            if len(times := block.times[kept & (block.versions == source.version)]):
+            rows = kept & (block.versions == source.version)
+            for policy in np.unique(block.policies[rows]).tolist():
                 self.sources[source] = None
-                first, last = self.spans.get(source.version, (math.inf, -math.inf))
-                self.spans[source.version] = min(first, times.min()), max(last, times.max())
+                times, key = (
+                    block.times[rows & (block.policies == policy)],
+                    (source.version, policy),
+                )
+                first, last = self.spans.get(key, (math.inf, -math.inf))
+                self.spans[key] = min(first, times.min()), max(last, times.max())
 
     def _require_rows(self, folders: Sequence[Path], seen: int) -> None:
         where = ", ".join(map(str, folders))

@@ -1,10 +1,11 @@
-"""Each version's click rate and calibration, with users as the independent unit.
+"""The click rate and calibration of each version under each policy, with users as the unit.
 
 One user's impressions are alike, so intervals that counted impressions would be far too narrow.
 Every figure is a ratio of two sums over users, and its variance comes from the delta method.
 """
 
 from collections.abc import Mapping
+from operator import eq
 
 import msgspec
 import numpy as np
@@ -20,6 +21,11 @@ FEWEST_CLICKING = 10
 _Z = 1.96
 _MERGED_AT_ONCE = 16
 
+Arm = tuple[int, int]
+"""A version and a policy, which is 0 if there was none."""
+
+_Overlaps = Mapping[Arm, tuple[Arm, float, float]]
+
 
 class Estimate(msgspec.Struct):
     """With its 95% interval, if there are users enough."""
@@ -29,14 +35,15 @@ class Estimate(msgspec.Struct):
     high: float | None
 
 
-class Difference(msgspec.Struct):
-    """In click rate, from an older version, over the time in which both were served."""
+class Difference(msgspec.Struct, omit_defaults=True):
+    """In click rate, from an older version or policy, over the time in which both were served."""
 
     baseline: int
     click_rate: Estimate
+    baseline_policy: int | None = None
 
 
-class Outcome(msgspec.Struct):
+class Outcome(msgspec.Struct, omit_defaults=True):
     version: int
     users: int
     impressions: int
@@ -45,6 +52,7 @@ class Outcome(msgspec.Struct):
     calibration: Estimate | None
     """Predicted over actual clicks, among the items that the full model scored."""
     difference: Difference | None
+    policy: int | None = None
 
 
 def outcomes(join: Join) -> list[Outcome]:
@@ -55,55 +63,64 @@ def outcomes(join: Join) -> list[Outcome]:
         if len(parts) > _MERGED_AT_ONCE:
             parts = [_summed(pl.concat(parts))]
     users = _summed(pl.concat(parts))
-    return [
-        Outcome(
-            version,
-            len(own := users.filter(version=version)),
-            int(own["shown"].sum()),
-            int(own["clicks"].sum()),
-            _estimate(own, "clicks", "shown"),
-            _estimate(own, "predicted", "scored_clicks", evidence="scored_clicks"),
-            _difference(users, version, overlaps[version][0]) if version in overlaps else None,
-        )
-        for version in sorted(join.spans)
-    ]
+    return [_outcome(users, arm, overlaps) for arm in sorted(join.spans)]
 
 
-def _overlaps(spans: Mapping[int, tuple[float, float]]) -> dict[int, tuple[int, float, float]]:
-    """For each version, the older one that was served beside it for longest, and when."""
+def _outcome(users: pl.DataFrame, arm: Arm, overlaps: _Overlaps) -> Outcome:
+    version, policy = arm
+    served = users.filter(version=version, policy=policy)
+    return Outcome(
+        version,
+        len(served),
+        int(served["shown"].sum()),
+        int(served["clicks"].sum()),
+        _estimate(served, "clicks", "shown"),
+        _estimate(served, "predicted", "scored_clicks", evidence="scored_clicks"),
+        _difference(users, arm, overlaps[arm][0]) if arm in overlaps else None,
+        policy or None,
+    )
+
+
+def _overlaps(spans: Mapping[Arm, tuple[float, float]]) -> _Overlaps:
+    """For each arm, the older one that was served beside it for longest, and when.
+
+    One with the same version or the same policy comes first, so that a difference has one cause.
+    """
     overlaps = {}
-    for version, (first, last) in spans.items():
+    for arm, (first, last) in spans.items():
         shared = [
             (other, max(first, start), min(last, end))
             for other, (start, end) in spans.items()
-            if other < version and max(first, start) < min(last, end)
+            if other < arm and max(first, start) < min(last, end)
         ]
+        alike = [overlap for overlap in shared if any(map(eq, overlap[0], arm))]
         if shared:
-            overlaps[version] = max(shared, key=lambda each: each[2] - each[1])
+            overlaps[arm] = max(alike or shared, key=lambda overlap: overlap[2] - overlap[1])
     return overlaps
 
 
-def _rows(labelled: Labelled, overlaps: Mapping[int, tuple[int, float, float]]) -> pl.DataFrame:
+def _rows(labelled: Labelled, overlaps: _Overlaps) -> pl.DataFrame:
     block, clicks = labelled.block, labelled.labels.astype(np.float64)
     # A request that names no user is taken for a user of its own.
     users = ("user " + block.users()).fill_null("request " + block.request_ids)
-    scores = block.scores()
+    predicted = block.predictions()
     columns = {
         "version": block.versions,
+        "policy": block.policies,
         "user": users.hash(),
         "shown": np.ones(len(block)),
         "clicks": clicks,
-        "predicted": scores.fill_null(0),
-        "scored_clicks": clicks * scores.is_not_null().to_numpy(),
+        "predicted": predicted.fill_null(0),
+        "scored_clicks": clicks * predicted.is_not_null().to_numpy(),
     }
-    for version, (_, start, end) in overlaps.items():
+    for arm, (_, start, end) in overlaps.items():
         during = ((block.times >= start) & (block.times <= end)).astype(np.float64)
-        columns |= {f"shown {version}": during, f"clicks {version}": clicks * during}
+        columns |= {f"shown {arm}": during, f"clicks {arm}": clicks * during}
     return pl.DataFrame(columns).filter(labelled.kept)
 
 
 def _summed(rows: pl.DataFrame) -> pl.DataFrame:
-    return rows.group_by("version", "user").sum()
+    return rows.group_by("version", "policy", "user").sum()
 
 
 def _ratio(users: pl.DataFrame, above: str, below: str) -> tuple[float, Doubles]:
@@ -132,14 +149,17 @@ def _estimate(
     return _interval(*_ratio(users, above, below), _enough(users[evidence]))
 
 
-def _difference(users: pl.DataFrame, version: int, baseline: int) -> Difference | None:
-    shown, clicks = f"shown {version}", f"clicks {version}"
-    sides = [users.filter(pl.col(shown) > 0, version=each) for each in (version, baseline)]
+def _difference(users: pl.DataFrame, arm: Arm, baseline: Arm) -> Difference | None:
+    shown, clicks = f"shown {arm}", f"clicks {arm}"
+    sides = [
+        users.filter(pl.col(shown) > 0, version=version, policy=policy)
+        for version, policy in (arm, baseline)
+    ]
     if not all(map(len, sides)):
         return None
     (new, ours), (old, theirs) = (_ratio(side, clicks, shown) for side in sides)
-    # A user who met both versions is still one unit.
+    # A user who met both arms is still one unit.
     _, owners = np.unique(pl.concat(sides)["user"].to_numpy(), return_inverse=True)
     errors = np.asarray(np.bincount(owners, np.append(ours, -theirs)), np.float64)
     trusted = all(_enough(side[clicks]) for side in sides)
-    return Difference(baseline, _interval(new - old, errors, trusted))
+    return Difference(baseline[0], _interval(new - old, errors, trusted), baseline[1] or None)

@@ -20,7 +20,7 @@ class Source(msgspec.Struct, frozen=True, gc=False):
     """Its features other than the ids, then those that the server was told to collect."""
 
 
-class Answer(msgspec.Struct, gc=False):
+class Answer(msgspec.Struct, gc=False, omit_defaults=True):
     """One answered request. The lists run over the returned items, best first.
 
     Values are kept as JSON objects in four layers, so that what the items share is written once.
@@ -38,6 +38,10 @@ class Answer(msgspec.Struct, gc=False):
     context: Raw
     candidates: list[Raw]
     """Empty if the candidates were ids alone; `items` is if nothing is stored for any."""
+    policy: int | None = None
+    predictions: dict[str, list[float | None]] = {}
+    """By head, the first head first. Empty if there was one head and no formula, for `scores`
+    then has its predictions."""
 
 
 class Reaction(msgspec.Struct, gc=False):

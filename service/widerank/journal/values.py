@@ -93,6 +93,8 @@ class LineEncoder:
             items,
             Raw(_encode(context)),
             candidates,
+            result.ranking.policy,
+            _predictions(result),
         )
         return _encode(answer) + b"\n"
 
@@ -111,6 +113,14 @@ class LineEncoder:
                 if text:
                     records[place] = self._live_item(slots.item(place), text)
         return records
+
+
+def _predictions(result: Result) -> dict[str, list[float | None]]:
+    heads = result.version.manifest.contract.heads
+    if len(heads) == 1 and result.by_formula is None:
+        return {}
+    # NaN, where the full model did not run, is written as null.
+    return dict(zip(heads, result.predictions()[result.order].T.tolist(), strict=True))
 
 
 def _row(columns: Mapping[str, Any], place: int) -> dict[str, object]:

@@ -1,23 +1,35 @@
 """What a request is answered with."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
 
 from widerank.ranking.query import Id
+from widerank.repository.policy import Rule
 
 Degradation = Literal["budget", "store"]
 
 
-class Item(msgspec.Struct, gc=False):
+class Item(msgspec.Struct, gc=False, omit_defaults=True, repr_omit_defaults=True):
     id: Annotated[Id, Meta(description="As it was sent.")]
     score: Annotated[
-        float | None, Meta(description="A probability; null if the full model did not score it.")
+        float | None,
+        Meta(
+            description="The formula's value, or else the first head's prediction; null if the "
+            "full model did not score it."
+        ),
     ]
+    scores: Annotated[
+        dict[str, float] | None,
+        Meta(description="Each head's prediction, if there are several heads or a formula."),
+    ] = None
+    features: Annotated[
+        dict[str, Any] | None, Meta(description="The raw values that `return` asked for.")
+    ] = None
 
 
-class Ranking(msgspec.Struct, gc=False):
+class Ranking(msgspec.Struct, gc=False, omit_defaults=True, repr_omit_defaults=True):
     request_id: str
     version: int
     items: Annotated[list[Item], Meta(description="Best first.")]
@@ -27,3 +39,7 @@ class Ranking(msgspec.Struct, gc=False):
         list[Id], Meta(description="Ids sent with no features and found in no table.")
     ]
     took_ms: float
+    policy: Annotated[int | None, Meta(description="The policy in force, if there is one.")] = None
+    unmet_rules: Annotated[
+        tuple[Rule, ...], Meta(description="The spreads and pins that the list does not keep.")
+    ] = ()

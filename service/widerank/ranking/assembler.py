@@ -70,6 +70,11 @@ class Assembler:
         """Let requests carry these names too, which this version then ignores."""
         self._names = Names([*self._spec.names(), *names], self._heads)
 
+    @property
+    def names(self) -> Names:
+        """Those that any request may carry."""
+        return self._names
+
     def hold_vocabularies(self) -> None:
         for name, vocabulary in self._encoder.vocabularies.items():
             if name in self._fields:
@@ -80,7 +85,7 @@ class Assembler:
     def user_id(self, context: Mapping[str, object]) -> str | None:
         """The id of the user that a request is for, if it names one."""
         try:
-            return id_token(self._names.respelt(context).get(self._user_id))
+            return id_token(self._names.known(context).get(self._user_id))
         except BadValueError as error:
             raise RequestError(f"{self._user_id}: {error}") from None
 
@@ -88,7 +93,7 @@ class Assembler:
         """One id; or one for each candidate, if any names a user of its own. With several, each
         value of `query.stored` must be a column."""
         shared = self.user_id(query.context)
-        column = self._names.respelt(query.columns).get(self._user_id)
+        column = self._names.known(query.columns).get(self._user_id)
         if column is None:
             return [shared]
         return [shared if user is UNSET else self.user_id({self._user_id: user}) for user in column]

@@ -9,6 +9,8 @@ import msgspec
 from widerank.features.spec import Side
 from widerank.features.values import Value
 from widerank.ranking.model import Model
+from widerank.ranking.raw_values import RawValues
+from widerank.ranking.scope import Scope, check_policies
 from widerank.repository.version import FIRST_PASS, Version
 from widerank.runtime.item_rows import ItemRows
 from widerank.runtime.sessions import Provider
@@ -28,11 +30,16 @@ class Engine:
     def __init__(self, version: Version, options: EngineOptions) -> None:
         self.version = version
         self.number = version.number
+        check_policies(version, ())
         self.model = Model(version, options.provider, options.exact)
         # A refusal must come before the rows are computed.
         first_pass = self.model.proved(FIRST_PASS) if version.manifest.contract.first_pass else None
         self.assembler = self.model.assembler
         self.assembler.hold_vocabularies()
+        self.scope = Scope(version)
+        self.raw_values = RawValues(version, self.assembler)
+        self.is_plain = version.manifest.score is None and len(self.scope.heads) == 1
+        """Whether it ranks by its one head, unless a request or a policy says otherwise."""
         table = version.tables.get(Side.ITEM)
         items = table.tensors if table else version.encoder.blank(Side.ITEM, 1)
         digest = hashlib.sha256(msgspec.json.encode(version.manifest.checksums)).hexdigest()

@@ -1,12 +1,17 @@
-"""The stages of one request: assemble, predict, order. It knows nothing of time or threads."""
+"""The stages of one request: assemble, filter, predict, score, arrange.
+
+It knows nothing of time or threads.
+"""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from widerank.features.contract import Logits
 from widerank.ranking.answer import Degradation, Item, Ranking
 from widerank.ranking.assembler import Assembled
+from widerank.ranking.decision import Decision
 from widerank.ranking.engine import Engine
 from widerank.ranking.heads import predictions
 from widerank.ranking.order import Places, best_first, scored_first
@@ -18,8 +23,9 @@ from widerank.ranking.result import Result
 class Pipeline:
     """Call `assemble`, then `predict` on the candidates in line, then `finish`.
 
-    The line starts in the order sent, and `first_pass` may reorder the rest of it once. Several
-    threads may `predict` at once. A stage that can take long yields between its pieces.
+    The line starts in the order sent, without the candidates that a filter drops. `first_pass` may
+    reorder the rest of it once. Several threads may `predict` at once. A stage that can take long
+    yields between its pieces.
     """
 
     _assembled: Assembled
@@ -27,27 +33,44 @@ class Pipeline:
     _logits: Logits
 
     def __init__(self, engine: Engine, query: Query) -> None:
+        self.size = len(query.ids)
+        """How many candidates are in line. It may fall during `assemble`."""
         self._engine = engine
         self._query = query
         self._line: Places | None = None
         self._predictor: Predictor | None = None
+        is_plain = engine.is_plain and query.options is None and query.policy is None
+        self._decision = None if is_plain else Decision(engine, query)
 
     def assemble(self) -> Iterator[None]:
-        self._assembled = yield from self._engine.assembler.steps(self._query)
-        self._crosses = yield from crosses_in_steps(self._engine.version, self._assembled)
-        self._logits = np.full(self._crosses.shape, np.nan)
+        engine, decision = self._engine, self._decision
+        query = decision.values.for_the_model() if decision else self._query
+        self._assembled = yield from engine.assembler.steps(query)
+        self._crosses = yield from crosses_in_steps(engine.version, self._assembled)
+        self._logits = np.full((self.size, len(engine.scope.heads)), np.nan)
+        if self._crosses.shape != self._logits.shape:
+            self._crosses = np.broadcast_to(self._crosses, self._logits.shape)
+        if decision:
+            self._line = yield from decision.kept(self._assembled)
+            self.size = self.size if self._line is None else len(self._line)
 
     def first_pass(self, first: int) -> Iterator[None]:
         """Put the line from `first` on in the first pass's order, if the version has one."""
-        line = np.arange(len(self._logits))
+        decision = self._decision
+        line = np.arange(self.size) if self._line is None else self._line.copy()
+        first = max(first, decision.pinned) if decision else first
         if self._engine.first_pass:
             predictor = Predictor(self._engine.first_pass, self._assembled, self._crosses)
-            rough = np.empty(self._logits.shape)
+            rough = np.zeros(self._logits.shape)
             for piece in steps_over(self._assembled, first):
+                if piece.start >= self.size:
+                    break
                 if piece.start > first:
                     yield
-                rough[piece] = predictor.logits(piece, len(line))
-            line[first:] = first + best_first(rough[first:, 0])
+                places = self.in_line(piece)
+                rough[places] = predictor.logits(places, self.size)
+            merits = decision.scores(rough) if decision and decision.formula else rough[:, 0]
+            line[first:] = line[first:][best_first(merits[line[first:]])]
         self._line = line
 
     def in_line(self, span: slice) -> slice | Places:
@@ -68,18 +91,30 @@ class Pipeline:
 
     def finish(self, scored: int, request_id: str) -> Result:
         """The first `scored` in line must have been predicted. The caller fills in `took_ms`."""
-        query, scores = self._query, self._logits[:, 0]
-        if self._line is None:
-            order = best_first(scores)[: query.top_k]
-        else:
-            order = scored_first(scores, self._line, scored)[: query.top_k]
-        contract = self._engine.version.manifest.contract
-        shown = predictions(contract, self._logits[order[:scored]])[:, 0].tolist()
-        shown += [None] * (len(order) - len(shown))
-        items = list(map(Item, map(query.ids.__getitem__, order.tolist()), shown))
-        degraded: list[Degradation] = ["budget"] if scored < len(scores) else []
+        engine, query, decision, logits = self._engine, self._query, self._decision, self._logits
+        degraded: list[Degradation] = ["budget"] if scored < self.size else []
         if query.stale:
             degraded.append("store")
-        engine, unknown_ids = self._engine, self._assembled.unknown_ids
-        ranking = Ranking(request_id, engine.number, items, scored, degraded, unknown_ids, 0.0)
-        return Result(engine.version, query, self._assembled, self._logits, order, ranking)
+        unknown_ids = self._assembled.unknown_ids
+        ranking = Ranking(request_id, engine.number, [], scored, degraded, unknown_ids, 0.0)
+        by_formula = None
+        if decision:
+            scores = decision.scores(logits)
+            by_formula = scores if decision.formula else None
+            order = self._best_first(scores if decision.formula else logits[:, 0], scored)
+            order, ranking.unmet_rules = decision.arranged(order, scores)
+            ranking.items = decision.items(order, scores, logits)
+            ranking.policy = query.policy.number if query.policy else None
+        else:
+            order = self._best_first(logits[:, 0], scored)[: query.top_k]
+            contract = engine.version.manifest.contract
+            predicted = predictions(contract, logits.take(order[:scored], 0))
+            shown: list[Any] = predicted.ravel().tolist()
+            shown += [None] * (len(order) - len(shown))
+            ranking.items = list(map(Item, map(query.ids.__getitem__, order.tolist()), shown))
+        return Result(engine.version, query, self._assembled, logits, order, ranking, by_formula)
+
+    def _best_first(self, merits: Logits, scored: int) -> Places:
+        if self._line is None:
+            return best_first(merits)
+        return scored_first(merits, self._line, scored)

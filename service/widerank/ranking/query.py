@@ -10,6 +10,7 @@ from msgspec import UNSET
 
 from widerank.errors import RequestError, quoted
 from widerank.features.spec import fold
+from widerank.repository.policy import Policy, Rule
 
 Id = str | int
 Candidates = Sequence[Id | Mapping[str, Any]] | Mapping[str, Sequence[Any]]
@@ -17,6 +18,17 @@ Candidates = Sequence[Id | Mapping[str, Any]] | Mapping[str, Sequence[Any]]
 
 MAX_CELLS = 2_500_000
 MAX_ID = 1024
+
+
+@dataclass(slots=True)
+class Options:
+    """A request's own formula, rules and `return`."""
+
+    score: str | None = None
+    rules: tuple[Rule, ...] | None = None
+    returned: tuple[str, ...] = ()
+    may_read_users: bool = False
+    """Whether they may name what is stored about users. A score or a filter would reveal it."""
 
 
 @dataclass(slots=True)
@@ -30,6 +42,8 @@ class Query:
     """The user's live features: they give way to the context, and beat the version's table."""
     stale: bool = False
     """Whether any live value may be out of date."""
+    options: Options | None = None
+    policy: Policy | None = None
 
     @classmethod
     def of(

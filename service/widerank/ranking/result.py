@@ -1,6 +1,8 @@
 """A ranked request. Logs, metrics, the shadow and explanations read this, and nothing earlier."""
 
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
 from widerank.features.contract import Logits
 from widerank.ranking.answer import Ranking
@@ -20,6 +22,8 @@ class Result(msgspec.Struct, frozen=True, gc=False):
     order: Places
     """The candidates that are in the answer, best first."""
     ranking: Ranking
+    by_formula: NDArray[np.float64] | None = None
+    """The formula's value for each candidate, if there is one; NaN where the logits are."""
 
     @property
     def size(self) -> int:
@@ -28,3 +32,7 @@ class Result(msgspec.Struct, frozen=True, gc=False):
     def predictions(self) -> Predictions:
         """By candidate, as `logits` are."""
         return predictions(self.version.manifest.contract, self.logits)
+
+    def scores(self) -> NDArray[np.float64]:
+        """By candidate: the formula's value, or else the first head's prediction."""
+        return self.predictions()[:, 0] if self.by_formula is None else self.by_formula.copy()

@@ -50,6 +50,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     spec: Spec
     contract: Contract
     crosses: tuple[tuple[str, str], ...] = ()
+    score: str | None = None
+    """The formula to rank by, unless a policy or a request has one. By default, the first head."""
     precision: Precision = "fp32"
     """What is served on a CPU that reproduces its reference logits. fp32 is always there too."""
     trials: tuple[Trial, ...] = ()

@@ -20,10 +20,12 @@ from widerank.errors import RepositoryError
 from widerank.features.spec import Spec
 from widerank.paths import local_path
 from widerank.repository.manifest import FILE_NAME, read_manifest
+from widerank.repository.policy import Policy
 from widerank.repository.routing import Routing
 from widerank.repository.version import Version
 
 ROUTING_FILE = "routing.json"
+POLICIES_FILE = "policies.json"
 PRUNED_FILE = "pruned.json"
 _HIGHEST_FILE = ".highest"
 """The highest number ever given, once that version has been removed."""
@@ -108,7 +110,38 @@ class Repository:
 
     def feature_names(self) -> set[str]:
         """Every name that any version has known, so that no rollback or prune breaks a client."""
-        return {name for spec in self.specs().values() for name in spec.names()}
+        names = {name for spec in self.specs().values() for name in spec.names()}
+        return names.union(self.policy_inputs())
+
+    def policies(self) -> dict[int, Policy]:
+        """Every policy that was ever added, by number. None is changed or removed."""
+        return {policy.number: policy for policy in self._read(POLICIES_FILE, list[Policy], [])}
+
+    def policy(self, number: int) -> Policy:
+        policies = self.policies()
+        if number not in policies:
+            have = ", ".join(map(str, policies)) or "none"
+            raise RepositoryError(f"{self.root} has no policy {number}; it has: {have}")
+        return policies[number]
+
+    def policy_inputs(self) -> tuple[str, ...]:
+        """Of every policy, so that no change of policy breaks a client."""
+        with suppress(RepositoryError):
+            names = (name for policy in self.policies().values() for name in policy.inputs)
+            return tuple(dict.fromkeys(names))
+        return ()
+
+    def add_policy(self, policy: Policy) -> int:
+        """Its number, which is an earlier policy's if that is the same. It is not yet routed to."""
+        with self.lock():
+            policies = self.policies()
+            for number, earlier in policies.items():
+                if earlier == replace(policy, number=number):
+                    return number
+            added = replace(policy, number=max(policies, default=0) + 1)
+            content = msgspec.json.encode([*policies.values(), added])
+            self._write(POLICIES_FILE, msgspec.json.format(content))
+        return added.number
 
     def lock(self) -> FileLock:
         """Held by whoever changes the repository. Readers need no lock."""

@@ -70,6 +70,7 @@ class Job:
         self.timings.encode += self._advance(seconds, Stage.ASSEMBLED)
         if self.stage is Stage.ASSEMBLED:
             self.costs.encode.learn(self.size, self.timings.encode)
+            self.size = self._pipeline.size
 
     def first_pass(self, seconds: float = math.inf) -> None:
         """Order the candidates that are not yet claimed."""

@@ -26,16 +26,19 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
     specs: tuple[Spec, ...] = ()
     """The live version's first, and then the newest first."""
     collected: tuple[str, ...] = ()
+    inputs: tuple[str, ...] = ()
+    """Those of every policy that the repository has had."""
 
     @classmethod
     def of(cls, repository: Repository) -> Self:
         live = repository.live()
         specs = {live: read_manifest(repository.folder(live)).spec} | repository.specs()
-        return cls(tuple(specs.values()))
+        return cls(tuple(specs.values()), inputs=repository.policy_inputs())
 
     def names(self) -> list[str]:
         """Every name that a request may carry."""
-        return [*(name for spec in self.specs for name in spec.names()), *self.collected]
+        of_versions = (name for spec in self.specs for name in spec.names())
+        return [*of_versions, *self.collected, *self.inputs]
 
     def id_column(self, side: Side) -> str:
         for spec in self.specs:

@@ -8,7 +8,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from widerank.errors import AbandonedError, OverloadedError, RequestError
+from widerank.errors import AbandonedError, ForbiddenError, OverloadedError, RequestError
 
 _log = logging.getLogger(__name__)
 
@@ -50,6 +50,8 @@ def as_api_error(error: Exception, request_id: str) -> ApiError:
             return error
         case RequestError():
             return ApiError(422, error.code, str(error))
+        case ForbiddenError():
+            return ApiError(401, "unauthorized", str(error), {"WWW-Authenticate": "Bearer"})
         case OverloadedError():
             return ApiError(503, "overloaded", str(error))
         case RequestValidationError():

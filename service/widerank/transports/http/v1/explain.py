@@ -19,7 +19,7 @@ from widerank.transports.http.v1.rank_body import RankRequest
 router = APIRouter()
 
 
-class ExplainedItem(Item):
+class ExplainedItem(Item, kw_only=True):
     explanation: Annotated[
         Explanation | None,
         Meta(description=f"Null after the first {MOST_EXPLAINED} items, and where `score` is."),
@@ -38,5 +38,8 @@ async def explain(request: Request) -> Response:
     result, explanations = await service_of(request).explain(query, info, budget_ms)
     info.result = result
     pairs = zip_longest(result.ranking.items, explanations)
-    items = [ExplainedItem(item.id, item.score, explanation) for item, explanation in pairs]
+    items = [
+        ExplainedItem(*msgspec.structs.astuple(item), explanation=explanation)
+        for item, explanation in pairs
+    ]
     return json_response(msgspec.structs.replace(result.ranking, items=list(items)))

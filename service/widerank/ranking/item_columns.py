@@ -1,0 +1,112 @@
+"""The stored raw values of items, as columns by slot.
+
+An item's JSON is decoded when a request first needs that item and name, and again only after its
+live record has changed. So a version loads no slower, and a name that nobody uses takes no memory.
+"""
+
+import threading
+from collections.abc import Generator, Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+from msgspec import UNSET
+from numpy.typing import NDArray
+
+from widerank.features.contract import Array
+from widerank.features.spec import FIRST_KNOWN, Codes, fold
+from widerank.features.table import Table
+from widerank.ranking.columns import Converter, Form
+from widerank.runtime.catalog import live_record
+
+_STEP = 512  # Records decoded between two yields.
+_UNREAD, _FROM_TABLE, _FROM_LIVE = range(3)
+
+_split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+class Stored(NamedTuple):
+    values: Array
+    is_live: NDArray[np.bool_] | None
+    """Where the live record gave the value, and not the table. None if no item has one."""
+
+
+def value_in(record: Mapping[str, object], name: str) -> object:
+    """A record's value under any spelling of a name, or UNSET."""
+    if name in record:
+        return record[name]
+    folded = _folded(name)
+    return next((value for key, value in record.items() if _folded(key) == folded), UNSET)
+
+
+_folded = lru_cache(4096)(fold)
+
+
+class ItemColumn:
+    """One name in one form. Any number of threads may read it at once."""
+
+    def __init__(self, table: Table, name: str, converter: Converter) -> None:
+        self._name = name
+        self._converter = converter
+        self._records = table.records
+        self._lock = threading.Lock()
+        self._states = np.zeros(table.ids.size, np.int8)
+        self._values = np.empty(table.ids.size, converter.dtype)
+        self._sources: NDArray[np.object_] | None = None
+        """The live record that each slot was read with."""
+
+    def read(self, slots: Codes, live: NDArray[np.object_] | None) -> Generator[None, None, Stored]:
+        """`slots` and `live` are those of `Found`."""
+        with self._lock:
+            if live is not None:
+                self._make_room(int(slots.max(initial=0)) + 1)
+            states, values = self._states.take(slots), self._values.take(slots)
+            if self._sources is not None:
+                states[self._sources.take(slots) != live] = _UNREAD
+        if not states.all():
+            unread = np.flatnonzero(states == _UNREAD)
+            for start in range(0, len(unread), _STEP):
+                places = unread[start : start + _STEP]
+                records = None if live is None else live[places]
+                states[places], values[places] = self._decoded(slots[places], records)
+                yield
+        return Stored(values, None if live is None else states == _FROM_LIVE)
+
+    def _decoded(self, slots: Codes, live: NDArray[np.object_] | None) -> tuple[Array, Array]:
+        raw = self._from_table(slots)
+        states = np.full(len(slots), _FROM_TABLE, np.int8)
+        for place, text in enumerate(() if live is None else live.tolist()):
+            if text and (value := value_in(live_record(text), self._name)) is not UNSET:
+                raw[place], states[place] = value, _FROM_LIVE
+        values = self._converter.stored(raw)
+        if self._converter.form is Form.TOKENS:
+            # Items with the same value share one object, which then stays in the CPU's cache.
+            shared: dict[object, object] = {}
+            values = np.fromiter(map(shared.setdefault, values, values), object, len(values))
+        with self._lock:
+            self._states[slots], self._values[slots] = states, values
+            if self._sources is not None:
+                self._sources[slots] = live
+        return states, values
+
+    def _from_table(self, slots: Codes) -> list[object]:
+        if self._records is None:
+            return [None] * len(slots)
+        # For a slot outside the table, clipping makes an empty span.
+        data, offsets = self._records.data.data, self._records.offsets
+        starts = offsets.take(slots - FIRST_KNOWN, mode="clip").tolist()
+        ends = offsets.take(slots - (FIRST_KNOWN - 1), mode="clip").tolist()
+        texts = (data[start:end] or b"{}" for start, end in zip(starts, ends, strict=True))
+        fields = (_split(text).get(self._name, b"null") for text in texts)
+        values: list[object] = msgspec.json.decode(b"[%b]" % b",".join(fields))
+        return values
+
+    def _make_room(self, needed: int) -> None:
+        if self._sources is None:
+            self._sources = np.empty(len(self._states), object)
+        if needed > len(self._states):
+            extra = needed - len(self._states) + needed // 8
+            self._states = np.append(self._states, np.zeros(extra, np.int8))
+            self._values = np.append(self._values, np.empty(extra, self._values.dtype))
+            self._sources = np.append(self._sources, np.empty(extra, object))

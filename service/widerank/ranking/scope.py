@@ -1,0 +1,113 @@
+"""The names that formulas and rules may use with one version."""
+
+import difflib
+from collections.abc import Iterable
+from itertools import islice
+
+from widerank.errors import RepositoryError, RequestError, quoted
+from widerank.features.kinds import CODECS
+from widerank.features.spec import Side, fold
+from widerank.ranking.columns import Form, Use, is_numeric
+from widerank.ranking.derived import derived_values
+from widerank.ranking.formula import Expression, parse_formula
+from widerank.ranking.rules import RuleSet, parse_rules
+from widerank.repository.policy import Policy
+from widerank.repository.version import Version
+
+_TOKENS_TRIED = 20
+
+
+class Scope:
+    def __init__(self, version: Version) -> None:
+        spec = version.manifest.spec
+        self.heads = version.manifest.contract.heads
+        self.derived = derived_values(version)
+        self.columns = ["id", *(feature.name for feature in spec.features)]
+        """The names whose values the version itself takes or keeps."""
+        self._head_places = {fold(name): place for place, name in enumerate(self.heads)}
+        self._categories = tuple(
+            Use(feature.name, Form.TOKENS)
+            for feature in spec.on(Side.ITEM)
+            if CODECS[feature.kind].has_vocabulary and feature.name != spec.item_id
+        )
+        self._texts = {fold(f.name) for f in spec.features if CODECS[f.kind].is_list} | {
+            fold(name)
+            for name, vocabulary in version.encoder.vocabularies.items()
+            if vocabulary.tokens
+            and not any(map(is_numeric, islice(vocabulary.tokens, _TOKENS_TRIED)))
+        }
+
+    def head(self, name: str) -> int | None:
+        return self._head_places.get(fold(name))
+
+    def of_formula(self, formula: Expression) -> tuple[dict[Use, int], list[Use]]:
+        """The heads that a formula uses, with their places, and the other names."""
+        heads = {use: at for use in formula.uses if (at := self.head(use.name)) is not None}
+        for use in heads:
+            if use.form is not Form.NUMBER:
+                raise RequestError(f"score: {quoted(use.name)} is a head; compare it by < or >")
+        return heads, self._checked([use for use in formula.uses if use not in heads])
+
+    def of_rules(self, rules: RuleSet) -> list[Use]:
+        filtered_by = [use for condition in rules.filters for use in condition.uses]
+        return self._checked([*filtered_by, *rules.grouped_by(), *self.similar_by(rules)])
+
+    def of_return(self, names: Iterable[str]) -> list[Use]:
+        return self._checked([Use(name, Form.RAW) for name in names])
+
+    def similar_by(self, rules: RuleSet) -> tuple[Use, ...]:
+        if rules.diversify is None:
+            return ()
+        if by := rules.diversify.by or self._categories:
+            return by
+        raise RequestError(
+            "diversify: the model has no categories of items to compare; name some in `by`"
+        )
+
+    def unknown(self, name: str, others: Iterable[str], remedy: str) -> RequestError:
+        known = {fold(other): other for other in (*others, *self.derived, *self.heads)}
+        (nearest,) = difflib.get_close_matches(fold(name)[:100], known, 1, 0)
+        return RequestError(
+            f"{quoted(name)} is not a head or a known column; did you mean "
+            f"{quoted(known[nearest])}? {remedy}",
+            "unknown_feature",
+        )
+
+    def check(self, policy: Policy) -> None:
+        """Raises `RequestError` unless requests can be ranked by it."""
+        uses = self.of_rules(parse_rules(policy.rules))
+        if policy.score is not None:
+            uses += self.of_formula(parse_formula(policy.score))[1]
+        for name in policy.inputs:
+            if self.head(name) is not None:
+                raise RequestError(f"inputs: {quoted(name)} is a head; remove it")
+        known = [*self.columns, *policy.inputs]
+        folded = set(map(fold, [*known, *self.derived]))
+        for use in uses:
+            if fold(use.name) not in folded:
+                remedy = "If requests or live records supply it, list it in the policy's `inputs`"
+                raise self.unknown(use.name, known, remedy)
+
+    def _checked(self, uses: list[Use]) -> list[Use]:
+        for name, form in uses:
+            folded = fold(name)
+            if folded in self._head_places:
+                raise RequestError(
+                    f"{quoted(name)} is a head, which only `score` can use; a filter runs "
+                    "before the model, and `scores` gives the heads back"
+                )
+            if form is Form.NUMBER and folded in self._texts:
+                raise RequestError(f"{quoted(name)} is not a number; compare it by == or in")
+        return uses
+
+
+def check_policies(version: Version, policies: Iterable[Policy]) -> None:
+    """Raises unless a version can rank by its own formula, and by each of these policies."""
+    scope = Scope(version)
+    for policy in (Policy(version.manifest.score), *policies):
+        try:
+            scope.check(policy)
+        except RequestError as error:
+            subject = f"version {version.number}" if version.number else "the new version"
+            what = f"policy {policy.number}" if policy.number else "its own formula"
+            raise RepositoryError(f"{subject} cannot rank by {what}: {error}") from None
