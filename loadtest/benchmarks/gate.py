@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from rich.console import Console
 
 import widerank_export
-from loadtest.benchmarks.gate_logs import FAULTS, LOGS, Days
+from loadtest.benchmarks.gate_logs import FAULTS, LEAK, LOGS, Days
 from loadtest.harness import options
 from loadtest.harness.results import Results
 from widerank.errors import InputError
@@ -69,8 +69,10 @@ def _series(log: str, start: str, seed: int, days: Days) -> Iterator[Retrain]:
             return Retrain(log, start, seed, fault, live, new)
 
         train(days[0])
-        # Cold and warm series take turns, so that each log meets each fault once.
+        # Cold and warm series take turns, so that two seeds give each of them every fault.
         faults = list(FAULTS)[(seed + STARTS[start]) % 2 :: 2]
+        if STARTS[start] and LEAK in faults:  # A warm start takes no new columns.
+            faults.remove(LEAK)
         for day in days[1:]:
             if faults:
                 yield retrain(FAULTS[faults[0]](day), faults.pop(0))

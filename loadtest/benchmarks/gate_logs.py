@@ -10,6 +10,8 @@ from widerank_export.dataset.synthetic import app_store_log
 
 Days = list[pl.DataFrame]
 
+LEAK = "label leaked"
+
 _DAY = 86_400
 _SYNTHETIC_DAYS = 8
 
@@ -101,6 +103,6 @@ FAULTS: dict[str, Callable[[pl.DataFrame], pl.DataFrame]] = {
     "labels inverted": lambda day: day.with_columns(click=1 - _CLICK),
     "90% of clicks lost": lambda day: day.with_columns(_CLICK * (_draws(day) < 0.1)),
     "half the clicks lost": lambda day: day.with_columns(_CLICK * (_draws(day) < 0.5)),
-    "label leaked": _leak,
+    LEAK: _leak,
     "ids respelt": lambda day: day.with_columns(_IDS.cast(pl.String) + "_x"),
 }

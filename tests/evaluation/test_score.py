@@ -55,7 +55,7 @@ def test_a_column_wins_over_the_table_even_where_it_is_empty(score, ranker, tmp_
     (tmp_path / "a.csv").write_text("user_id,item_id,category\nu1,app1,news\nu1,app1,\n")
     score(tmp_path / "a.csv", "--out", tmp_path / "b.csv")
     candidates = [{"id": "app1", "category": "news"}, {"id": "app1", "category": None}, "app1"]
-    *given, stored = (ranker.rank({"user_id": "u1"}, [own]).items[0].score for own in candidates)
+    *given, stored = (ranker.rank({"user_id": "u1"}, [item]).items[0].score for item in candidates)
     np.testing.assert_allclose(pl.read_csv(tmp_path / "b.csv")["score"], given, atol=1e-4)
     assert abs(given[1] - stored) > 1e-4
 

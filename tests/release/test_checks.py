@@ -85,6 +85,16 @@ def test_a_near_perfect_version_is_suspect_however_unsure_the_live_figure():
     assert checks.suspiciously_better(day(spread=40), day(15))
 
 
+def test_inverted_labels_are_held_back_even_at_an_even_rate():
+    model = world(3000, mean=0)
+    live = model(0.3)
+    flipped = replace(live, labels=1 - live.labels)
+    new, before = replace(flipped, logits=-model(0.3).logits), day(seed=1, mean=0)
+    assert checks.rate_shifted(figures(new, None), before) is None
+    assert "backwards" in checks.inverted(figures(new, None), before, gains(new, flipped))
+    assert checks.inverted(figures(live, None), before, gains(live, model(1000))) is None
+
+
 def test_too_few_rows():
     assert checks.too_few_rows(day(29))
     assert checks.too_few_rows(day(1000, mean=-9))

@@ -16,6 +16,7 @@ _FEWEST_OF_A_CLASS = 3
 _CHANCE = Estimate(0.5, 0)
 _CHANCE_MARGIN = 0.01
 _WEAK_AUC = 0.55
+_BACKWARDS_AUC = 0.45
 _RATE_FACTOR = 1.5
 _AUC_MARGIN = 0.003
 _LIST_MARGIN = 0.02
@@ -66,6 +67,19 @@ def rate_shifted(new: Figures, live: Figures) -> str | None:
                     f"{now.value:.2%} of its {rows} rows are positive, "
                     f"against {before.value:.2%} for the live version"
                 )
+    return None
+
+
+def inverted(new: Figures, live: Figures, gains: Gains) -> str | None:
+    """With about as many positives as negatives, swapping them changes no other figure."""
+    if not (new.auc and live.auc and gains.auc) or at_chance(live):
+        return None
+    area = Estimate(new.auc.value - gains.auc.value, gains.auc.error)
+    if area.value < _BACKWARDS_AUC and exceeds(_CHANCE, area):
+        return (
+            f"the live version ranks these rows backwards (AUC {area.value:.3f}), "
+            "as when the labels are inverted"
+        )
     return None
 
 

@@ -62,6 +62,7 @@ def _findings(new: Manifest, live: Manifest | None, comparison: Comparison) -> F
     yield "unrecognised", unrecognised(live, before, now, comparison)
     yield "label rate", checks.rate_shifted(now, before)
     yield "too few rows", checks.too_few_rows(now)
+    yield "inverted", checks.inverted(now, before, gains)
     yield "worse", checks.worse_on_same_rows(gains)
     yield "chance", checks.fell_to_chance(now, before)
     yield "far worse", checks.far_worse(now, before)
