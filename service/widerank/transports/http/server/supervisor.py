@@ -110,7 +110,7 @@ class _Child:
         self._silent_checks += 1
         with suppress(EOFError, OSError):
             while self._pipe.poll():
-                self.started = self._pipe.recv()
+                self.started |= self._pipe.recv()
                 self._silent_checks = 0
         if not self.process.is_alive():
             return f"it exited with status {self.process.exitcode}"
@@ -143,7 +143,7 @@ def _work(
     with suppress(KeyboardInterrupt):
         time.sleep(delay)
         try:
-            watchdog.worker = Worker(settings)
+            watchdog.worker = Worker(settings, watchdog.report_start)
         except (WiderankError, OSError) as error:
             sys.exit(f"error: {error}")
         watchdog.worker.run([listener])
@@ -159,13 +159,18 @@ class _Watchdog(threading.Thread):
         self._pipe = pipe
         self.worker: Worker | None = None
 
+    def report_start(self) -> None:
+        """At once, so that a worker which dies before its next heartbeat is replaced."""
+        with suppress(OSError):
+            self._pipe.send(True)
+
     def run(self) -> None:
         last_progress = stuck_checks = 0
         with suppress(OSError):
             # The supervisor sends nothing, so the pipe is readable only once it has died.
             while not self._pipe.poll(_CHECK_SECONDS):
                 worker = self.worker
-                self._pipe.send(bool(worker and worker.started))
+                self._pipe.send(False)  # Only a heartbeat.
                 if worker and worker.started and not worker.should_exit:
                     stuck_checks = stuck_checks + 1 if worker.progress == last_progress else 0
                     last_progress = worker.progress

@@ -1,7 +1,9 @@
 """One worker: the app on uvicorn, in this process."""
 
 import signal
+import socket
 import sys
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -20,7 +22,7 @@ def exit_on_sigterm() -> None:
 
 
 class Worker(uvicorn.Server):
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, on_started: Callable[[], None] = lambda: None) -> None:
         """Load the live version, or raise."""
         # Imported here: a worker must share its metrics before any of them is made.
         from widerank.transports.http.app import create_app
@@ -46,6 +48,12 @@ class Worker(uvicorn.Server):
         )
         super().__init__(config)
         self._ticks = 0
+        self._on_started = on_started
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        if self.started:
+            self._on_started()
 
     async def on_tick(self, counter: int) -> bool:
         self._ticks += 1
