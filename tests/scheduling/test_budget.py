@@ -1,5 +1,6 @@
 """The scheduler's decisions. Costs are set by hand, so that no test depends on a host's speed."""
 
+import asyncio
 import gc
 import threading
 import weakref
@@ -9,7 +10,7 @@ from time import perf_counter
 import pytest
 
 from widerank import Ranker
-from widerank.errors import AbandonedError, OverloadedError, RequestError
+from widerank.errors import AbandonedError, OverloadedError, RequestError, WiderankError
 from widerank.ranking.query import Query
 from widerank.scheduling import scheduler
 from widerank.scheduling.budget import Budget
@@ -60,30 +61,48 @@ def test_a_burst_lowers_everyones_depth_alike_and_fits_the_budget(engine):
     )
     assert small == 40
     assert max(large) - min(large) <= 1
-    assert 90 <= large[0] <= 0.02 / 1e-5 / 8
+    assert 32 < large[0] <= 0.02 / 1e-5 / 8
 
 
-@pytest.mark.parametrize(("waiting", "depth"), [(40, 32), (110, 0)])
+@pytest.mark.parametrize(("waiting", "depth"), [(20, 32), (110, 0)])
 def test_a_crowd_gets_the_first_pass_alone_before_anyone_is_shed(engine, waiting, depth):
     small, *large = crowd = [job(engine, size, 0.02, 0) for size in [20] + [500] * waiting]
     assert depths(crowd) == [20] + [depth] * waiting
-    assert Budget().admits(CostEstimate.of(small), list(map(CostEstimate.of, large)), 0, 1)
-    assert Budget().admits(CostEstimate.of(large[0]), list(map(CostEstimate.of, large)), 0, 1)
+    assert Budget().admits(CostEstimate.of(small), list(map(CostEstimate.of, large)), 0)
+    assert Budget().admits(CostEstimate.of(large[0]), list(map(CostEstimate.of, large)), 0)
 
 
-def test_only_lasting_overload_keeps_room_in_hand_and_not_for_long(engine):
+def test_overload_keeps_room_in_hand_for_one_budget_after_the_last_cut(engine):
     budget = Budget()
 
     def depth(now, count):
         return depths([job(engine, 500, 0.02, now) for _ in range(count)], budget, now)[0]
 
-    in_a_burst = depth(0, 8)
-    assert depth(0.005, 3) == 500
-    lasting = [depth(now / 100, 8) for now in range(1, 6)]
-    assert lasting[0] == pytest.approx(in_a_burst, abs=1)
-    assert lasting[-1] < in_a_burst / 2
-    assert depth(0.055, 3) < 500
-    assert depth(0.1, 3) == 500
+    assert depth(0, 3) == 500
+    assert depth(0.005, 8) < 500
+    assert depth(0.02, 3) < 500
+    assert depth(0.045, 3) == 500
+
+
+def test_with_no_first_pass_a_crowd_still_gets_the_full_model_or_is_shed(engine):
+    crowd = [job(engine, 500, 0.02, 0) for _ in range(110)]
+    for member in crowd:
+        member.has_first_pass = False
+    assert set(depths(crowd)) == {32}
+    new, *waiting = map(CostEstimate.of, crowd)
+    assert not Budget().admits(new, waiting, 0)
+
+
+def test_a_job_that_will_be_dropped_keeps_nobody_out(engine):
+    hopeless = CostEstimate.of(job(engine, 10_000, 0.02, 0, row_cost=1e-3))
+    assert Budget().admits(CostEstimate.of(job(engine, 500, 0.02, 0.01)), [hopeless], 0.01)
+
+
+def test_a_late_job_alone_is_dropped_only_if_it_waited_for_the_worker(engine):
+    late = job(engine, 500, 0.02, 0)
+    assert not Budget().expired(CostEstimate.of(late), [], 1)
+    late.caller.kept_waiting = True
+    assert Budget().expired(CostEstimate.of(late), [], 1)
 
 
 @pytest.mark.parametrize(
@@ -92,7 +111,7 @@ def test_only_lasting_overload_keeps_room_in_hand_and_not_for_long(engine):
 )
 def test_late_work_is_dropped_unless_the_host_only_paused(engine, now, waiting, dropped):
     first, *others = (CostEstimate.of(job(engine, 500, 0.02, 0)) for _ in range(waiting))
-    assert Budget().expired(first, others, now, 1, queued=True) == dropped
+    assert Budget().expired(first, others, now) == dropped
 
 
 def test_the_first_pass_alone_ranks_every_candidate(engine):
@@ -141,41 +160,33 @@ def test_a_gloomy_estimate_does_not_degrade_an_idle_server(engine):
     assert (ranking.scored, ranking.degraded) == (2000, [])
 
 
-class Held:
-    """A scheduler whose one thread is kept busy until `release`."""
+def outcomes(*jobs, meanwhile=lambda scheduler: None):
+    """What becomes of jobs that reach a busy loop together, in the order in which they end.
+    `meanwhile` is called once they are all queued."""
+    ended, shared = {}, Scheduler(1)
 
-    def __init__(self, engine):
-        self.scheduler, self.finished = Scheduler(1), {}
-        self._gate, busy = threading.Event(), threading.Event()
-        self._done = threading.Semaphore(0)
-        self._count = 0
-        self.scheduler.submit(job(engine, 1, 60), lambda _: (busy.set(), self._gate.wait(60)))
-        busy.wait(60)
+    async def rank(one):
+        one.caller.arrival -= 0.01
+        try:
+            ended[one] = (await shared.rank(one)).result.ranking.scored
+        except WiderankError as error:
+            ended[one] = type(error)
 
-    def submit(self, new):
-        def done(outcome):
-            self.finished[new] = outcome
-            self._done.release()
+    async def together():
+        tasks = [asyncio.create_task(rank(one)) for one in jobs]
+        await asyncio.sleep(0)
+        meanwhile(shared)
+        await asyncio.gather(*tasks)
+        shared.check_room()
 
-        self.scheduler.submit(new, done)
-        self._count += 1
-        return new
-
-    def scored(self, one):
-        return self.finished[one].result.ranking.scored
-
-    def release(self):
-        self._gate.set()
-        assert all(self._done.acquire(timeout=60) for _ in range(self._count))
+    asyncio.run(together())
+    return ended
 
 
 def test_a_huge_request_does_not_starve_a_small_one(engine):
-    held = Held(engine)
     now = perf_counter()
-    huge, small = held.submit(job(engine, 10_000, 30, now)), held.submit(job(engine, 10, 30, now))
-    held.release()
-    assert list(held.finished) == [small, huge]
-    assert held.scored(huge) == 10_000
+    huge, small = job(engine, 10_000, 30, now), job(engine, 10, 30, now)
+    assert list(outcomes(huge, small).items()) == [(small, 10), (huge, 10_000)]
 
 
 def with_long_lists(engine, seconds, arrival=None):
@@ -199,16 +210,11 @@ def test_encoding_and_the_first_pass_give_the_same_in_steps(engine):
 @pytest.mark.parametrize("late", [False, True])
 def test_long_encoding_gives_way_and_is_dropped_if_late(engine, monkeypatch, late):
     monkeypatch.setattr(scheduler, "_TURN", 0)
-    held, huge = Held(engine), with_long_lists(engine, 600, perf_counter() - 601 * late)
+    huge, small = with_long_lists(engine, 600, perf_counter() - 601 * late), job(engine, 10, 30)
     huge.assemble(0)
-    held.submit(huge)
-    small = held.submit(job(engine, 10, 30))
-    held.release()
-    assert held.scored(small) == 10
-    if late:
-        assert isinstance(held.finished[huge], OverloadedError)
-    else:
-        assert (list(held.finished), held.scored(huge)) == ([small, huge], 400)
+    ended = outcomes(huge, small)
+    assert ended == {small: 10, huge: OverloadedError if late else 400}
+    assert late or list(ended) == [small, huge]
 
 
 def test_a_failed_job_is_freed_without_a_collection(engine):
@@ -225,45 +231,57 @@ def test_a_failed_job_is_freed_without_a_collection(engine):
 
 
 def test_expired_abandoned_and_bad_work_is_dropped_alone(engine):
-    held = Held(engine)
-    expired = held.submit(job(engine, 500, 1, perf_counter() - 2))
-    abandoned, good = held.submit(job(engine, 500, 30)), held.submit(job(engine, 500, 30))
-    bad = held.submit(job(engine, 500, 30, context={"age": "old"}))
+    expired = job(engine, 500, 1, perf_counter() - 2)
+    abandoned, good = job(engine, 500, 30), job(engine, 500, 30)
+    bad = job(engine, 500, 30, context={"age": "old"})
     abandoned.caller.gone = True
-    held.release()
-    assert isinstance(held.finished[expired], OverloadedError)
-    assert isinstance(held.finished[abandoned], AbandonedError)
-    assert expired.stage is abandoned.stage is Stage.NEW
-    assert isinstance(held.finished[bad], RequestError)
-    assert held.scored(good) == 500
-
-
-def test_work_that_cannot_get_even_a_first_pass_is_shed_at_once(engine):
-    held = Held(engine)
-    held.submit(job(engine, 500, 30, row_cost=2))
-    with pytest.raises(OverloadedError):
-        held.submit(job(engine, 500, 30, row_cost=2))
-    held.release()
+    assert outcomes(expired, abandoned, good, bad) == {
+        expired: OverloadedError,
+        abandoned: AbandonedError,
+        good: 500,
+        bad: RequestError,
+    }
+    assert max(expired.stage, abandoned.stage) < Stage.ASSEMBLED
 
 
 def test_a_full_queue_sheds_before_parsing_and_only_until_it_moves(engine):
-    held = Held(engine)
-    for _ in range(6):
-        held.scheduler.check_room()
-        held.submit(job(engine, 500, 30, row_cost=0.4))
-    with pytest.raises(OverloadedError):
-        held.submit(job(engine, 500, 30, row_cost=0.4))
-    with pytest.raises(OverloadedError):
-        held.scheduler.check_room()
-    held.release()
-    held.scheduler.check_room()
+    def expect_full(full):
+        with pytest.raises(OverloadedError):
+            full.check_room()
+
+    jobs = [job(engine, 500, 30, row_cost=0.4) for _ in range(7)]
+    ended = outcomes(*jobs, meanwhile=expect_full)
+    assert [one for one in jobs if ended[one] is OverloadedError] == jobs[6:]
+
+
+def test_one_job_that_is_too_large_does_not_close_the_queue(engine):
+    small, huge = job(engine, 500, 30), job(engine, 500, 30, row_cost=4)
+    ended = outcomes(small, huge, meanwhile=Scheduler.check_room)
+    assert ended == {small: 500, huge: OverloadedError}
 
 
 def test_the_queue_is_bounded(engine, monkeypatch):
     monkeypatch.setattr(scheduler, "MAX_WAITING", 3)
-    held = Held(engine)
-    for _ in range(3):
-        held.submit(job(engine, 1, 60))
-    with pytest.raises(OverloadedError):
-        held.submit(job(engine, 1, 60))
-    held.release()
+    ended = outcomes(*(job(engine, 1, 60) for _ in range(4)))
+    assert list(ended.values()) == [OverloadedError, 1, 1, 1]
+
+
+def test_a_cancelled_caller_does_not_stop_the_queue(engine):
+    async def cancel_the_first():
+        shared, past = Scheduler(1), perf_counter() - 1
+        first, second = (
+            asyncio.create_task(shared.rank(job(engine, 5, 60, past))) for _ in range(2)
+        )
+        await asyncio.sleep(0)
+        first.cancel()
+        return await second
+
+    assert asyncio.run(cancel_the_first()).result.ranking.scored == 5
+
+
+def test_a_large_job_is_scored_on_several_threads_at_once(engine):
+    large, both = job(engine, 400, 60), threading.Barrier(2, timeout=30)
+    predict = large.predict
+    large.predict = lambda places: (both.wait(), predict(places))
+    ranking = asyncio.run(Scheduler(2, 1).rank(large)).result.ranking
+    assert ranking.items == Scheduler(1).run(job(engine, 400, 60)).result.ranking.items

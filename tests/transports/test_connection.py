@@ -2,65 +2,20 @@
 
 import json
 import resource
-import select
 import socket
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from http.client import parse_headers
 
 import psutil
 import pytest
 
 from tests.support.server import Server, wait_for
+from tests.support.sockets import BODY, head, request
 
 MIB = 1 << 20
-BODY = b'{"candidates": ["app1", "app2"]}'
 HEALTH = b"GET /health/live HTTP/1.1\r\nhost: localhost\r\n\r\n"
 H2C = b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAEAAEAA\r\n"
-
-
-def head(length, headers=b""):
-    start = b"POST /v1/rank HTTP/1.1\r\nhost: localhost\r\n"
-    return b"%b%bcontent-length: %d\r\n\r\n" % (start, headers, length)
-
-
-def request(body=BODY, headers=b""):
-    return head(len(body), headers) + body
-
-
-class Client:
-    def __init__(self, port):
-        self.socket = socket.create_connection(("127.0.0.1", port), timeout=30)
-        self.file = self.socket.makefile("rb")
-        self.send = self.socket.sendall
-
-    def answer(self):
-        status = int(self.file.readline().split()[1])
-        return status, json.loads(self.file.read(int(parse_headers(self.file)["content-length"])))
-
-    def ask(self, message):
-        self.send(message)
-        return self.answer()
-
-    def readable(self):
-        poll = select.poll()
-        poll.register(self.socket, select.POLLIN)
-        return bool(poll.poll(0))
-
-
-@pytest.fixture
-def connect():
-    with ExitStack() as stack:
-
-        def open_client(server):
-            client = Client(server.port)
-            stack.enter_context(client.socket)
-            stack.enter_context(client.file)
-            return client
-
-        yield open_client
 
 
 @pytest.fixture(scope="module")

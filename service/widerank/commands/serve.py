@@ -20,8 +20,8 @@ def serve(
     path_prefix: Annotated[
         str | None, Option(metavar="/PATH", help="Also serve under it, for a proxy that keeps it.")
     ] = None,
-    workers: Annotated[int | None, Option(help="Processes. Default: one per two cores.")] = None,
-    threads: Annotated[int | None, Option(help="Per worker. Default: its share of cores.")] = None,
+    workers: Annotated[int | None, Option(help="Processes. Default: one per core.")] = None,
+    threads: Annotated[int | None, Option(help="To score one request. Default: 2.")] = None,
     budget_ms: Annotated[float | None, Option(help="For requests with none. Default: 50.")] = None,
     provider: Annotated[Literal["cpu", "cuda"] | None, Option(help="Default: cpu.")] = None,
     precision: Annotated[

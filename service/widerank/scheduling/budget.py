@@ -2,33 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from widerank.scheduling.costs import Cost
-from widerank.scheduling.estimates import CostEstimate, fewest
-from widerank.scheduling.job import Job, Stage
+from widerank.scheduling.estimates import CostEstimate, least_depth
+from widerank.scheduling.job import Job
 
-
-class _Aims(NamedTuple):
-    """The shares of its budget by which the last waiting job should end."""
-
-    sharing: float
-    """When the time is shared out."""
-    first_pass_alone: float
-    """If even the quickest answers take longer, nobody gets more than those."""
-
-
-_USABLE = 0.9  # Of a budget; the rest is for sending the answer.
-_IN_A_BURST = _Aims(0.6, 0.8)
-# Planning lasting overload to the limit would leave no room for the next burst.
-_IN_OVERLOAD = _Aims(0.25, 0.3)
-_LONGEST_BURST = 0.03  # Seconds.
-
-# A queue that has just been long will be again, however short it looks between two arrivals.
-_MEMORY = 0.02
-
-_LONGEST_PAUSE = 0.1
-_SHORT_QUEUE = 0.3  # Of a budget.
+_USABLE = 0.9
+"""The share of a budget in which a job should end. The rest is for sending the answer."""
+_USABLE_IN_OVERLOAD = 0.3
+"""The same while jobs are being cut. A queue planned to the limit has no room for a burst."""
+_LONGEST_PAUSE = 0.1  # Seconds.
 
 
 def time_left(job: Job, now: float, share: float = _USABLE) -> float:
@@ -36,92 +19,106 @@ def time_left(job: Job, now: float, share: float = _USABLE) -> float:
 
 
 class Budget:
+    """Decides for one job at a time. `waiting` is the rest of the queue, in its order."""
+
     def __init__(self) -> None:
         self.gap = Cost(5e-5, 1)
         """From one turn to the next, while jobs wait: the time that goes to their sockets."""
-        self._cut_since = self._cut_at = -math.inf
+        self._cut_at = self._refused_at = self._full_until = -math.inf
+        self._full_length = 0
 
-    def admits(
-        self, new: CostEstimate, waiting: Sequence[CostEstimate], now: float, threads: int
-    ) -> bool:
-        """Whether a job can have even its quickest answer, behind the work that goes first."""
-        ahead = self._least([each for each in waiting if each.priority <= new.priority]) / threads
-        in_time = not ahead or ahead + new.least <= time_left(new.job, now)
-        return in_time or _only_paused(new.job, ahead + new.least, now)
+    def is_full(self, length: int, now: float) -> bool:
+        """Whether a queue of this length was too long for a job, less than its budget ago."""
+        return length >= self._full_length and now < self._full_until
 
-    def expired(
-        self,
-        first: CostEstimate,
-        waiting: Sequence[CostEstimate],
-        now: float,
-        threads: int,
-        queued: bool,
-    ) -> bool:
-        """Whether to drop the job whose turn it is: it is late, and in the way or kept waiting."""
+    def admits(self, new: CostEstimate, waiting: Sequence[CostEstimate], now: float) -> bool:
+        """Whether a job can have its quickest answer, behind the work that goes first."""
+        job = new.job
+        # A job that cannot end in time takes none, since it is dropped when its turn comes.
+        ahead = [
+            other
+            for other in waiting
+            if other.priority <= new.priority and now + other.least <= other.deadline
+        ]
+        wait = self._least(ahead)
+        work = wait + new.least
+        if not ahead or work <= time_left(job, now) or self._only_paused(job, work, now):
+            return True
+        self._refused_at = now
+        # A job that is itself too large, or that came late, says nothing of room for the next.
+        if wait > job.budget / 2:
+            self._full_length, self._full_until = len(waiting), now + job.budget
+        return False
+
+    def expired(self, first: CostEstimate, waiting: Sequence[CostEstimate], now: float) -> bool:
+        """Whether to drop the job whose turn it is.
+
+        A job that is late with the worker to itself is not dropped, since that would help nobody.
+        """
         job = first.job
-        in_the_way = job.midway and bool(waiting)
-        kept_waiting = queued and job.stage is Stage.NEW
-        if now <= job.deadline or not (in_the_way or kept_waiting):
+        if now + first.least <= job.deadline or not (waiting or job.caller.kept_waiting):
             return False
-        return not _only_paused(job, self._least([first, *waiting]) / threads, now)
+        if self._only_paused(job, self._least(waiting), now):
+            return False
+        self._refused_at = now
+        return True
 
     def depth(self, job: Job, waiting: Sequence[CostEstimate], now: float, threads: int) -> int:
-        """How many more of an encoded job's candidates should get the full model.
+        """How many more of an assembled job's candidates should get the full model.
 
-        All of them, if it and every waiting job can finish in time; with time to spare, under
-        lasting overload. Otherwise the time is shared evenly, so that a burst lowers
-        everyone's depth a little and small jobs are not cut at all. None, if the first pass alone
-        can barely keep up.
+        All of them, if it and every waiting job can end in time. Otherwise the time is shared
+        evenly, so that each large job loses a little and small ones nothing. None, if the first
+        pass alone can barely keep up.
         """
-        own, horizon = CostEstimate.of(job), job.deadline + job.budget
-        seconds = (time_left(job, now) - own.fixed) * threads
-        jobs = [own, *(other for other in waiting if other.job.deadline <= horizon)]
-        if now > self._cut_at + _MEMORY:
-            self._cut_since = now
-        overloaded = now > self._cut_since + _LONGEST_BURST
-        if len(jobs) > 1 and (overloaded or not self._all_fit(jobs, now, threads)):
-            aims = _IN_OVERLOAD if overloaded else _IN_A_BURST
-            last = max((each.job for each in jobs), key=lambda other: other.deadline)
-            if self._least(jobs) > time_left(last, now, aims.first_pass_alone) * threads:
+        estimate = CostEstimate.of(job, threads)
+        seconds = time_left(job, now) - estimate.fixed
+        horizon = job.deadline + job.budget
+        jobs = [estimate, *(other for other in waiting if other.deadline <= horizon)]
+        # Overload lasts for a budget after the last cut, since the queue can be short for a moment.
+        if len(jobs) > 1 and (now < self._cut_at + job.budget or not self._all_fit(jobs, now)):
+            last = max(jobs, key=lambda other: other.deadline).job
+            pool = time_left(last, now, _USABLE_IN_OVERLOAD)
+            if self._least(jobs) > pool:
                 self._cut_at = now
-                return fewest(job, 0)
-            pool = time_left(last, now, aims.sharing) * threads
-            seconds = min(seconds, self._even_share(jobs, pool) - job.timings.model)
-            if seconds < own.model:
+                return least_depth(job, first_pass_alone=True)
+            seconds = min(seconds, self._even_share(jobs, pool))
+            if seconds < estimate.model:
                 self._cut_at = now
-        rest = job.size - job.claimed
-        if seconds >= own.model:
-            return rest
-        return min(rest, max(fewest(job), job.costs.model.rows_in(seconds - own.first_pass)))
+        if seconds >= estimate.model:
+            return job.unclaimed
+        affordable = job.costs.model.rows_in((seconds - estimate.first_pass) * threads)
+        return min(job.unclaimed, max(least_depth(job), affordable))
 
     def _least(self, jobs: Sequence[CostEstimate]) -> float:
-        return sum(each.least for each in jobs) + len(jobs) * self.gap.rate
+        return sum([estimate.least for estimate in jobs]) + len(jobs) * self.gap.rate
 
-    def _all_fit(self, jobs: Sequence[CostEstimate], now: float, threads: int) -> bool:
+    def _all_fit(self, jobs: Sequence[CostEstimate], now: float) -> bool:
         work = 0.0
-        for each in jobs:
-            work += each.fixed + each.model
-            if work > time_left(each.job, now) * threads:
+        for estimate in jobs:
+            work += estimate.fixed + estimate.model
+            if work > time_left(estimate.job, now):
                 return False
             work += self.gap.rate
         return True
 
     def _even_share(self, jobs: Sequence[CostEstimate], pool: float) -> float:
-        """The most time that each may have for scoring, with what small jobs leave going to
-        large ones."""
-        pool += sum(each.job.timings.model - each.fixed - self.gap.rate for each in jobs)
-        wants = sorted(each.job.timings.model + each.model for each in jobs)
+        """The first job's share of `pool` for scoring. What small jobs leave goes to large ones."""
+        pool -= sum([estimate.fixed for estimate in jobs]) + len(jobs) * self.gap.rate
+        wants = sorted([estimate.model for estimate in jobs])
         for served, want in enumerate(wants):
             share = pool / (len(wants) - served)
             if want > share:
-                return share - jobs[0].job.timings.first_pass
+                return share - jobs[0].job.timings.model
             pool -= want
         return math.inf
 
+    def _only_paused(self, job: Job, work: float, now: float) -> bool:
+        """Whether a job is late because the host stood still for a moment, and not through load.
 
-def _only_paused(job: Job, work: float, now: float) -> bool:
-    """Whether a job is late because the host stood still for a moment, and not through load.
-
-    Refusing it would be as late as answering it, and would make room that nobody needs.
-    """
-    return work < _SHORT_QUEUE * job.budget and now < job.deadline + _LONGEST_PAUSE
+        Refusing it would be as late as answering it, and would make room that nobody needs.
+        """
+        return (
+            work < _USABLE_IN_OVERLOAD * job.budget
+            and now < job.deadline + _LONGEST_PAUSE
+            and now > self._refused_at + _LONGEST_PAUSE
+        )

@@ -15,4 +15,6 @@ class Caller:
     request_id: str = ""
     gone: bool = False
     """Set by the transport once nobody waits for the answer, so that the work stops."""
+    kept_waiting: bool = False
+    """Whether the request has waited for the worker: unread, or behind others in the queue."""
     parse_seconds: float = 0.0

@@ -1,9 +1,6 @@
 """What work costs on this host at this moment, learnt from the work itself."""
 
-from dataclasses import dataclass, field
-
-BRIEF_SECONDS = 0.001
-"""Handing less work than this to another thread would add a fifth or more to it."""
+from dataclasses import dataclass
 
 _LEARNING_RATE = 0.05
 _MOST_SURPRISE = 3.0  # One stall must not make the next hundred requests look unaffordable.
@@ -43,11 +40,3 @@ class Costs:
     first_pass: Cost
     model: Cost
     answer: Cost
-    brief: int = field(init=False)
-    """The most candidates of a brief job. It is not learnt: time spent waiting for a core on
-    another thread must not make a job look too long to stay off that thread."""
-
-    def __post_init__(self) -> None:
-        steps = (self.encode, self.model, self.answer)
-        fixed, each = sum(step.of(0) for step in steps), sum(step.rate for step in steps)
-        self.brief = int((BRIEF_SECONDS - fixed) / each)

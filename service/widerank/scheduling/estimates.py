@@ -15,6 +15,7 @@ class CostEstimate(NamedTuple):
 
     priority: float
     """Earliest deadline first, but a small job goes ahead of a large one that came just before."""
+    deadline: float
     fixed: float
     """Encoding and the answer."""
     model: float
@@ -25,30 +26,37 @@ class CostEstimate(NamedTuple):
     job: Job
 
     @classmethod
-    def of(cls, job: Job) -> Self:
-        costs, rest = job.costs, job.size - job.claimed
+    def of(cls, job: Job, threads: int = 1) -> Self:
+        costs = job.costs
         assembled = job.stage >= Stage.ASSEMBLED
         encode = 0 if assembled else max(0, costs.encode.of(job.size) - job.timings.encode)
         fixed = encode + costs.answer.of(job.size)
-        model = costs.model.of(rest)
-        first_pass = 0 if job.stage is Stage.PAST_FIRST_PASS else costs.first_pass.of(rest)
+        model = costs.model.of(job.unclaimed) / threads
+        first_pass = 0 if job.stage is Stage.PAST_FIRST_PASS else costs.first_pass.of(job.unclaimed)
+        least = fixed
+        if (rows := least_depth(job, first_pass_alone=True)) < job.unclaimed:
+            least += first_pass
+        if rows:
+            least += costs.model.of(rows) / threads
         work = job.timings.encode + costs.model.of(job.size)
-        head_start = min(job.budget, _LONGEST_HEAD_START) - 10 * work
-        least = fixed + (model if _is_small(job) else first_pass)
-        return cls(job.deadline - max(0.0, head_start), fixed, model, first_pass, least, job)
+        head_start = max(0.0, min(job.budget, _LONGEST_HEAD_START) - 10 * work)
+        return cls(job.deadline - head_start, job.deadline, fixed, model, first_pass, least, job)
 
 
-def fewest(job: Job, depth: int = LEAST_DEPTH) -> int:
-    """How many more candidates to score, for a job that is cut to `depth`."""
-    rest = job.size - job.claimed
+def least_depth(job: Job, first_pass_alone: bool = False) -> int:
+    """How many more candidates get the full model when a job is cut as far as it may be.
+
+    With `first_pass_alone` that may be none, but only if the version has a first pass.
+    """
     if _is_small(job):
-        return rest
-    return min(rest, max(0, depth - job.claimed) if job.stage is Stage.PAST_FIRST_PASS else depth)
+        return job.unclaimed
+    if first_pass_alone and job.has_first_pass:
+        return 0
+    ordered = job.stage is Stage.PAST_FIRST_PASS
+    return min(job.unclaimed, max(0, LEAST_DEPTH - job.claimed) if ordered else LEAST_DEPTH)
 
 
 def _is_small(job: Job) -> bool:
     """Whether scoring it all costs less than merely starting the first pass and scoring a few."""
-    model, rest = job.costs.model, job.size - job.claimed
-    return job.stage is not Stage.PAST_FIRST_PASS and model.rate * (
-        rest - LEAST_DEPTH
-    ) <= job.costs.first_pass.of(0)
+    saving = job.costs.model.rate * (job.unclaimed - LEAST_DEPTH)
+    return job.stage is not Stage.PAST_FIRST_PASS and saving <= job.costs.first_pass.of(0)

@@ -56,6 +56,7 @@ class Job:
         self.stage = Stage.NEW
         self.claimed = 0
         """How many candidates the full model has scored, or is scoring."""
+        self.has_first_pass = engine.first_pass is not None
         self._pipeline = Pipeline(engine, query)
         self._steps: Iterator[None] = iter(())
 
@@ -63,6 +64,10 @@ class Job:
     def midway(self) -> bool:
         """Whether `assemble` or `first_pass` ran out of time, and must be called again."""
         return self.stage is Stage.ASSEMBLING or self.stage is Stage.IN_FIRST_PASS
+
+    @property
+    def unclaimed(self) -> int:
+        return self.size - self.claimed
 
     def assemble(self, seconds: float = math.inf) -> None:
         if self.stage is Stage.NEW:
@@ -78,7 +83,7 @@ class Job:
             self.stage, self._steps = Stage.IN_FIRST_PASS, self._pipeline.first_pass(self.claimed)
         self.timings.first_pass += self._advance(seconds, Stage.PAST_FIRST_PASS)
         if self.stage is Stage.PAST_FIRST_PASS:
-            self.costs.first_pass.learn(self.size - self.claimed, self.timings.first_pass)
+            self.costs.first_pass.learn(self.unclaimed, self.timings.first_pass)
 
     def claim(self, count: int) -> slice | Places:
         """The next candidates in line, for one call of `predict`."""

@@ -16,6 +16,7 @@ from widerank.scheduling.scheduler import Scheduler
 from widerank.scheduling.warmup import WarmEngine
 from widerank.serving.explanations import Explanations
 from widerank.serving.observer import Observer
+from widerank.serving.parsing import LargeRequests
 from widerank.serving.rollout import Rollout
 from widerank.serving.settings import Settings
 from widerank.serving.shadow import Shadow
@@ -35,7 +36,8 @@ class Service:
         self.observer = Observer(settings, shared)
         self.store = _open_store(settings)
         self.rollout = Rollout(settings, shared, self.store)
-        self.scheduler = Scheduler(settings.thread_count)
+        self.scheduler = Scheduler(settings.thread_count, settings.threads_under_load)
+        self.large_requests = LargeRequests()
         self._traffic = Traffic()
         self._explanations = Explanations(self._traffic)
         self._shadow = Shadow(self._traffic)
@@ -45,7 +47,6 @@ class Service:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        self.scheduler.take_turns_with(asyncio.get_running_loop())
         flushing = asyncio.create_task(self._keep_metrics_current())
         try:
             with self.rollout.watching(self._traffic):
@@ -56,10 +57,12 @@ class Service:
             if self.store:
                 self.store.close()
 
-    def check_size(self, candidates: int) -> None:
+    def check_size(self, candidates: int, *, or_more: bool = False) -> None:
+        """`or_more` says that the request has not been counted to its end."""
         if candidates > self.settings.max_candidates:
+            count = f"{candidates:,} or more" if or_more else f"{candidates:,}"
             raise RequestError(
-                f"candidates: {candidates:,} were sent, and the limit is "
+                f"candidates: {count} were sent, and the limit is "
                 f"{self.settings.max_candidates:,}; send fewer",
                 "too_many_candidates",
             )

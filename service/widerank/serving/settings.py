@@ -71,12 +71,18 @@ class Settings(BaseSettings):
 
     @property
     def worker_count(self) -> int:
-        """By default a worker has two cores: one large request uses both, and so do many small."""
+        """By default one for each core, since much of a request's work holds the GIL."""
         cores = 1 if self.provider == "cuda" else usable_cores()
-        return self.workers or max(1, min(cores // (self.threads or 2), _MOST_WORKERS))
+        return self.workers or max(1, min(cores // (self.threads or 1), _MOST_WORKERS))
 
     @property
     def thread_count(self) -> int:
+        """For a request that has its worker to itself. By default it may borrow a second core."""
+        return self.threads or max(min(2, usable_cores()), self.threads_under_load)
+
+    @property
+    def threads_under_load(self) -> int:
+        """While requests wait, a worker keeps to its share of the cores."""
         return self.threads or max(1, usable_cores() // self.worker_count)
 
     @property

@@ -1,5 +1,6 @@
 """JSON in and out, through msgspec: FastAPI's own path is some thirty times slower."""
 
+import io
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -12,6 +13,7 @@ from starlette.responses import Response
 
 from widerank.errors import RequestError, quoted
 from widerank.ranking.query import MAX_ID
+from widerank.serving.parsing import Steps
 from widerank.transports.http.errors import ApiError
 
 MAX_TEXT = 65_536
@@ -25,6 +27,7 @@ JsonId = Annotated[str, Meta(max_length=MAX_ID)] | int
 _Scalar = Text | int | float | bool | None
 JsonValue = _Scalar | Annotated[list[_Scalar], Meta(max_length=MAX_LIST)]
 
+_COUNTED_AT_ONCE = 1 << 20
 _NOT_FINITE = re.compile(rb"NaN|Infinity")
 _T = TypeVar("_T")
 _encode = msgspec.json.Encoder().encode
@@ -46,26 +49,34 @@ def check_not_compressed(headers: Mapping[bytes, bytes]) -> None:
 
 async def read_body(request: Request, limit_mb: int) -> bytes:
     limit = limit_mb << 20
-    chunks, size = [], 0
+    body = io.BytesIO()  # Unlike joining the chunks, it never holds a large body twice.
     declared = int(request.headers.get("content-length", 0))
-    while max(size, declared) <= limit:
+    while max(body.tell(), declared) <= limit:
         message = await request.receive()
         if message["type"] != "http.request":
             raise ClientDisconnect
-        chunks.append(message["body"])
-        size += len(chunks[-1])
-        if not message["more_body"] and size <= limit:
-            return b"".join(chunks)
+        body.write(message["body"])
+        if not message["more_body"] and body.tell() <= limit:
+            return body.getvalue()
     raise ApiError(413, "too_large", f"the body is over {limit_mb} MiB; send less at a time")
 
 
 def check_value_count(body: bytes) -> None:
-    if len(body) < 3 * MAX_OBJECTS:
-        return
-    objects = body.count(b"{")
-    if objects > MAX_OBJECTS or objects + body.count(b",") + body.count(b"[") > MAX_VALUES:
-        limits = f"{MAX_VALUES:,} values or {MAX_OBJECTS:,} objects"
-        raise ApiError(413, "too_large", f"the body has over {limits}; send less at a time")
+    if len(body) >= 3 * MAX_OBJECTS:
+        for _ in _count_values(body):
+            pass
+
+
+def _count_values(body: bytes) -> Steps[None]:
+    objects = values = 0
+    for start in range(0, len(body), _COUNTED_AT_ONCE):
+        part = body[start : start + _COUNTED_AT_ONCE]
+        objects += part.count(b"{")
+        values += part.count(b",") + part.count(b"[")
+        if objects > MAX_OBJECTS or objects + values > MAX_VALUES:
+            limits = f"{MAX_VALUES:,} values or {MAX_OBJECTS:,} objects"
+            raise ApiError(413, "too_large", f"the body has over {limits}; send less at a time")
+        yield
 
 
 class Parser(Generic[_T]):
@@ -76,6 +87,15 @@ class Parser(Generic[_T]):
 
     def __call__(self, body: bytes) -> _T:
         check_value_count(body)
+        return self._decoded(body)
+
+    def steps(self, body: bytes) -> Steps[_T]:
+        """The same in steps. The last is short if the bulk of the body is left as `msgspec.Raw`."""
+        if len(body) >= 3 * MAX_OBJECTS:
+            yield from _count_values(body)
+        return self._decoded(body)
+
+    def _decoded(self, body: bytes) -> _T:
         try:
             return self._decode(body)
         except msgspec.ValidationError as error:

@@ -9,6 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from widerank.errors import AbandonedError, ForbiddenError, OverloadedError, RequestError
+from widerank.transports.http.backoff import RETRY_AFTER_SECONDS
 
 _log = logging.getLogger(__name__)
 
@@ -36,7 +37,7 @@ class ApiError(Exception):
         self.error = Error(code, message)
         self.headers = dict(headers or {})
         if status == 503:
-            self.headers["Retry-After"] = "1"
+            self.headers["Retry-After"] = str(RETRY_AFTER_SECONDS)
 
 
 def failure_of(error: ApiError, path: str) -> Failure | ProtocolFailure:

@@ -1,5 +1,6 @@
 """What happens around every request: its id, access, errors as answers, and the access log."""
 
+import asyncio
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from time import perf_counter
@@ -50,7 +51,7 @@ class RequestMiddleware:
                 scope["path"] = scope["path"].removeprefix(prefix)
         info, headers, path = request_info(scope), dict(scope["headers"]), scope["path"]
         _identify(info, headers)
-        status = 0
+        status, refusal = 0, None
 
         async def send_with_id(message: Message) -> None:
             nonlocal status
@@ -71,7 +72,15 @@ class RequestMiddleware:
         except Exception as raised:
             if status:
                 raise
-            await _refusal(raised, path, info)(scope, receive, send_with_id)
+            refusal = _refusal(raised, path, info)
+        if refusal:
+            if info.error_code == "overloaded" and (
+                delay := info.backoff.next_delay(perf_counter())
+            ):
+                await asyncio.sleep(delay)
+            await refusal(scope, receive, send_with_id)
+        else:
+            info.backoff.reset()
         self._note(info, path, status)
         info.result = None  # An idle connection must not keep a request's arrays, or its version.
         return None

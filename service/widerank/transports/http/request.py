@@ -1,6 +1,6 @@
 """What the connection, the middleware and an endpoint know of one HTTP request."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from starlette.requests import Request
 from starlette.types import Scope
@@ -8,12 +8,15 @@ from starlette.types import Scope
 from widerank.ranking.result import Result
 from widerank.scheduling.caller import Caller
 from widerank.serving.service import Service
+from widerank.transports.http.backoff import Backoff
 
 SCOPE_KEY = "widerank.info"
 
 
 @dataclass(slots=True)
 class RequestInfo(Caller):
+    backoff: Backoff = field(default_factory=Backoff)
+    """The connection's."""
     draining: bool = False
     error_code: str | None = None
     result: Result | None = None

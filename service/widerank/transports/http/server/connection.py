@@ -17,9 +17,11 @@ from uvicorn.protocols.http.httptools_impl import (
     RequestResponseCycle,
 )
 
+from widerank.transports.http.backoff import Backoff
 from widerank.transports.http.errors import ApiError, failure_of
 from widerank.transports.http.request import SCOPE_KEY, RequestInfo, request_info
 from widerank.transports.http.server.pool import ConnectionPool
+from widerank.transports.http.server.unread import unread_seconds
 
 _LAST_CALL_SECONDS = 0.5
 _MAX_HEAD = 64 << 10
@@ -43,6 +45,7 @@ class Connection(HttpToolsProtocol):
     # With these in its `__dict__` too, an instance would have over 30 attributes, and CPython
     # would read every one of them more slowly.
     __slots__ = (
+        "_backoff",
         "_body_size",
         "_buffered",
         "_head_size",
@@ -53,6 +56,7 @@ class Connection(HttpToolsProtocol):
         "_receiving",
         "_refused",
         "_running",
+        "_socket",
         "_write_timer",
     )
 
@@ -61,6 +65,7 @@ class Connection(HttpToolsProtocol):
     def __init__(self, pool: ConnectionPool, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._pool = pool
+        self._backoff = Backoff()
         self._running: RequestResponseCycle | None = None
         """The request that the app got last. `cycle` is the one parsed last."""
         self._receiving = False
@@ -86,6 +91,7 @@ class Connection(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.flow = _Flow(transport)
+        self._socket = transport.get_extra_info("socket")
         self.timeout_keep_alive_task = self.loop.call_later(
             self.timeout_keep_alive, self._close_if_idle
         )
@@ -183,7 +189,13 @@ class Connection(HttpToolsProtocol):
     def on_message_begin(self) -> None:
         super().on_message_begin()
         self._receiving = True
-        info = RequestInfo(perf_counter(), draining=self.server_state.lame_duck)
+        unread = unread_seconds(self._socket)
+        info = RequestInfo(
+            perf_counter() - unread,
+            kept_waiting=unread > 0,
+            backoff=self._backoff,
+            draining=self.server_state.lame_duck,
+        )
         cast(dict[str, Any], self.scope)[SCOPE_KEY] = info
 
     def on_headers_complete(self) -> None:

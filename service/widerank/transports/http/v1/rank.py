@@ -9,9 +9,12 @@ from widerank.features.spec import Side
 from widerank.ranking.answer import Ranking
 from widerank.ranking.query import Query
 from widerank.repository.version import Version
+from widerank.serving.parsing import LARGE_BYTES
+from widerank.serving.service import Service
 from widerank.transports.http.bodies import json_response, read_body
 from widerank.transports.http.openapi import documented
 from widerank.transports.http.request import request_info, service_of
+from widerank.transports.http.v1.large_body import query_steps
 from widerank.transports.http.v1.rank_body import RankParser, RankRequest
 
 router = APIRouter()
@@ -25,18 +28,24 @@ async def read_query(request: Request) -> tuple[Query, float | None]:
     service.admit()
     body = await read_body(request, service.settings.max_body_mb)
     start = perf_counter()
+    if len(body) < LARGE_BYTES:
+        parsed = _query_of(body, service)
+    else:
+        parsed = await service.large_requests.parse(query_steps(body, service), len(body))
+    request_info(request.scope).parse_seconds = perf_counter() - start
+    return parsed
+
+
+def _query_of(body: bytes, service: Service) -> tuple[Query, float | None]:
     parsed = _parse(body)
     candidates, context = parsed.candidates, parsed.context or {}
     columns = candidates.values() if isinstance(candidates, dict) else [candidates]
     service.check_size(max(map(len, columns), default=0))
     if body.count(b"{") == 1 + (parsed.context is not None):
         ids: Any = candidates  # With no other object in the body, none needs looking for.
-        query = Query(ids, context, top_k=parsed.top_k)
-    else:
-        item_id = service.rollout.live.version.encoder.spec.item_id
-        query = Query.of(context, candidates, parsed.top_k, item_id)
-    request_info(request.scope).parse_seconds = perf_counter() - start
-    return query, parsed.budget_ms
+        return Query(ids, context, top_k=parsed.top_k), parsed.budget_ms
+    item_id = service.rollout.live.version.encoder.spec.item_id
+    return Query.of(context, candidates, parsed.top_k, item_id), parsed.budget_ms
 
 
 @router.post("/v1/rank", openapi_extra=documented(Ranking, RankRequest))

@@ -12,7 +12,7 @@ from widerank.serving.settings import MAX_BUDGET_MS
 from widerank.transports.http.bodies import JsonId, JsonValue, Parser, check_value_count
 
 _NEEDS_ID = Meta(extra_json_schema={"required": ["id"]})
-_OUTLINE = (
+OUTLINE = (
     "a body has candidates (ids, or objects with an id), and may have context (the user's id and "
     "other shared features), top_k and budget_ms"
 )
@@ -39,7 +39,7 @@ class RankParser:
     for the last such set of names is three times faster than one for any, so it is tried first."""
 
     def __init__(self) -> None:
-        self._parse = Parser(RankRequest, _OUTLINE)
+        self._parse = Parser(RankRequest, OUTLINE)
         self._names: tuple[str, ...] = ()
 
     def __call__(self, body: bytes) -> RankRequest:

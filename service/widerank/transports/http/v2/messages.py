@@ -11,6 +11,7 @@ from widerank.errors import RequestError, quoted
 from widerank.features.spec import Spec, fold
 from widerank.ranking.query import Query
 from widerank.ranking.result import Result
+from widerank.serving.parsing import Steps
 from widerank.serving.settings import MAX_BUDGET_MS
 from widerank.transports.http.bodies import MAX_VALUES, Parser
 from widerank.transports.http.errors import ApiError
@@ -87,20 +88,21 @@ class InferResponse(msgspec.Struct):
 _parse = Parser(InferRequest)
 
 
-def split_body(body: bytes, json_length: str | None) -> tuple[InferRequest, bytes]:
+def split_body(body: bytes, json_length: str | None) -> Steps[tuple[InferRequest, memoryview]]:
     """The request, and the binary data after it."""
     if json_length is None:
-        return _parse(body), b""
+        return (yield from _parse.steps(body)), memoryview(b"")
     if not (json_length.isdecimal() and len(json_length) < 20 and int(json_length) <= len(body)):
         message = (
             "Inference-Header-Content-Length must be the size of the JSON that starts the body"
         )
         raise ApiError(400, "invalid_request", message)
-    return _parse(body[: int(json_length)]), body[int(json_length) :]
+    length = int(json_length)
+    return (yield from _parse.steps(body[:length])), memoryview(body)[length:]
 
 
-def query_of(request: InferRequest, binary: bytes, spec: Spec) -> Query:
-    rows, named = request.rows, _inputs(request, binary)
+def query_of(request: InferRequest, binary: memoryview, spec: Spec) -> Steps[Query]:
+    rows, named = request.rows, (yield from _inputs(request, binary))
     item_id = next((name for name in named if fold(name) == fold(spec.item_id or "")), None)
     if spec.item_id and item_id:
         ids = named.pop(item_id)
@@ -122,7 +124,7 @@ def query_of(request: InferRequest, binary: bytes, spec: Spec) -> Query:
     return Query(ids, context, columns, request.parameters.top_k)
 
 
-def _inputs(request: InferRequest, binary: bytes) -> dict[str, list[Any]]:
+def _inputs(request: InferRequest, binary: memoryview) -> Steps[dict[str, list[Any]]]:
     shapes = ((*tensor.shape, 1)[:2] for tensor in request.inputs)
     if sum(rows * max(width, 1) for rows, width in shapes) > MAX_VALUES:
         message = f"the inputs have over {MAX_VALUES:,} values; send less at a time"
@@ -138,7 +140,7 @@ def _inputs(request: InferRequest, binary: bytes) -> dict[str, list[Any]]:
         if tensor.name in named:
             raise RequestError(f"input {quoted(tensor.name)} is given twice; give it once")
         start, end = end, end + (tensor.parameters.binary_data_size or 0)
-        named[tensor.name] = values_of(tensor, binary[start:end])
+        named[tensor.name] = yield from values_of(tensor, binary[start:end])
     return named
 
 

@@ -7,7 +7,10 @@ import msgspec
 from fastapi import APIRouter, Request, Response
 
 from widerank.errors import quoted
+from widerank.features.spec import Spec
 from widerank.ranking.engine import Engine
+from widerank.ranking.query import Query
+from widerank.serving.parsing import Steps
 from widerank.transports.http.bodies import json_response, read_body
 from widerank.transports.http.errors import ApiError, ProtocolFailure
 from widerank.transports.http.middleware import USABLE_ID
@@ -73,6 +76,13 @@ def _engine(request: Request) -> Engine:
     return live
 
 
+def _parse(body: bytes, request: Request, spec: Spec) -> Steps[tuple[InferRequest, Query]]:
+    parsed, binary = yield from split_body(body, request.headers.get(_JSON_LENGTH))
+    service_of(request).check_size(parsed.rows)
+    yield
+    return parsed, (yield from query_of(parsed, binary, spec))
+
+
 @router.post(_VERSION + "/infer", include_in_schema=False)
 @router.post(_MODEL + "/infer", openapi_extra=_documented(InferResponse, InferRequest, named=True))
 async def infer(request: Request) -> Response:
@@ -81,9 +91,9 @@ async def infer(request: Request) -> Response:
     service.admit()
     body = await read_body(request, service.settings.max_body_mb)
     start = perf_counter()
-    parsed, binary = split_body(body, request.headers.get(_JSON_LENGTH))
-    service.check_size(parsed.rows)
-    wants_binary, query = parsed.wants_binary, query_of(parsed, binary, live.version.encoder.spec)
+    steps = _parse(body, request, live.version.encoder.spec)
+    parsed, query = await service.large_requests.parse(steps, len(body))
+    wants_binary = parsed.wants_binary
     if parsed.id and USABLE_ID.fullmatch(parsed.id.encode()):
         info.request_id = parsed.id
     info.parse_seconds = perf_counter() - start

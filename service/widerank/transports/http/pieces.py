@@ -1,0 +1,46 @@
+"""Cuts a long JSON array into short ones, since a decoder cannot be interrupted."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+PIECE_BYTES = 64 << 10
+_MOST_SHARED = 200_000
+
+_STRING = rb'"(?:[^"\\]++|\\.)*+"'
+_FLAT = rb'[\[{](?:%b|[^"\[\]{}]++)*+[\]}]' % _STRING
+_NESTED = rb'[\[{](?:%b|[^"\[\]{}]++|%b)*+[\]}]' % (_STRING, _FLAT)
+# An element of up to two levels, as in an object of lists, and the comma after it.
+_ELEMENT = re.compile(rb'(?:%b|[^"\[\]{},]++|%b)++,' % (_STRING, _NESTED))
+_ELEMENTS = re.compile(rb"(?:%b)++" % _ELEMENT.pattern)
+
+
+def array_pieces(array: memoryview) -> Iterator[memoryview]:
+    """Runs of a valid JSON array's elements, without the brackets. An element is never cut."""
+    start, end = 1, len(array) - 1
+    while end - start > PIECE_BYTES:
+        run = _ELEMENTS.match(array, start, start + PIECE_BYTES) or _ELEMENT.match(array, start)
+        if run is None:
+            break
+        yield array[start : run.end() - 1]
+        start = run.end()
+    yield array[start:end]
+
+
+class StringPool:
+    """Keeps one object for equal strings. A million separate ones take 60 MB, and freeing them
+    holds up the event loop for 20 ms."""
+
+    def __init__(self) -> None:
+        self._strings: dict[str, str] = {}
+
+    def shared(self, values: Sequence[Any]) -> Sequence[Any]:
+        """Equal values, which may be lists."""
+        kinds = set(map(type, values))
+        if kinds == {str}:
+            if len(self._strings) > _MOST_SHARED:
+                self._strings.clear()
+            return list(map(self._strings.setdefault, values, values))
+        if list in kinds:
+            return [self.shared(value) if type(value) is list else value for value in values]
+        return values
