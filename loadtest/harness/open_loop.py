@@ -21,6 +21,7 @@ import httptools
 import numpy as np
 from numpy.typing import NDArray
 
+from loadtest.harness.apis import Api
 from loadtest.harness.outcomes import Outcomes
 
 _FIRST_CONNECTIONS = 32
@@ -41,11 +42,12 @@ def offer(
     bodies: Sequence[bytes],
     due: NDArray[np.float64],
     *,
+    api: Api = Api.V1,
     api_key: str | None = None,
     timeout: float = 2.0,
     connections: int = 2_000,
 ) -> Outcomes:
-    """POST `bodies` in turn to `url`'s `/v1/rank`, one at each of the times `due`, in seconds.
+    """POST `bodies` in turn to `url`'s `api`, one at each of the times `due`, in seconds.
 
     A request with no answer `timeout` seconds after it was due is abandoned. Past `connections`
     at once, requests wait for a connection, and their wait counts. Every answer is kept, so
@@ -54,7 +56,7 @@ def offer(
     target = urlsplit(url)
     if target.scheme != "http":
         raise SystemExit(f"{url} is not a plain http:// address")
-    headers = [f"POST {target.path.rstrip('/')}/v1/rank HTTP/1.1", f"Host: {target.netloc}"]
+    headers = [f"POST {target.path.rstrip('/')}{api.path} HTTP/1.1", f"Host: {target.netloc}"]
     headers += ["Content-Type: application/json"]
     headers += [f"Authorization: Bearer {api_key}"] if api_key else []
     head = "\r\n".join(headers).encode()

@@ -1,5 +1,6 @@
 """What became of each request of an open-loop run."""
 
+import re
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Self
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from loadtest.harness.answers import Answer
 
 NO_ANSWER = 0
+_WHOLE = re.compile(rb'"degraded": ?(\[\]|"")')
 
 
 class Summary(msgspec.Struct, frozen=True):
@@ -54,7 +56,7 @@ class Outcomes:
         return type(self)(*(getattr(self, field.name)[part] for field in fields(self)))
 
     def answer(self, request: int) -> Answer:
-        return msgspec.json.decode(self.content[request], type=Answer)
+        return Answer.of(self.content[request])
 
     @property
     def ranked(self) -> NDArray[np.bool_]:
@@ -63,7 +65,7 @@ class Outcomes:
     @cached_property
     def degraded(self) -> NDArray[np.bool_]:
         degraded = self.ranked
-        degraded[degraded] = [bool(self.answer(i).degraded) for i in np.flatnonzero(degraded)]
+        degraded[degraded] = [not _WHOLE.search(content) for content in self.content[degraded]]
         return degraded
 
     def within(self, milliseconds: float) -> NDArray[np.bool_]:

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -104,6 +105,29 @@ def pinned(cores: Sequence[int]) -> Iterator[None]:
 def memory_mb(pid: int) -> float:
     """The proportional set size (PSS) of a process and its descendants."""
     return sum(process.memory_full_info().pss for process in _family(pid)) / 1e6
+
+
+@contextmanager
+def resident_mb(pid: int) -> Iterator[list[float]]:
+    """Samples of RSS, from before the block to its end. Unlike PSS, it can be read without
+    holding the processes up."""
+    family, over, samples = _family(pid), threading.Event(), []
+
+    def sample() -> None:
+        samples.append(sum(process.memory_info().rss for process in family) / 1e6)
+
+    def watch() -> None:
+        while not over.wait(0.05):
+            sample()
+
+    sample()
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield samples
+    finally:
+        over.set()
+        watcher.join()
 
 
 def peak_mb(pid: int) -> float:

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
 
-import msgspec
-
 from loadtest import WORK
 from loadtest.harness.answers import Answer
+from loadtest.harness.apis import Api
 from loadtest.harness.processes import SERVER_CORE, WIDERANK, Command, failure, started
 
 HOST = "127.0.0.1"
@@ -32,11 +31,11 @@ class Server:
     def url(self) -> str:
         return f"http://{HOST}:{self.port}"
 
-    def rank(self, body: bytes) -> Answer:
-        status, answer = call(self.port, "/v1/rank", body)
+    def rank(self, body: bytes, api: Api = Api.V1) -> Answer:
+        status, answer = call(self.port, api.path, body)
         if status != 200:
             raise failure(f"{self.name} answered {status}: {answer[:300]!r}", self.log)
-        return msgspec.json.decode(answer, type=Answer)
+        return Answer.of(answer)
 
 
 def free_port() -> int:
@@ -67,11 +66,17 @@ def serving(
 
 @contextmanager
 def widerank(
-    models: Path, *options: object, name: str = "widerank", cores: Sequence[int] = SERVER_CORE
+    models: Path,
+    *options: object,
+    name: str = "widerank",
+    cores: Sequence[int] = SERVER_CORE,
+    open_files: int | None = None,
 ) -> Iterator[Server]:
     """`widerank serve MODELS OPTIONS`, which sizes its workers and threads from `cores`."""
     port = free_port()
     command = [*WIDERANK, "serve", models, "--host", HOST, "--port", port, "--drain-s", 0, *options]
+    if open_files:
+        command = ["prlimit", f"--nofile={open_files}", *command]
     env = {"WIDERANK_API_KEY": ""}
     with serving(
         name, command, port, "/health/ready", cores=cores, env=env, grace_seconds=10

@@ -5,9 +5,9 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 
+from loadtest.harness.apis import Api
 from widerank.features.kinds import CODECS
 from widerank.features.spec import Feature, Side
 from widerank.repository.repository import Repository
@@ -49,8 +49,10 @@ class Traffic:
             self._values[feature.name] = np.array(values, object)
             self._shares[feature.name] = weights.cumsum() / weights.sum()
         # Without an item table, every feature is all that tells one candidate from another.
-        self._own = [f for f in features if f.side is Side.ITEM or not spec.item_id]
-        self._shared = [f for f in features if f not in self._own and f.side not in self._ids]
+        self._per_candidate = [f for f in features if f.side is Side.ITEM or not spec.item_id]
+        self._shared = [
+            f for f in features if f not in self._per_candidate and f.side not in self._ids
+        ]
 
     def request(self, candidates: int, form: Form = Form.IDS, **fields: object) -> dict[str, Any]:
         """A body for `/v1/rank`, or arguments for `Ranker.rank`; `fields` are added to it."""
@@ -60,18 +62,28 @@ class Traffic:
         return {"context": context, "candidates": self._candidates(candidates, form), **fields}
 
     def bodies(
-        self, count: int, sizes: Sequence[int], form: Form = Form.IDS, **fields: object
+        self,
+        count: int,
+        sizes: Sequence[int],
+        form: Form = Form.IDS,
+        api: Api = Api.V1,
+        **fields: object,
     ) -> list[bytes]:
         """Encoded requests, each with one of `sizes` candidates."""
         drawn = self._rng.choice(sizes, count).tolist()
-        return [msgspec.json.encode(self.request(size, form, **fields)) for size in drawn]
+        return [self.encode(self.request(size, form, **fields), api) for size in drawn]
+
+    def encode(self, request: dict[str, Any], api: Api) -> bytes:
+        return api.encode(request, self._spec.item_id)
 
     def _candidates(self, count: int, form: Form) -> object:
         items = self._ids.get(Side.ITEM, np.arange(count))
         ids = self._rng.choice(items, count, replace=count > len(items)).tolist()
         if form is Form.IDS and self._spec.item_id:
             return ids
-        columns = {"id": ids} | {feature.name: self._drawn(feature, count) for feature in self._own}
+        columns = {"id": ids} | {
+            feature.name: self._drawn(feature, count) for feature in self._per_candidate
+        }
         if form is Form.COLUMNS:
             return columns
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
