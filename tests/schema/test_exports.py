@@ -228,3 +228,10 @@ def test_categories_by_pattern_and_features_by_name(prepared):
 def test_a_pattern_must_match_a_feature(prepared, options, message):
     with pytest.raises(InputError, match=message):
         prepared({"price": ITEM}, **options)
+
+
+@pytest.mark.parametrize(("last", "message"), [("500.0", "the same id '500'"), ("\\N", "is empty")])
+def test_a_table_reads_its_ids_as_the_log_does(prepared, tmp_path, last, message):
+    table = write_log(tmp_path / "items.csv", item_id=[*range(500, 540), last], x=range(41))
+    with pytest.raises(InputError, match=message):
+        prepared({"item_id": ITEM}, items=table)

@@ -30,10 +30,12 @@ def evaluate(
     positive: options.Positive = None,
     group: Group = None,
     by: By = None,
+    replay: options.Replay = False,
     **reading: str | None,
 ) -> None:
     """Measure the served model on a log. Labels are read as they were in training."""
     from widerank.repository.repository import Repository
+    from widerank.signals.replay import LIVE_DELAY
     from widerank_export.dataset.summary import printable
     from widerank_export.evaluation.evaluate import evaluate as measure
     from widerank_export.evaluation.logs import absence_notes, open_logs
@@ -41,7 +43,15 @@ def evaluate(
 
     opened = Repository(models).open(version)
     sources = open_logs(logs, opened.encoder.spec, Reading.of(**reading))
-    result = measure(opened, sources, label=label, positive=positive, group=group, by=by)
+    result = measure(
+        opened,
+        sources,
+        label=label,
+        positive=positive,
+        group=group,
+        by=by,
+        delay=LIVE_DELAY if replay else None,
+    )
     for note in (*absence_notes(sources, opened.encoder.spec), *result.notes):
         typer.echo(printable(note), err=True)
     metrics = result.metrics

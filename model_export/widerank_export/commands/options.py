@@ -87,7 +87,14 @@ DATA = {
     "ignore": text("--ignore", "COL,COL", "Columns to leave out."),
     "only": text("--features", "COL,COL", "Train on these columns, and leave out the others."),
     "category": text("--category", "COL,COL", "Columns that are categories, such as 'C*'."),
+    "signals": Annotated[
+        bool | None, option("--signals/--no-signals", None, "Derive counters and histories.")
+    ],
 } | READING
+
+Replay = Annotated[
+    bool, option("--replay", None, "Feed the log's own outcomes to the signals, a minute late.")
+]
 
 LogDirs = Annotated[
     list[Path],

@@ -19,10 +19,12 @@ def score(
     ],
     column: Annotated[str, typer.Option(metavar="NAME", help="The new column's name.")] = "score",
     version: options.VersionNumber = None,
+    replay: options.Replay = False,
     **reading: str | None,
 ) -> None:
     """Write the log's rows, in order, with the served model's probability for each."""
     from widerank.repository.repository import Repository
+    from widerank.signals.replay import LIVE_DELAY
     from widerank_export.dataset.summary import printable
     from widerank_export.evaluation.logs import absence_notes, open_logs
     from widerank_export.evaluation.score import score as write_scores
@@ -30,7 +32,7 @@ def score(
 
     opened = Repository(models).open(version)
     sources = open_logs(logs, opened.encoder.spec, Reading.of(**reading))
-    rows, notes = write_scores(opened, sources, out, column)
+    rows, notes = write_scores(opened, sources, out, column, LIVE_DELAY if replay else None)
     for note in (*absence_notes(sources, opened.encoder.spec), *notes):
         typer.echo(printable(note), err=True)
     typer.echo(f"Wrote {rows:,} rows to {out}, scored by version {opened.number}.")

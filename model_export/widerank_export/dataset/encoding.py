@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from widerank.features.contract import Rows, Tensors
+from widerank.features.contract import Array, Rows, Tensors
 from widerank.features.encoder import Encoder, Field
 from widerank.features.spec import Codes, Side
 from widerank.features.table import Table
@@ -39,7 +39,8 @@ def encode(
         else:
             places[side] = np.zeros(batch.length, np.int32)
     rows = table_inputs(encoder, tables, places, batch.length)
-    for field in logged_fields(encoder, batch):
+    logged_signals = [field for name, field in encoder.derived.items() if name in batch]
+    for field in (*logged_fields(encoder, batch), *logged_signals):
         cells = batch[field.feature.name]
         encoded = COLUMNS[field.feature.kind].encode_cells(cells, field.codec)
         field.of(rows)[:] = encoded.take(cells.index, 0)
@@ -56,3 +57,10 @@ def table_inputs(
             tables[side].take(places[side]) if side in tables else encoder.blank(side, length)
         )
     return encoder.rows(tensors)
+
+
+def write_derived(encoder: Encoder, rows: Rows, values: Mapping[str, Array]) -> None:
+    """Values that the encoder has no feature for are left out. Floats may come as their bits."""
+    for name, field in encoder.derived.items():
+        if name in values:
+            field.of(rows)[:] = values[name].view(rows[field.input].dtype)

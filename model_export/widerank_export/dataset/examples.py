@@ -1,11 +1,7 @@
 """Encoded rows on disk, read a batch at a time."""
 
-import os
-import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import repeat
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,40 +10,9 @@ from widerank.features.contract import Rows
 from widerank.features.encoder import Encoder, Field
 from widerank.features.spec import Codes, Side
 from widerank.features.table import Table
-from widerank_export.dataset.encoding import table_inputs
-
-Index = slice | NDArray[np.integer]
-
-MAPPED_BYTES = 128 << 20
-"""A larger matrix is read and not mapped: mapped pages count as the process's memory."""
-
-
-class Matrix:
-    """A file of int32 rows."""
-
-    def __init__(self, path: Path, width: int) -> None:
-        self._width = width
-        self._stride = 4 * width
-        size = path.stat().st_size
-        self._length = size // self._stride
-        self._mapped: Codes | None = None
-        if 0 < size <= MAPPED_BYTES:
-            self._mapped = np.asarray(np.memmap(path, np.int32, "r")).reshape(-1, width)
-        self._file = os.open(path, os.O_RDONLY)
-        weakref.finalize(self, os.close, self._file)
-
-    def __getitem__(self, index: Index) -> Codes:
-        if self._mapped is not None:
-            return self._mapped[index] if isinstance(index, slice) else self._mapped.take(index, 0)
-        if isinstance(index, slice):
-            index = np.arange(*index.indices(self._length))
-        index = index.astype(np.int64)
-        # One read for each run of neighbouring rows.
-        runs = np.flatnonzero(np.diff(index, prepend=-2) != 1)
-        sizes = np.diff(runs, append=len(index)) * self._stride
-        offsets = index[runs] * self._stride
-        data = b"".join(map(os.pread, repeat(self._file), sizes.tolist(), offsets.tolist()))
-        return np.frombuffer(data, np.int32).reshape(len(index), self._width)
+from widerank.signals.state import Values
+from widerank_export.dataset.encoding import table_inputs, write_derived
+from widerank_export.dataset.matrix import Index, Matrix
 
 
 class Layout:
@@ -59,6 +24,7 @@ class Layout:
     def __init__(self, encoder: Encoder, tables: Mapping[Side, Table], stored: Sequence[Field]):
         self.encoder = encoder
         self.tables = tables
+        self._stored = stored
         self._columns = {
             tensor.name: np.array(
                 [
@@ -72,6 +38,10 @@ class Layout:
             for tensor in encoder.inputs
         }
         self.width = len(tables) + sum(map(len, self._columns.values()))
+
+    def of(self, encoder: Encoder) -> "Layout":
+        """The same stored rows, for an encoder that has derived features too."""
+        return Layout(encoder, self.tables, self._stored)
 
     def pack(self, rows: Rows, places: Mapping[Side, Codes]) -> Codes:
         parts = [places[side][:, None] for side in self.tables]
@@ -107,10 +77,14 @@ class Examples:
     items: NDArray[np.int32] | None = None
     times: NDArray[np.float64] | None = None
     """In seconds."""
+    signals: Callable[[Index], Values] | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def rows(self, index: Index) -> Rows:
         """Fresh, contiguous matrices that the caller may change."""
-        return self.layout.unpack(self.matrix[index])
+        rows = self.layout.unpack(self.matrix[index])
+        if self.signals:
+            write_derived(self.layout.encoder, rows, self.signals(index))
+        return rows

@@ -10,11 +10,13 @@ from widerank.features.encoder import Encoder
 from widerank.features.spec import Feature, Side, Spec, fold
 from widerank.features.table import Table
 from widerank.repository.version import Version
+from widerank.signals.state import State
 from widerank_export.dataset.coverage import Coverage, check_files, check_table
 from widerank_export.dataset.examples import Examples
 from widerank_export.dataset.fitting import fit
 from widerank_export.dataset.last_seen import KEPT_DAYS, Calendar
 from widerank_export.dataset.shards import write_examples
+from widerank_export.dataset.signals.derive import derive
 from widerank_export.dataset.splitting import split_log
 from widerank_export.dataset.tables import TableDraft, TableIds, gather_ids
 from widerank_export.formats.cells import RawBatch
@@ -39,6 +41,10 @@ class Prepared:
     """The evidence against each column that was left out for giving the label away."""
     notes: list[str]
     """Lines for the user: where coverage is low, and what was kept of the live version."""
+    signals: State | None = None
+    """As of the end of the log."""
+    without_feedback: Examples | None = None
+    """If there are signals, `valid` with none of its own outcomes fed back."""
 
 
 def prepare(
@@ -84,7 +90,7 @@ def prepare(
         feature.name: fit(feature, log, drafts, config, calendar, previous)
         for feature in choice.features
     }
-    spec = _spec(log, [result.feature for result in fitted.values()], choice.left_out)
+    spec = _spec(log, [result.feature for result in fitted.values()], choice.left_out, config)
     vocabularies = {name: result.vocabulary for name, result in fitted.items() if result.vocabulary}
     for vocabulary in vocabularies.values():
         vocabulary.hold()
@@ -97,7 +103,26 @@ def prepare(
     tables = {side: draft.finish(encoder) for side, draft in drafts.items()}
     train, valid = write_examples(log, encoder, tables, folder)
     distinct = {name: result.distinct for name, result in fitted.items()}
-    return Prepared(encoder, tables, train, valid, log, distinct, leaks, notes)
+    data = Prepared(encoder, tables, train, valid, log, distinct, leaks, notes)
+    derived = _has_signals(data, config, previous) and derive(
+        train, valid, config, folder, previous
+    )
+    return replace(data, **vars(derived)) if derived else data
+
+
+def _has_signals(data: Prepared, config: DataConfig, previous: Version | None) -> bool:
+    """A warm start keeps the inputs of the version that it starts from."""
+    possible = Side.ITEM in data.tables and not (
+        data.train.times is None or data.valid.times is None
+    )
+    if previous and previous.signals and not (possible and config.signals):
+        raise InputError(
+            "the version to start from has signals, which need a time for every row; "
+            "train without --warm-start to do without them"
+        )
+    if config.add_signals and not possible:
+        raise InputError("add_signals needs a log with an item id and a time for every row")
+    return previous.signals is not None if previous else possible and config.signals
 
 
 def _without_leaks(
@@ -151,7 +176,7 @@ def _carry_note(side: Side, ids: TableIds, earlier: Version) -> str:
     return note + dropped * bool(ids.expired) + "."
 
 
-def _spec(log: Log, features: list[Feature], left_out: dict[str, str]) -> Spec:
+def _spec(log: Log, features: list[Feature], left_out: dict[str, str], config: DataConfig) -> Spec:
     return Spec(
         features=tuple(features),
         label=log.roles.label,
@@ -163,4 +188,5 @@ def _spec(log: Log, features: list[Feature], left_out: dict[str, str]) -> Spec:
         time=log.roles.time,
         position=log.roles.position,
         group=log.roles.group,
+        time_format=config.time_format,
     )

@@ -11,7 +11,8 @@ from widerank.features.encoder import Encoder
 from widerank.features.spec import Side
 from widerank.features.table import Table
 from widerank_export.dataset.encoding import encode, logged_fields
-from widerank_export.dataset.examples import Examples, Layout, Matrix
+from widerank_export.dataset.examples import Examples, Layout
+from widerank_export.dataset.matrix import Matrix
 from widerank_export.formats.cells import Doubles
 from widerank_export.schema.log import Log, Part, sample_times
 from widerank_export.schema.outcomes import read_positions, read_weights

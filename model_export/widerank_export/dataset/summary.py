@@ -31,6 +31,10 @@ def print_summary(data: Prepared, console: Console) -> None:
     for name, reason in data.encoder.spec.left_out.items():
         style = None if name in data.leaks else "dim"
         table.add_row(*map(_plain, (name, "left out", "", "", reason)), style=style)
+    for name, field in data.encoder.derived.items() if data.signals else ():
+        assert data.signals
+        words = data.signals.definition.in_words(name)
+        table.add_row(*map(_plain, (name, field.feature.kind, field.feature.side, "", words)))
     console.print(table)
     lines = [
         f"{len(data.train):,} rows train, {data.train.labels.mean():.1%} of them positive; "
@@ -42,6 +46,9 @@ def print_summary(data: Prepared, console: Console) -> None:
             "To keep one, set allow_leak = true for it under [features] in a config."
         )
     lines += [*data.log.notes(), *data.notes, *_id_hints(data), *_time_hint(data)]
+    if data.signals and data.signals.definition.counters:
+        spans = ", ".join(map(_duration, data.signals.definition.half_lives))
+        lines.append(f"Signals count with half-lives of {spans}.")
     logged = [name for name in data.encoder.fields if any(name in s for s in data.log.sources)]
     for source in data.log.sources:
         lacking = [
@@ -53,6 +60,12 @@ def print_summary(data: Prepared, console: Console) -> None:
             lines.append(absence_note(source.path, lacking))
     for line in lines:
         console.print(_plain(line), soft_wrap=True)
+
+
+def _duration(seconds: float) -> str:
+    units = [(unit, name) for unit, name in ((86_400, "d"), (3600, "h")) if seconds >= unit]
+    unit, name = units[0] if units else (60, "min")
+    return f"{seconds / unit:.3g} {name}"
 
 
 def _id_hints(data: Prepared) -> Iterator[str]:

@@ -1,7 +1,6 @@
 """Metrics of a version on a log, whole and by the values of a column."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,13 +12,14 @@ from widerank.repository.version import Version
 from widerank_export.dataset.coverage import Coverage
 from widerank_export.evaluation.predictions import Predictions
 from widerank_export.evaluation.scoring import TimedBatch, score_rows
-from widerank_export.formats.cells import Cells, Doubles, Integers, RawBatch
+from widerank_export.evaluation.signals import FrozenSignals, SignalSource, replay_file, times_of
+from widerank_export.formats.cells import Cells, Integers
 from widerank_export.formats.files import Source
-from widerank_export.formats.times import Clock
 from widerank_export.metrics import Metrics
 from widerank_export.schema.config import DataConfig
 from widerank_export.schema.reader import RowReader
 from widerank_export.schema.roles import Roles, find_roles
+from widerank_export.scratch import scratch_folder
 
 MOST_SLICES = 1000
 
@@ -41,10 +41,12 @@ def evaluate(
     positive: str | None = None,
     group: str | None = None,
     by: str | None = None,
+    delay: float | None = None,
 ) -> Evaluation:
     """Columns are read as in training, unless they are named here.
 
-    Training's rule for `positive` applies to training's label only.
+    Training's rule for `positive` applies to training's label only. With `delay`, the signals
+    are fed the file's own outcomes so many seconds late.
     """
     spec = version.encoder.spec
     label = label or spec.label
@@ -60,14 +62,24 @@ def evaluate(
     ids = {side: name for side in Side if (name := spec.id_column(side))}
     roles = Roles(label, ids, spec.time, spec.weight, None, reader.group)
 
+    earliest_times: list[float] = []
+
     def batches() -> Iterator[TimedBatch]:
         for batch in reader.labelled_rows(sources, positive):
             if by:
                 slicer.add(batch[by])
             coverage.add(batch)
-            yield batch, _times(batch, spec.time)
+            times = times_of(batch, spec)
+            if times is not None:
+                earliest_times.append(np.nanmin(times, initial=np.inf))
+            yield batch, times
 
-    scored = score_rows(version, batches(), roles, positive)
+    with scratch_folder() as scratch:
+        signals: SignalSource = FrozenSignals(version, hide_outcomes=True)
+        if delay is not None:
+            rows = RowReader(version, label, group).labelled_rows(sources, positive)
+            signals = replay_file(version, rows, label, positive, delay, scratch)
+        scored = score_rows(version, batches(), roles, positive, signals)
     notes = [*reader.bad_cells.notes(), *coverage.check()]
     metrics = scored.metrics()
     if positive and metrics["auc"] is None:
@@ -80,6 +92,12 @@ def evaluate(
             f"Version {version.number} trained on about {scored.trained.mean():.0%} of these rows, "
             "so it will do worse on new ones."
         )
+    if version.signals and min(earliest_times, default=np.inf) <= version.signals.end:
+        basis = "only on this file's earlier rows" if delay is not None else "on nothing"
+        notes.append(
+            f"The file overlaps the log of version {version.number}, whose signals have counted "
+            f"its outcomes. So the signals of rows up to the end of that log are based {basis}."
+        )
     return Evaluation(metrics, slicer.metrics(scored.predictions) if by else {}, notes)
 
 
@@ -90,15 +108,6 @@ def _found_group(source: Source, spec: Spec, label: str) -> str | None:
     item_id = spec.item_id if spec.item_id and spec.item_id in source else ""
     config = DataConfig(label=label, user_id="", item_id=item_id, time="", position="")
     return find_roles([source], [], next(source.batches()), config, None).group
-
-
-def _times(batch: RawBatch, name: str | None) -> Doubles | None:
-    """Times only help to tell which rows were trained on, so unreadable ones are no error."""
-    if name and name in batch:
-        cells = batch[name]
-        with suppress(InputError):
-            return Clock([cells], None).try_seconds(cells)[cells.index]
-    return None
 
 
 class _Slicer:

@@ -15,6 +15,7 @@ from widerank.ranking.model import Model
 from widerank.repository.version import Version
 from widerank_export.dataset.coverage import Coverage
 from widerank_export.dataset.encoding import encode
+from widerank_export.evaluation.signals import FrozenSignals, SignalSource, replay_file, times_of
 from widerank_export.formats import parquet
 from widerank_export.formats.blocks import Block, Objects
 from widerank_export.formats.cells import Doubles, Integers, RawBatch
@@ -22,6 +23,7 @@ from widerank_export.formats.files import Source
 from widerank_export.formats.output import output_format, write_rows
 from widerank_export.formats.reading import Format
 from widerank_export.schema.reader import RowReader
+from widerank_export.scratch import scratch_folder
 
 
 class Written(NamedTuple):
@@ -30,10 +32,17 @@ class Written(NamedTuple):
     """What a reader of the scores should know, a line each."""
 
 
-def score(version: Version, sources: Sequence[Source], out: Path, column: str = "score") -> Written:
+def score(
+    version: Version,
+    sources: Sequence[Source],
+    out: Path,
+    column: str = "score",
+    delay: float | None = None,
+) -> Written:
     """Write `out`. Cells keep their types where both formats can.
 
-    A row that is a whole list gets a list of scores, one for each id that was shown.
+    A row that is a whole list gets a list of scores, one for each id that was shown. With `delay`,
+    the signals are fed the file's own outcomes so many seconds late.
     """
     kind = output_format(out)
     inputs = [file for source in sources for file in source.files]
@@ -55,10 +64,10 @@ def score(version: Version, sources: Sequence[Source], out: Path, column: str = 
         source.schema() and (source.schema(), source.names) == (first.schema(), first.names)
         for source in sources
     )
-    scorer, count = _Scorer(version), 0
+    count = 0
     notes: list[str] = []
 
-    def scored() -> Iterator[pl.DataFrame | pa.Table | Objects]:
+    def scored(scorer: _Scorer) -> Iterator[pl.DataFrame | pa.Table | Objects]:
         nonlocal count
         for source in sources:
             spelt = dict(zip(source.columns, range(len(source.names)), strict=True))
@@ -78,12 +87,20 @@ def score(version: Version, sources: Sequence[Source], out: Path, column: str = 
                     )
         notes.extend(scorer.finish())  # While the file is still a draft, since this may raise.
 
-    write_rows(out, scored(), inputs)
+    with scratch_folder() as scratch:
+        signals: SignalSource = FrozenSignals(version, hide_outcomes=False)
+        if delay is not None:
+            spec, reader = version.encoder.spec, RowReader(version)
+            batches = (batch for source in sources for batch in source.batches())
+            rows = (items for batch in batches for items, _ in reader.every_row(batch))
+            signals = replay_file(version, rows, spec.label, spec.positive, delay, scratch)
+        write_rows(out, scored(_Scorer(version, signals)), inputs)
     return Written(count, notes)
 
 
 class _Scorer:
-    def __init__(self, version: Version) -> None:
+    def __init__(self, version: Version, signals: SignalSource) -> None:
+        self._signals = signals
         self._version = version
         self._model = Model(version)
         self._reader = RowReader(version)
@@ -98,6 +115,7 @@ class _Scorer:
         for items, listed_by in self._reader.every_row(batch):
             self._coverage.add(items)
             rows, _ = encode(items, self._version.encoder, self._version.tables)
+            self._signals(items, rows, times_of(items, self._version.encoder.spec))
             scores.append(probabilities(self._model.logits(rows)[:, 0]))
             if listed_by is None:
                 are_lists = False

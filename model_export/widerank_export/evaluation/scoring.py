@@ -12,6 +12,7 @@ from widerank.ranking.model import Model
 from widerank.repository.version import Version
 from widerank_export.dataset.encoding import encode
 from widerank_export.evaluation.predictions import Predictions
+from widerank_export.evaluation.signals import SignalSource
 from widerank_export.evaluation.trained_rows import TrainedRows
 from widerank_export.formats.cells import Doubles, Mask, RawBatch
 from widerank_export.metrics import Metrics
@@ -42,7 +43,11 @@ class Scored:
 
 
 def score_rows(
-    version: Version, batches: Iterable[TimedBatch], roles: Roles, positive: str | None
+    version: Version,
+    batches: Iterable[TimedBatch],
+    roles: Roles,
+    positive: str | None,
+    signals: SignalSource,
 ) -> Scored:
     """`roles` and `positive` say how to read the rows, and need not be the version's."""
     model, encoder, trained = Model(version), version.encoder, TrainedRows(version.folder)
@@ -52,12 +57,13 @@ def score_rows(
     known: Counter[str] = Counter()
     for batch, times in batches:
         rows, places = encode(batch, encoder, version.tables)
+        signals(batch, rows, times)
         parts.append(_predictions(batch, model.logits(rows)[:, 0], roles, positive))
         trained.add(rows, places, times)
         for side, name in ids.items():
             new[side].append(encoder.fields[name].of(rows)[:, 0] == UNKNOWN)
         for name, field in encoder.fields.items():
-            if field.codec.dtype == CODES:
+            if field.codec.encoding == CODES:
                 known[name] += int((field.of(rows) >= FIRST_KNOWN).any(1).sum())
     predictions = Predictions.join(parts)
     return Scored(

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from widerank.features.contract import CODES, Array, Rows
-from widerank.features.spec import UNKNOWN, Codes, Side
+from widerank.features.contract import Array, Rows
+from widerank.features.spec import LOG_SIDES, UNKNOWN, Codes, Side
 from widerank_export.dataset.examples import Examples
 from widerank_export.formats.cells import Doubles, Mask
 
@@ -93,7 +93,7 @@ def _hashes(rows: Rows, ids: Sequence[Codes]) -> Hashes:
     `ids` are rows of the version's tables. The features alone would not do, since all rare and
     new ids share one code there.
     """
-    columns = [tensor for tensor in rows if tensor.dtype == CODES]
+    columns = [rows[side] for side in LOG_SIDES]
     codes = np.column_stack([*columns, *ids]).astype(np.uint64)
     factors = [xxh3_64_intdigest(b"%d" % column) for column in range(codes.shape[1])]
     return codes @ np.array(factors, np.uint64)

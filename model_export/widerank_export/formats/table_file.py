@@ -11,6 +11,7 @@ import polars as pl
 
 from widerank.errors import InputError, quoted
 from widerank.features.spec import Side, fold
+from widerank.features.values import id_token
 from widerank_export.formats.cells import Cells, Mask, Origin
 from widerank_export.formats.files import Source
 from widerank_export.formats.listing import files_of
@@ -52,7 +53,7 @@ class TableFile:
             source.require(id_name, f"the {side} table needs the same id column as the log")
         columns = _read_columns(table.path, sources)
         ids = columns.pop(fold(id_name))
-        names = ids.texts.str.strip_chars()
+        names = pl.Series([id_token(text) or "" for text in ids.texts.to_list()], dtype=pl.String)
         if (empty := (names == "").to_numpy()).any():
             raise ids.error(empty, "the id is empty; fill it in or remove the row")
         row_ids = names.gather(ids.index)

@@ -69,9 +69,10 @@ def export_version(
         model=model,
         spec=data.encoder.spec,
         contract=Contract(data.encoder.inputs, (data.encoder.spec.label,)),
+        signals=data.signals.definition if data.signals else None,
         crosses=tuple((cross.left.feature.name, cross.right.feature.name) for cross in crosses),
     )
-    version = Version(folder, manifest, data.encoder, data.tables, tuple(crosses))
+    version = Version(folder, manifest, data.encoder, data.tables, tuple(crosses), data.signals)
     files, sampler = GraphFolder(version.graphs), Sampler(data, seed)
     rows = sampler.calibration(3000)
     graph = export_exact(files, network, rows)
@@ -86,9 +87,12 @@ def export_version(
     write_split(files, FIRST_PASS, distil(files, graph, served, sampler, seed), rows)
     files.sweep()
     graphs = {name: Graphs(files.path, name) for name in ("fp32", served.name, FIRST_PASS)}
-    lists = sampler.lists()
-    crossed = lists.cross_logits(crosses)
-    full, rough = ((lists.logits(x) + crossed)[..., 0] for x in (served, graphs[FIRST_PASS]))
+    recalls = []
+    for valid in filter(None, (data.valid, data.without_feedback)):
+        lists = sampler.lists(valid)
+        crossed = lists.cross_logits(crosses)
+        full, rough = ((lists.logits(x) + crossed)[..., 0] for x in (served, graphs[FIRST_PASS]))
+        recalls.append(top_10_kept(full, rough, depth=50))
 
     references, assembler = reference_requests(sampler), Assembler(version)
     for reference in references:
@@ -100,7 +104,7 @@ def export_version(
         manifest,
         precision="int8" if int8 else "fp32",
         trials=tuple(trials),
-        first_pass_recall=top_10_kept(full, rough, depth=50),
+        first_pass_recall=min(recalls),
         distributions=distributions(data.encoder, data.train.rows(_sample_rows(len(data.train)))),
         references=tuple(references),
     )

@@ -5,16 +5,17 @@ first dense layer. So it needs nothing of the model, and it suits items that tra
 """
 
 import math
+from functools import partial, reduce
 
 import numpy as np
 from onnx_ir import DataType, Graph, Node, Value
 
-from widerank.features.contract import Rows
+from widerank.features.contract import SEQUENCES, Rows
 from widerank.features.spec import Side
 from widerank.runtime.graphs import Graphs
 from widerank_export.graph.files import GraphFolder
 from widerank_export.graph.graph import Builder, has_rows, is_dense, reads, row_shape, sides, trim
-from widerank_export.graph.lists import Lists
+from widerank_export.graph.lists import Lists, of_candidates
 from widerank_export.graph.samples import Sampler
 from widerank_export.training.distillation import TowerWeights, distil_towers
 
@@ -39,19 +40,23 @@ def distil(
     student = graph.clone()
     folder.measure(student, requests)
     lookups = _lookups(student, sampler.varying)
-    of_candidate = [value for value in lookups if sampler.varying in sides(value)]
-    of_request = [value for value in lookups if value not in of_candidate]
+    of_pair = [value for value in lookups if Side.PAIR in sides(value)]
+    of_candidate = [x for x in lookups if sampler.varying in sides(x) and x not in of_pair]
+    of_request = [value for value in lookups if sampler.varying not in sides(value)]
     if not of_candidate or not any(map(is_dense, graph)):
         return graph
     build = Builder(student)
-    inputs = [_side_by_side(build, values) for values in (of_request, of_candidate)]
+    parties = [(of_request, requests), (of_candidate, candidates)]
+    parties += [(of_pair, candidates)] if of_pair else []
+    inputs = [_side_by_side(build, values) for values, _ in parties]
     features = [
         folder.run(student, [x], rows)[0][x] if x else np.zeros((rows.size, 1), np.float32)
-        for x, rows in zip(inputs, (requests, candidates), strict=True)
+        for x, (_, rows) in zip(inputs, parties, strict=True)
     ]
     targets = [_block(requests, candidates, sampler, i).logits(teacher) for i in range(blocks)]
-    towers = distil_towers(features[0], features[1], np.stack(targets)[..., 0], seed)
-    vectors = [_add_tower(build, x, tower) for x, tower in zip(inputs, towers, strict=True)]
+    towers = distil_towers(features, np.stack(targets)[..., 0], seed)
+    request, *parts = (_add_tower(build, x, tower) for x, tower in zip(inputs, towers, strict=True))
+    vectors = request, reduce(partial(build.add, "Add"), parts)
     dot = build.add("ReduceSum", build.add("Mul", *vectors), build.integers(1), keepdims=0)
     student.outputs.clear()
     student.outputs.append(dot)
@@ -63,7 +68,9 @@ def _block(requests: Rows, candidates: Rows, sampler: Sampler, index: int) -> Li
     asking = requests.take(slice(index * _REQUESTS, (index + 1) * _REQUESTS))
     offered = candidates.take(slice(index * _CANDIDATES, (index + 1) * _CANDIDATES))
     everyone = np.tile(np.arange(_CANDIDATES, dtype=np.int32), (_REQUESTS, 1))
-    return Lists(asking.replaced(offered.on(sampler.varying)), sampler.varying, everyone)
+    return Lists(
+        asking.replaced(of_candidates(offered, sampler.varying)), sampler.varying, everyone
+    )
 
 
 def _partly_odd(sampler: Sampler, rows: Rows) -> Rows:
@@ -81,11 +88,13 @@ def _lookups(graph: Graph, varying: Side) -> list[Value]:
     cheap, found = set(graph.inputs), set[Value]()
     for node in graph:
         values, depends = _variables(node), sides(node.outputs[0])
-        one_sided = depends == {varying} or varying not in depends
+        one_sided = depends in ({varying}, {Side.PAIR, Side.ITEM}) or varying not in depends
         if one_sided and not is_dense(node) and cheap.issuperset(values):
             cheap.update(node.outputs)
         else:
             found |= {x for x in values if x in cheap and has_rows(x) and x.dtype is DataType.FLOAT}
+    # A sequence's items count only through what sums them up, or they would swamp the rest.
+    found -= {value for value in found if _lists_items(value)}
     # A value that is computed from other lookups alone adds nothing to them.
     return [
         value
@@ -93,6 +102,16 @@ def _lookups(graph: Graph, varying: Side) -> list[Value]:
         for value in node.outputs
         if value in found and not found.issuperset(_variables(node))
     ]
+
+
+def _lists_items(value: Value) -> bool:
+    def reads_sequences(x: Value) -> bool:
+        node = x.producer()
+        return (
+            any(map(reads_sequences, _variables(node))) if node else str(x.name).endswith(SEQUENCES)
+        )
+
+    return len(row_shape(value)) > 1 and reads_sequences(value)
 
 
 def _variables(node: Node) -> list[Value]:

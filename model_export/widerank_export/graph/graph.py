@@ -31,7 +31,8 @@ _serial = count()
 def new_input(name: str, example: Array, side: Side) -> Value:
     value = Value(name=name)
     set_row_type(value, example)
-    value.meta["sides"] = frozenset([side])
+    # What is computed for each candidate has a row for each item, but cannot be cached by item.
+    value.meta["sides"] = frozenset([side, Side.ITEM] if side is Side.PAIR else [side])
     return value
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from widerank.features.contract import Array, Rows, take
+from widerank.features.contract import Array, Rows, Tensors, take
 from widerank.features.crosses import Cross, cross_logits
 from widerank.features.spec import Codes, Side
 from widerank.runtime.graphs import Graphs
@@ -29,8 +29,9 @@ class Lists:
             graphs.item_side(take(pool, slice(start, start + graphs.chunk))) for start in starts
         ]
         items = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        pairs = self.rows.on(Side.PAIR)
         logits = [
-            graphs.pair({name: values[[row]] for name, values in requests.items()}, items, picks)
+            graphs.pair(take(requests, np.array([row])) | take(pairs, picks), items, picks)
             for row, picks in enumerate(self.picks)
         ]
         # A network that ignores the item gives one logit for a whole list.
@@ -41,9 +42,16 @@ class Lists:
 
     def _requests(self) -> Iterator[Rows]:
         for row, picks in enumerate(self.picks):
-            request = take(self.rows.without(self.varying), np.array([row]))
-            pool = self.rows.on(self.varying)
+            pool = of_candidates(self.rows, self.varying)
+            request = take(
+                {name: self.rows[name] for name in self.rows.tensors.keys() - pool}, np.array([row])
+            )
             yield self.rows.replaced(request | {name: pool[name][picks] for name in pool})
+
+
+def of_candidates(rows: Rows, varying: Side) -> Tensors:
+    """The inputs in which a request's candidates differ."""
+    return rows.on(varying) | rows.on(Side.PAIR)
 
 
 def top_10_kept(exact: Array, rough: Array, depth: int = 10) -> float:

@@ -1,5 +1,7 @@
 """The requests whose logits a version stores, so that a host can check its own scores."""
 
+import time
+
 from widerank.features.encoder import Field
 from widerank.features.spec import FIRST_KNOWN, Codes, Side
 from widerank.features.values import Value
@@ -30,10 +32,12 @@ def reference_requests(sampler: Sampler) -> list[Reference]:
     new_user = {spec.user_id: "a new user"} if spec.user_id else {}
     user = {spec.user_id: sample_ids(Side.USER)[0]} if spec.user_id else {}
     inline = [{**values(row, True), "id": f"new item {row}"} for row in range(_CANDIDATES)]
+    # Signals depend on the time, so a reference says what time it is.
+    now = {spec.time: min(data.signals.end, time.time())} if data.signals and spec.time else {}
     return [
-        Reference(new_user, ["a new item", *sample_ids(Side.ITEM)[:2]], {}),
-        Reference(values(0, False) | user, sample_ids(Side.ITEM), {}),
-        Reference(values(1, False), inline, {}),
+        Reference(new_user | now, ["a new item", *sample_ids(Side.ITEM)[:2]], {}),
+        Reference(values(0, False) | user | now, sample_ids(Side.ITEM), {}),
+        Reference(values(1, False) | now, inline, {}),
     ]
 
 

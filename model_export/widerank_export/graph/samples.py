@@ -6,7 +6,7 @@ from widerank.features.contract import CODES, Rows, Tensors, take
 from widerank.features.spec import FIRST_KNOWN, MISSING, UNKNOWN, Side
 from widerank_export.dataset.examples import Examples
 from widerank_export.dataset.prepare import Prepared
-from widerank_export.graph.lists import Lists
+from widerank_export.graph.lists import Lists, of_candidates
 
 _LISTS = 300  # With 100, chance moves the share of top 10s kept by half a point.
 _LIST_LENGTH = 500
@@ -27,7 +27,7 @@ class Sampler:
 
     def candidates(self, examples: Examples, count: int) -> Tensors:
         """Half are drawn from the log, so by popularity, and half uniformly from the catalog."""
-        tensors = self.logged(examples, count).on(self.varying)
+        tensors = of_candidates(self.logged(examples, count), self.varying)
         if self.varying is Side.ITEM and (table := self.data.tables.get(Side.ITEM)):
             anywhere = self.random.integers(FIRST_KNOWN, table.ids.size, (count + 1) // 2)
             for name, rows in table.take(anywhere).items():
@@ -37,12 +37,12 @@ class Sampler:
     def odd(self, rows: Rows) -> Rows:
         """The same rows with many ids unknown, and some values unknown, missing or extreme."""
         rows, spec = rows.map(np.copy), self.data.encoder.spec
-        for name, field in self.data.encoder.fields.items():
+        for name, field in self.data.encoder.all_fields.items():
             codes = field.of(rows)
             share = 0.5 if name in (spec.user_id, spec.item_id) else _ODD_SHARE
             hit = self.random.random(len(codes)) < share
             codes[hit] = MISSING
-            if field.codec.dtype == CODES:
+            if field.codec.encoding == CODES:
                 extremes = [FIRST_KNOWN, field.codec.size - 1]
                 odd = [MISSING, *(extremes if field.codec.is_ordered else [UNKNOWN] * 2)]
                 codes[hit, 0] = self.random.choice(odd, hit.sum())
@@ -58,11 +58,18 @@ class Sampler:
         parts = (self.logged(train, third), unshown(), self.odd(unshown()))
         return Rows.concatenate(parts)
 
-    def lists(self) -> Lists:
+    def lists(self, valid: Examples | None = None) -> Lists:
         """Validation requests, each with its own distinct candidates."""
-        requests = self.logged(self.data.valid, _LISTS)
-        drawn = self.candidates(self.data.valid, 2 * _POOL)
-        bits = np.hstack([tensor.view(np.int32) for tensor in drawn.values()])
+        valid = valid or self.data.valid
+        requests = self.logged(valid, _LISTS)
+        drawn = self.candidates(valid, 2 * _POOL)
+        bits = np.hstack(
+            [
+                tensor.view(np.int32)
+                for name, tensor in drawn.items()
+                if requests.sides[name] is self.varying
+            ]
+        )
         distinct = self.random.permutation(np.unique(bits, return_index=True, axis=0)[1])[:_POOL]
         picks = [self.random.permutation(len(distinct))[:_LIST_LENGTH] for _ in range(_LISTS)]
         pool = take(drawn, distinct)

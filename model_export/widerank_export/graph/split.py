@@ -14,9 +14,11 @@ from widerank_export.graph.graph import (
     Builder,
     Sides,
     has_rows,
+    is_constant,
     is_mixed,
     new_input,
     operands,
+    replace,
     row_shape,
     sides,
     trim,
@@ -38,12 +40,15 @@ def write_split(folder: GraphFolder, name: str, graph: Graph, rows: Rows) -> Non
     # Only a value with a row for each input row can be cached by item, or shared by candidates.
     values = (*graph.inputs, *(value for node in graph for value in node.outputs))
     one_sided = [x for x in values if has_rows(x) and not (is_mixed(x) or x.is_graph_output())]
-    pair = extract(graph, one_sided, graph.outputs)
-    crossing = [value for value in pair.inputs if value.uses()]
+    pair = extract(graph, [*one_sided, *filter(is_mixed, graph.inputs)], graph.outputs)
+    given = list(filter(is_mixed, pair.inputs))
+    crossing = [value for value in pair.inputs if value.uses() and value not in given]
     request_path, item_path, pair_path = (part_path(folder.path, name, part) for part in PARTS)
     for path, is_item in ((request_path, False), (item_path, True)):
         if outputs := [str(x.name) for x in crossing if (Side.ITEM in sides(x)) == is_item]:
-            inputs = [x for x in graph.inputs if (Side.ITEM in sides(x)) == is_item]
+            inputs = [
+                x for x in one_sided if x.is_graph_input() and (Side.ITEM in sides(x)) == is_item
+            ]
             folder.write(path, extract(graph, inputs, outputs))
     build, slots = Builder(pair, pair[0]), new_input(SLOTS, np.zeros(1, np.int32), Side.ITEM)
     pair.inputs.append(slots)
@@ -52,7 +57,7 @@ def write_split(folder: GraphFolder, name: str, graph: Graph, rows: Rows) -> Non
             uses, picked = value.uses(), build.add("Gather", value, slots, axis=0)
             for node, index in uses:
                 node.replace_input_with(index, picked)
-    folder.write(pair_path, extract(pair, [*crossing, slots], pair.outputs))
+    folder.write(pair_path, extract(pair, [*crossing, *given, slots], pair.outputs))
 
 
 def _join_outputs(graph: Graph) -> None:
@@ -78,7 +83,7 @@ def _row_sides(graph: Graph) -> dict[Value, Sides]:
     such values must run on the same number of rows. In a graph with a loop, every node must.
     """
     outputs = [value for node in graph for value in node.outputs if sides(value)]
-    found = {value: sides(value) for value in (*graph.inputs, *outputs)}
+    found = {value: sides(value) - {Side.PAIR} for value in (*graph.inputs, *outputs)}
     if list(graph.subgraphs()):
         return found | dict.fromkeys(outputs, frozenset[Side]().union(*found.values()))
     while True:
@@ -111,12 +116,35 @@ def _broadcast(graph: Graph) -> None:
         wanted = row_sides.get(node.outputs[0])
         if not wanted or _broadcasts_itself(node, row_sides):
             continue
+        if _has_shared_matrix(node, row_sides):
+            row_sides[_multiply_at_once(Builder(graph, node), node)] = wanted
+            continue
         for index, value in enumerate(node.inputs):
             if value and has_rows(value) and not wanted <= row_sides[value]:
                 if (value, wanted) not in repeated:
                     repeated[value, wanted] = repeat(Builder(graph, node), value, wanted)
                 node.replace_input_with(index, repeated[value, wanted])
     trim(graph)
+
+
+def _has_shared_matrix(node: Node, row_sides: dict[Value, Sides]) -> bool:
+    """Whether each candidate's matrix is multiplied by the request's, as in attention."""
+    if node.op_type != "MatMul" or any(
+        len(x.shape or ()) != 3 or is_constant(x) for x in operands(node)
+    ):
+        return False
+    left, right = (row_sides[value] for value in operands(node))
+    return Side.ITEM in left and Side.ITEM not in right
+
+
+def _multiply_at_once(build: Builder, product: Node) -> Value:
+    """Stack the candidates that share a matrix, so that there is one product and not one each."""
+    (left, right), (output,) = operands(product), product.outputs
+    requests = build.add("Shape", right, end=1)
+    shape = build.add("Concat", requests, build.integers(-1, row_shape(left)[-1]), axis=0)
+    stacked = build.add("MatMul", build.add("Reshape", left, shape), right)
+    replace(output, unstacked := build.reshape(stacked, *row_shape(output)))
+    return unstacked
 
 
 def _broadcasts_itself(node: Node, row_sides: dict[Value, Sides]) -> bool:

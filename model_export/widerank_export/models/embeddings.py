@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from widerank.features.contract import CODES, input_name
 from widerank.features.encoder import Encoder, Field
-from widerank.features.spec import FIRST_KNOWN, MISSING, Side
+from widerank.features.spec import FIRST_KNOWN, LOG_SIDES, MISSING, Side
 
 _INITIAL_SPREAD = 0.01
 _WAVES = 7
@@ -139,7 +139,7 @@ class Embeddings(nn.Module):
     def __init__(self, encoder: Encoder, dim: int) -> None:
         super().__init__()
         self.dim = dim
-        self.width = dim * len(encoder.fields)
+        self.width = dim * sum(len(fields_on(encoder, side)) for side in LOG_SIDES)
         """The length of all the features' vectors, end to end."""
         self.tables = nn.ModuleDict()
         self.curves = nn.ModuleDict()
@@ -172,7 +172,7 @@ class Embeddings(nn.Module):
 
     def forward(self, user: Tensor, impression: Tensor, item: Tensor) -> list[Tensor]:
         """[N, features, dim] for each side that has features."""
-        sides = zip(Side, (user, impression, item), strict=True)
+        sides = zip(LOG_SIDES, (user, impression, item), strict=True)
         return [self.side(side, codes) for side, codes in sides if side.value in self.tables]
 
 

@@ -1,14 +1,19 @@
 """Every built-in model, as a sum of shared parts.
 
-Each `forward` takes the three sides' codes, [N, the side's width], and gives logits, [N]. The
-cross-products and the intercept are added by whoever trains it.
+Each `forward` takes the inputs of `widerank.features.contract`, which start with the three sides'
+codes, and gives logits, [N]. The cross-products and the intercept are added by whoever trains it.
 """
 
+from collections.abc import Sequence
+
+import torch
 from torch import Tensor, nn
 
 from widerank.features.encoder import Encoder
+from widerank.features.table import Table
 from widerank_export.models.cross import CrossNetwork, CrossNetworkV2, CrossStack
 from widerank_export.models.deep import Deep
+from widerank_export.models.dense import DenseInputs
 from widerank_export.models.embeddings import Embeddings, joined
 from widerank_export.models.fm import pairwise
 from widerank_export.models.settings import Architecture, ModelName
@@ -16,53 +21,64 @@ from widerank_export.models.wide import Wide
 
 
 class DeepOnly(nn.Module):
-    def __init__(self, encoder: Encoder, shape: Architecture) -> None:
+    def __init__(self, encoder: Encoder, shape: Architecture, items: Table | None = None) -> None:
         super().__init__()
         self.embeddings = Embeddings(encoder, shape.embedding_dim)
-        self.deep = Deep(self.embeddings.width, shape.hidden, shape.dropout)
+        self.dense = DenseInputs(encoder, shape.embedding_dim, items)
+        self.deep = Deep(self.embeddings.width + self.dense.width, shape.hidden, shape.dropout)
 
-    def forward(self, *codes: Tensor) -> Tensor:
-        logits: Tensor = self.deep(joined(self.embeddings(*codes)))
+    def forward(self, *inputs: Tensor) -> Tensor:
+        sides = self.embeddings(*inputs[:3])
+        return self.deep_logits(joined(sides), sides, inputs)
+
+    def deep_logits(self, x: Tensor, sides: list[Tensor], inputs: Sequence[Tensor]) -> Tensor:
+        """The deep part, on `x` and on the inputs that are not embedded."""
+        dense = self.dense(inputs, self.embeddings, sides[-1])
+        logits: Tensor = self.deep(torch.cat([x, *dense], 1) if dense else x)
         return logits
 
 
 class WideDeep(DeepOnly):
     """Wide & Deep (Cheng et al. 2016)."""
 
-    def __init__(self, encoder: Encoder, shape: Architecture) -> None:
-        super().__init__(encoder, shape)
+    def __init__(self, encoder: Encoder, shape: Architecture, items: Table | None = None) -> None:
+        super().__init__(encoder, shape, items)
         self.wide = Wide(encoder)
 
-    def forward(self, *codes: Tensor) -> Tensor:
-        logits: Tensor = self.wide(*codes) + super().forward(*codes)
+    def forward(self, *inputs: Tensor) -> Tensor:
+        logits: Tensor = self.wide(*inputs[:3]) + super().forward(*inputs)
         return logits
 
 
 class WideFmDeep(WideDeep):
     """Wide & Deep whose wide part is a factorisation machine with factors of its own."""
 
-    def __init__(self, encoder: Encoder, shape: Architecture) -> None:
-        super().__init__(encoder, shape)
+    def __init__(self, encoder: Encoder, shape: Architecture, items: Table | None = None) -> None:
+        super().__init__(encoder, shape, items)
         self.factors = Embeddings(encoder, shape.embedding_dim)
 
-    def forward(self, *codes: Tensor) -> Tensor:
-        return super().forward(*codes) + pairwise(self.factors(*codes))
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return super().forward(*inputs) + pairwise(self.factors(*inputs[:3]))
 
 
 class DeepFm(WideDeep):
     """DeepFM (Guo et al. 2017): the factorisation machine shares the deep part's embeddings."""
 
-    def forward(self, *codes: Tensor) -> Tensor:
-        sides = self.embeddings(*codes)
-        logits: Tensor = self.wide(*codes) + pairwise(sides) + self.deep(joined(sides))
+    def forward(self, *inputs: Tensor) -> Tensor:
+        sides = self.embeddings(*inputs[:3])
+        logits: Tensor = (
+            self.wide(*inputs[:3])
+            + pairwise(sides)
+            + self.deep_logits(joined(sides), sides, inputs)
+        )
         return logits
 
 
 class Dcn(DeepOnly):
     """DCN (Wang et al. 2017), and DCN-V2 (Wang et al. 2021) in its parallel form."""
 
-    def __init__(self, encoder: Encoder, shape: Architecture) -> None:
-        super().__init__(encoder, shape)
+    def __init__(self, encoder: Encoder, shape: Architecture, items: Table | None = None) -> None:
+        super().__init__(encoder, shape, items)
         width = self.embeddings.width
         self.cross = (
             CrossNetwork(width, shape.cross_layers)
@@ -70,22 +86,23 @@ class Dcn(DeepOnly):
             else CrossNetworkV2(width, shape.cross_layers, shape.cross_rank)
         )
 
-    def forward(self, *codes: Tensor) -> Tensor:
-        x0 = joined(self.embeddings(*codes))
-        logits: Tensor = self.cross(x0) + self.deep(x0)
+    def forward(self, *inputs: Tensor) -> Tensor:
+        sides = self.embeddings(*inputs[:3])
+        x0 = joined(sides)
+        logits: Tensor = self.cross(x0) + self.deep_logits(x0, sides, inputs)
         return logits
 
 
 class StackedDcn(DeepOnly):
     """DCN-V2 (Wang et al. 2021) with the deep part on top of the cross network."""
 
-    def __init__(self, encoder: Encoder, shape: Architecture) -> None:
-        super().__init__(encoder, shape)
+    def __init__(self, encoder: Encoder, shape: Architecture, items: Table | None = None) -> None:
+        super().__init__(encoder, shape, items)
         self.cross = CrossStack(self.embeddings.width, shape.cross_layers, shape.cross_rank)
 
-    def forward(self, *codes: Tensor) -> Tensor:
-        logits: Tensor = self.deep(self.cross(joined(self.embeddings(*codes))))
-        return logits
+    def forward(self, *inputs: Tensor) -> Tensor:
+        sides = self.embeddings(*inputs[:3])
+        return self.deep_logits(self.cross(joined(sides)), sides, inputs)
 
 
 class Fm(nn.Module):
@@ -96,15 +113,15 @@ class Fm(nn.Module):
         self.embeddings = Embeddings(encoder, shape.embedding_dim)
         self.wide = Wide(encoder)
 
-    def forward(self, *codes: Tensor) -> Tensor:
-        logits: Tensor = self.wide(*codes) + pairwise(self.embeddings(*codes))
+    def forward(self, *inputs: Tensor) -> Tensor:
+        logits: Tensor = self.wide(*inputs[:3]) + pairwise(self.embeddings(*inputs[:3]))
         return logits
 
 
-def build_network(encoder: Encoder, shape: Architecture) -> nn.Module:
-    """A new, untrained network of the model that `shape` names."""
+def build_network(encoder: Encoder, shape: Architecture, items: Table | None = None) -> nn.Module:
+    """A new, untrained network of the model that `shape` names. Sequences need `items`."""
     if shape.model is ModelName.WIDE:
-        return Wide(encoder)
+        return Wide(encoder, with_floats=True)
     family = {
         ModelName.DEEP: DeepOnly,
         ModelName.WIDE_DEEP: WideDeep,
@@ -113,4 +130,4 @@ def build_network(encoder: Encoder, shape: Architecture) -> nn.Module:
         ModelName.DCN: Dcn,
         ModelName.DCN_V2: StackedDcn if shape.stacked else Dcn,
     }
-    return family[shape.model](encoder, shape)
+    return family[shape.model](encoder, shape, items)

@@ -6,23 +6,29 @@ import torch
 from torch import Tensor, nn
 
 from widerank.features.encoder import Encoder
-from widerank.features.spec import Side
+from widerank.features.spec import LOG_SIDES, Side
 from widerank_export.models.embeddings import Lookup, fields_on
 
 
 class Wide(nn.Module):
-    """`w·x` over one-hot values and buckets (Cheng et al. 2016)."""
+    """`w·x` over one-hot values and buckets, and over floats (Cheng et al. 2016)."""
 
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: Encoder, *, with_floats: bool = False) -> None:
         super().__init__()
         sides = {side.value: fields_on(encoder, side) for side in Side}
         self.tables = nn.ModuleDict(
             {side: Lookup(fields, 1, mean=False) for side, fields in sides.items() if fields}
         )
+        floats = [tensor for tensor in encoder.inputs[3:] if tensor.dtype == "float32"]
+        self._places = [encoder.inputs.index(tensor) for tensor in floats] if with_floats else []
+        self.floats = nn.ParameterList(
+            torch.zeros(encoder.inputs[place].width) for place in self._places
+        )
 
-    def forward(self, user: Tensor, impression: Tensor, item: Tensor) -> Tensor:
-        """Each side's codes -> [N]"""
-        codes = dict(zip(Side, (user, impression, item), strict=True))
+    def forward(self, *inputs: Tensor) -> Tensor:
+        """The model's inputs -> [N]"""
+        codes = dict(zip(LOG_SIDES, inputs, strict=False))
         sums = [table(codes[Side(side)]).flatten(1).sum(1) for side, table in self.tables.items()]
+        sums += [inputs[place] @ w for place, w in zip(self._places, self.floats, strict=True)]
         logits: Tensor = reduce(torch.add, sums)
         return logits

@@ -30,7 +30,7 @@ def feature_importance(model: Model, examples: Examples) -> dict[str, float]:
 
     Of more than `MOST_MEASURED` features, only those that move the logit most are measured.
     """
-    fields = list(model.version.encoder.fields.values())
+    fields = list(model.version.encoder.all_fields.values())
     if len(fields) > MOST_MEASURED:
         rows = examples.rows(spread(examples, max(_FEWEST_ROWS, _SCREENED_ROWS // len(fields))))
         logits = model.logits(rows)

@@ -73,6 +73,8 @@ def release(
             WarmEngine(Version.open(draft), EngineOptions())  # A dry run, as a server loads it.
             scored = score_validation(version, data)
             version = replace(version, manifest=measured(version.manifest, data, scored))
+            if data.signals:
+                version = _with_metrics_without_feedback(version, data)
             report = Report(version, candidate.record, data, scored.predictions)
             while True:
                 live = repository.routing().live
@@ -87,6 +89,13 @@ def release(
                         break
     _announce(outcome, repository, console)
     return outcome
+
+
+def _with_metrics_without_feedback(version: Version, data: Prepared) -> Version:
+    frozen = score_validation(version, data, feedback=False).predictions.metrics()
+    named = {f"no_feedback_{name}": value for name, value in frozen.items() if name != "rows"}
+    metrics = version.manifest.metrics | named
+    return replace(version, manifest=msgspec.structs.replace(version.manifest, metrics=metrics))
 
 
 def _judge(

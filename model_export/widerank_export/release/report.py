@@ -42,7 +42,7 @@ def metric_rows(metrics: Metrics, comparison: Comparison | None) -> list[list[st
     columns = [metrics, comparison.metrics] if comparison and comparison.metrics else [metrics]
     return [
         [f"{group}: {title}" if group else title, *(_figure(key, c.get(key)) for c in columns)]
-        for group in ("", "new users", "new items")
+        for group in ("", "no feedback", "new users", "new items")
         for name, title in _TITLES.items()
         if metrics.get(key := f"{group} {name}".strip().replace(" ", "_"))
     ]
@@ -149,7 +149,7 @@ def _calibration(predictions: Predictions) -> str:
 
 def _importance(version: Version, examples: Examples) -> str:
     rises = feature_importance(Model(version), examples)
-    others = len(version.encoder.fields) - len(rises)
+    others = len(version.encoder.all_fields) - len(rises)
     note = f"<p>The other {others:,} features move the scores less.</p>" if others else ""
     top = max(*rises.values(), 1e-9)
     rows = (

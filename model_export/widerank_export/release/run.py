@@ -55,7 +55,8 @@ def train(
     than the first exit when training ends.
     """
     repository = _repository(out)
-    data_config, table = _load(config, options)
+    # Your own module is called as `forward(user, impression, item)`, which has no room for signals.
+    data_config, table = _load(config, options | ({"signals": False} if network else {}))
     warm_start = _warm_start(repository) if parse_settings(table).warm_start else None
     previous = warm_start.version if warm_start else None
     table = _architecture(previous) | table
@@ -87,7 +88,7 @@ def encoded(
     logs: PathLike | Sequence[PathLike], *, config: PathLike | None = None, **options: Any
 ) -> Iterator[Prepared]:
     """The encoder and the encoded rows that `train` would use, for a training loop of your own."""
-    data_config, table = _load(config, options)
+    data_config, table = _load(config, options | {"signals": False})
     parse_settings(table)  # So that a misspelt keyword is refused.
     with _prepared(logs, data_config) as data:
         yield data

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Meta
 
 from widerank.errors import InputError, quoted
-from widerank.features.spec import Kind, Side, fold
+from widerank.features.spec import LOG_SIDES, Kind, Side, fold
 from widerank.paths import local_path
 from widerank_export.formats.listing import files_of
 from widerank_export.formats.reading import Reading, split_names
@@ -65,6 +65,9 @@ class DataConfig(Reading, frozen=True, kw_only=True, omit_defaults=True):
     min_count: Count = 3
     buckets: Buckets = 128
     max_width: Width = 512
+    signals: bool = True
+    add_signals: tuple[str, ...] = ()
+    forbid_signals: tuple[str, ...] = ()
     features: dict[str, FeatureConfig] = msgspec.field(default_factory=dict)
 
     def feature(self, name: str) -> FeatureConfig | None:
@@ -145,7 +148,7 @@ def _convert(table: Mapping[str, Any], kind: Any, where: str) -> Any:
         return msgspec.convert(table, kind, dec_hook=lambda _, value: Path(value))
     except msgspec.ValidationError as error:
         message = str(error).replace(" - at `$.", " for `").replace("`", "")
-        for name, choices in (("kind", Kind), ("side", Side)):
+        for name, choices in (("kind", Kind), ("side", LOG_SIDES)):
             if message.endswith(f" for {name}"):
                 message += f"; choose from {', '.join(choices)}"
         raise InputError(where + message) from None

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from widerank.errors import InputError, quoted
-from widerank.features.spec import Feature, Kind, Side, Spec, fold
+from widerank.features.spec import SIGNAL_PREFIX, Feature, Kind, Side, Spec, fold
 from widerank.features.values import token
 from widerank_export.formats.cells import Cells
 from widerank_export.formats.files import missing_column
@@ -108,7 +108,11 @@ def _infer(
     key, logged, settings = fold(name), sample.log.columns(), asked_for(name, config)
     # `widerank dataset` prefixes a column of its own where a feature has the plain name.
     is_answer = key in _ANSWERS and "request_id" in logged and f"widerank_{key}" not in logged
-    if settings is None and key in logged and (is_answer or key.startswith("widerank_")):
+    if (
+        settings is None
+        and key in logged
+        and (is_answer or key.startswith(("widerank_", SIGNAL_PREFIX)))
+    ):
         return "the ranker's own record of the request, unknown before it ranks"
     holders = [side for side, file in files.items() if key in file.columns]
     if len(holders) > 1:

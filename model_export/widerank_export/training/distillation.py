@@ -1,6 +1,7 @@
 """Trains two small towers whose dot product orders candidates as a teacher's logits do."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import torch
@@ -27,19 +28,18 @@ class TowerWeights:
     output: Dense
 
 
-def distil_towers(
-    requests: Array, candidates: Array, teacher: Array, seed: int
-) -> tuple[TowerWeights, TowerWeights]:
-    """The request's tower and the candidate's.
+def distil_towers(features: list[Array], teacher: Array, seed: int) -> list[TowerWeights]:
+    """A tower for each matrix of `features`. The first is the request's, and a candidate's vector
+    is the sum of the others'.
 
-    `teacher` is [blocks, requests in a block, candidates in a block]. The other two have a row of
-    features for each request and each candidate, block after block.
+    `teacher` is [blocks, requests in a block, candidates in a block]. The matrices have a row for
+    each request or each candidate, block after block.
     """
     with torch.random.fork_rng([]), torch.enable_grad():
         torch.manual_seed(seed)
-        towers = [_Tower(requests), _Tower(candidates)]
-        scale = _fit(towers, [requests, candidates], torch.from_numpy(teacher))
-    return towers[0].weights(scale), towers[1].weights(1.0)
+        request, *others = towers = list(map(_Tower, features))
+        scale = _fit(towers, features, torch.from_numpy(teacher))
+    return [request.weights(scale), *(tower.weights(1.0) for tower in others)]
 
 
 class _Tower(nn.Module):
@@ -92,7 +92,8 @@ def _fit(towers: list[_Tower], features: list[Array], targets: Tensor) -> float:
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rates, len(steps), pct_start=0.1)
     shrink = _RANK**-0.5
     for step in steps:
-        asking, offered = (tower(x[step]) for tower, x in zip(towers, inputs, strict=True))
+        asking, *parts = (tower(x[step]) for tower, x in zip(towers, inputs, strict=True))
+        offered = reduce(torch.add, parts)
         errors = shrink * asking @ offered.mT - targets[step]
         # A request's level hardly matters, unless some of its features vary by candidate.
         errors = errors - 0.7 * errors.mean(2, keepdim=True)

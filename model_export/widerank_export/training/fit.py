@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import msgspec
 import torch
@@ -9,9 +10,10 @@ from rich.console import Console
 from torch import nn
 
 from widerank.features.encoder import Encoder
+from widerank.features.spec import Side
 from widerank_export.dataset.prepare import Prepared
 from widerank_export.models.embeddings import embeddings_in
-from widerank_export.models.family import Fm, build_network
+from widerank_export.models.family import DeepOnly, Fm, build_network
 from widerank_export.training.co_occurrence import start_from_co_occurrence
 from widerank_export.training.crosses.choice import choose_crosses
 from widerank_export.training.crosses.pairs import PairWeights
@@ -57,7 +59,9 @@ class Fitted:
 def fit(job: Job, console: Console, checkpoint: Checkpoint | None = None) -> Fitted:
     data, settings = job.data, job.settings
     torch.manual_seed(settings.seed)
-    network = job.builder(data.encoder) if job.builder else build_network(data.encoder, settings)
+    items = data.tables.get(Side.ITEM)
+    built_in = partial(build_network, shape=settings, items=items)
+    network = (job.builder or built_in)(data.encoder)
     inherited = job.warm_start.crosses(data.encoder) if job.warm_start else None
     pairs = choose_crosses(data, settings, inherited, job.workers, console)
     trainer = _trainer(network, pairs, job)
@@ -72,6 +76,8 @@ def fit(job: Job, console: Console, checkpoint: Checkpoint | None = None) -> Fit
     learner = trainer.average.cpu()
     for part in embeddings_in(learner):
         part.merge_curves()
+    if isinstance(trained := learner.served.network, DeepOnly):
+        trained.dense.freeze(trained.embeddings)
     calibrate(learner, data.train)
     wide = [history.result[n] for n, t in trainer.tables.items() if isinstance(t, Ftrl)]
     total, non_zero = sum(map(len, wide)), sum(int(weight.count_nonzero()) for weight in wide)

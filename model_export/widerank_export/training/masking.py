@@ -27,7 +27,7 @@ class Masking:
 
     def __init__(self, data: Prepared) -> None:
         encoder = data.encoder
-        self._fields = list(encoder.fields.values())
+        self._fields = list(encoder.all_fields.values())
         self._ids: dict[Side, tuple[Field, float]] = {}
         self._holders: dict[Side, list[tuple[Field, Holders]]] = {}
         sample = data.valid.rows(slice(-_SAMPLE, None))

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from widerank.errors import InputError
 from widerank.features.crosses import KEY_BASE, Keys
-from widerank.features.encoder import Encoder, Field
-from widerank.features.spec import FIRST_KNOWN, UNKNOWN
+from widerank.features.encoder import Encoder
+from widerank.features.spec import UNKNOWN
 from widerank.repository.version import Version
+from widerank_export.dataset.renumbering import DROPPED, Renumbering, renumbering
 from widerank_export.models.embeddings import Lookup
 from widerank_export.training.crosses.pairs import PairWeights
 from widerank_export.training.learner import PositionBias
@@ -23,10 +23,6 @@ from widerank_export.training.trainer import State, Trainer
 FILE_NAME = "training.npz"
 
 _KEYS = "keys:"
-_DROPPED = -1
-
-Renumbering = NDArray[np.int64]
-"""The new code for each old one, or `_DROPPED` where its token has expired."""
 
 
 def save_for_warm_start(folder: Path, result: State, pairs: PairWeights, encoder: Encoder) -> None:
@@ -62,7 +58,7 @@ class WarmStart:
     def crosses(self, encoder: Encoder) -> dict[Pair, Keys]:
         """Each cross's keys in the codes of `encoder`, less the pairs with an expired value."""
         renumbered = {pair: self._keys(pair, encoder) for pair in self._crosses}
-        return {pair: keys[keys != _DROPPED] for pair, keys in renumbered.items()}
+        return {pair: keys[keys != DROPPED] for pair, keys in renumbered.items()}
 
     @torch.no_grad()
     def give(self, trainer: Trainer, encoder: Encoder) -> None:
@@ -94,7 +90,7 @@ class WarmStart:
     def _codes(self, name: str, encoder: Encoder) -> Renumbering:
         if name not in self._renumberings:
             old, new = self.version.encoder.fields[name], encoder.fields[name]
-            self._renumberings[name] = _renumbering(old, new)
+            self._renumberings[name] = renumbering(old, new)
         return self._renumberings[name]
 
     def _keys(self, pair: Pair, encoder: Encoder) -> Keys:
@@ -102,7 +98,7 @@ class WarmStart:
         old_left, old_right = np.divmod(self._crosses[pair], KEY_BASE)
         left = self._codes(pair[0], encoder)[old_left]
         right = self._codes(pair[1], encoder)[old_right]
-        return np.where((left == _DROPPED) | (right == _DROPPED), _DROPPED, left * KEY_BASE + right)
+        return np.where((left == DROPPED) | (right == DROPPED), DROPPED, left * KEY_BASE + right)
 
     def _regrow(
         self, blocks: Mapping[str, int], encoder: Encoder, old: Tensor, new: Tensor, is_weight: bool
@@ -133,13 +129,13 @@ class WarmStart:
         ]
         if fitting and all(np.array_equal(codes, fitting[0]) for codes in fitting):
             return fitting[0]
-        if any(_DROPPED in self._codes(feature, encoder) for feature in sizes):
+        if any(DROPPED in self._codes(feature, encoder) for feature in sizes):
             raise InputError(
                 f"cannot warm-start: expired values were dropped, and {name} does not have the "
                 "size of exactly one feature, so its rows cannot be matched; build it with "
                 "widerank's Embeddings, or train without --warm-start"
             )
-        return np.where(np.arange(old) < new, np.arange(old), _DROPPED)
+        return np.where(np.arange(old) < new, np.arange(old), DROPPED)
 
     def _misfit(self, reason: str) -> InputError:
         return InputError(
@@ -148,16 +144,8 @@ class WarmStart:
         )
 
 
-def _renumbering(old: Field, new: Field) -> Renumbering:
-    if not old.codec.has_vocabulary:
-        return np.arange(old.codec.size)
-    codes = {token: code for code, token in enumerate(new.codec.vocabulary.tokens, FIRST_KNOWN)}
-    moved = (codes.get(token, _DROPPED) for token in old.codec.vocabulary.tokens)
-    return np.array([*range(FIRST_KNOWN), *moved], np.int64)
-
-
 def _move_rows(source: Tensor, target: Tensor, codes: Renumbering) -> int:
     """Copy the rows that stay, which come first in `target`, and give their number."""
-    kept = np.flatnonzero(codes != _DROPPED)
+    kept = np.flatnonzero(codes != DROPPED)
     target[: len(kept)] = source if len(kept) == len(source) else source[torch.from_numpy(kept)]
     return len(kept)

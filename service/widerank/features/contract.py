@@ -11,19 +11,23 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from widerank.features.spec import Side
+from widerank.features.spec import LOG_SIDES, Side
 
 Array = NDArray[Any]
 Tensors = dict[str, Array]
 Logits = NDArray[np.float64]
 """[rows, heads]"""
 
-DType = Literal["int32", "float32"]
-CODES: DType = "int32"
-FLOATS: DType = "float32"
+Encoding = Literal["codes", "floats", "sequences"]
+"""How a feature reaches the model. Each side has one input for each encoding that it uses."""
+CODES: Encoding = "codes"
+FLOATS: Encoding = "floats"
+SEQUENCES: Encoding = "sequences"
 
 OUTPUT = "logit"
 """A graph's output: [rows, heads], or [rows] if there is one head."""
+
+_SHARED = (Side.USER, Side.IMPRESSION)
 
 
 class Input(msgspec.Struct, frozen=True):
@@ -31,7 +35,7 @@ class Input(msgspec.Struct, frozen=True):
 
     name: str
     side: Side
-    dtype: DType
+    dtype: Literal["int32", "float32"]
     width: int
 
 
@@ -46,20 +50,25 @@ class Contract(msgspec.Struct, frozen=True):
     value. Any other head's logit is the log-odds of its outcome."""
 
 
-def input_name(side: Side, dtype: DType) -> str:
-    return side.value if dtype == CODES else f"{side}_floats"
+def input_name(side: Side, encoding: Encoding) -> str:
+    return side.value if encoding == CODES else f"{side}_{encoding}"
 
 
-def inputs_for(widths: Mapping[tuple[Side, DType], int]) -> tuple[Input, ...]:
-    """Every side's codes, even if it has none, and then the floats of the sides that have some.
+def inputs_for(widths: Mapping[tuple[Side, Encoding], int]) -> tuple[Input, ...]:
+    """The codes of a log's three sides, even if empty, and then whatever other inputs are used.
 
     So a module that takes only codes is called as `forward(user, impression, item)`.
     """
     return tuple(
-        Input(input_name(side, dtype), side, dtype, widths.get((side, dtype), 0))
-        for dtype in (CODES, FLOATS)
+        Input(
+            input_name(side, encoding),
+            side,
+            "float32" if encoding == FLOATS else "int32",
+            widths.get((side, encoding), 0),
+        )
+        for encoding in (CODES, FLOATS, SEQUENCES)
         for side in Side
-        if dtype == CODES or (side, dtype) in widths
+        if (encoding == CODES and side in LOG_SIDES) or (side, encoding) in widths
     )
 
 
@@ -101,6 +110,10 @@ class Rows:
 
     def without(self, side: Side) -> Tensors:
         return {name: rows for name, rows in self.tensors.items() if self.sides[name] is not side}
+
+    def of_request(self) -> Tensors:
+        """The inputs that a request's candidates usually share."""
+        return {name: rows for name, rows in self.tensors.items() if self.sides[name] in _SHARED}
 
     def take(self, index: slice | Array) -> "Rows":
         return Rows(take(self.tensors, index), self.sides)

@@ -32,7 +32,7 @@ class Distribution(msgspec.Struct, frozen=True):
 def distributions(encoder: Encoder, rows: Rows) -> dict[str, Distribution]:
     found = {}
     for name, field in encoder.fields.items():
-        if field.codec.dtype != CODES:
+        if field.codec.encoding != CODES:
             continue
         counts = _counts(field.of(rows), field.codec.size)
         starts = _starts(counts)

@@ -9,7 +9,7 @@ from msgspec import UNSET
 
 from widerank.features.contract import (
     Array,
-    DType,
+    Encoding,
     Rows,
     Tensors,
     blank,
@@ -80,17 +80,21 @@ class Encoder:
         self.spec = spec
         self.vocabularies = vocabularies
         self.fields: dict[str, Field] = {}
-        """By name, in the order of the sides and then of their columns."""
-        widths: dict[tuple[Side, DType], int] = {}
-        for side in Side:
-            for feature in spec.on(side):
-                vocabulary = vocabularies.get(feature.name, _NO_VOCABULARY)
+        """The log's features by name, in the order of the sides and then of their columns."""
+        self.derived: dict[str, Field] = {}
+        """The features that widerank computes. In an input, they come after the log's."""
+        widths: dict[tuple[Side, Encoding], int] = {}
+        logged = [feature for side in Side for feature in spec.on(side)]
+        for fields, features in ((self.fields, logged), (self.derived, spec.derived)):
+            for feature in features:
+                vocabulary = vocabularies.get(feature.of or feature.name, _NO_VOCABULARY)
                 is_id = feature.name in (spec.user_id, spec.item_id)
                 codec = CODECS[feature.kind](feature, vocabulary, is_id)
-                start = widths.get((side, codec.dtype), 0)
-                widths[side, codec.dtype] = stop = start + feature.width
-                name = input_name(side, codec.dtype)
-                self.fields[feature.name] = Field(feature, codec, name, slice(start, stop))
+                start = widths.get((feature.side, codec.encoding), 0)
+                widths[feature.side, codec.encoding] = stop = start + feature.width
+                name = input_name(feature.side, codec.encoding)
+                fields[feature.name] = Field(feature, codec, name, slice(start, stop))
+        self.all_fields = self.fields | self.derived
         self.inputs = inputs_for(widths)
         self.sides = {tensor.name: tensor.side for tensor in self.inputs}
         """By the name of each input."""

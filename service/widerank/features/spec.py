@@ -14,11 +14,15 @@ MISSING = 0
 UNKNOWN = 1
 FIRST_KNOWN = 2
 
+SIGNAL_PREFIX = "signal:"
+
 
 class Kind(StrEnum):
     CATEGORY = "category"
     NUMBER = "number"
     MULTI = "multi"
+    SEQUENCE = "sequence"
+    SIGNAL = "signal"
 
 
 class Side(StrEnum):
@@ -27,6 +31,11 @@ class Side(StrEnum):
     USER = "user"
     IMPRESSION = "impression"
     ITEM = "item"
+    PAIR = "pair"
+    """Computed for each candidate of each request. No column of a log is on this side."""
+
+
+LOG_SIDES = (Side.USER, Side.IMPRESSION, Side.ITEM)
 
 
 class Feature(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -39,6 +48,8 @@ class Feature(msgspec.Struct, frozen=True, omit_defaults=True):
     """What parts a multi-valued feature's values when they come as one string."""
     edges: tuple[float, ...] = ()
     """A number's rising bucket edges; a value on an edge falls in the bucket above."""
+    of: str | None = None
+    """For a sequence, the feature whose values it lists."""
 
 
 class Spec(msgspec.Struct, frozen=True):
@@ -56,6 +67,9 @@ class Spec(msgspec.Struct, frozen=True):
     """The columns that weighed the rows, ordered them, and said where each was shown."""
     group: str | None = None
     """The column that said which rows were one list."""
+    time_format: str | None = None
+    derived: tuple[Feature, ...] = ()
+    """Features that widerank computes itself, which no request has to send."""
 
     def on(self, side: Side) -> tuple[Feature, ...]:
         return tuple(feature for feature in self.features if feature.side is side)

@@ -9,12 +9,10 @@ import msgspec
 import numpy as np
 
 from widerank.features.arrays import Texts, map_array
-from widerank.features.contract import CODES, FLOATS, Array, Input, Tensors
+from widerank.features.contract import CODES, Array, Input, Tensors
 from widerank.features.spec import FIRST_KNOWN
 from widerank.features.values import Value
 from widerank.features.vocabulary import Vocabulary
-
-_FILES: dict[str, str] = {CODES: "codes.npy", FLOATS: "floats.npy"}
 
 
 @dataclass(frozen=True)
@@ -31,14 +29,14 @@ class Table:
 
     @classmethod
     def open(cls, folder: Path, inputs: Iterable[Input]) -> Self:
-        tensors = {tensor.name: map_array(folder / _FILES[tensor.dtype]) for tensor in inputs}
+        tensors = {tensor.name: map_array(folder / _file(tensor.name)) for tensor in inputs}
         return cls(Vocabulary.open(folder / "ids"), tensors, Texts.open(folder / "records"))
 
     def save(self, folder: Path) -> None:
         self.ids.save(folder / "ids")
         self.records.save(folder / "records")
-        for rows in self.tensors.values():
-            np.save(folder / _FILES[rows.dtype.name], rows)
+        for name, rows in self.tensors.items():
+            np.save(folder / _file(name), rows)
 
     def take(self, rows: Array | list[int]) -> Tensors:
         """A copy of some rows."""
@@ -49,3 +47,7 @@ class Table:
             return {}
         record: dict[str, Value] = msgspec.json.decode(self.records[row - FIRST_KNOWN])
         return record
+
+
+def _file(input_name: str) -> str:
+    return f"{input_name.partition('_')[2] or CODES}.npy"

@@ -15,8 +15,12 @@ class Tally:
     """A list counts once: as missing if it is empty, and as unknown if any of its values is."""
 
     def __init__(self, encoder: Encoder) -> None:
-        self._fields = [field for field in encoder.fields.values() if field.codec.dtype == CODES]
-        inputs = [tensor for tensor in encoder.inputs if tensor.dtype == CODES and tensor.width]
+        self._fields = [field for field in encoder.fields.values() if field.codec.encoding == CODES]
+        inputs = [
+            tensor
+            for tensor in encoder.inputs
+            if tensor.name in {field.input for field in self._fields}
+        ]
         self._rows = {tensor.name: 0 for tensor in inputs}
         self._counts = {tensor.name: np.zeros((2, tensor.width), np.int64) for tensor in inputs}
         self._pending: list[Rows] = []

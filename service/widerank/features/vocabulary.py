@@ -28,7 +28,7 @@ _CACHED_IF_HELD = 1024  # A dict of the values in use answers one lookup faster 
 _FEW = 12  # Below this, numpy's overhead outweighs it.
 
 
-def _hash(token: str) -> int:
+def token_hash(token: str) -> int:
     return xxh3_64_intdigest(token.encode(errors="surrogatepass"))
 
 
@@ -61,7 +61,7 @@ class Vocabulary:
     @classmethod
     def of(cls, tokens: Iterable[str]) -> Self:
         texts = Texts.of(tokens)
-        hashes = np.fromiter(map(_hash, texts), np.uint64, len(texts))
+        hashes = np.fromiter(map(token_hash, texts), np.uint64, len(texts))
         order = np.argsort(hashes, kind="stable").astype(np.int32)
         return cls(texts, hashes[order], order)
 
@@ -81,6 +81,12 @@ class Vocabulary:
     def size(self) -> int:
         """The number of codes, MISSING and UNKNOWN included."""
         return FIRST_KNOWN + len(self.tokens)
+
+    def hashes(self) -> NDArray[np.uint64]:
+        """`token_hash` of each code's token; 0 for MISSING and UNKNOWN."""
+        hashes = np.zeros(self.size, np.uint64)
+        hashes[FIRST_KNOWN + self._order] = self._hashes
+        return hashes
 
     def hold(self, tokens: Iterable[str] | None = None) -> None:
         """Make lookups as fast as they can be, unless the vocabulary is too large for that.
@@ -152,7 +158,7 @@ class Vocabulary:
         return codes
 
     def _search(self, tokens: list[str]) -> list[int]:
-        hashes = list(map(_hash, tokens))
+        hashes = list(map(token_hash, tokens))
         places = self._hashes.searchsorted(np.array(hashes, np.uint64)).tolist()
         return list(map(self._confirm, tokens, hashes, places))
 

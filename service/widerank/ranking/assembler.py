@@ -18,6 +18,7 @@ from widerank.features.precedence import Layer, lowest_first
 from widerank.features.spec import FIRST_KNOWN, UNKNOWN, Codes, Side
 from widerank.features.values import BadValueError, id_token
 from widerank.ranking.query import Id, Query
+from widerank.ranking.signals import Signals
 from widerank.repository.version import Version
 from widerank.runtime.catalog import Catalog, Found, live_record
 
@@ -55,6 +56,8 @@ class Assembler:
         self._users = version.tables.get(Side.USER)
         items = version.tables.get(Side.ITEM)
         self.catalog = Catalog(encoder, items) if items else None
+        stored = version.signals
+        self.signals = Signals(stored, encoder, items) if stored and items else None
         self._heads = version.manifest.contract.heads
         self.accept(())
         self._describing = encoder.fields.keys() - {spec.item_id}
@@ -118,6 +121,7 @@ class Assembler:
             size, users = len(query.ids), columns.get(self._user_id)
             tensors = self._user_inputs(context, users)
             tensors |= self._encoder.blank(Side.IMPRESSION, 1)
+            tensors |= self._encoder.blank(Side.PAIR, size)
             tensors |= found.tensors
             layers = {Layer.CONTEXT: _Values(context, False)}
             if columns:
@@ -129,6 +133,10 @@ class Assembler:
                 layers[Layer.LIVE_ITEM] = _Values(self._foreign(self.catalog, found.live), True)
             for layer, values in lowest_first(layers):
                 yield from self._write(tensors, layer, values, size)
+            if self.signals and size:
+                items = self._item_ids(query.ids, columns.get(self._item_id))
+                subjects = self.signals.subjects(self.user_ids(query), items, found.slots, tensors)
+                self.signals.write(tensors, subjects, context.get(self._spec.time or ""))
         except BadValueError as error:
             raise RequestError(str(error)) from None
         described = [column for name, column in columns.items() if name in self._describing]
@@ -136,7 +144,7 @@ class Assembler:
         as_tabled = self.catalog is not None and found.live is None and not sent
         unknown_ids = _unknown_ids(query.ids, found.slots, described)
         rows = self._encoder.rows(tensors)
-        one_request = max(map(len, rows.without(Side.ITEM).values())) == 1
+        one_request = max(map(len, rows.of_request().values())) == 1
         return Assembled(rows, found.slots, found.live, unknown_ids, as_tabled, one_request)
 
     def _write(self, tensors: Tensors, layer: Layer, values: _Values, size: int) -> Iterator[None]:
@@ -172,13 +180,17 @@ class Assembler:
         if self.catalog is None:
             slots = np.full(len(ids), UNKNOWN, np.int32)
             return Found(slots, self._encoder.blank(Side.ITEM, len(ids)), None)
-        if column is None:
-            return self.catalog.find(ids)
         try:
-            pairs = zip(ids, column, strict=True)
-            return self.catalog.find([key if item is UNSET else item for key, item in pairs])
+            return self.catalog.find(self._item_ids(ids, column))
         except BadValueError as error:
             raise BadValueError(f"{self._item_id}: {error}") from None
+
+    @staticmethod
+    def _item_ids(ids: Sequence[Id], column: Sequence[object] | None) -> Sequence[object]:
+        """A candidate may name its item apart from its `id`."""
+        if column is None:
+            return ids
+        return [key if item is UNSET else item for key, item in zip(ids, column, strict=True)]
 
     def _user_inputs(
         self, context: Mapping[str, object], column: Sequence[object] | None

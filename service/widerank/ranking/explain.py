@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from widerank.features.contract import Rows
 from widerank.features.crosses import KEY_BASE, Cross, cross_logits, pair_keys
-from widerank.features.encoder import Field
 from widerank.features.spec import MISSING
 from widerank.ranking.model import Model
 
@@ -56,7 +55,7 @@ class Explainer:
         """`pause` is called before each small piece of work."""
         self._model = model
         self._pause = pause
-        self._fields = fields = list(model.version.encoder.fields.values())
+        self._fields = fields = list(model.version.encoder.all_fields.values())
         count = min(_ORDERS, max(1, _ROWS_AN_ITEM // (2 * len(fields))))
         draw = np.random.default_rng(0)
         turns = np.array([draw.permutation(len(fields)) for _ in range(count)])
@@ -76,7 +75,7 @@ class Explainer:
         paths = np.array([self._path(row, turns) for turns in self._turns])
         effects = np.take_along_axis(np.diff(paths), self._turns, 1).mean(0).tolist()
         features = [
-            Effect(field.feature.name, _describe(field, row), effect)
+            Effect(field.feature.name, field.codec.describe_row(field.of(row)[0].tolist()), effect)
             for field, effect in zip(self._fields, effects, strict=True)
         ]
         crosses = self._model.version.crosses
@@ -101,11 +100,6 @@ class Explainer:
             }
             logits[start : start + _PIECE] = self._model.graphs.logits(row.replaced(masked))[:, 0]
         return logits
-
-
-def _describe(field: Field, row: Rows) -> str:
-    codes = [code for code in field.of(row)[0].tolist() if code != MISSING]
-    return ", ".join(map(field.codec.describe, codes or [MISSING]))
 
 
 def _largest_first(crosses: list[CrossEffect]) -> list[CrossEffect]:

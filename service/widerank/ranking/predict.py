@@ -43,6 +43,7 @@ class Predictor:
         self._assembled = assembled
         self._crosses = crosses
         self._items = assembled.rows.on(Side.ITEM)
+        self._pairs = assembled.rows.on(Side.PAIR)
         self._request: Tensors | None = None
         if assembled.one_request:
             self._request = item_rows.graphs.request_side(assembled.rows)
@@ -51,6 +52,7 @@ class Predictor:
         """Some candidates' logits, from runs of up to `most` rows."""
         slots, logits = self._assembled.slots[places], self._crosses[places].copy()
         items, as_tabled = take(self._items, places), self._assembled.as_tabled
+        pairs = take(self._pairs, places)
         rows = self._assembled.rows.take(places) if self._request is None else None
         step = math.ceil(len(slots) / math.ceil(len(slots) / most))
         for start in range(0, len(slots), step):
@@ -58,6 +60,8 @@ class Predictor:
             request = self._request or {}
             if rows is not None:
                 request = self._item_rows.graphs.request_side(rows.take(chunk))
+            if pairs:
+                request = request | take(pairs, chunk)
             inputs = take(items, chunk)
             logits[chunk] += self._item_rows.logits(request, slots[chunk], inputs, as_tabled)
         return logits

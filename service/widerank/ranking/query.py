@@ -10,6 +10,7 @@ from msgspec import UNSET
 
 from widerank.errors import RequestError, quoted
 from widerank.features.spec import fold
+from widerank.features.values import EXACT_FLOATS
 from widerank.repository.policy import Policy, Rule
 
 Id = str | int
@@ -65,6 +66,8 @@ class Query:
         elif set(map(type, candidates)) <= {str, int}:
             ids: Sequence[Any] = candidates
             return cls(ids, context, {}, top_k)
+        elif set(map(type, candidates)) <= {str, int, float}:
+            columns = {"id": candidates}
         else:
             columns = _transposed(candidates)
         ids = columns.pop("id")
@@ -72,8 +75,16 @@ class Query:
             if name := _spelling(item_id, columns):
                 pairs = zip(ids, columns[name], strict=True)
                 ids = [item if key is UNSET else key for key, item in pairs]
+            ids = list(map(without_float, ids))
             _require_ids(ids)
         return cls(ids, context, columns, top_k)
+
+
+def without_float(value: object) -> object:
+    """`101.0` is the id 101, as long as the float is exact."""
+    if isinstance(value, float) and value.is_integer() and abs(value) < EXACT_FLOATS:
+        return int(value)
+    return value
 
 
 def _require_ids(ids: Sequence[object]) -> None:

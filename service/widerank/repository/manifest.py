@@ -13,6 +13,7 @@ from widerank.features.spec import Spec
 from widerank.pacing import yield_to_requests
 from widerank.repository.migration import from_format_1
 from widerank.repository.verdict import Figures, Verdict
+from widerank.signals.definition import Definition
 
 FORMAT = 2
 FILE_NAME = "manifest.json"
@@ -49,6 +50,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     model: str
     spec: Spec
     contract: Contract
+    signals: Definition | None = None
     crosses: tuple[tuple[str, str], ...] = ()
     score: str | None = None
     """The formula to rank by, unless a policy or a request has one. By default, the first head."""

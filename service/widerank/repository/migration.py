@@ -4,15 +4,15 @@ from typing import Any
 
 import msgspec
 
-from widerank.features.contract import CODES, Contract, DType, inputs_for
-from widerank.features.spec import Side, Spec
+from widerank.features.contract import CODES, Contract, Encoding, inputs_for
+from widerank.features.spec import LOG_SIDES, Side, Spec
 
 
 def from_format_1(manifest: dict[str, Any]) -> dict[str, Any]:
     """Format 1 had no contract: every model took only codes, and had one head and a first pass."""
     spec = msgspec.convert(manifest["spec"], Spec)
-    widths: dict[tuple[Side, DType], int] = {
-        (side, CODES): sum(feature.width for feature in spec.on(side)) for side in Side
+    widths: dict[tuple[Side, Encoding], int] = {
+        (side, CODES): sum(feature.width for feature in spec.on(side)) for side in LOG_SIDES
     }
     contract = Contract(inputs_for(widths), (spec.label,))
     for reference in manifest.get("references", ()):

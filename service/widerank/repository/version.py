@@ -9,6 +9,7 @@ from widerank.features.encoder import Encoder
 from widerank.features.spec import Side
 from widerank.features.table import Table
 from widerank.repository.manifest import Manifest, read_manifest, seal, verify_files
+from widerank.signals.state import State
 from widerank.snapshot import Snapshot
 
 FIRST_PASS = "first-pass"
@@ -24,6 +25,8 @@ class Version:
     tables: dict[Side, Table]
     """One for each side that has an id column."""
     crosses: tuple[Cross, ...]
+    signals: State | None = None
+    """As of the end of the version's log."""
     snapshot: Snapshot = field(default=Snapshot(Path(), {}), kw_only=True)
     """Empty for a version that is still being made."""
 
@@ -50,7 +53,9 @@ class Version:
             Cross.open(encoder.fields[left], encoder.fields[right], folder / "crosses" / str(index))
             for index, (left, right) in enumerate(manifest.crosses)
         )
-        return cls(folder, manifest, encoder, tables, crosses)
+        definition = manifest.signals
+        signals = State.open(definition, spec, folder / "signals") if definition else None
+        return cls(folder, manifest, encoder, tables, crosses, signals)
 
     def save(self) -> None:
         """Write the arrays beside the graphs that are already in the folder, and seal it."""
@@ -59,6 +64,8 @@ class Version:
             table.save(self.folder / "tables" / side)
         for index, cross in enumerate(self.crosses):
             cross.save(self.folder / "crosses" / str(index))
+        if self.signals:
+            self.signals.save(self.folder / "signals")
         seal(self.folder, self.manifest)
 
     @property

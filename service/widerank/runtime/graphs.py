@@ -36,13 +36,16 @@ class Graphs:
         self.heads = self._pair.width(OUTPUT)
 
     def request_side(self, rows: Rows) -> Tensors:
-        return self._request.run(rows.without(Side.ITEM)) if self._request else {}
+        return self._request.run(rows.of_request()) if self._request else {}
 
     def item_side(self, items: Tensors) -> Tensors:
         return self._item.run(items) if self._item else {}
 
     def pair(self, request: Tensors, item_rows: Mapping[str, object], slots: Codes) -> Floats:
-        """A network that ignores the item gives one row for all the slots."""
+        """`request` also holds the inputs that are computed for each candidate.
+
+        A network that ignores the item gives one row for all the slots.
+        """
         logits: Floats = self._pair.run({**request, **item_rows, SLOTS: slots})[OUTPUT]
         return logits.reshape(-1, self.heads)
 
@@ -56,6 +59,6 @@ class Graphs:
         logits = np.empty((rows.size, self.heads), np.float32)
         for start in range(0, rows.size, self.chunk):
             chunk = rows.take(slice(start, start + self.chunk))
-            request = self.request_side(chunk)
+            request = self.request_side(chunk) | chunk.on(Side.PAIR)
             logits[start : start + self.chunk] = self.from_inputs(request, chunk.on(Side.ITEM))
         return logits

@@ -2,17 +2,18 @@
 
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from weakref import WeakSet
 
 from widerank.features.spec import Side
+from widerank.features.values import Value, id_token
 from widerank.pacing import yield_to_requests
 from widerank.ranking.engine import Engine
 from widerank.runtime.catalog import live_record
 from widerank.store.checked import CheckedShard
 from widerank.store.connection import Connection
 from widerank.store.follower import Follower
-from widerank.store.schema import Records
+from widerank.store.schema import Records, former_spelling
 from widerank.store.shards import Shards, batches
 
 _AT_ONCE = 256  # Encoding more would keep requests from the GIL for too long.
@@ -38,7 +39,7 @@ class Items(Follower):
         for stretch in batches(ids, _BETWEEN_RESTS):
             for batch in batches(stretch, _AT_ONCE):
                 with self._lock:
-                    engine.update_items({key: live_record(self._records.get(key)) for key in batch})
+                    engine.update_items(self._values(batch, {}))
                 time.sleep(0)
             yield_to_requests()
 
@@ -59,10 +60,20 @@ class Items(Follower):
     def _known(self, number: int) -> Records:
         return self._records
 
+    def _values(self, keys: list[str], changes: Records) -> dict[str, Mapping[str, Value]]:
+        """By id in normal form. A record under that form wins over one under a former spelling."""
+        values: dict[str, Mapping[str, Value]] = {}
+        for key in keys:
+            if item := id_token(key):
+                spellings = (item, key, former_spelling(item) or item)
+                stored = (changes.get(name, self._records.get(name)) for name in spellings)
+                values[item] = live_record(next(filter(None, stored), None))
+        return values
+
     def _apply(self, records: Records) -> None:
         changed = [key for key, record in records.items() if self._records.get(key) != record]
         for batch in batches(changed, _AT_ONCE):
-            values = {key: live_record(records[key]) for key in batch}
+            values = self._values(batch, records)
             with self._lock:
                 for engine in self._engines:
                     engine.update_items(values)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Self
+from unicodedata import normalize
 
 import msgspec
 
@@ -103,6 +104,13 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
     @cached_property
     def _names(self) -> Names:
         return Names(self.names(), [spec.label for spec in self.specs])
+
+
+def former_spelling(key: str) -> str | None:
+    """How format 1 may have stored an id, before ids had one form: `101.0`, or decomposed."""
+    if key.isascii():
+        return f"{key}.0" if key.removeprefix("-").isdigit() else None
+    return decomposed if (decomposed := normalize("NFD", key)) != key else None
 
 
 def _require_one_spelling(name: str, first: str) -> None:

@@ -18,7 +18,7 @@ from widerank.store.cache import Vocabularies, publish_schema
 from widerank.store.connection import Connection, SettingsError, StoreError
 from widerank.store.follower import Follower, Refresh
 from widerank.store.items import Items
-from widerank.store.schema import Records, Schema
+from widerank.store.schema import Records, Schema, former_spelling
 from widerank.store.users import Users
 
 _BUDGET_SHARE = 0.4  # A request waits for its user until this much of its budget has gone.
@@ -71,6 +71,8 @@ class Store:
         follower = self.users if side is Side.USER else self.items
         if self._writing >= (1 if follower.unreachable else _MOST_WRITES):
             return "earlier writes are still waiting for Redis; try again"
+        deleted = (former_spelling(key) for key, record in records.items() if record is None)
+        records = {**dict.fromkeys(filter(None, deleted)), **records}
         self._writing += 1
         try:
             await asyncio.wrap_future(self._writers.submit(follower.shards.write, records))
@@ -88,6 +90,13 @@ class Store:
         found = {key: self.users.cached(key) for key in ids if key}
         if not found:
             return up_to_date
+        formers = {
+            key: former
+            for key, (record, _) in found.items()
+            if record is None and (former := former_spelling(key))
+        }
+        for former in formers.values():
+            found[former] = self.users.cached(former)
         if wanted := [key for key, (_, fresh) in found.items() if not fresh]:
             self._misses.inc()
             seconds = min(arrival + _BUDGET_SHARE * budget - perf_counter(), _LONGEST_WAIT)
@@ -102,6 +111,8 @@ class Store:
         for key, (record, _) in found.items():
             records[key] = live_record(record)
             up_to_date &= not self.users.may_be_lost(key, record)
+        for key, former in formers.items():
+            records[key] = records[key] or records[former]
         if len(ids) == 1:
             query.stored = records[ids[0] or ""]
         else:

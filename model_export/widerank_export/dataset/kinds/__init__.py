@@ -6,7 +6,7 @@ they need polars, which a server does not have.
 
 from widerank.features.spec import Kind
 from widerank_export.dataset.kinds.category import CategoryColumns
-from widerank_export.dataset.kinds.columns import Columns
+from widerank_export.dataset.kinds.columns import AsWritten, Columns
 from widerank_export.dataset.kinds.multi import MultiColumns
 from widerank_export.dataset.kinds.number import NumberColumns
 
@@ -14,4 +14,6 @@ COLUMNS: dict[Kind, Columns] = {
     Kind.CATEGORY: CategoryColumns(),
     Kind.MULTI: MultiColumns(),
     Kind.NUMBER: NumberColumns(),
+    Kind.SEQUENCE: AsWritten(),
+    Kind.SIGNAL: AsWritten(),
 }

@@ -9,7 +9,7 @@ from widerank.features.contract import Array
 from widerank.features.encoder import Field
 from widerank.features.kinds.codec import Codec
 from widerank.features.spec import Feature
-from widerank.features.values import Value
+from widerank.features.values import Value, as_list
 from widerank.features.vocabulary import Vocabulary
 from widerank_export.dataset.last_seen import History
 from widerank_export.formats.cells import Cells, Integers
@@ -64,3 +64,18 @@ class Columns(ABC):
     def encode_values(self, values: list[Value], codec: Codec) -> Array:
         """A row for each of a table's values. A kind overrides this only to be faster."""
         return codec.many(values)
+
+
+class AsWritten(Columns):
+    """For a kind that has nothing to fit, and whose codec reads a cell's text."""
+
+    def fit(
+        self, feature: Feature, values: TrainingValues, config: DataConfig, previous: Field | None
+    ) -> FittedFeature:
+        return FittedFeature(feature, None, 0)
+
+    def values(self, cells: Cells, feature: Feature) -> Sequence[Value]:
+        return [as_list(text) if text.strip() else None for text in cells.texts]
+
+    def convert(self, value: Value, feature: Feature) -> Value:
+        return value

@@ -93,14 +93,18 @@ def _multiplications(graph: Graph, varying: Side) -> int:
 
 
 class _Gate:
-    """Each limit must hold on validation rows, and again with unknown ids and extreme numbers."""
+    """Each limit must hold on validation rows, again with unknown ids and extreme numbers, and
+    again with no feedback."""
 
     def __init__(self, sampler: Sampler, crosses: Sequence[Cross], exact: Graphs) -> None:
         valid = sampler.data.valid
         latest = slice(max(0, len(valid) - _VALIDATION_ROWS), len(valid))
         rows, labels, lists = valid.rows(latest), valid.labels[latest], sampler.lists()
         odd = sampler.odd(rows), replace(lists, rows=sampler.odd(lists.rows))
-        self._cases = [_Case(*case, labels, crosses, exact) for case in ((rows, lists), odd)]
+        cases = [(rows, lists), odd]
+        if frozen := sampler.data.without_feedback:
+            cases.append((frozen.rows(latest), sampler.lists(frozen)))
+        self._cases = [_Case(*case, labels, crosses, exact) for case in cases]
 
     def judge(self, name: str, units: tuple[int, ...], work: float, graphs: Graphs) -> Trial:
         losses, shifts, kept = np.array([case.damage(graphs) for case in self._cases]).T

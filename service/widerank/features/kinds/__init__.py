@@ -4,10 +4,14 @@ from widerank.features.kinds.category import CategoryCodec
 from widerank.features.kinds.codec import Codec
 from widerank.features.kinds.multi import MultiCodec
 from widerank.features.kinds.number import NumberCodec
+from widerank.features.kinds.sequence import SequenceCodec
+from widerank.features.kinds.signal import SignalCodec
 from widerank.features.spec import Kind
 
 CODECS: dict[Kind, type[Codec]] = {
     Kind.CATEGORY: CategoryCodec,
     Kind.MULTI: MultiCodec,
     Kind.NUMBER: NumberCodec,
+    Kind.SEQUENCE: SequenceCodec,
+    Kind.SIGNAL: SignalCodec,
 }

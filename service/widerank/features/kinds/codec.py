@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from widerank.features.contract import CODES, Array, DType
+from widerank.features.contract import CODES, Array, Encoding
 from widerank.features.spec import FIRST_KNOWN, MISSING, UNKNOWN, Feature
 from widerank.features.values import Value
 from widerank.features.vocabulary import Vocabulary
@@ -15,9 +15,9 @@ _RESERVED = {MISSING: "(missing)", UNKNOWN: "(unknown)"}
 class Codec(ABC):
     """Turns one feature's raw values into its columns of a model's input."""
 
-    dtype: ClassVar[DType] = CODES
+    encoding: ClassVar[Encoding] = CODES
     has_vocabulary: ClassVar[bool] = False
-    """Whether its values are looked up, so that one may be unknown."""
+    """Whether it has a vocabulary of its own, so that a value may be unknown."""
     is_list: ClassVar[bool] = False
     """Whether one raw value is a list, which may be long."""
     is_ordered: ClassVar[bool] = False
@@ -47,18 +47,23 @@ class Codec(ABC):
         """The same as `one` for each value: [values, width]."""
 
     @abstractmethod
-    def decode(self, codes: Sequence[int]) -> Value:
+    def decode(self, codes: Sequence[Any]) -> Value:
         """A raw value that `one` turns into these codes, of which there is at least one."""
 
     @abstractmethod
     def summary(self, distinct: int) -> list[str]:
         """Notes on what was kept of a training column with so many distinct values."""
 
-    @abstractmethod
-    def _describe(self, code: int) -> str: ...
+    def _describe(self, code: int) -> str:
+        return str(code)
 
     def describe(self, code: int) -> str:
         return _RESERVED.get(code) or self._describe(code)
+
+    def describe_row(self, row: Sequence[Any]) -> str:
+        """A feature's columns of one row, in words."""
+        codes = [code for code in row if code != MISSING]
+        return ", ".join(map(self.describe, codes or [MISSING]))
 
     def example(self, choice: int) -> Value:
         """A usual value. Neighbouring choices give different ones."""

@@ -2,12 +2,15 @@
 
 from contextlib import suppress
 from functools import lru_cache
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import msgspec
 from msgspec import Meta
 from msgspec.structs import astuple
 
+from widerank.errors import RequestError
+from widerank.features.values import EXACT_FLOATS
+from widerank.ranking.query import without_float
 from widerank.serving.settings import MAX_BUDGET_MS
 from widerank.transports.http.bodies import JsonId, JsonValue, Parser, check_value_count
 
@@ -34,6 +37,16 @@ class RankRequest(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     budget_ms: Annotated[float, Meta(gt=0, le=MAX_BUDGET_MS)] | None = None
 
 
+_WholeFloat = Annotated[float, Meta(multiple_of=1, gt=-EXACT_FLOATS, lt=EXACT_FLOATS)]
+
+
+class _FloatIds(RankRequest):
+    candidates: list[JsonId | _WholeFloat]  # type: ignore[assignment]
+
+
+_parse_float_ids = Parser(_FloatIds, OUTLINE)
+
+
 class RankParser:
     """Callers send the same features with every candidate, request after request. A decoder made
     for the last such set of names is three times faster than one for any, so it is tried first."""
@@ -43,6 +56,20 @@ class RankParser:
         self._names: tuple[str, ...] = ()
 
     def __call__(self, body: bytes) -> RankRequest:
+        try:
+            return self._parse_plain(body)
+        except RequestError as error:
+            if "float" not in str(error):
+                raise
+            # Only a body with ids such as 101.0 pays for converting them.
+            try:
+                parsed: Any = _parse_float_ids(body)
+            except RequestError:
+                raise error from None
+        parsed.candidates = list(map(without_float, parsed.candidates))
+        return cast(RankRequest, parsed)
+
+    def _parse_plain(self, body: bytes) -> RankRequest:
         if len(body) < _WORTH_A_SHAPE:
             return self._parse(body)
         if self._names and (parsed := self._in_last_shape(body)):

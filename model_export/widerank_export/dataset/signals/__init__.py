@@ -1,0 +1,1 @@
+"""Derives a log's signals for training, and keeps those that help."""

@@ -1,0 +1,173 @@
+"""Replays a log, so that each row gets the signals that a server would have had."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from widerank.features.contract import FLOATS, Array
+from widerank.features.encoder import Encoder
+from widerank.features.spec import FIRST_KNOWN, Side
+from widerank.repository.version import Version
+from widerank.signals.definition import LAG, POSITIVES, Definition, counter_name
+from widerank.signals.replay import LIVE_DELAY, Reader, Stream, replay
+from widerank.signals.state import State
+from widerank.signals.subjects import SubjectReader, Subjects
+from widerank_export.dataset.examples import Examples
+from widerank_export.dataset.renumbering import renumbering
+from widerank_export.dataset.signals.candidates import HISTORY, candidates, named
+from widerank_export.dataset.signals.selection import Sample, helpful
+from widerank_export.dataset.signals.stored import StoredSignals
+from widerank_export.schema.config import DataConfig
+
+_LIVE_SHARE = 0.6
+_LATE_DELAYS = 8
+_SHORTEST_LATE_DELAY = 600
+_SAMPLED_ROWS = 60_000
+_LEAST_HISTORY_USE = 0.25
+
+
+@dataclass(frozen=True)
+class Derived:
+    encoder: Encoder
+    signals: State
+    """As of the end of the log."""
+    train: Examples
+    valid: Examples
+    """With live feedback."""
+    without_feedback: Examples
+    """The validation rows again, with the signals as they stood before the first of them."""
+
+
+def derive(
+    train: Examples, valid: Examples, config: DataConfig, folder: Path, previous: Version | None
+) -> Derived | None:
+    """None if no signal helps. A warm start keeps the signals of `previous`, and their state."""
+    encoder = train.layout.encoder
+    if previous:
+        return _replayed(_carried(previous, encoder), train, valid, folder)
+    added = named(encoder, config.add_signals, "add_signals")
+    forbidden = named(encoder, config.forbid_signals, "forbid_signals")
+    definition = _only(candidates(encoder, train, valid, added), lambda name: name not in forbidden)
+    tried = _replayed(State.empty(definition, encoder.spec), train, valid, folder)
+    kept = helpful(
+        _sample(tried, tried.train),
+        _sample(tried, tried.valid),
+        {LAG, *added} & {*tried.encoder.derived},
+    )
+    kept |= added | ({HISTORY} if _history_is_used(tried) else set())
+    definition = _only(definition, kept.__contains__)
+    if not (definition.counters or definition.history or definition.cycles):
+        return None
+    # The tried state holds the keys of every counter, which cannot be told apart.
+    state = State.empty(definition, encoder.spec)
+    replay(state, [_stream(definition, examples) for examples in (train, valid)], [])
+    return _with_signals(state, tried.train, tried.valid, tried.without_feedback)
+
+
+def _carried(previous: Version, encoder: Encoder) -> State:
+    assert previous.signals
+    state, item_id = previous.signals.copy(), encoder.spec.item_id or ""
+    state.histories.renumber(renumbering(previous.encoder.fields[item_id], encoder.fields[item_id]))
+    return state
+
+
+def _only(definition: Definition, is_kept: Callable[[str], bool]) -> Definition:
+    return msgspec.structs.replace(
+        definition,
+        counters=tuple(keys for keys in definition.counters if is_kept(counter_name(keys))),
+        cycles=tuple(filter(is_kept, definition.cycles)),
+        history=definition.history if is_kept(HISTORY) else 0,
+    )
+
+
+def _replayed(state: State, train: Examples, valid: Examples, folder: Path) -> Derived:
+    definition = state.definition
+    features = definition.features(train.layout.encoder.spec)
+    training, validation = (_stream(definition, examples) for examples in (train, valid))
+    mixed = StoredSignals(folder / "signals-train", features, len(train))
+    live = StoredSignals(folder / "signals-live", features, len(valid))
+    frozen = StoredSignals(folder / "signals-frozen", features, len(valid))
+    readers = [
+        Reader(validation, LIVE_DELAY, live.write),
+        Reader(validation, LIVE_DELAY, frozen.write, known_until=float(validation.times[0])),
+        *(Reader(training, delay, mixed.write, chosen) for delay, chosen in _delays(definition)),
+    ]
+    replay(state, [training, validation], readers)
+    stored = ((train, mixed), (valid, live), (valid, frozen))
+    return _with_signals(state, *(replace(rows, signals=file.read) for rows, file in stored))
+
+
+def _delays(definition: Definition) -> list[tuple[float, Callable[[Array], Array]]]:
+    """How late each training row's feedback is: a delay, and which rows have it.
+
+    A model that has only seen fresh counters is worse than one with none when they lag. The delay
+    is drawn by the row's time, so that the rows of one list share it.
+    """
+    late = np.geomspace(_SHORTEST_LATE_DELAY, definition.horizon, _LATE_DELAYS)
+    edges = np.linspace(_LIVE_SHARE, 1, _LATE_DELAYS + 1)[:-1]
+
+    def having(level: int) -> Callable[[Array], Array]:
+        def chosen(times: Array) -> Array:
+            bits = times.view(np.uint64)
+            draws = (bits ^ bits >> 29) * np.uint64(0x9E3779B97F4A7C15) / 2.0**64
+            return np.asarray(edges.searchsorted(draws) == level)
+
+        return chosen
+
+    return [(delay, having(level)) for level, delay in enumerate([LIVE_DELAY, *late.tolist()])]
+
+
+def _stream(definition: Definition, examples: Examples) -> Stream:
+    assert examples.times is not None
+    reader, tables = SubjectReader(definition, examples.layout.encoder), examples.layout.tables
+    hashes = {side: table.ids.hashes() for side, table in tables.items()}
+
+    def keys(side: Side, table_rows: Array | None, rows: Array) -> Array:
+        return (
+            np.zeros(len(rows), np.uint64) if table_rows is None else hashes[side][table_rows[rows]]
+        )
+
+    def subjects(rows: Array) -> Subjects:
+        users, items = keys(Side.USER, examples.users, rows), keys(Side.ITEM, examples.items, rows)
+        return reader.read(users, items, examples.rows(rows).on(Side.ITEM))
+
+    return Stream(
+        examples.times, subjects, lambda rows: definition.counts(examples.labels[rows, None])
+    )
+
+
+def _with_signals(state: State, train: Examples, valid: Examples, frozen: Examples) -> Derived:
+    plain = train.layout.encoder
+    spec = msgspec.structs.replace(plain.spec, derived=state.definition.features(plain.spec))
+    encoder = Encoder(spec, plain.vocabularies)
+    layout = train.layout.of(encoder)
+    return Derived(
+        encoder, state, *(replace(rows, layout=layout) for rows in (train, valid, frozen))
+    )
+
+
+def _sample(derived: Derived, examples: Examples) -> Sample:
+    index = np.arange(0, len(examples), len(examples) // _SAMPLED_ROWS + 1)
+    rows = examples.rows(index)
+    floats = {
+        name: field.of(rows)
+        for name, field in derived.encoder.derived.items()
+        if field.codec.encoding == FLOATS
+    }
+    return Sample(floats, examples.labels[index, None])
+
+
+def _history_is_used(derived: Derived) -> bool:
+    """Attention needs embeddings for the candidate and for the history, which news seldom has."""
+    encoder = derived.encoder
+    if POSITIVES not in encoder.derived:
+        return False
+    rows = derived.valid.rows(
+        np.arange(0, len(derived.valid), len(derived.valid) // _SAMPLED_ROWS + 1)
+    )
+    fields = encoder.derived[POSITIVES], encoder.fields[encoder.spec.item_id or ""]
+    known = [field.of(rows)[:, 0] >= FIRST_KNOWN for field in fields]
+    return bool(np.logical_and(*known).mean() >= _LEAST_HISTORY_USE)

@@ -1,0 +1,63 @@
+"""Gives a request's rows their signals."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import numpy as np
+
+from widerank.features.contract import Tensors
+from widerank.features.encoder import Encoder
+from widerank.features.spec import Codes
+from widerank.features.table import Table
+from widerank.signals.state import State
+from widerank.signals.subjects import SubjectReader, Subjects, id_keys
+
+_DAY = 86_400
+
+
+class Signals:
+    def __init__(self, stored: State, encoder: Encoder, items: Table) -> None:
+        self.state = stored
+        """What requests read: the version's state, until live feedback puts a newer one here."""
+        self._encoder = encoder
+        self._reader = SubjectReader(stored.definition, encoder)
+        self._item_keys = np.append(items.ids.hashes(), np.uint64(0))
+
+    def subjects(
+        self, users: Sequence[object], items: Sequence[object], slots: Codes, inputs: Tensors
+    ) -> Subjects:
+        """`slots` and `inputs` are the items', as the catalog gives them."""
+        keys = self._item_keys.take(slots, mode="clip")
+        if len(new := np.flatnonzero(keys == 0)):
+            keys[new] = id_keys(list(map(items.__getitem__, new.tolist())))
+        return self._reader.read(id_keys(users), keys, inputs)
+
+    def write(self, tensors: Tensors, subjects: Subjects, sent_time: object) -> None:
+        """Add the derived features to the other inputs."""
+        state = self.state
+        now = np.array([request_time(sent_time, state.definition.origin)])
+        for name, values in state.values(subjects, now).items():
+            field = self._encoder.derived[name]
+            if len(tensors[field.input]) < len(values):
+                tensors[field.input] = tensors[field.input].repeat(len(values), 0)
+            field.of(tensors)[:] = values
+
+
+def request_time(sent: object, earliest: float) -> float:
+    """In Unix seconds, from Unix time in any unit or from ISO 8601.
+
+    Clients may send the log's time column in whatever form the log had. A value that is in
+    neither form, or is not between `earliest` and tomorrow, is taken to mean now.
+    """
+    now, seconds = time.time(), 0.0
+    with suppress(ValueError, OverflowError):
+        if isinstance(sent, str) and not sent.replace(".", "", 1).isdecimal():
+            moment = datetime.fromisoformat(sent)
+            seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        elif isinstance(sent, str | int | float):
+            seconds = float(sent)
+            for _ in ("ms", "us", "ns"):
+                seconds = seconds / 1000 if seconds > 1e11 else seconds
+    return seconds if seconds and earliest <= seconds <= now + _DAY else now

@@ -1,0 +1,227 @@
+"""All that is remembered of past events, and the model's inputs that follow from it."""
+
+import copy
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from widerank.features.arrays import map_array
+from widerank.features.contract import Array
+from widerank.features.spec import FIRST_KNOWN, Codes, Floats, Spec
+from widerank.features.vocabulary import token_hash
+from widerank.signals.counters import Counters
+from widerank.signals.definition import (
+    POSITIVES,
+    SKIPS,
+    Counter,
+    Definition,
+    counter_name,
+)
+from widerank.signals.histories import Histories
+from widerank.signals.keyed_rows import KeyedRows, Keys
+from widerank.signals.subjects import Subjects
+from widerank.signals.values import counter_values, time_values
+
+CLOCK_EVENTS = 50
+"""The clock stands at the time of the 50th latest event. So it stops when feedback stops, and
+counts do not decay to values that training never saw. A few stray events do not move it."""
+
+_EXPIRY = 8  # Longest half-lives. By then an event counts for 0.4% of what it did.
+_USER_FACTOR = np.uint64(0x9E3779B97F4A7C15)
+_SHOWN_SALT = np.uint64(0xD1B54A32D192ED03)
+
+Values = dict[str, Array]
+"""By the name of each of `Definition.features`: [1 or rows, its width]."""
+
+
+class Events(NamedTuple):
+    times: Array
+    """In Unix time."""
+    subjects: Subjects
+    counts: Floats
+    """[1 + heads, events]: 1 where it is an impression, and 1 where it is a positive of a head.
+    A log's row is both at once, and live feedback sends them apart."""
+
+    def take(self, index: Array) -> "Events":
+        return Events(self.times[index], self.subjects.take(index), self.counts[:, index])
+
+
+class State:
+    """One thread may `add` while others read."""
+
+    def __init__(
+        self,
+        definition: Definition,
+        spec: Spec,
+        counters: KeyedRows,
+        histories: KeyedRows,
+        latest: Array,
+    ) -> None:
+        self.definition = definition
+        self.counters = Counters(definition.half_lives, counters)
+        self.histories = Histories(histories)
+        self._latest = latest
+        """The times of the latest CLOCK_EVENTS events, rising; -inf while there are fewer."""
+        self._spec = spec
+        self._user_id = spec.user_id or ""
+        self._salts = {
+            counter: np.uint64(token_hash(counter_name(counter))) for counter in definition.counters
+        }
+
+    @classmethod
+    def empty(cls, definition: Definition, spec: Spec) -> Self:
+        counters = Counters.empty_table(1 + len(definition.rates), len(definition.half_lives))
+        histories = Histories.empty_table(max(1, definition.history))
+        return cls(definition, spec, counters, histories, np.full(CLOCK_EVENTS, -np.inf))
+
+    @classmethod
+    def open(cls, definition: Definition, spec: Spec, folder: Path) -> Self:
+        counters, histories = (KeyedRows.open(folder / name) for name in ("counters", "histories"))
+        return cls(definition, spec, counters, histories, map_array(folder / "latest.npy"))
+
+    def save(self, folder: Path) -> None:
+        self.counters.table.save(folder / "counters")
+        self.histories.table.save(folder / "histories")
+        np.save(folder / "latest.npy", self._latest)
+
+    def copy(self) -> Self:
+        """A copy that events may be added to, without the keys that have expired."""
+        other = copy.copy(self)
+        other.counters, other.histories = copy.copy(self.counters), copy.copy(self.histories)
+        other.expire()
+        return other
+
+    def emptied(self) -> Self:
+        return self.empty(self.definition, self._spec)
+
+    def expire(self) -> None:
+        oldest = self.clock - _EXPIRY * max(self.definition.half_lives) - self.definition.origin
+        self.counters.drop_before(oldest)
+        self.histories.drop_before(oldest)
+
+    @property
+    def clock(self) -> float:
+        return float(self._latest[0])
+
+    @property
+    def end(self) -> float:
+        """The time of the latest event."""
+        return float(self._latest[-1])
+
+    def add(self, events: Events) -> None:
+        """Events may be in any order, and older than those already added."""
+        self.counters.add(*self._counted(events)[:3])
+        if self.definition.history:
+            self.histories.add(*self._listed(events)[:3])
+        self._latest = np.sort(np.append(self._latest, events.times))[-CLOCK_EVENTS:]
+
+    def values(self, subjects: Subjects, now: Array) -> Values:
+        """For requests made at `now`, which has one time for all or one for each."""
+        return self._values(
+            subjects, now, self._latest[:1], self.counters.rows, self.histories.items
+        )
+
+    def as_of(self, events: Events) -> Callable[[Subjects, Array, Array], Values]:
+        """What `values` would give part of the way through adding `events`. Adds nothing.
+
+        The events must be in time order. The function that is returned also takes a time for each
+        row, and shows it only the events before that time.
+        """
+        counters = self.counters.as_of(*self._counted(events))
+        histories = None
+        if self.definition.history:
+            keys, times, items, at = self._listed(events)
+            histories = self.histories.as_of(
+                keys, times, items, events.times.searchsorted(events.times[at])
+            )
+        clocks = np.sort(np.append(self._latest, events.times))
+
+        def values(subjects: Subjects, now: Array, known_until: Array) -> Values:
+            visible = events.times.searchsorted(known_until)
+
+            def for_each(keys: Keys) -> Array:
+                return np.tile(visible, len(keys) // len(visible))
+
+            def history_items(keys: Keys) -> Codes:
+                assert histories
+                return histories(keys, for_each(keys))
+
+            return self._values(
+                subjects,
+                now,
+                clocks[visible],
+                lambda keys: counters(keys, for_each(keys)),
+                history_items,
+            )
+
+        return values
+
+    def _values(
+        self,
+        subjects: Subjects,
+        now: Array,
+        clock: Array,
+        counter_rows: Callable[[Keys], Floats],
+        history_items: Callable[[Keys], Codes],
+    ) -> Values:
+        definition, users = self.definition, subjects.keys[self._user_id]
+        values = time_values(definition, now, clock)
+        of_user = [counter for counter in definition.counters if counter == (self._user_id,)]
+        of_pair = [counter for counter in definition.counters if counter not in of_user]
+        moments = self._relative(now), self._relative(clock)
+        for counters in [group for group in (of_user, of_pair) if group]:
+            keys = np.stack([self._keys(counter, subjects) for counter in counters])
+            # With several counters, the rows repeat: [counters × rows].
+            at, since = (x if len(x) == 1 else np.tile(x, len(counters)) for x in moments)
+            rows = counter_rows(keys.ravel())
+            blocks = counter_values(definition, rows, self.counters.counts_at(rows, since), at)
+            values.update(
+                zip(map(counter_name, counters), np.split(blocks, len(counters)), strict=True)
+            )
+        if definition.history:
+            positives, shown = np.split(history_items(np.append(users, users + _SHOWN_SALT)), 2)
+            values[POSITIVES] = positives
+            if definition.counts_shown:
+                values[SKIPS] = _without(shown, positives)
+        return values
+
+    def _relative(self, times: Array) -> Floats:
+        return np.maximum(times - self.definition.origin, 1).astype(np.float32)
+
+    def _keys(self, counter: Counter, subjects: Subjects) -> Keys:
+        """With a missing part, the key is one under which nothing is ever added."""
+        *user, last = (subjects.keys[name] for name in counter)
+        return last + (
+            user[0] * _USER_FACTOR + self._salts[counter] if user else self._salts[counter]
+        )
+
+    def _counted(self, events: Events) -> tuple[Keys, Floats, Floats, Array]:
+        """A key, a time, counts and the event's place, for each event and counter."""
+        keys, places = [np.zeros(0, np.uint64)], [np.zeros(0, np.intp)]
+        for counter in self.definition.counters:
+            places.append(_all_given(events.subjects.keys[name] for name in counter))
+            keys.append(self._keys(counter, events.subjects)[places[-1]])
+        at = np.concatenate(places)
+        return np.concatenate(keys), self._relative(events.times)[at], events.counts[:, at], at
+
+    def _listed(self, events: Events) -> tuple[Keys, Floats, Codes, Array]:
+        """The same for the two histories. An item that the model has no row for is left out."""
+        users, items = events.subjects.keys[self._user_id], events.subjects.items
+        shown, positive = (
+            _all_given([users, items >= FIRST_KNOWN, kind]) for kind in events.counts[:2]
+        )
+        at = np.append(positive, shown)
+        keys = np.append(users[positive], users[shown] + _SHOWN_SALT)
+        return keys, self._relative(events.times)[at], items[at], at
+
+
+def _all_given(columns: Iterable[Array]) -> Array:
+    return np.flatnonzero(np.logical_and.reduce([column != 0 for column in columns]))
+
+
+def _without(shown: Codes, positives: Codes) -> Codes:
+    """The shown items that are not among the positives, moved to the front in the same order."""
+    skipped = shown * ~(shown[:, :, None] == positives[:, None, :]).any(2)
+    return np.take_along_axis(skipped, np.argsort(skipped == 0, 1, kind="stable"), 1)
