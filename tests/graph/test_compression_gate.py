@@ -1,12 +1,18 @@
 """Compression that does harm must not be served."""
 
+import numpy as np
 import pytest
 import torch
 
+from widerank.features.contract import Contract
+from widerank.repository.version import FIRST_PASS
+from widerank.runtime.graphs import Graphs
+from widerank.runtime.sessions import Session
 from widerank_export.dataset.prepare import prepare
 from widerank_export.dataset.synthetic import write_app_store_log
-from widerank_export.graph.compress import search
+from widerank_export.graph.compress import gate, search
 from widerank_export.graph.export import export_version
+from widerank_export.graph.plain import write_plain
 from widerank_export.schema.config import DataConfig
 
 
@@ -25,7 +31,9 @@ class Network(torch.nn.Module):
 def data(tmp_path_factory):
     folder = tmp_path_factory.mktemp("data")
     return prepare(
-        [write_app_store_log(folder / "log.csv", 2000)], DataConfig(label="click"), folder
+        [write_app_store_log(folder / "log.csv", 2000)],
+        DataConfig(label="click", signals=False),
+        folder,
     )
 
 
@@ -35,9 +43,39 @@ def test_graphs_that_rank_differently_fail_and_fp32_is_served(data, tmp_path, mo
     settings = {"model": "own", "precision": "auto", "seed": 0}
     version = export_version(tmp_path, Network(), (), data, **settings)
     (trial,) = version.manifest.trials
-    assert trial.top_10_kept < search.LEAST_TOP_10_KEPT
+    assert trial.top_10_kept < gate.LEAST_TOP_10_KEPT
     assert (trial.passed, version.manifest.precision) == (False, "fp32")
     assert not list(version.graphs.glob("int8.*"))
+
+
+class TwoHeads(Network):
+    def __init__(self):
+        super().__init__()
+        self.plain = torch.nn.Linear(32, 1)
+
+    def forward(self, user, impression, item):
+        """Compression cannot harm the first head. The second is far from 0."""
+        plain = self.plain(torch.cat([self.users(user[:, 0]), self.items(item[:, 0])], 1))
+        return torch.stack([plain[:, 0], 3 * super().forward(user, impression, item) - 4], 1)
+
+
+def test_every_head_is_gated_and_has_a_first_pass_at_its_own_level(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(search, "_FASTEST_FIRST", (search._Recipe(units=0.2, rank=0),))
+    torch.manual_seed(0)
+    contract = Contract(data.encoder.inputs, ("click", "buy"))
+    settings = {"model": "own", "precision": "auto", "seed": 0, "contract": contract}
+    version = export_version(tmp_path, TwoHeads(), (), data, **settings)
+    (trial,) = version.manifest.trials
+    assert trial.top_10_kept < gate.LEAST_TOP_10_KEPT
+    assert trial.auc_loss > gate.MOST_AUC_LOSS
+
+    rows = data.valid.rows(slice(None))
+    exact, rough = (Graphs(version.graphs, name).logits(rows) for name in ("fp32", FIRST_PASS))
+    assert ((rough - exact).std(0) < 0.7 * exact.std(0)).all()
+    np.testing.assert_allclose(rough.mean(0), exact.mean(0), atol=0.15)
+    write_plain(version, tmp_path / "plain.onnx")
+    (plain,) = Session(tmp_path / "plain.onnx").run(rows.tensors).values()
+    np.testing.assert_allclose(plain, exact, atol=1e-5)
 
 
 class Damaged:
@@ -55,6 +93,6 @@ class Damaged:
     ],
 )
 def test_each_limit_alone_fails_a_trial(auc_loss, rate_shift, top_10_kept, passed):
-    gate = object.__new__(search._Gate)
-    gate._cases = [Damaged(0, 0, 1), Damaged(auc_loss, rate_shift, top_10_kept)]
-    assert gate.judge("int8", (), 1, None).passed == passed
+    judging = object.__new__(gate.Gate)
+    judging._cases = [Damaged(0, 0, 1), Damaged(auc_loss, rate_shift, top_10_kept)]
+    assert judging.judge("int8", (), 1, None).passed == passed

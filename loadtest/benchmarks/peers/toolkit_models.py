@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
+# ruff: noqa: E402
 # On import, DeepCTR-Torch asks the network for its latest version. See `on_deepctr`.
 sys.modules["deepctr_torch.utils"] = SimpleNamespace(check_version=lambda _: None)
 

@@ -21,6 +21,7 @@ from widerank.repository.version import FIRST_PASS, PLAIN_GRAPH, Version
 from widerank.runtime.graphs import Graphs
 from widerank.runtime.sessions import Session
 from widerank_export.dataset.prepare import Prepared
+from widerank_export.graph.compress.gate import Gate
 from widerank_export.graph.compress.search import compress
 from widerank_export.graph.distribute import distribute
 from widerank_export.graph.files import GraphFolder
@@ -59,25 +60,32 @@ def export_version(
     model: str,
     precision: Literal["auto", "fp32", "int8"],
     seed: int,
+    contract: Contract | None = None,
+    labelled: bool = True,
 ) -> Version:
     """With "auto", int8 is served only if it passes the gate; with "int8", even if it fails.
 
-    A network with no large dense layer for each candidate is always served in fp32.
+    A network with no large dense layer for each candidate is always served in fp32. `contract`
+    is by default one head, the label. The columns of the labels are those of the first heads.
     """
+    contract = contract or Contract(data.encoder.inputs, (data.encoder.spec.label,))
     manifest = Manifest(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         model=model,
         spec=data.encoder.spec,
-        contract=Contract(data.encoder.inputs, (data.encoder.spec.label,)),
+        contract=contract,
         signals=data.signals.definition if data.signals else None,
         crosses=tuple((cross.left.feature.name, cross.right.feature.name) for cross in crosses),
     )
     version = Version(folder, manifest, data.encoder, data.tables, tuple(crosses), data.signals)
     files, sampler = GraphFolder(version.graphs), Sampler(data, seed)
     rows = sampler.calibration(3000)
-    graph = export_exact(files, network, rows)
+    graph = export_exact(files, network, rows, len(contract.heads))
 
-    trials = [] if precision == "fp32" else compress(files, graph, sampler, crosses)
+    def new_gate() -> Gate:
+        return Gate(sampler, crosses, Graphs(files.path, "fp32"), contract, labelled)
+
+    trials = [] if precision == "fp32" else compress(files, graph, sampler, new_gate)
     int8 = bool(trials) and (trials[-1].passed or precision == "int8")
     if not int8:
         for file in files.path.glob("int8.*"):
@@ -91,7 +99,7 @@ def export_version(
     for valid in filter(None, (data.valid, data.without_feedback)):
         lists = sampler.lists(valid)
         crossed = lists.cross_logits(crosses)
-        full, rough = ((lists.logits(x) + crossed)[..., 0] for x in (served, graphs[FIRST_PASS]))
+        full, rough = (lists.logits(x) + crossed for x in (served, graphs[FIRST_PASS]))
         recalls.append(top_10_kept(full, rough, depth=50))
 
     references, assembler = reference_requests(sampler), Assembler(version)

@@ -1,4 +1,4 @@
-"""Distils the first pass: a request's vector · a candidate's vector.
+"""Distils the first pass: for each head, a request's vector · a candidate's vector.
 
 Each vector is a small function of the network's own lookups, taken from its graph before the
 first dense layer. So it needs nothing of the model, and it suits items that training never saw.
@@ -54,12 +54,13 @@ def distil(
         for x, (_, rows) in zip(inputs, parties, strict=True)
     ]
     targets = [_block(requests, candidates, sampler, i).logits(teacher) for i in range(blocks)]
-    towers = distil_towers(features, np.stack(targets)[..., 0], seed)
+    towers, levels = distil_towers(features, np.stack(targets), seed)
     request, *parts = (_add_tower(build, x, tower) for x, tower in zip(inputs, towers, strict=True))
-    vectors = request, reduce(partial(build.add, "Add"), parts)
-    dot = build.add("ReduceSum", build.add("Mul", *vectors), build.integers(1), keepdims=0)
+    candidate, rank = reduce(partial(build.add, "Add"), parts), len(towers[1].linear[1])
+    vectors = build.reshape(request, len(levels), rank), build.reshape(candidate, 1, rank)
+    dots = build.add("ReduceSum", build.add("Mul", *vectors), build.integers(2), keepdims=0)
     student.outputs.clear()
-    student.outputs.append(dot)
+    student.outputs.append(build.add("Add", dots, build.constant(levels)))
     trim(student)
     return student
 

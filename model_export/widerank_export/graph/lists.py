@@ -55,7 +55,12 @@ def of_candidates(rows: Rows, varying: Side) -> Tensors:
 
 
 def top_10_kept(exact: Array, rough: Array, depth: int = 10) -> float:
-    """The share of each list's true top 10 that is among the best `depth` by `rough`."""
+    """The share of each list's true top 10 that is among the best `depth` by `rough`.
+
+    Both are [lists, candidates], or [lists, candidates, heads] for the worst head's share.
+    """
+    if exact.ndim == 3:
+        return min(top_10_kept(exact[..., i], rough[..., i], depth) for i in range(exact.shape[2]))
     shares = []
     for truth, guess in zip(exact, rough, strict=True):
         top = np.sort(truth)[-10:]

@@ -21,12 +21,13 @@ def write_plain(version: Version, file: Path) -> Path:
     graph = GraphFolder(version.graphs).read(version.graphs / PLAIN_GRAPH)
     encoder, build = version.encoder, Builder(graph)
     inputs = {str(value.name): value for value in graph.inputs}
-    (total,) = graph.outputs
+    heads = len(version.manifest.contract.heads)
+    total = build.reshape(graph.outputs[0], heads)
     for cross in version.crosses:
         if len(cross.keys):
-            total = build.add("Add", total, _cross_logit(build, inputs, cross))
-    logit = build.add("Identity", total)
-    logit.name, logit.dtype, logit.shape = OUTPUT, ir.DataType.FLOAT, ir.Shape([None])
+            total = build.add("Add", total, _cross_logits(build, inputs, cross))
+    logit = build.reshape(total, heads) if heads > 1 else build.reshape(total)
+    logit.name, logit.dtype = OUTPUT, ir.DataType.FLOAT
     graph.outputs[0] = logit
     for tensor in encoder.inputs:
         if not (tensor.width or inputs[tensor.name].uses()):
@@ -39,22 +40,26 @@ def write_plain(version: Version, file: Path) -> Path:
     return description
 
 
-def _cross_logit(build: Builder, inputs: dict[str, ir.Value], cross: Cross) -> ir.Value:
+def _cross_logits(build: Builder, inputs: dict[str, ir.Value], cross: Cross) -> ir.Value:
+    """[rows, heads], or [rows, 1] for a cross that has one weight for each pair."""
+
     def codes(field: Field, new_axis: int) -> ir.Value:
         columns = build.columns(inputs[field.input], field.columns.start, field.columns.stop)
         wide = build.add("Cast", columns, to=ir.DataType.INT64)
         return build.add("Unsqueeze", wide, build.integers(new_axis))
 
     left = build.add("Mul", codes(cross.left, 2), build.constant(KEY_BASE, np.int64))
-    weights = build.add(
+    weights = cross.weights.reshape(len(cross.keys), -1)
+    places = build.add(
         "LabelEncoder",
         build.add("Add", left, codes(cross.right, 1)),
         domain="ai.onnx.ml",
         keys_tensor=ir.tensor(cross.keys),
-        values_tensor=ir.tensor(cross.weights),
-        default_tensor=ir.tensor([0.0]),
+        values_tensor=ir.tensor(np.arange(1, len(weights) + 1)),
+        default_tensor=ir.tensor([0]),
     )
-    return build.add("ReduceSum", weights, build.integers(1, 2), keepdims=0)
+    found = build.add("Gather", build.constant(np.pad(weights, ((1, 0), (0, 0)))), places)
+    return build.add("ReduceSum", found, build.integers(1, 2), keepdims=0)
 
 
 class _Described(msgspec.Struct, omit_defaults=True):

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from widerank.features.contract import Array
 
 _RANK = 32
+_RANK_PER_HEAD = 8  # For each head after the first.
 _HIDDEN = 64
 _BLOCKS_A_STEP = 4
 _EPOCHS = 12
@@ -28,37 +29,47 @@ class TowerWeights:
     output: Dense
 
 
-def distil_towers(features: list[Array], teacher: Array, seed: int) -> list[TowerWeights]:
-    """A tower for each matrix of `features`. The first is the request's, and a candidate's vector
-    is the sum of the others'.
+def distil_towers(
+    features: list[Array], teacher: Array, seed: int
+) -> tuple[list[TowerWeights], Array]:
+    """A tower for each matrix of `features`, and what to add to each head's dot product.
 
-    `teacher` is [blocks, requests in a block, candidates in a block]. The matrices have a row for
-    each request or each candidate, block after block.
+    The first tower is the request's, and gives a vector for each head, one after another. A
+    candidate has one vector for all heads: the sum of the other towers'.
+
+    `teacher` is [blocks, requests in a block, candidates in a block, heads]. The matrices have a
+    row for each request or each candidate, block after block.
     """
+    heads = teacher.shape[-1]
+    rank = _RANK + _RANK_PER_HEAD * (heads - 1)
+    means, deviations = teacher.mean((0, 1, 2)), teacher.std(2).mean((0, 1)) + 1e-6
+    targets = torch.from_numpy((teacher - means) / deviations).movedim(3, 2).flatten(1, 2)
     with torch.random.fork_rng([]), torch.enable_grad():
         torch.manual_seed(seed)
-        request, *others = towers = list(map(_Tower, features))
-        scale = _fit(towers, features, torch.from_numpy(teacher))
-    return [request.weights(scale), *(tower.weights(1.0) for tower in others)]
+        request = _Tower(features[0], heads * rank)
+        others = [_Tower(matrix, rank) for matrix in features[1:]]
+        _fit([request, *others], features, targets, rank)
+    gains = deviations.repeat(rank) * rank**-0.5
+    return [request.weights(gains), *(tower.weights(1.0) for tower in others)], means
 
 
 class _Tower(nn.Module):
-    def __init__(self, features: Array) -> None:
+    def __init__(self, features: Array, width: int) -> None:
         super().__init__()
         self.mean = features.mean(0)
         # Inputs are scaled only half-way to unit variance, since those that vary more matter more.
         deviation = features.std(0)
         self.spread = np.sqrt(deviation * deviation.mean()) + 1e-2 * deviation.mean() + 1e-9
-        self.first = nn.Linear(features.shape[1], _HIDDEN + _RANK)
+        self.first = nn.Linear(features.shape[1], _HIDDEN + width)
         self.first.weight.data *= 0.3  # What is left of a random start is noise in the order.
-        self.second = nn.Linear(_HIDDEN, _RANK)
+        self.second = nn.Linear(_HIDDEN, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        hidden, linear = self.first(x).split([_HIDDEN, _RANK], -1)
+        hidden, linear = self.first(x).tensor_split([_HIDDEN], -1)
         vectors: Tensor = linear + self.second(hidden.relu())
         return vectors
 
-    def weights(self, gain: float) -> TowerWeights:
+    def weights(self, gain: float | Array) -> TowerWeights:
         """For features that are not scaled, and with the vector multiplied by `gain`."""
         first, second = (layer.weight.detach().numpy().T for layer in (self.first, self.second))
         first = first / self.spread[:, None]
@@ -70,15 +81,13 @@ class _Tower(nn.Module):
         )
 
 
-def _fit(towers: list[_Tower], features: list[Array], targets: Tensor) -> float:
-    """Train the towers, and return what their product must be multiplied by to be a logit."""
+def _fit(towers: list[_Tower], features: list[Array], targets: Tensor, rank: int) -> None:
+    """`targets` is [blocks, requests in a block × heads, candidates in a block]."""
     blocks = len(targets)
     inputs = [
         torch.from_numpy((rows - tower.mean) / tower.spread).view(blocks, -1, rows.shape[1])
         for tower, rows in zip(towers, features, strict=True)
     ]
-    deviation = float(targets.std(2).mean()) + 1e-6
-    targets = (targets - targets.mean()) / deviation
     # Only the top of a list matters, so errors count for more the better a candidate is.
     places = targets.argsort(2).argsort(2) / (targets.shape[2] - 1)
     weights = 0.1 + 2 * places**5
@@ -90,15 +99,13 @@ def _fit(towers: list[_Tower], features: list[Array], targets: Tensor) -> float:
     order = torch.cat([torch.randperm(blocks) for _ in range(epochs)])
     steps = torch.split(order, _BLOCKS_A_STEP)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rates, len(steps), pct_start=0.1)
-    shrink = _RANK**-0.5
     for step in steps:
         asking, *parts = (tower(x[step]) for tower, x in zip(towers, inputs, strict=True))
         offered = reduce(torch.add, parts)
-        errors = shrink * asking @ offered.mT - targets[step]
-        # A request's level hardly matters, unless some of its features vary by candidate.
+        errors = rank**-0.5 * asking.reshape(len(step), -1, rank) @ offered.mT - targets[step]
+        # A request's level leaves its order alone, so it counts for less. A formula needs it.
         errors = errors - 0.7 * errors.mean(2, keepdim=True)
         optimiser.zero_grad()
         torch.autograd.backward((weights[step] * errors**2).mean())
         optimiser.step()
         schedule.step()
-    return float(deviation * shrink)
