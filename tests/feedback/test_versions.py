@@ -70,3 +70,22 @@ def test_the_command_gives_a_verdict(tmp_path):
 
     assert table.stdout.splitlines()[-1].endswith("-10.00% (-12.21% to -7.79%), worse.")
     assert [each["clicks"] for each in json.loads(as_json.stdout)] == [160, 80]
+
+
+def test_policies_are_compared_and_calibration_is_the_first_heads(tmp_path):
+    tried, clicks = visits(1, [3, 5] * 20)
+    for line in tried:
+        line["request_id"] = line["context"]["user_id"] = f"tried {line['time']}"
+        predictions = {"click": [0.2] * SHOWN, "like": [0.9] * SHOWN}
+        line |= {"policy": 4, "scores": [37.0] * SHOWN, "predictions": predictions}
+    clicks = [line | {"request_id": f"tried {line['time']}"} for line in clicks]
+
+    plain, policy, _ = measured(
+        tmp_path, visits(1, [1, 3] * 20), (tried, clicks), visits(2, [2] * 40)
+    )
+    table = run("compare", tmp_path, "--until", "now").stdout
+
+    assert (plain.policy, policy.policy, policy.users) == (None, 4, 40)
+    assert (policy.calibration.value, policy.difference.click_rate.value) == pytest.approx((1, 0.1))
+    assert "Version 1 with policy 4 minus version 1 with no policy, while both" in table
+    assert "Version 2 minus version 1, while both" in table

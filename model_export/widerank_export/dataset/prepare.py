@@ -5,6 +5,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import msgspec
+
 from widerank.errors import InputError, quoted
 from widerank.features.encoder import Encoder
 from widerank.features.spec import Feature, Side, Spec, fold
@@ -91,6 +93,8 @@ def prepare(
         for feature in choice.features
     }
     spec = _spec(log, [result.feature for result in fitted.values()], choice.left_out, config)
+    if Side.ITEM in drafts:
+        spec = msgspec.structs.replace(spec, extras=drafts[Side.ITEM].extras.names)
     vocabularies = {name: result.vocabulary for name, result in fitted.items() if result.vocabulary}
     for vocabulary in vocabularies.values():
         vocabulary.hold()

@@ -17,6 +17,7 @@ from widerank.features.values import BadValueError, Value, id_token
 from widerank.features.vocabulary import Vocabulary
 from widerank.repository.version import Version
 from widerank_export.dataset.encoding import table_rows
+from widerank_export.dataset.extras import Extras, gather_extras
 from widerank_export.dataset.kinds import COLUMNS
 from widerank_export.dataset.last_seen import History
 from widerank_export.formats.cells import Cells
@@ -70,9 +71,11 @@ class TableDraft:
         self._log = log
         self._id = log.roles.ids[side]
         self._features = [f for f in features if f.side is side and f.name != self._id]
+        self._used = [log.roles.label, *(feature.name for feature in features)]
         self.ids = ids
         self.values = {feature.name: np.full(ids.size, None, object) for feature in self._features}
         """By feature, the raw value in each of the table's rows."""
+        self.extras = Extras()
 
     def fill(self, earlier: Version | None, file: TableFile | None) -> None:
         if earlier and self._side in earlier.tables and self._features:
@@ -83,6 +86,8 @@ class TableDraft:
             for feature in self._features:
                 if cells := file.columns.get(fold(feature.name)):
                     self.values[feature.name][rows] = cell_values(cells, feature)
+        if self._side is Side.ITEM:
+            self.extras = gather_extras(self.ids, file, earlier, self._used)
 
     def finish(self, encoder: Encoder) -> Table:
         tensors = encoder.blank(self._side, self.ids.size)
@@ -93,7 +98,7 @@ class TableDraft:
             field = encoder.fields[name]
             columns = COLUMNS[field.feature.kind]
             field.of(tensors)[:] = columns.encode_values(values.tolist(), field.codec)
-        return Table(self.ids, tensors, Texts.of(self._records()))
+        return Table(self.ids, tensors, Texts.of(self._records()), self.extras.records)
 
     def _records(self) -> Iterator[str]:
         encode = msgspec.json.Encoder().encode

@@ -14,6 +14,7 @@ from torch import nn
 from widerank.errors import RepositoryError
 from widerank.features.crosses import Cross
 from widerank.ranking.engine import EngineOptions
+from widerank.ranking.scope import Scope
 from widerank.repository.manifest import Manifest, read_manifest, seal
 from widerank.repository.repository import Repository
 from widerank.repository.verdict import Comparison, Verdict
@@ -79,6 +80,7 @@ def release(
             while True:
                 live = repository.routing().live
                 verdict = _judge(version.manifest, scored.predictions, data, repository, live)
+                verdict = _with_policies(verdict, version, repository)
                 promote = not (hold or verdict.failed)
                 (draft / REPORT).write_text(report.page(verdict, promote), "utf-8")
                 seal(draft, msgspec.structs.replace(version.manifest, verdict=verdict))
@@ -110,6 +112,15 @@ def _judge(
     if other_label(new.spec, manifest.spec):  # The live version's figures would mean nothing.
         return judge(new, manifest, Comparison(live=live))
     return judge(new, manifest, compare(repository, live, data, rows))
+
+
+def _with_policies(verdict: Verdict, version: Version, repository: Repository) -> Verdict:
+    """Servers would refuse a version that cannot rank by the policies in force."""
+    try:
+        Scope(version).require(repository.policies_in(repository.routing()))
+    except RepositoryError as error:
+        return msgspec.structs.replace(verdict, failed="policy", reason=str(error))
+    return verdict
 
 
 def _export(draft: Path, candidate: Candidate, data: Prepared) -> Version:
@@ -160,9 +171,10 @@ def _fate(outcome: Outcome, repository: Repository) -> list[str]:
     version, verdict = outcome.version, outcome.verdict
     name, place = f"Version {version.number}", f"{quote(str(repository.root))} {version.number}"
     if outcome.held_back:
+        first = ", change the policy first" if verdict.failed == "policy" else " anyway"
         return [
             f"{name} is kept but held back: {verdict.reason}.",
-            f"To serve it anyway: widerank models promote {place}",
+            f"To serve it{first}: widerank models promote {place}",
         ]
     reason = f" ({verdict.reason})" if verdict.reason != FIRST_VERSION else ""
     if outcome.live:

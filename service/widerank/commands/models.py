@@ -10,6 +10,7 @@ from rich.table import Table
 from typer import Argument, Option
 
 from widerank.commands import new_app
+from widerank.commands.policy import policy
 from widerank.errors import InputError, RepositoryError
 from widerank.repository.manifest import read_manifest
 from widerank.repository.repository import DamagedRoutingError, Repository
@@ -139,6 +140,9 @@ def shadow(models: Models, version: Number = None, off: Off = False) -> None:
     print("There is no shadow." if off else f"Version {version} shadows the live one.")
 
 
+app.command()(policy)
+
+
 @app.command()
 def prune(
     models: Models,
@@ -210,11 +214,13 @@ def _route(
 ) -> Routing:
     """Apply a change, once the version that it gives a role has proved itself on this host."""
     from widerank.ranking.model import Model
+    from widerank.ranking.scope import Scope
 
     def checked(routing: Routing) -> Routing:
         changed = change(routing)
         if number := changed.roles().get(role):
-            Model(repository.open(number))
+            version = Model(repository.open(number)).version
+            Scope(version).require(repository.policies_in(changed))
         return changed
 
     return repository.reroute(checked, repair=repair)

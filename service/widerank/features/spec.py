@@ -70,6 +70,8 @@ class Spec(msgspec.Struct, frozen=True):
     time_format: str | None = None
     derived: tuple[Feature, ...] = ()
     """Features that widerank computes itself, which no request has to send."""
+    extras: tuple[str, ...] = ()
+    """The item table's columns that the model does not use, which rules and formulas may."""
 
     def on(self, side: Side) -> tuple[Feature, ...]:
         return tuple(feature for feature in self.features if feature.side is side)
@@ -80,7 +82,8 @@ class Spec(msgspec.Struct, frozen=True):
     def names(self) -> frozenset[str]:
         """Every name that a request may carry."""
         ids = filter(None, (self.user_id, self.item_id))
-        return frozenset([*(feature.name for feature in self.features), *ids, *self.left_out])
+        features = (feature.name for feature in self.features)
+        return frozenset([*features, *ids, *self.left_out, *self.extras])
 
 
 def fold(name: str) -> str:

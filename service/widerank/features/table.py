@@ -26,15 +26,21 @@ class Table:
     feature, which is UNKNOWN there."""
     records: Texts
     """For each id, a JSON object of its raw values, without the id and without missing ones."""
+    extras: Texts | None = None
+    """The same for `Spec.extras`. They are kept apart, so that they stay out of the logs."""
 
     @classmethod
     def open(cls, folder: Path, inputs: Iterable[Input]) -> Self:
         tensors = {tensor.name: map_array(folder / _file(tensor.name)) for tensor in inputs}
-        return cls(Vocabulary.open(folder / "ids"), tensors, Texts.open(folder / "records"))
+        ids, records = Vocabulary.open(folder / "ids"), Texts.open(folder / "records")
+        extras = Texts.open(folder / "extras") if (folder / "extras").is_dir() else None
+        return cls(ids, tensors, records, extras)
 
     def save(self, folder: Path) -> None:
         self.ids.save(folder / "ids")
         self.records.save(folder / "records")
+        if self.extras:
+            self.extras.save(folder / "extras")
         for name, rows in self.tensors.items():
             np.save(folder / _file(name), rows)
 

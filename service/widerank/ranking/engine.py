@@ -10,7 +10,7 @@ from widerank.features.spec import Side
 from widerank.features.values import Value
 from widerank.ranking.model import Model
 from widerank.ranking.raw_values import RawValues
-from widerank.ranking.scope import Scope, check_policies
+from widerank.ranking.scope import Scope
 from widerank.repository.version import FIRST_PASS, Version
 from widerank.runtime.item_rows import ItemRows
 from widerank.runtime.sessions import Provider
@@ -30,13 +30,13 @@ class Engine:
     def __init__(self, version: Version, options: EngineOptions) -> None:
         self.version = version
         self.number = version.number
-        check_policies(version, ())
+        self.scope = Scope(version)
+        self.scope.require()
         self.model = Model(version, options.provider, options.exact)
         # A refusal must come before the rows are computed.
         first_pass = self.model.proved(FIRST_PASS) if version.manifest.contract.first_pass else None
         self.assembler = self.model.assembler
         self.assembler.hold_vocabularies()
-        self.scope = Scope(version)
         self.raw_values = RawValues(version, self.assembler)
         self.is_plain = version.manifest.score is None and len(self.scope.heads) == 1
         """Whether it ranks by its one head, unless a request or a policy says otherwise."""

@@ -43,6 +43,9 @@ class Explanation(msgspec.Struct):
     other_crosses: Annotated[float, Meta(description="The sum of those too small to be listed.")]
 
 
+ByHead = dict[str, Explanation]
+
+
 class Explainer:
     """Shapley values against the row in which every feature is missing.
 
@@ -70,36 +73,38 @@ class Explainer:
         }
         """By input, the feature that each column belongs to."""
 
-    def explain(self, row: Rows) -> Explanation:
+    def explain(self, row: Rows) -> ByHead:
         """`row` has one row on each side."""
-        paths = np.array([self._path(row, turns) for turns in self._turns])
-        effects = np.take_along_axis(np.diff(paths), self._turns, 1).mean(0).tolist()
-        features = [
-            Effect(field.feature.name, field.codec.describe_row(field.of(row)[0].tolist()), effect)
-            for field, effect in zip(self._fields, effects, strict=True)
-        ]
-        crosses = self._model.version.crosses
-        fired = _largest_first([pair for cross in crosses for pair in _fired(cross, row)])
-        crossed = cross_logits(crosses, row).item()
-        return Explanation(
-            logit=paths.item(0, -1) + crossed,
-            base=paths.item(0, 0),
-            features=sorted(features, key=lambda share: -abs(share.effect)),
-            crosses=fired,
-            other_crosses=round(crossed - sum(pair.effect for pair in fired), 9),
-        )
+        version = self._model.version
+        paths = np.stack([self._path(row, turns) for turns in self._turns], 1)
+        effects = np.take_along_axis(np.diff(paths), self._turns[None], 2).mean(1)
+        values = [field.codec.describe_row(field.of(row)[0].tolist()) for field in self._fields]
+        names = [field.feature.name for field in self._fields]
+        fired = _largest_first([pair for cross in version.crosses for pair in _fired(cross, row)])
+        crossed = cross_logits(version.crosses, row).item()
+        explanations = {}
+        for place, head in enumerate(version.manifest.contract.heads):
+            features = map(Effect, names, values, effects[place].tolist())
+            explanations[head] = Explanation(
+                logit=paths.item(place, 0, -1) + crossed,
+                base=paths.item(place, 0, 0),
+                features=sorted(features, key=lambda share: -abs(share.effect)),
+                crosses=fired,
+                other_crosses=round(crossed - sum(pair.effect for pair in fired), 9),
+            )
+        return explanations
 
     def _path(self, row: Rows, turns: NDArray[np.intp]) -> NDArray[np.float64]:
-        """The network's logit with the first 0, 1, 2 … of the features filled in."""
-        logits = np.empty(len(turns) + 1)
+        """[heads, 1 + features]: the logits with the first 0, 1, 2 … features filled in."""
+        logits = np.empty((len(turns) + 1, self._model.graphs.heads))
         for start in range(0, len(logits), _PIECE):
             self._pause()
             filled = np.arange(len(logits))[start : start + _PIECE, None]
             masked = {
                 name: row[name] * (turns[owners] < filled) for name, owners in self._owners.items()
             }
-            logits[start : start + _PIECE] = self._model.graphs.logits(row.replaced(masked))[:, 0]
-        return logits
+            logits[start : start + _PIECE] = self._model.graphs.logits(row.replaced(masked))
+        return logits.T
 
 
 def _largest_first(crosses: list[CrossEffect]) -> list[CrossEffect]:

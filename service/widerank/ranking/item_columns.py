@@ -46,10 +46,10 @@ _folded = lru_cache(4096)(fold)
 class ItemColumn:
     """One name in one form. Any number of threads may read it at once."""
 
-    def __init__(self, table: Table, name: str, converter: Converter) -> None:
+    def __init__(self, table: Table, name: str, is_extra: bool, converter: Converter) -> None:
         self._name = name
         self._converter = converter
-        self._records = table.records
+        self._records = table.extras if is_extra else table.records
         self._lock = threading.Lock()
         self._states = np.zeros(table.ids.size, np.int8)
         self._values = np.empty(table.ids.size, converter.dtype)

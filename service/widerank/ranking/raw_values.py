@@ -45,6 +45,7 @@ class RawValues:
         self._assembler = assembler
         self._features = {feature.name: feature for feature in version.manifest.spec.features}
         self._users, self._items = version.tables.get(Side.USER), version.tables.get(Side.ITEM)
+        self._extras = version.manifest.spec.extras
         self._item_columns: dict[Use, ItemColumn] = {}
 
     def sent_only(self, use: Use, sent: Sent, size: int) -> Generator[None, None, Array]:
@@ -77,7 +78,7 @@ class RawValues:
                 layers[Layer.TABLE] = _Given((yield from self._tabled(use.name, converter, users)))
         if self._items:
             column = self._item_columns.get(use) or self._item_columns.setdefault(
-                use, ItemColumn(self._items, use.name, converter)
+                use, ItemColumn(self._items, use.name, use.name in self._extras, converter)
             )
             stored = yield from column.read(assembled.slots, assembled.live)
             if not layers:

@@ -8,7 +8,7 @@ from widerank.errors import RepositoryError, RequestError, quoted
 from widerank.features.kinds import CODECS
 from widerank.features.spec import Side, fold
 from widerank.ranking.columns import Form, Use, is_numeric
-from widerank.ranking.derived import derived_values
+from widerank.ranking.derived import derived_values, why_not_derived
 from widerank.ranking.formula import Expression, parse_formula
 from widerank.ranking.rules import RuleSet, parse_rules
 from widerank.repository.policy import Policy
@@ -19,11 +19,13 @@ _TOKENS_TRIED = 20
 
 class Scope:
     def __init__(self, version: Version) -> None:
-        spec = version.manifest.spec
+        self._spec = spec = version.manifest.spec
         self.heads = version.manifest.contract.heads
         self.derived = derived_values(version)
-        self.columns = ["id", *(feature.name for feature in spec.features)]
+        self.columns = ["id", *(feature.name for feature in spec.features), *spec.extras]
         """The names whose values the version itself takes or keeps."""
+        self._default = Policy(version.manifest.score)
+        self._subject = f"version {version.number}" if version.number else "the new version"
         self._head_places = {fold(name): place for place, name in enumerate(self.heads)}
         self._categories = tuple(
             Use(feature.name, Form.TOKENS)
@@ -65,6 +67,8 @@ class Scope:
         )
 
     def unknown(self, name: str, others: Iterable[str], remedy: str) -> RequestError:
+        if reason := why_not_derived(fold(name), self._spec):
+            return RequestError(reason, "unknown_feature")
         known = {fold(other): other for other in (*others, *self.derived, *self.heads)}
         (nearest,) = difflib.get_close_matches(fold(name)[:100], known, 1, 0)
         return RequestError(
@@ -88,6 +92,15 @@ class Scope:
                 remedy = "If requests or live records supply it, list it in the policy's `inputs`"
                 raise self.unknown(use.name, known, remedy)
 
+    def require(self, policies: Iterable[Policy] = ()) -> None:
+        """Raises `RepositoryError` unless the version can rank by its own formula and by these."""
+        for policy in (self._default, *policies):
+            try:
+                self.check(policy)
+            except RequestError as error:
+                what = f"policy {policy.number}" if policy.number else "its own formula"
+                raise RepositoryError(f"{self._subject} cannot rank by {what}: {error}") from None
+
     def _checked(self, uses: list[Use]) -> list[Use]:
         for name, form in uses:
             folded = fold(name)
@@ -99,15 +112,3 @@ class Scope:
             if form is Form.NUMBER and folded in self._texts:
                 raise RequestError(f"{quoted(name)} is not a number; compare it by == or in")
         return uses
-
-
-def check_policies(version: Version, policies: Iterable[Policy]) -> None:
-    """Raises unless a version can rank by its own formula, and by each of these policies."""
-    scope = Scope(version)
-    for policy in (Policy(version.manifest.score), *policies):
-        try:
-            scope.check(policy)
-        except RequestError as error:
-            subject = f"version {version.number}" if version.number else "the new version"
-            what = f"policy {policy.number}" if policy.number else "its own formula"
-            raise RepositoryError(f"{subject} cannot rank by {what}: {error}") from None

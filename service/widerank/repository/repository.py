@@ -124,6 +124,9 @@ class Repository:
             raise RepositoryError(f"{self.root} has no policy {number}; it has: {have}")
         return policies[number]
 
+    def policies_in(self, routing: Routing) -> list[Policy]:
+        return [self.policy(number) for number in routing.policies()]
+
     def policy_inputs(self) -> tuple[str, ...]:
         """Of every policy, so that no change of policy breaks a client."""
         with suppress(RepositoryError):

@@ -1,4 +1,4 @@
-"""Which versions take traffic."""
+"""Which versions and policies take traffic."""
 
 from typing import Annotated, Self
 
@@ -9,16 +9,29 @@ from xxhash import xxh3_64_intdigest
 from widerank.errors import RepositoryError
 
 _Number = Annotated[int, msgspec.Meta(ge=1, lt=1 << 62)]
+_Share = Annotated[float, msgspec.Meta(gt=0, le=1)]
+
+
+def _is_drawn(user_id: str, seed: int, share: float) -> bool:
+    """The same on every host. Raising the share only adds users; each seed draws anew."""
+    return xxh3_64_intdigest(user_id.encode(errors="surrogatepass"), seed=seed) < share * 2**64
 
 
 class Canary(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     version: _Number
-    share: Annotated[float, msgspec.Meta(gt=0, le=1)]
+    share: _Share
 
     def takes(self, user_id: str) -> bool:
-        """The same on every host. Raising the share only adds users; each version draws anew."""
-        drawn = xxh3_64_intdigest(user_id.encode(errors="surrogatepass"), seed=self.version)
-        return drawn < self.share * 2**64
+        return _is_drawn(user_id, self.version, self.share)
+
+
+class PolicyCanary(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    policy: _Number
+    share: _Share
+
+    def takes(self, user_id: str) -> bool:
+        """No version has this seed, so the draw is independent of any version's."""
+        return _is_drawn(user_id, 1 << 63 | self.policy, self.share)
 
 
 class Routing(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -27,12 +40,23 @@ class Routing(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
     """The versions that were live before, oldest first."""
     canary: Canary | None = None
     shadow: _Number | None = None
+    policy: _Number | None = None
+    policy_canary: PolicyCanary | None = None
 
     def roles(self) -> dict[str, int]:
         """The versions that servers load, the live one first."""
         canary = self.canary.version if self.canary else None
         roles = {"live": self.live, "canary": canary, "shadow": self.shadow}
         return {role: version for role, version in roles.items() if version}
+
+    def policies(self) -> list[int]:
+        """Those in force. Every version that has a role must be able to rank by each of them."""
+        canary = self.policy_canary.policy if self.policy_canary else None
+        return [number for number in (self.policy, canary) if number]
+
+    def with_policy(self, number: int) -> Self:
+        ends = self.policy_canary and self.policy_canary.policy == number
+        return replace(self, policy=number, policy_canary=None if ends else self.policy_canary)
 
     def promoted(self, version: int) -> Self:
         earlier = () if self.live in (None, version) else (self.live,)

@@ -1,7 +1,8 @@
 """Runs a new engine before it takes traffic, so that its first request is not a slow one."""
 
 import math
-from dataclasses import astuple
+from copy import deepcopy
+from dataclasses import astuple, replace
 from itertools import cycle, islice
 from time import perf_counter
 
@@ -26,9 +27,15 @@ class WarmEngine(Engine):
     def __init__(self, version: Version, options: EngineOptions) -> None:
         super().__init__(version, options)
         self._costs = {inline: self._measure(inline) for inline in (False, True)}
+        # Formulas and rules add to every step but the model's, so their costs are learnt apart.
+        self._costs_with_rules = {
+            inline: replace(deepcopy(costs), model=costs.model)
+            for inline, costs in self._costs.items()
+        }
 
     def job(self, query: Query, caller: Caller, budget: float = math.inf) -> Job:
-        return Job(self, self._costs[bool(query.columns)], query, caller, budget)
+        costs = self._costs_with_rules if query.options or query.policy else self._costs
+        return Job(self, costs[bool(query.columns)], query, caller, budget)
 
     def _measure(self, inline: bool) -> Costs:
         """For candidates that have features of their own, or that are ids alone."""

@@ -5,7 +5,7 @@ from time import perf_counter
 
 from widerank.errors import OverloadedError
 from widerank.pacing import Traffic, background_thread, yield_to_requests
-from widerank.ranking.explain import Explainer, Explanation
+from widerank.ranking.explain import ByHead, Explainer
 from widerank.ranking.model import Model
 from widerank.ranking.result import Result
 from widerank.scheduling.caller import Caller
@@ -24,8 +24,8 @@ class Explanations:
         if self._waiting >= MOST_WAITING:
             raise OverloadedError("too many explanations are waiting; retry later")
 
-    async def of(self, model: Model, result: Result, caller: Caller) -> list[Explanation]:
-        """For the best items that the full model scored."""
+    async def of(self, model: Model, result: Result, caller: Caller) -> list[ByHead | None]:
+        """For the first items; None for one that the full model did not score."""
         self.check_room()
         deadline = perf_counter() + MOST_SECONDS
 
@@ -34,10 +34,13 @@ class Explanations:
             if caller.gone or perf_counter() > deadline:
                 raise OverloadedError("there was no time to explain; lower top_k, or retry later")
 
-        def explain() -> list[Explanation]:
+        def explain() -> list[ByHead | None]:
             explainer, rows = Explainer(model, pause), result.assembled.rows
-            places = result.order[: min(result.ranking.scored, MOST_EXPLAINED)].tolist()
-            return [explainer.explain(rows.take(slice(place, place + 1))) for place in places]
+            first = zip(result.order[:MOST_EXPLAINED].tolist(), result.ranking.items, strict=False)
+            return [
+                None if item.score is None else explainer.explain(rows.take(slice(at, at + 1)))
+                for at, item in first
+            ]
 
         self._waiting += 1
         try:

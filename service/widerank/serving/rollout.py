@@ -1,11 +1,10 @@
-"""The versions that this worker has loaded, and which of them answers a request."""
+"""The versions that this worker has loaded, kept in step with the repository's routing."""
 
 import logging
-import random
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -15,12 +14,13 @@ from widerank.errors import RepositoryError
 from widerank.pacing import Traffic, enter_background, yield_to_requests
 from widerank.ranking.engine import Engine, EngineOptions
 from widerank.repository.repository import Repository
-from widerank.repository.routing import Canary, Routing
+from widerank.repository.routing import Routing
 from widerank.runtime.sessions import require
 from widerank.scheduling.warmup import WarmEngine
 from widerank.serving.lease import Loaded
 from widerank.serving.loader import Loader
 from widerank.serving.memory import release_unused
+from widerank.serving.routes import Routes
 from widerank.serving.settings import Settings
 from widerank.store.schema import Schema
 from widerank.telemetry.metrics import count_loaded, forget
@@ -48,27 +48,6 @@ class Refusal(msgspec.Struct, frozen=True):
     reason: str
 
 
-@dataclass(frozen=True)
-class Routes:
-    """Replaced whole, so that a request never sees half of a change."""
-
-    live: Loaded
-    canary: tuple[Loaded, Canary] | None = None
-    shadow: Loaded | None = None
-
-    def loaded(self) -> dict[int, Loaded]:
-        roles = (self.live, self.canary[0] if self.canary else None, self.shadow)
-        return {loaded.engine.number: loaded for loaded in roles if loaded}
-
-    def engines(self) -> dict[int, Engine]:
-        return {number: loaded.engine for number, loaded in self.loaded().items()}
-
-    def routing(self) -> Routing:
-        canary = self.canary[1] if self.canary else None
-        shadow = self.shadow.engine.number if self.shadow else None
-        return Routing(self.live.engine.number, canary=canary, shadow=shadow)
-
-
 class Rollout:
     def __init__(self, settings: Settings, _unused: object, store: "Store | None") -> None:
         """Load what is routed, or raise."""
@@ -83,7 +62,9 @@ class Rollout:
         self._loader = Loader(self.repository, options, store)
         self._retired: list[Loaded] = []
         self._past: list[int] = []
-        self.routes = Routes(Loaded(self._last_good()))
+        self._unrouted: dict[int, Loaded] = {}
+        """Versions that do not fit the policies, kept so that each poll need not load them."""
+        self.routes = self._with_policies(Loaded(self._last_good()), self.repository.routing())
         self._switch(self.routes)
         self._follow_routing()
         self._follow_names()
@@ -91,17 +72,6 @@ class Rollout:
     @property
     def live(self) -> Engine:
         return self.routes.live.engine
-
-    def route(self, context: Mapping[str, object]) -> Loaded:
-        """The live version or the canary, for a request with this context."""
-        routes = self.routes
-        if routes.canary is None:
-            return routes.live
-        loaded, canary = routes.canary
-        if routes.live.engine.version.manifest.spec.user_id is None:
-            return loaded if random.random() < canary.share else routes.live
-        user = routes.live.engine.assembler.user_id(context)
-        return loaded if user and canary.takes(user) else routes.live
 
     @contextmanager
     def watching(self, traffic: Traffic) -> Iterator[None]:
@@ -145,22 +115,39 @@ class Rollout:
         except RepositoryError as error:
             routing = self.routes.routing()
             refusals.append(Refusal(None, str(error)))
-        engines = self.routes.loaded()
+        engines = self._unrouted | self.routes.loaded()
         for number in routing.roles().values():
             try:
                 engines[number] = engines.get(number) or Loaded(self._loader.engine(number))
                 self._loader.check_unchanged(engines[number].engine)
             except RepositoryError as error:
                 refusals.append(Refusal(number, str(error)))
-        canary = routing.canary
-        routes = Routes(
-            engines.get(routing.live or 0, self.routes.live),
-            (engines[canary.version], canary) if canary and canary.version in engines else None,
-            engines.get(routing.shadow or 0),
-        )
+        try:
+            routes = self._with_policies(engines.get(routing.live or 0, self.routes.live), routing)
+        except RepositoryError as error:
+            routes = self.routes
+            refusals.append(Refusal(None, str(error)))
+        else:
+            if (canary := routing.canary) and (
+                loaded := _if_it_fits(engines.get(canary.version), routes, refusals)
+            ):
+                routes = replace(routes, canary=(loaded, canary))
+            shadow = _if_it_fits(engines.get(routing.shadow or 0), routes, refusals)
+            routes = replace(routes, shadow=shadow)
+        wanted = set(routing.roles().values()).difference(routes.loaded())
+        self._unrouted = {number: engines[number] for number in wanted & engines.keys()}
         if routes != self.routes:
             self._switch(routes)
         self._report(tuple(refusals))
+
+    def _with_policies(self, live: Loaded, routing: Routing) -> Routes:
+        """Raises if the routed policies cannot be read, or the version cannot rank by them."""
+        policy = self.repository.policy(routing.policy) if routing.policy else None
+        routes = Routes(live, policy=policy)
+        if canary := routing.policy_canary:
+            routes = replace(routes, policy_canary=(self.repository.policy(canary.policy), canary))
+        live.engine.scope.require(routes.policies())
+        return routes
 
     def _switch(self, routes: Routes) -> None:
         self._accept_names(routes)
@@ -176,7 +163,9 @@ class Rollout:
         while len(self._past) > _RETIRED_WITH_METRICS:
             forget(self._past.pop(0))
         roles = routes.routing().roles().items()
-        _log.info("serving %s", ", ".join(f"version {n} as {role}" for role, n in roles))
+        served = [f"version {number} as {role}" for role, number in roles]
+        served += [f"policy {policy.number}" for policy in routes.policies()]
+        _log.info("serving %s", ", ".join(served))
 
     def _report(self, refusals: tuple[Refusal, ...]) -> None:
         for refusal in set(refusals).difference(self.refusals):
@@ -194,8 +183,11 @@ class Rollout:
         loaded = {n: engine.version.manifest.spec for n, engine in routes.engines().items()}
         stored = sorted(self._loader.specs().items(), reverse=True)
         specs = (*loaded.values(), *(spec for number, spec in stored if number not in loaded))
-        if specs != self.schema.specs or routes is not self.routes:
-            self.schema = Schema(specs, self.schema.collected)
+        routed = (name for policy in routes.policies() for name in policy.inputs)
+        inputs = tuple(dict.fromkeys([*self.repository.policy_inputs(), *routed]))
+        schema = Schema(specs, self.schema.collected, inputs)
+        if schema != self.schema or routes is not self.routes:
+            self.schema = schema
             for engine in routes.engines().values():
                 engine.assembler.accept(self.schema.names())
 
@@ -205,3 +197,14 @@ class Rollout:
         if len(self._retired) < before:
             yield_to_requests()
             release_unused()
+
+
+def _if_it_fits(loaded: Loaded | None, routes: Routes, refusals: list[Refusal]) -> Loaded | None:
+    """A canary or a shadow, unless it cannot rank by the policies in force."""
+    if loaded:
+        try:
+            loaded.engine.scope.require(routes.policies())
+        except RepositoryError as error:
+            refusals.append(Refusal(loaded.engine.number, str(error)))
+            return None
+    return loaded

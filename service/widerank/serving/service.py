@@ -3,13 +3,14 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from widerank.errors import RequestError
 from widerank.pacing import Traffic, background_thread
-from widerank.ranking.explain import Explanation
-from widerank.ranking.query import Query
+from widerank.ranking.explain import ByHead
+from widerank.ranking.query import Options, Query
 from widerank.ranking.result import Result
 from widerank.scheduling.caller import Caller
 from widerank.scheduling.scheduler import Scheduler
@@ -73,11 +74,24 @@ class Service:
         self.scheduler.check_room()
 
     async def rank(
-        self, query: Query, caller: Caller, budget_ms: float | None, *, live: bool = False
+        self,
+        query: Query,
+        caller: Caller,
+        budget_ms: float | None,
+        *,
+        live: bool = False,
+        rules: bool = True,
     ) -> Result:
-        """With `live`, the live version answers even if the user is in a canary."""
+        """With `live`, the live version answers even if the user is in a canary.
+
+        Without `rules`, the policy's are not applied. That is for a protocol whose answer is a
+        score for each row, and so cannot drop or move any.
+        """
         routes = self.rollout.routes
-        loaded = routes.live if live else self.rollout.route(query.context)
+        loaded = routes.live if live else routes.version_for(query.context)
+        query.policy = routes.policy_for(query.context)
+        if query.policy and not rules:
+            query.options = replace(query.options or Options(), rules=())
         with loaded as engine:
             result = await self._rank(engine, query, caller, budget_ms)
         self.observer.observe(result)
@@ -87,10 +101,12 @@ class Service:
 
     async def explain(
         self, query: Query, caller: Caller, budget_ms: float | None
-    ) -> tuple[Result, list[Explanation]]:
+    ) -> tuple[Result, list[ByHead | None]]:
         """No user sees this ranking, so it stays out of the impression log and of drift."""
         self._explanations.check_room()
-        with self.rollout.route(query.context) as engine:
+        routes = self.rollout.routes
+        query.policy = routes.policy_for(query.context)
+        with routes.version_for(query.context) as engine:
             result = await self._rank(engine, query, caller, budget_ms, is_traffic=False)
             return result, await self._explanations.of(engine.model, result, caller)
 

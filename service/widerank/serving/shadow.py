@@ -1,5 +1,8 @@
 """Scores answered requests with the shadow version too, in the time that ranking leaves."""
 
+import dataclasses
+
+import msgspec
 import numpy as np
 from prometheus_client import Counter, Histogram
 
@@ -9,6 +12,7 @@ from widerank.ranking.order import best_first
 from widerank.ranking.pipeline import Pipeline
 from widerank.ranking.query import Query
 from widerank.ranking.result import Result
+from widerank.repository.policy import Policy
 from widerank.serving.lease import Loaded
 from widerank.telemetry.metrics import PER_VERSION
 
@@ -42,7 +46,7 @@ class Shadow:
 
     def offer(self, shadow: Loaded, answered: Result) -> None:
         """Returns at once. Nothing is queued: a request is skipped while another is compared."""
-        if not self._busy and 0 < answered.size == answered.ranking.scored:
+        if not self._busy and answered.ranking.scored and "budget" not in answered.ranking.degraded:
             self._busy = True
             self._thread.submit(self._compare, shadow, answered)
         else:
@@ -52,7 +56,7 @@ class Shadow:
         outcome = "failed"
         try:
             with shadow as engine:
-                _record(answered, _rank(engine, answered.query))
+                _record(answered, _rank(engine, _with_same_formula(answered)))
             outcome = "scored"
         finally:
             _REQUESTS.labels(outcome, shadow.engine.number).inc()
@@ -60,19 +64,34 @@ class Shadow:
             self._busy = False
 
 
+def _with_same_formula(live: Result) -> Query:
+    """The query, with the live version's own formula in place of the shadow's."""
+    query, formula = live.query, live.version.manifest.score
+    policy = query.policy or Policy()
+    if formula is None or policy.score is not None:
+        return query
+    return dataclasses.replace(query, policy=msgspec.structs.replace(policy, score=formula))
+
+
 def _rank(engine: Engine, query: Query) -> Result:
-    pipeline, size = Pipeline(engine, query), len(query.ids)
+    pipeline = Pipeline(engine, query)
     for _ in pipeline.assemble():
         yield_to_requests()
-    for start in range(0, size, _PIECE):
+    for start in range(0, pipeline.size, _PIECE):
         yield_to_requests()
-        pipeline.predict(slice(start, start + _PIECE))
-    return pipeline.finish(size, "")
+        pipeline.predict(pipeline.in_line(slice(start, start + _PIECE)))
+    return pipeline.finish(pipeline.size, "")
 
 
 def _record(live: Result, shadow: Result) -> None:
-    top = max(1, min(_TOP, live.size // 2))
-    ours, theirs = (result.predictions()[:, 0] for result in (live, shadow))
+    ours, theirs = live.scores(), shadow.scores()
+    if live.by_formula is None:
+        head = live.version.manifest.contract.heads[0]
+        heads = shadow.version.manifest.contract.heads
+        theirs = shadow.predictions()[:, heads.index(head) if head in heads else 0]
+    top = max(1, min(_TOP, live.ranking.scored // 2))
     shared = np.intersect1d(best_first(ours)[:top], best_first(theirs)[:top])
     _OVERLAP.labels(shadow.version.number).observe(len(shared) / top)
-    _DIFFERENCE.labels(shadow.version.number).observe(float(np.abs(ours - theirs).mean()))
+    differences = np.abs(ours - theirs)  # NaN where a filter dropped the candidate.
+    if not np.isnan(differences).all():
+        _DIFFERENCE.labels(shadow.version.number).observe(float(np.nanmean(differences)))

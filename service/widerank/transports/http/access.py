@@ -2,6 +2,7 @@
 
 import hmac
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import pairwise
 from urllib.parse import urlsplit
@@ -22,6 +23,13 @@ _BODY_HEADERS = (b"content-length", b"transfer-encoding")
 
 def is_public(path: str) -> bool:
     return path in _PUBLIC or bool(_PUBLIC_FORMS.fullmatch(path))
+
+
+def is_trusted(settings: Settings, headers: Iterable[tuple[bytes, bytes]]) -> bool:
+    """Whether a request that has passed `Access.check` could also call a private path."""
+    if settings.api_key:
+        return True
+    return is_loopback(settings.host) and _from_this_machine(dict(headers))
 
 
 class Access:

@@ -1,6 +1,6 @@
 """POST /v1/explain."""
 
-from itertools import zip_longest
+from itertools import starmap, zip_longest
 from typing import Annotated
 
 import msgspec
@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 from msgspec import Meta
 
 from widerank.ranking.answer import Item, Ranking
-from widerank.ranking.explain import Explanation
+from widerank.ranking.explain import ByHead, Explanation
 from widerank.serving.explanations import MOST_EXPLAINED
 from widerank.transports.http.bodies import json_response
 from widerank.transports.http.openapi import documented
@@ -22,8 +22,14 @@ router = APIRouter()
 class ExplainedItem(Item, kw_only=True):
     explanation: Annotated[
         Explanation | None,
-        Meta(description=f"Null after the first {MOST_EXPLAINED} items, and where `score` is."),
+        Meta(
+            description=f"Of the first head. Null after the first {MOST_EXPLAINED} items, and "
+            "where `score` is."
+        ),
     ]
+    explanations: Annotated[
+        ByHead | None, Meta(description="Of every head, if there are several.")
+    ] = None
 
 
 class ExplainedRanking(Ranking):
@@ -37,9 +43,13 @@ async def explain(request: Request) -> Response:
     info = request_info(request.scope)
     result, explanations = await service_of(request).explain(query, info, budget_ms)
     info.result = result
-    pairs = zip_longest(result.ranking.items, explanations)
-    items = [
-        ExplainedItem(*msgspec.structs.astuple(item), explanation=explanation)
-        for item, explanation in pairs
-    ]
+    items = starmap(_explained, zip_longest(result.ranking.items, explanations))
     return json_response(msgspec.structs.replace(result.ranking, items=list(items)))
+
+
+def _explained(item: Item, by_head: ByHead | None) -> ExplainedItem:
+    return ExplainedItem(
+        *msgspec.structs.astuple(item),
+        explanation=next(iter(by_head.values())) if by_head else None,
+        explanations=by_head if by_head and len(by_head) > 1 else None,
+    )

@@ -34,11 +34,14 @@ def query_steps(body: bytes, service: Service) -> Steps[tuple[Query, float | Non
     item_id = service.rollout.live.version.encoder.spec.item_id
     if candidates[0] == ord("["):
         ids, columns = yield from _from_rows(candidates, service, item_id)
-        return Query(ids, context, columns, envelope.top_k), envelope.budget_ms
-    if candidates[0] != ord("{"):
-        _parse(body)  # Raises, naming what was expected.
-    columns = yield from _from_columns(candidates, service)
-    return Query.of(context, columns, envelope.top_k, item_id), envelope.budget_ms
+        query = Query(ids, context, columns, envelope.top_k)
+    else:
+        if candidates[0] != ord("{"):
+            _parse(body)  # Raises, naming what was expected.
+        columns = yield from _from_columns(candidates, service)
+        query = Query.of(context, columns, envelope.top_k, item_id)
+    query.options = envelope.options()
+    return query, envelope.budget_ms
 
 
 def _from_rows(

@@ -11,6 +11,7 @@ from widerank.ranking.query import Query
 from widerank.repository.version import Version
 from widerank.serving.parsing import LARGE_BYTES
 from widerank.serving.service import Service
+from widerank.transports.http.access import is_trusted
 from widerank.transports.http.bodies import json_response, read_body
 from widerank.transports.http.openapi import documented
 from widerank.transports.http.request import request_info, service_of
@@ -29,11 +30,14 @@ async def read_query(request: Request) -> tuple[Query, float | None]:
     body = await read_body(request, service.settings.max_body_mb)
     start = perf_counter()
     if len(body) < LARGE_BYTES:
-        parsed = _query_of(body, service)
+        query, budget_ms = _query_of(body, service)
     else:
-        parsed = await service.large_requests.parse(query_steps(body, service), len(body))
+        steps = query_steps(body, service)
+        query, budget_ms = await service.large_requests.parse(steps, len(body))
+    if query.options:
+        query.options.may_read_users = is_trusted(service.settings, request.scope["headers"])
     request_info(request.scope).parse_seconds = perf_counter() - start
-    return parsed
+    return query, budget_ms
 
 
 def _query_of(body: bytes, service: Service) -> tuple[Query, float | None]:
@@ -41,11 +45,14 @@ def _query_of(body: bytes, service: Service) -> tuple[Query, float | None]:
     candidates, context = parsed.candidates, parsed.context or {}
     columns = candidates.values() if isinstance(candidates, dict) else [candidates]
     service.check_size(max(map(len, columns), default=0))
-    if body.count(b"{") == 1 + (parsed.context is not None):
+    if body.count(b"{") == 1 + (parsed.context is not None) + len(parsed.rules or ()):
         ids: Any = candidates  # With no other object in the body, none needs looking for.
-        return Query(ids, context, top_k=parsed.top_k), parsed.budget_ms
-    item_id = service.rollout.live.version.encoder.spec.item_id
-    return Query.of(context, candidates, parsed.top_k, item_id), parsed.budget_ms
+        query = Query(ids, context, top_k=parsed.top_k)
+    else:
+        item_id = service.rollout.live.version.encoder.spec.item_id
+        query = Query.of(context, candidates, parsed.top_k, item_id)
+    query.options = parsed.options()
+    return query, parsed.budget_ms
 
 
 @router.post("/v1/rank", openapi_extra=documented(Ranking, RankRequest))

@@ -10,14 +10,15 @@ from msgspec.structs import astuple
 
 from widerank.errors import RequestError
 from widerank.features.values import EXACT_FLOATS
-from widerank.ranking.query import without_float
+from widerank.ranking.query import Options, without_float
+from widerank.repository.policy import Names, Rules
 from widerank.serving.settings import MAX_BUDGET_MS
 from widerank.transports.http.bodies import JsonId, JsonValue, Parser, check_value_count
 
 _NEEDS_ID = Meta(extra_json_schema={"required": ["id"]})
 OUTLINE = (
     "a body has candidates (ids, or objects with an id), and may have context (the user's id and "
-    "other shared features), top_k and budget_ms"
+    "other shared features), top_k, budget_ms, score, rules and return"
 )
 _WORTH_A_SHAPE = 4096  # Bytes of body.
 _MOST_SHAPE_NAMES = 256
@@ -35,6 +36,16 @@ class RankRequest(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     ] = None
     top_k: Annotated[int, Meta(ge=1, description="How many items to return.")] | None = None
     budget_ms: Annotated[float, Meta(gt=0, le=MAX_BUDGET_MS)] | None = None
+    score: Annotated[str, Meta(description="A formula over heads and numbers.")] | None = None
+    rules: Rules | None = None
+    returned: Annotated[
+        Names | None, Meta(description="Names whose raw values to give back with each item.")
+    ] = msgspec.field(default=None, name="return")
+
+    def options(self) -> Options | None:
+        if self.score is None and self.rules is None and not self.returned:
+            return None
+        return Options(self.score, self.rules, self.returned or ())
 
 
 _WholeFloat = Annotated[float, Meta(multiple_of=1, gt=-EXACT_FLOATS, lt=EXACT_FLOATS)]

@@ -3,14 +3,11 @@
 from typing import Annotated, Any
 
 import msgspec
-import numpy as np
 from msgspec import Meta
-from numpy.typing import NDArray
 
 from widerank.errors import RequestError, quoted
 from widerank.features.spec import Spec, fold
 from widerank.ranking.query import Query
-from widerank.ranking.result import Result
 from widerank.serving.parsing import Steps
 from widerank.serving.settings import MAX_BUDGET_MS
 from widerank.transports.http.bodies import MAX_VALUES, Parser
@@ -20,7 +17,6 @@ from widerank.transports.http.v2.tensors import InputTensor, values_of
 _MOST_INPUTS = 2_000
 
 MODEL = "ranker"
-OUTPUT = "score"
 
 
 class RequestParameters(msgspec.Struct, frozen=True):
@@ -34,7 +30,7 @@ class OutputParameters(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class WantedOutput(msgspec.Struct):
-    name: Annotated[str, Meta(extra_json_schema={"enum": [OUTPUT]})]
+    name: Annotated[str, Meta(description="`score`, or the name of a head.")]
     parameters: OutputParameters = OutputParameters()
 
 
@@ -42,7 +38,7 @@ class InferRequest(msgspec.Struct, gc=False):
     inputs: Annotated[list[InputTensor], Meta(min_length=1, max_length=_MOST_INPUTS)]
     id: Annotated[str, Meta(max_length=1024)] | None = None
     parameters: RequestParameters = RequestParameters()
-    outputs: list[WantedOutput] = []
+    outputs: Annotated[list[WantedOutput], Meta(max_length=_MOST_INPUTS)] = []
 
     @property
     def rows(self) -> int:
@@ -54,14 +50,11 @@ class InferRequest(msgspec.Struct, gc=False):
             )
         return max(sizes, default=1)
 
-    @property
-    def wants_binary(self) -> bool:
-        binary = self.parameters.binary_data_output
-        for output in self.outputs:
-            if output.name != OUTPUT:
-                raise RequestError(f"there is no output {quoted(output.name)}; ask for {OUTPUT!r}")
-            binary = binary if (asked := output.parameters.binary_data) is None else asked
-        return binary
+    def wanted(self) -> dict[str, bool]:
+        """The outputs that it names, and whether each is wanted in binary."""
+        default = self.parameters.binary_data_output
+        asked = {output.name: output.parameters.binary_data for output in self.outputs}
+        return {name: default if binary is None else binary for name, binary in asked.items()}
 
 
 class OutputTensor(msgspec.Struct, omit_defaults=True):
@@ -142,14 +135,3 @@ def _inputs(request: InferRequest, binary: memoryview) -> Steps[dict[str, list[A
         start, end = end, end + (tensor.parameters.binary_data_size or 0)
         named[tensor.name] = yield from values_of(tensor, binary[start:end])
     return named
-
-
-def scores_of(result: Result) -> NDArray[np.float64]:
-    """In the order sent. Rows that the budget kept from the full model get from -1 to below 0,
-    so that sorting by score still gives the ranking, which a NaN would not."""
-    scores, scored = result.predictions()[:, 0], result.ranking.scored
-    if scored < result.size:
-        scores[np.isnan(scores)] = -1
-        rest = result.order[scored:]
-        scores[rest] = -np.arange(1, len(rest) + 1) / result.size
-    return scores

@@ -10,6 +10,7 @@ from widerank.errors import quoted
 from widerank.features.spec import Spec
 from widerank.ranking.engine import Engine
 from widerank.ranking.query import Query
+from widerank.ranking.result import Result
 from widerank.serving.parsing import Steps
 from widerank.transports.http.bodies import json_response, read_body
 from widerank.transports.http.errors import ApiError, ProtocolFailure
@@ -18,15 +19,14 @@ from widerank.transports.http.openapi import documented
 from widerank.transports.http.request import request_info, service_of
 from widerank.transports.http.v2.messages import (
     MODEL,
-    OUTPUT,
     AnswerParameters,
     InferRequest,
     InferResponse,
     OutputTensor,
     query_of,
-    scores_of,
     split_body,
 )
+from widerank.transports.http.v2.outputs import check_output, default_outputs, output_values
 
 router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
 
@@ -93,24 +93,39 @@ async def infer(request: Request) -> Response:
     start = perf_counter()
     steps = _parse(body, request, live.version.encoder.spec)
     parsed, query = await service.large_requests.parse(steps, len(body))
-    wants_binary = parsed.wants_binary
+    wanted = parsed.wanted()
+    for name in wanted:
+        check_output(name, live.scope.heads)
     if parsed.id and USABLE_ID.fullmatch(parsed.id.encode()):
         info.request_id = parsed.id
     info.parse_seconds = perf_counter() - start
-    pinned = "version" in request.path_params
-    info.result = result = await service.rank(query, info, parsed.parameters.budget_ms, live=pinned)
+    pinned, budget_ms = "version" in request.path_params, parsed.parameters.budget_ms
+    info.result = result = await service.rank(query, info, budget_ms, live=pinned, rules=False)
+    if not wanted:
+        heads = result.version.manifest.contract.heads
+        names = default_outputs(heads, result.by_formula is not None)
+        wanted = dict.fromkeys(names, parsed.parameters.binary_data_output)
+    return _response(result, info.request_id if parsed.id is None else parsed.id, wanted)
 
-    scores, output = scores_of(result), OutputTensor(OUTPUT, "FP64", [result.size])
+
+def _response(result: Result, identity: str, wanted: dict[str, bool]) -> Response:
+    """`wanted` says for each output whether to send it in binary."""
+    outputs, binary = [], []
+    for name, in_binary in wanted.items():
+        values = output_values(result, name)
+        outputs.append(output := OutputTensor(name, "FP64", [result.size]))
+        if in_binary:
+            output.parameters = {"binary_data_size": values.nbytes}
+            binary.append(values.astype("<f8", copy=False).tobytes())
+        else:
+            output.data = values.tolist()
     parameters = AnswerParameters(result.ranking.scored, ",".join(result.ranking.degraded))
-    identity = info.request_id if parsed.id is None else parsed.id
-    answer = InferResponse(MODEL, str(result.ranking.version), identity, parameters, [output])
-    if not wants_binary:
-        output.data = scores.tolist()
+    answer = InferResponse(MODEL, str(result.ranking.version), identity, parameters, outputs)
+    if not binary:
         return json_response(answer)
-    output.parameters = {"binary_data_size": scores.nbytes}
     head = msgspec.json.encode(answer)
-    content = head + scores.astype("<f8", copy=False).tobytes()
-    return Response(content, 200, {_JSON_LENGTH: str(len(head))}, "application/octet-stream")
+    headers = {_JSON_LENGTH: str(len(head))}
+    return Response(b"".join([head, *binary]), 200, headers, "application/octet-stream")
 
 
 @router.get("", openapi_extra=_documented(ServerMetadata))
@@ -160,6 +175,9 @@ async def model_metadata(request: Request) -> Response:
         )
         for name, field in in_log_order
     ]
-    outputs = [TensorMetadata(OUTPUT, "FP64", [-1])]
+    policy = service_of(request).rollout.routes.policy
+    has_formula = bool(engine.version.manifest.score or (policy and policy.score))
+    names = default_outputs(engine.scope.heads, has_formula)
+    outputs = [TensorMetadata(name, "FP64", [-1]) for name in names]
     versions = [str(engine.number)]
     return json_response(ModelMetadata(MODEL, versions, "onnxruntime_onnx", inputs, outputs))

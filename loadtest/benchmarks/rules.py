@@ -1,0 +1,110 @@
+"""What heads, a formula and rules cost, and how well a formula's top 10 survives overload."""
+
+import shutil
+import time
+from collections import defaultdict
+from pathlib import Path
+from statistics import median
+from typing import Annotated, Any
+
+import msgspec
+import typer
+
+from loadtest.benchmarks.overload import Experiment
+from loadtest.benchmarks.reference.heads import give_heads
+from loadtest.benchmarks.reference.models import WORKLOADS, Workload
+from loadtest.harness import options
+from loadtest.harness.processes import SERVER_CORE, pinned
+from loadtest.harness.results import Results, percent
+from loadtest.harness.servers import NO_BUDGET_MS, widerank
+from loadtest.harness.traffic import Traffic
+from loadtest.harness.wrk import capacity
+from widerank import Ranker
+from widerank.repository.repository import Repository
+
+_SIZE = 500
+_HEADS = {"click": (1, 0), "like": (1.3, -2), "follow": (0.8, -4), "skip": (-1, 0), "watch": (1, 3)}
+_FORMULA = "click + 5 * like + 20 * follow - 0.5 * skip + 0.1 * log(1 + watch)"
+_BOOSTED = f"({_FORMULA}) * (1 + 0.3 * (item_3 == 'v0'))"
+_REORDERING = [{"cap": "item_1", "most": 2}, {"spread": "item_0", "gap": 3}]
+# Nothing is dropped, since a filter that dropped candidates would save more than it costs.
+_RULES = [{"filter": "item_2 != 'none'"}, *_REORDERING]
+
+_CASES: dict[str, tuple[int, dict[str, Any]]] = {
+    "One head": (1, {}),
+    "Five heads and a formula": (5, {"score": _FORMULA}),
+    "Filter, cap and spread": (1, {"rules": _RULES}),
+    "Diversify, by 15 categories": (1, {"rules": [{"diversify": 0.3}]}),
+    "Diversify, by 2": (1, {"rules": [{"diversify": 0.3, "by": ["item_0", "item_1"]}]}),
+}
+
+
+def _with_heads(workload: Workload) -> Path:
+    copy = workload.folder / "five-heads"
+    shutil.rmtree(copy, ignore_errors=True)
+    repository = Repository(shutil.copytree(workload.models(), copy))
+    give_heads(repository.folder(repository.live()), _HEADS, amounts=("watch",))
+    return copy
+
+
+def _milliseconds(ranker: Ranker, request: dict[str, Any]) -> float:
+    began = time.perf_counter()
+    ranker.rank(**request)
+    return 1000 * (time.perf_counter() - began)
+
+
+def _costs(results: Results, one: Path, five: Path, count: int) -> None:
+    rankers = {1: Ranker.load(one, threads=1), 5: Ranker.load(five, threads=1)}
+    traffic, times = Traffic(one), defaultdict(list)
+    ruled = [traffic.request(_SIZE, top_k=20, rules=_RULES) for _ in range(1500)]
+    with pinned(SERVER_CORE):
+        # The first requests decode their items' values; by the last, nearly all have been.
+        cold = median([_milliseconds(rankers[1], request) for request in ruled][:20])
+        for request in ruled[:1000]:
+            rankers[1].rank(**request | {"rules": [{"diversify": 0.3}], "top_k": 1})
+        for _ in range(count):
+            for top_k in (20, None):
+                for name, (heads, fields) in _CASES.items():
+                    request = traffic.request(_SIZE, top_k=top_k, **fields)
+                    times[name, top_k].append(_milliseconds(rankers[heads], request))
+    rows = [[name, *(f"{median(times[name, k]):.3f}" for k in (20, None))] for name in _CASES]
+    rows.append(["Filter, cap and spread, on items not read before", f"{cold:.3f}", None])
+    results.table(f"Median ms in Ranker, {_SIZE} candidates", ["", "top 20", "all"], rows)
+
+
+def _overload(results: Results, workload: Workload, five: Path, seconds: float) -> None:
+    traffic, fields = Traffic(five), {"top_k": 10, "score": _BOOSTED}
+    requests = [traffic.request(_SIZE, **fields) for _ in range(1000)]
+    bodies, unbudgeted = (
+        [msgspec.json.encode(request | {"budget_ms": budget}) for request in requests]
+        for budget in (20, NO_BUDGET_MS)
+    )
+    with widerank(five, "--no-access-log") as server:
+        truths = list(map(server.rank, unbudgeted))
+        most = capacity(server, traffic, _SIZE, **fields)
+        experiment = Experiment(workload, traffic, _SIZE, 20, seconds, most, bodies, truths)
+        point = experiment.point(server, 1.5)
+    summary = point.summary
+    shares = (summary.ranked - summary.degraded, summary.shed, point.good, point.kept)
+    header = ["offered/s", "fully scored", "shed", "good", "top 10 kept", "p99 ms"]
+    rows = [[point.rate, *map(percent, shares), summary.p99_ms]]
+    results.table("Five heads and a formula, at 1.5 times capacity", header, rows)
+
+
+def main(
+    model: Annotated[str, typer.Option(help=f"One of {', '.join(WORKLOADS)}.")] = "wide-deep",
+    requests: Annotated[int, typer.Option(min=1, help="Timed for each case.")] = 200,
+    seconds: Annotated[float, typer.Option(min=0, help="Of overload, or 0 for none.")] = 8,
+    out: options.Out = options.RESULTS,
+) -> None:
+    """Time formulas and rules on one core, in interleaved rounds."""
+    workload, *_ = options.chosen(model, WORKLOADS)
+    results, five = Results(out, "rules"), _with_heads(workload)
+    _costs(results, workload.models(), five, requests)
+    if seconds:
+        _overload(results, workload, five, seconds)
+    results.show()
+
+
+if __name__ == "__main__":
+    typer.run(main)

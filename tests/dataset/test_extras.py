@@ -1,0 +1,90 @@
+"""Columns of the item table that the model does not use, and what else rules may name."""
+
+import numpy as np
+import pytest
+from rich.console import Console
+
+import widerank_export
+from tests.support.logs import write_log
+from widerank import Ranker
+from widerank.errors import RequestError
+from widerank.repository.policy import Policy, Rule
+from widerank.repository.repository import Repository
+from widerank.store.schema import Schema
+
+ITEMS = [f"i{number}" for number in range(30)]
+EXTRAS = {
+    "Title": [f"The tale of {item} " for item in ITEMS],
+    "margin": [number / 2 if number else None for number in range(30)],
+    "sku": [f"{number:03}" for number in range(30)],
+    "owner": [2**60 + number % 7 for number in range(30)],
+    "tags": ["a|b", "c", "b|d"] * 10,
+}
+
+
+def train(folder, *, with_items, **settings):
+    draw = np.random.default_rng(0)
+    users, items = draw.integers(100, size=3000), draw.integers(30, size=3000)
+    items[users == 0] %= 3
+    log = write_log(
+        folder / "log.csv",
+        timestamp=1_700_000_000 + 60 * np.arange(3000),
+        user_id=users,
+        item_id=np.array(ITEMS)[items],
+        click=(draw.random(3000) < 0.1 + items / 50).astype(int),
+    )
+    if with_items:
+        table = write_log(folder / "items.csv", item_id=ITEMS, **EXTRAS)
+        settings |= {"items": table, "ignore": list(EXTRAS)}
+    quick = {"model": "wide", "epochs": 1, "search_crosses": False, "console": Console(quiet=True)}
+    return widerank_export.train(log, folder / "models", label="click", **quick, **settings)
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("extras")
+    train(folder, with_items=True, add_signals=["user_id*item_id"])
+    return folder / "models"
+
+
+def returned(ranker):
+    items = ranker.rank({}, ["i0", "i3", "new"], score="0", return_features=list(EXTRAS)).items
+    return [list(item.features.values()) for item in items]
+
+
+def test_they_are_kept_as_written_and_rules_may_name_them(trained):
+    ranker = Ranker.load(trained, 1)
+    assert returned(ranker) == [
+        ["The tale of i0 ", None, "000", str(2**60), ["a", "b"]],
+        ["The tale of i3 ", 1.5, "003", str(2**60 + 3), ["a", "b"]],
+        [None] * 5,
+    ]
+    rules = [{"filter": "'b' in tags and title != null"}, {"cap": "owner", "most": 1}]
+    items = ranker.rank({}, ITEMS, 3, score="margin", rules=rules).items
+    assert [item.id for item in items] == ["i29", "i27", "i26"]
+    assert Schema.of(Repository(trained)).records("item", [{"id": "i1", "margin": 3}])
+
+
+def test_seen_is_whether_the_user_was_shown_the_item(trained, ranker):
+    def unseen(ranker, user):
+        items = ranker.rank(
+            {"user_id": user}, [*ITEMS, "new"], rules=[{"filter": "not seen"}]
+        ).items
+        return {item.id for item in items}
+
+    assert unseen(Ranker.load(trained, 1), 0) == {*ITEMS[3:], "new"}
+    assert unseen(Ranker.load(trained, 1), "stranger") == {*ITEMS, "new"}
+    with pytest.raises(RequestError, match=r'add_signals = \["user_id\*item_id"\]'):
+        unseen(ranker, "u1")
+
+
+def test_a_retrain_keeps_them_and_is_held_back_if_it_does_not_fit_the_policy(trained):
+    repository = Repository(trained)
+    number = repository.add_policy(Policy("margin", (Rule(filter="not seen"),)))
+    repository.reroute(lambda routing: routing.with_policy(number))
+
+    outcome = train(trained.parent, with_items=False, signals=False)
+
+    assert returned(Ranker.load(trained, 2)) == returned(Ranker.load(trained, 1))
+    assert (outcome.verdict.failed, repository.live()) == ("policy", 1)
+    assert "cannot rank by policy 1: 'seen' needs" in outcome.verdict.reason
