@@ -132,3 +132,12 @@ def test_a_connection_is_closed_when_it_goes_idle_and_not_before(impatient, conn
         assert client.ask(request())[0] == 200
         time.sleep(0.1)
     assert silent.file.read() == client.file.read() == b""
+
+
+def test_answers_with_no_body_are_sent_at_once(server, connect):
+    client = connect(server)
+    client.send(head(len(BODY), b"expect: 100-continue\r\n"))
+    assert client.file.readline() + client.file.readline() == b"HTTP/1.1 100 Continue\r\n\r\n"
+    assert client.ask(BODY)[0] == 200
+    for headers in ({}, {"Connection": "close"}):
+        assert server.http.head("/nowhere", headers=headers).is_client_error

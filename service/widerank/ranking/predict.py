@@ -7,7 +7,7 @@ import numpy as np
 
 from widerank.features.contract import Logits, Tensors, take
 from widerank.features.crosses import cross_logits
-from widerank.features.spec import Side
+from widerank.features.spec import Codes, Side
 from widerank.ranking.assembler import Assembled
 from widerank.ranking.order import Places
 from widerank.repository.version import Version
@@ -50,18 +50,29 @@ class Predictor:
 
     def logits(self, places: slice | Places, most: int) -> Logits:
         """Some candidates' logits, from runs of up to `most` rows."""
-        slots, logits = self._assembled.slots[places], self._crosses[places].copy()
-        items, as_tabled = take(self._items, places), self._assembled.as_tabled
-        pairs = take(self._pairs, places)
-        rows = self._assembled.rows.take(places) if self._request is None else None
+        slots = self._assembled.slots[places]
+        if len(slots) <= most:
+            return self._run(places, slots)
         step = math.ceil(len(slots) / math.ceil(len(slots) / most))
+        runs = []
         for start in range(0, len(slots), step):
-            chunk = slice(start, start + step)
-            request = self._request or {}
-            if rows is not None:
-                request = self._item_rows.graphs.request_side(rows.take(chunk))
-            if pairs:
-                request = request | take(pairs, chunk)
-            inputs = take(items, chunk)
-            logits[chunk] += self._item_rows.logits(request, slots[chunk], inputs, as_tabled)
-        return logits
+            stop = min(start + step, len(slots))
+            runs.append(self._run(_part(places, start, stop), slots[start:stop]))
+        return np.concatenate(runs)
+
+    def _run(self, places: slice | Places, slots: Codes) -> Logits:
+        assembled, request = self._assembled, self._request
+        if request is None:
+            request = self._item_rows.graphs.request_side(assembled.rows.take(places))
+        if self._pairs:
+            request = request | take(self._pairs, places)
+        items = take(self._items, places)
+        network = self._item_rows.logits(request, slots, items, assembled.as_tabled)
+        return self._crosses[places] + network
+
+
+def _part(places: slice | Places, start: int, stop: int) -> slice | Places:
+    if isinstance(places, slice):
+        first = places.start or 0
+        return slice(first + start, first + stop)
+    return places[start:stop]

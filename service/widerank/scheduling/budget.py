@@ -1,7 +1,8 @@
 """Shares out time: how much of the full model each job gets, and which jobs get no answer."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import attrgetter
 
 from widerank.scheduling.costs import Cost
 from widerank.scheduling.estimates import CostEstimate, least_depth
@@ -12,6 +13,9 @@ _USABLE = 0.9
 _USABLE_IN_OVERLOAD = 0.3
 """The same while jobs are being cut. A queue planned to the limit has no room for a burst."""
 _LONGEST_PAUSE = 0.1  # Seconds.
+
+_DEADLINE: Callable[[CostEstimate], float] = attrgetter("deadline")
+_LEAST: Callable[[CostEstimate], float] = attrgetter("least")
 
 
 def time_left(job: Job, now: float, share: float = _USABLE) -> float:
@@ -76,7 +80,7 @@ class Budget:
         jobs = [estimate, *(other for other in waiting if other.deadline <= horizon)]
         # Overload lasts for a budget after the last cut, since the queue can be short for a moment.
         if len(jobs) > 1 and (now < self._cut_at + job.budget or not self._all_fit(jobs, now)):
-            last = max(jobs, key=lambda other: other.deadline).job
+            last = max(jobs, key=_DEADLINE).job
             pool = time_left(last, now, _USABLE_IN_OVERLOAD)
             if self._least(jobs) > pool:
                 self._cut_at = now
@@ -90,7 +94,7 @@ class Budget:
         return min(job.unclaimed, max(least_depth(job), affordable))
 
     def _least(self, jobs: Sequence[CostEstimate]) -> float:
-        return sum([estimate.least for estimate in jobs]) + len(jobs) * self.gap.rate
+        return sum(map(_LEAST, jobs)) + len(jobs) * self.gap.rate
 
     def _all_fit(self, jobs: Sequence[CostEstimate], now: float) -> bool:
         work = 0.0

@@ -71,5 +71,5 @@ def _tune_interpreter() -> None:
     gc.collect()
     gc.freeze()
     gc.set_threshold(20_000)
-    # The event loop should not wait the default 5 ms for a scoring thread to share the GIL.
+    # The event loop should not wait the default 5 ms for a background thread to share the GIL.
     sys.setswitchinterval(0.001)

@@ -4,7 +4,9 @@ A client that retries at once would otherwise keep the worker busy refusing it. 
 that waits. Had the next request been left unread instead, it would have spent its budget there.
 """
 
+import asyncio
 import random
+from time import perf_counter
 
 RETRY_AFTER_SECONDS = 1
 
@@ -22,6 +24,11 @@ class Backoff:
 
     def reset(self) -> None:
         self._delay = 0.0
+
+    async def hold(self) -> None:
+        """Call it before each refusal."""
+        if delay := self.next_delay(perf_counter()):
+            await asyncio.sleep(delay)
 
     def next_delay(self, now: float) -> float:
         """Seconds to hold a refusal back, less any time that the client has waited by itself."""

@@ -27,16 +27,27 @@ JsonId = Annotated[str, Meta(max_length=MAX_ID)] | int
 _Scalar = Text | int | float | bool | None
 JsonValue = _Scalar | Annotated[list[_Scalar], Meta(max_length=MAX_LIST)]
 
+_JSON_TYPE = (b"content-type", b"application/json")
 _COUNTED_AT_ONCE = 1 << 20
 _NOT_FINITE = re.compile(rb"NaN|Infinity")
 _T = TypeVar("_T")
 _encode = msgspec.json.Encoder().encode
 
 
+class _JsonResponse(Response):
+    """Starlette's own way of making the headers is a measurable part of a small request."""
+
+    def __init__(self, body: bytes, status: int, headers: Mapping[str, str] | None) -> None:
+        self.status_code, self.body, self.background = status, body, None
+        self.raw_headers = [(b"content-length", b"%d" % len(body)), _JSON_TYPE]
+        if headers:
+            self.raw_headers += [(k.lower().encode(), v.encode()) for k, v in headers.items()]
+
+
 def json_response(
     content: object, status: int = 200, headers: Mapping[str, str] | None = None
 ) -> Response:
-    return Response(_encode(content), status, headers, "application/json")
+    return _JsonResponse(_encode(content), status, headers)
 
 
 def check_not_compressed(headers: Mapping[bytes, bytes]) -> None:
@@ -50,7 +61,7 @@ def check_not_compressed(headers: Mapping[bytes, bytes]) -> None:
 async def read_body(request: Request, limit_mb: int) -> bytes:
     limit = limit_mb << 20
     body = io.BytesIO()  # Unlike joining the chunks, it never holds a large body twice.
-    declared = int(request.headers.get("content-length", 0))
+    declared = int(dict(request.scope["headers"]).get(b"content-length", 0))
     while max(body.tell(), declared) <= limit:
         message = await request.receive()
         if message["type"] != "http.request":

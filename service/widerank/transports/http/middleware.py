@@ -1,6 +1,5 @@
 """What happens around every request: its id, access, errors as answers, and the access log."""
 
-import asyncio
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from time import perf_counter
@@ -74,10 +73,8 @@ class RequestMiddleware:
                 raise
             refusal = _refusal(raised, path, info)
         if refusal:
-            if info.error_code == "overloaded" and (
-                delay := info.backoff.next_delay(perf_counter())
-            ):
-                await asyncio.sleep(delay)
+            if info.error_code == "overloaded":
+                await info.backoff.hold()
             await refusal(scope, receive, send_with_id)
         else:
             info.backoff.reset()

@@ -4,6 +4,7 @@ It also tells the app what ASGI does not: when a request arrived, and whether it
 """
 
 import asyncio
+import socket
 from time import perf_counter
 from typing import Any, cast
 
@@ -22,6 +23,7 @@ from widerank.transports.http.errors import ApiError, failure_of
 from widerank.transports.http.request import SCOPE_KEY, RequestInfo, request_info
 from widerank.transports.http.server.pool import ConnectionPool
 from widerank.transports.http.server.unread import unread_seconds
+from widerank.transports.http.server.writer import AnswerWriter
 
 _LAST_CALL_SECONDS = 0.5
 _MAX_HEAD = 64 << 10
@@ -58,6 +60,7 @@ class Connection(HttpToolsProtocol):
         "_running",
         "_socket",
         "_write_timer",
+        "_writer",
     )
 
     flow: _Flow
@@ -91,13 +94,15 @@ class Connection(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self.flow = _Flow(transport)
-        self._socket = transport.get_extra_info("socket")
+        # uvloop's own stand-in for the socket makes a real one for every call.
+        self._socket = socket.socket(fileno=transport.get_extra_info("socket").fileno())
         self.timeout_keep_alive_task = self.loop.call_later(
             self.timeout_keep_alive, self._close_if_idle
         )
         self._pool.add(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self._socket.detach()  # The transport closes the file.
         self._abandon()
         self._pool.remove(self)
         if self._write_timer:
@@ -220,6 +225,8 @@ class Connection(HttpToolsProtocol):
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._running = cycle
+        self._writer = AnswerWriter(self.transport)
+        cycle.transport = cast(asyncio.Transport, self._writer)
         super()._start_asgi_task(cycle, app)
 
     def _all_answered(self) -> bool:
@@ -227,6 +234,7 @@ class Connection(HttpToolsProtocol):
 
     def on_response_complete(self) -> None:
         """Unlike uvicorn's, it sets no idle timer: one for each request is a measurable cost."""
+        self._writer.flush()
         self.server_state.total_requests += 1
         self._last_active = perf_counter()
         if self.transport.is_closing():
