@@ -166,7 +166,7 @@ def outcomes(*jobs, meanwhile=lambda scheduler: None):
     ended, shared = {}, Scheduler(1)
 
     async def rank(one):
-        one.caller.arrival -= 0.01
+        one.caller.arrival -= 0.02
         try:
             ended[one] = (await shared.rank(one)).result.ranking.scored
         except WiderankError as error:

@@ -23,6 +23,7 @@ _NO_ROOM = "there is more work waiting than fits the budget; retry later"
 _TOO_LATE = "the budget ran out before there was a ranking; retry later, or raise budget_ms"
 
 _TURN = 0.003  # Seconds of work after which sockets and other jobs get their chance.
+_MOST_LAG = 0.01  # Seconds since its arrival after which a job may not skip the queue.
 _LEAST_PIECE = 0.0005  # Seconds of scoring that are worth waking a thread for.
 
 
@@ -56,7 +57,8 @@ class Scheduler:
     async def rank(self, job: Job) -> Finished:
         """Finish a job, or raise its error. All callers must be on one event loop."""
         # A job that the loop reached late must queue, since only queued work is planned together.
-        if self._dispatching or perf_counter() - job.caller.arrival > _TURN:
+        lag = perf_counter() - job.caller.arrival
+        if self._dispatching or lag > min(job.budget / 5, _MOST_LAG):
             self._admit(job)
         elif self._turn(job, []):
             return job.finish()
