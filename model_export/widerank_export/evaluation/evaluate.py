@@ -10,7 +10,7 @@ from widerank.features.spec import Side, Spec, fold
 from widerank.features.values import token
 from widerank.repository.version import Version
 from widerank_export.dataset.coverage import Coverage
-from widerank_export.evaluation.predictions import Predictions
+from widerank_export.evaluation.predictions import PER_USER, Predictions
 from widerank_export.evaluation.scoring import TimedBatch, score_rows
 from widerank_export.evaluation.signals import FrozenSignals, SignalSource, replay_file, times_of
 from widerank_export.formats.cells import Cells, Integers
@@ -82,6 +82,8 @@ def evaluate(
         scored = score_rows(version, batches(), roles, positive, signals)
     notes = [*reader.bad_cells.notes(), *coverage.check()]
     metrics = scored.metrics()
+    if delay is not None:
+        metrics |= dict.fromkeys(PER_USER)
     if positive and metrics["auc"] is None:
         raise InputError(
             f"{sources[0].path}: the rule {quoted(positive)} puts every row of {quoted(label)} in "

@@ -17,6 +17,10 @@ from widerank_export.metrics import (
     ndcg,
 )
 
+PER_USER = ("gauc", "ndcg@10")
+"""These compare a user's rows from different moments, so they mislead under live feedback: the
+user's running rate rises after each positive."""
+
 
 @dataclass(frozen=True)
 class Predictions:

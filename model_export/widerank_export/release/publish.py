@@ -22,7 +22,7 @@ from widerank.repository.version import Version
 from widerank.scheduling.warmup import WarmEngine
 from widerank_export.dataset.prepare import Prepared
 from widerank_export.dataset.summary import printable
-from widerank_export.evaluation.predictions import Predictions
+from widerank_export.evaluation.predictions import PER_USER, Predictions
 from widerank_export.evaluation.trained_rows import remember
 from widerank_export.evaluation.validation import score_validation
 from widerank_export.graph.export import export_version
@@ -95,8 +95,9 @@ def release(
 
 def _with_metrics_without_feedback(version: Version, data: Prepared) -> Version:
     frozen = score_validation(version, data, feedback=False).predictions.metrics()
+    per_user = {name: frozen.pop(name) for name in PER_USER}
     named = {f"no_feedback_{name}": value for name, value in frozen.items() if name != "rows"}
-    metrics = version.manifest.metrics | named
+    metrics = version.manifest.metrics | per_user | named
     return replace(version, manifest=msgspec.structs.replace(version.manifest, metrics=metrics))
 
 

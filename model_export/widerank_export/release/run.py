@@ -65,7 +65,7 @@ def train(
         console = (console or Console(highlight=False)) if workers.leads else Console(quiet=True)
         print_summary(data, console)
         _create(repository, data_config.files(_paths(logs)), console)
-        settings = sized_settings(table, len(data.encoder.fields))
+        settings = sized_settings(table, len(data.encoder.fields), signals=bool(data.signals))
         job = Job(data, settings, workers, network, warm_start)
         origin = previous.manifest.checksums if previous else None
         run = fingerprint(data, settings, origin, getattr(network, "__qualname__", None))

@@ -18,6 +18,7 @@ Pair = tuple[str, str]
 _TOTAL_LENGTH = 288
 _LONGEST_AT_FULL_RANK = 512
 _LOW_RANK = 64
+_FORGETTING_WITH_SIGNALS = 3.0
 _CHOICES = {"model": ", ".join(ModelName), "precision": "auto, fp32, int8"}
 
 
@@ -50,14 +51,20 @@ class Settings(Architecture, frozen=True, kw_only=True):
         )
 
 
-def sized_settings(table: Mapping[str, object], features: int) -> Settings:
-    """`parse_settings`, with the defaults that depend on the number of features.
+def sized_settings(
+    table: Mapping[str, object], features: int, *, signals: bool = False
+) -> Settings:
+    """`parse_settings`, with the defaults that depend on the features.
 
     A full cross layer costs the square of the embeddings' total length. So they shorten as
     features grow more, and when that is not enough, the layer gets a low rank.
+
+    With signals the tables forget faster. An embedding that has memorised an id's outcomes, beside
+    a counter of its earlier ones, gives away the later ones in the training rows.
     """
     dim = min(max(_TOTAL_LENGTH // features // 8 * 8, 8), 24)
-    settings = parse_settings({"embedding_dim": dim, **table})
+    forgetting = {"forgetting": _FORGETTING_WITH_SIGNALS} if signals else {}
+    settings = parse_settings({"embedding_dim": dim, **forgetting, **table})
     too_long = settings.embedding_dim * features > _LONGEST_AT_FULL_RANK
     if too_long and settings.model is ModelName.DCN_V2 and "cross_rank" not in table:
         return msgspec.structs.replace(settings, cross_rank=_LOW_RANK)

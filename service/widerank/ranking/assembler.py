@@ -145,6 +145,7 @@ class Assembler:
         unknown_ids = _unknown_ids(query.ids, found.slots, described)
         rows = self._encoder.rows(tensors)
         one_request = max(map(len, rows.of_request().values())) == 1
+        rows = rows if one_request else _with_even_sides(rows)
         return Assembled(rows, found.slots, found.live, unknown_ids, as_tabled, one_request)
 
     def _write(self, tensors: Tensors, layer: Layer, values: _Values, size: int) -> Iterator[None]:
@@ -208,6 +209,13 @@ class Assembler:
             return self._users.take(self._users.ids.codes(ids, id_token))
         except BadValueError as error:
             raise BadValueError(f"{self._user_id}: {error}") from None
+
+
+def _with_even_sides(rows: Rows) -> Rows:
+    """If one of a side's inputs has a row for each candidate, the graphs need that of all."""
+    longest = {side: max(map(len, rows.on(side).values())) for side in rows.sides.values()}
+    short = [name for name, side in rows.sides.items() if len(rows[name]) < longest[side]]
+    return rows.replaced({name: rows[name].repeat(longest[rows.sides[name]], 0) for name in short})
 
 
 def _write_column(

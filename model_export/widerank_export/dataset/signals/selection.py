@@ -14,7 +14,7 @@ from widerank.features.contract import Array
 _RIDGE = 3.0
 _NEWTON_STEPS = 5
 _LEAST_GAIN = 2e-4  # A share of the log loss.
-_STANDARD_ERRORS = 1.5
+_STANDARD_ERRORS = 2
 
 
 class Sample(NamedTuple):
