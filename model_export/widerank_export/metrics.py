@@ -14,6 +14,15 @@ Doubles = NDArray[np.float64]
 Metrics = dict[str, float | None]
 
 
+def classes(outcomes: Array, is_amount: bool) -> Array:
+    """A head's outcomes as labels: an amount is positive above its mean. NaN stays NaN."""
+    known = ~np.isnan(outcomes)
+    if not is_amount or not known.any():
+        return outcomes
+    mean = outcomes[known].mean(dtype=np.float64)
+    return np.where(known, outcomes > mean, np.nan).astype(np.float32)
+
+
 def auc(labels: Array, scores: Array, weights: Array | None = None) -> float | None:
     """The chance that a positive row outscores a negative one, a tie counting half."""
     return gauc(labels, scores, None, weights)

@@ -108,6 +108,6 @@ def test_a_trained_version_reads_bad_cells_as_training_does(models, tmp_path):
     assert np.isnan(batch[number].numbers()[batch[number].index]).tolist() == [True] + [False] * 199
 
     reader = RowReader(version)
-    (batch,) = reader.labelled_rows([source], None)
+    (batch,) = reader.labelled_rows([source])
     assert read_labels(batch[spec.label], None).tolist() == [1, *coin_flips(198)]
     assert len(reader.bad_cells.notes()) == 2

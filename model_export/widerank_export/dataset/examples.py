@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from widerank.features.contract import Rows
+from widerank.features.contract import Array, Rows
 from widerank.features.encoder import Encoder, Field
-from widerank.features.spec import Codes, Side
+from widerank.features.spec import Codes, Floats, Head, Side
 from widerank.features.table import Table
 from widerank.signals.state import Values
 from widerank_export.dataset.encoding import table_inputs, write_derived
 from widerank_export.dataset.matrix import Index, Matrix
+from widerank_export.metrics import classes
 
 
 class Layout:
@@ -68,7 +69,8 @@ class Examples:
 
     matrix: Matrix
     layout: Layout
-    labels: NDArray[np.uint8]
+    labels: Array
+    """With one label, 0 or 1 for each row, in uint8. Otherwise as `outcomes` gives them."""
     weights: NDArray[np.float32] | None = None
     positions: NDArray[np.int32] | None = None
     """Where the row was shown, from 0. Never a feature."""
@@ -81,6 +83,28 @@ class Examples:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def heads(self) -> tuple[Head, ...]:
+        return self.layout.encoder.spec.heads
+
+    def outcomes(self, index: Index) -> Floats:
+        """[rows, heads]: 0 or 1 for a label, an amount's value, and NaN where it is unknown."""
+        return self.labels[index].astype(np.float32).reshape(-1, len(self.heads))
+
+    def classes(self, index: Index) -> Floats:
+        """`outcomes`, with each amount as a label that is positive above its mean."""
+        columns = zip(self.outcomes(index).T, self.heads, strict=True)
+        return np.stack([classes(column, head.is_amount) for column, head in columns], 1)
+
+    def positive(self, index: Index) -> NDArray[np.bool_]:
+        """The rows in which some head is above 0."""
+        positive = self.labels[index] > 0
+        return positive if positive.ndim == 1 else np.asarray(positive.any(1))
+
+    def column(self, head: int) -> Array:
+        """One head's outcomes in all the rows, without a copy."""
+        return self.labels.reshape(len(self), -1)[:, head]
 
     def rows(self, index: Index) -> Rows:
         """Fresh, contiguous matrices that the caller may change."""

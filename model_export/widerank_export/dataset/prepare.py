@@ -181,13 +181,15 @@ def _carry_note(side: Side, ids: TableIds, earlier: Version) -> str:
 
 
 def _spec(log: Log, features: list[Feature], left_out: dict[str, str], config: DataConfig) -> Spec:
+    first, *others = log.roles.heads
     return Spec(
         features=tuple(features),
-        label=log.roles.label,
+        label=first.name,
         user_id=log.roles.ids.get(Side.USER),
         item_id=log.roles.ids.get(Side.ITEM),
         left_out=left_out,
-        positive=log.positive,
+        positive=first.positive,
+        outcomes=log.roles.heads if others or first.is_amount else (),
         weight=log.roles.weight,
         time=log.roles.time,
         position=log.roles.position,

@@ -14,6 +14,7 @@ from widerank_export.dataset.encoding import encode, logged_fields
 from widerank_export.dataset.examples import Examples, Layout
 from widerank_export.dataset.matrix import Matrix
 from widerank_export.formats.cells import Doubles
+from widerank_export.schema.heads import stored_labels
 from widerank_export.schema.log import Log, Part, sample_times
 from widerank_export.schema.outcomes import read_positions, read_weights
 
@@ -43,7 +44,7 @@ def write_examples(
         rows, places = encode(part.batch, encoder, tables)
         columns: dict[str, NDArray[Any] | None] = {
             "codes": layout.pack(rows, places),
-            "labels": log.labels(part),
+            "labels": stored_labels(part.batch, log.roles.heads),
             "weights": read_weights(part.batch, log.roles.weight) if log.roles.weight else None,
             "positions": positions.of(part),
             "users": places.get(Side.USER),
@@ -89,8 +90,10 @@ class _Sorter:
             (Side.ITEM in layout.tables, ("items", np.int32)),
             (self._timed, ("times", np.float64)),
         ]
+        heads = len(layout.encoder.spec.outcomes)
+        labels = np.dtype((np.float32, (heads,)) if heads else np.uint8)
         self._type = np.dtype(
-            [("codes", np.int32, (layout.width,)), ("labels", np.uint8)]
+            [("codes", np.int32, (layout.width,)), ("labels", labels)]
             + [field for wanted, field in optional if wanted]
         )
         self._names = self._type.names or ()

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from widerank.errors import InputError, quoted
+from widerank.features.spec import Head
 from widerank_export.formats.cells import Integers, Mask
 from widerank_export.schema.config import DataConfig
 from widerank_export.schema.log import Log, Part, sample_times
@@ -23,8 +24,17 @@ def split_log(log: Log, config: DataConfig) -> Log:
     if config.valid is None:
         share = config.valid_share or min(VALID_SHARE, VALID_ROWS / log.rows)
         log = _by_time(log, share) or _spread(log, share)
-    _check_classes(log, config)
-    _check_weights(log)
+    counts, weighed = _class_counts(log)
+    for head, (train, valid) in zip(log.roles.heads, counts, strict=True):
+        _check_classes(log, config, head, train, valid)
+    for head, (negatives, positives) in zip(log.roles.heads, weighed, strict=True):
+        if not (positives and (negatives or head.is_amount)):
+            of_head = f" of {quoted(head.name)}" if len(counts) > 1 else ""
+            raise InputError(
+                f"{log.sources[0].path}: column {quoted(log.roles.weight)} weighs every "
+                f"{'negative' if positives else 'positive'} training row{of_head} as 0; "
+                "give both kinds some weight, or leave out --weight"
+            )
     return log
 
 
@@ -69,7 +79,7 @@ def _spread(log: Log, share: float) -> Log:
         parts.append(replace(part, held=held))
     if log.rows * share >= _JUDGED_ROWS:
         for label in (0, 1):
-            _hold_one([(part, log.labels(part) == label) for part in parts])
+            _hold_one([(part, np.sign(log.outcomes(part)[:, 0]) == label) for part in parts])
     return replace(log, parts=_with_whole_lists(log, parts), split=split)
 
 
@@ -81,46 +91,54 @@ def _hold_one(having: list[tuple[Part, Mask]]) -> None:
         part.held[rows.argmax()] = True
 
 
-def _check_weights(log: Log) -> None:
-    if log.roles.weight is None:
-        return
-    weighed: set[int] = set()
+def _class_counts(log: Log) -> tuple[Integers, Integers]:
+    """The rows by head, by training or validation, and by class, in which an amount above 0 is
+    positive. Then by head and class, the training rows that have some weight."""
+    heads = len(log.roles.heads)
+    counts, weighed = np.zeros((heads, 2, 2), np.int64), np.zeros((heads, 2), np.int64)
     for part in log.parts:
-        labels = log.labels(part)
-        counted = ~part.held & (read_weights(part.batch, log.roles.weight) > 0)
-        weighed.update(np.unique(labels[counted]).tolist())
-    if len(weighed) < 2:
-        raise InputError(
-            f"{log.sources[0].path}: column {quoted(log.roles.weight)} weighs every "
-            f"{'negative' if 0 not in weighed else 'positive'} training row as 0; "
-            "give both kinds some weight, or leave out --weight"
-        )
+        outcomes, counted = log.outcomes(part).T, ~part.held
+        if log.roles.weight:
+            counted &= read_weights(part.batch, log.roles.weight) > 0
+        for label, in_class in enumerate((outcomes == 0, outcomes > 0)):
+            counts[:, 0, label] += np.count_nonzero(in_class & ~part.held, 1)
+            counts[:, 1, label] += np.count_nonzero(in_class & part.held, 1)
+            weighed[:, label] += np.count_nonzero(in_class & counted, 1)
+    return counts, weighed
 
 
-def _check_classes(log: Log, config: DataConfig) -> None:
-    counts = np.zeros(4, np.int64)
-    for part in log.parts:
-        labels = log.labels(part)
-        counts += np.bincount(2 * part.held + labels, minlength=4)
-    train, valid = counts.reshape(2, 2)
+def _check_classes(
+    log: Log, config: DataConfig, head: Head, train: Integers, valid: Integers
+) -> None:
+    """Only the first head must have enough to validate on, since another may be very rare."""
     files = str(log.sources[0].path) + " and the other logs" * (len(log.sources) > 1)
-    column = f"column {quoted(log.roles.label)}"
+    column = f"column {quoted(head.name)}"
 
     def only(classes: Integers) -> str:
+        if head.is_amount:
+            return f"{column} has no amount above 0"
+        if not classes.any():
+            return f"{column} has no labels"
         return f"{column} has only {'positive' if classes[1] else 'negative'} labels"
 
-    if not (train if config.valid else train + valid).all():
+    def suffices(classes: Integers) -> bool:
+        return bool(classes[1] if head.is_amount else classes.all())
+
+    if not suffices(train if config.valid else train + valid):
         remedy = "training needs rows of both kinds"
-        if log.positive:
-            seen = ", ".join(map(quoted, log.parts[0].batch[log.roles.label].texts.sort().head(5)))
-            remedy = f"change --positive {quoted(log.positive)} to part values such as {seen}"
+        if head.positive:
+            cells = next(part.batch[head.name] for part in log.parts if head.name in part.batch)
+            seen = ", ".join(map(quoted, cells.texts.sort().head(5)))
+            remedy = f"change --positive {quoted(head.positive)} to part values such as {seen}"
         raise InputError(f"{files}: {only(train)}; {remedy}")
     remedy = "give more rows, or validate on a file of your own with --valid"
-    if not valid.any():
+    if not any(part.held.any() for part in log.parts):
         raise InputError(f"{files}: {log.rows} rows are too few to validate on; {remedy}")
-    if not train.all():
+    if not suffices(train):
         raise InputError(f"{files}: {only(train)} outside the validation rows; {remedy}")
-    if not valid.all() and config.valid:
+    if head is not log.roles.heads[0] or suffices(valid):
+        return
+    if config.valid:
         raise InputError(f"{config.valid}: {only(valid)}; validation needs rows of both kinds")
-    if not valid.all() and valid.sum() >= _JUDGED_ROWS:
+    if valid.sum() >= _JUDGED_ROWS or not valid.any():
         raise InputError(f"{files}: {only(valid)} in the validation rows ({log.split}); {remedy}")

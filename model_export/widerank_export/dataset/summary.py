@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import numpy as np
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
@@ -36,10 +37,7 @@ def print_summary(data: Prepared, console: Console) -> None:
         words = data.signals.definition.in_words(name)
         table.add_row(*map(_plain, (name, field.feature.kind, field.feature.side, "", words)))
     console.print(table)
-    lines = [
-        f"{len(data.train):,} rows train, {data.train.labels.mean():.1%} of them positive; "
-        f"{len(data.valid):,} validate ({data.log.split})."
-    ]
+    lines = list(_size_lines(data))
     if data.leaks:
         lines.append(
             f"Left out as outcomes, which a request cannot know: {', '.join(data.leaks)}. "
@@ -66,6 +64,24 @@ def _duration(seconds: float) -> str:
     units = [(unit, name) for unit, name in ((86_400, "d"), (3600, "h")) if seconds >= unit]
     unit, name = units[0] if units else (60, "min")
     return f"{seconds / unit:.3g} {name}"
+
+
+def _size_lines(data: Prepared) -> Iterator[str]:
+    train, heads = data.train, data.encoder.spec.outcomes
+    share = "" if heads else f", {train.labels.mean():.1%} of them positive"
+    yield f"{len(train):,} rows train{share}; {len(data.valid):,} validate ({data.log.split})."
+    for place, head in enumerate(heads):
+        outcomes = train.column(place)
+        known = outcomes[~np.isnan(outcomes)]
+        mean, positive = known.mean(dtype=np.float64), (known > 0).mean()
+        facts = [f"{positive:.2%} positive"]
+        if head.is_amount:
+            facts = [f"an amount with the mean {mean:,.6g}", f"{positive:.2%} above 0"]
+        if len(known) < len(train):
+            facts.append(f"unknown in {len(train) - len(known):,} rows")
+        if head.follows:
+            facts.append(f"happens only with {head.follows}, and is predicted over all rows")
+        yield f"Head {head.name}: {', '.join(facts)}."
 
 
 def _id_hints(data: Prepared) -> Iterator[str]:

@@ -31,7 +31,7 @@ _LIMITS = {
     "max_width": "the most values kept of a list",
 }
 _WRITTEN_IF_GIVEN = (
-    *("group", "since", "only", "category"),
+    *("score", "group", "since", "only", "category"),
     *("columns", "user_columns", "item_columns", "format", "separator", "encoding"),
 )
 _MODEL_EXAMPLES = """\
@@ -52,7 +52,10 @@ def render(data: Prepared, config: Config, folder: Path) -> str:
 def _settings(data: Prepared, config: DataConfig, folder: Path) -> Iterator[str]:
     roles = data.log.roles
     yield "[data]\n"
-    yield _line("label", roles.label)
+    if labels := [head.name for head in roles.heads if not head.is_amount]:
+        yield _line("label", labels if len(labels) > 1 else labels[0])
+    if amounts := [head.name for head in roles.heads if head.is_amount]:
+        yield _line("amount", amounts)
     yield _optional("positive", config.positive, ">=4", "which labels count as positive")
     for key, path, note in (
         ("users", config.users, "a table with a row per user"),

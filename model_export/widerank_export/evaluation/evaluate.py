@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from widerank.errors import InputError, quoted
-from widerank.features.spec import Side, Spec, fold
+from widerank.features.spec import Head, Side, Spec, fold
 from widerank.features.values import token
 from widerank.repository.version import Version
 from widerank_export.dataset.coverage import Coverage
@@ -57,15 +57,16 @@ def evaluate(
     if positive is None and fold(label) == fold(spec.label):
         positive = spec.positive
     group = group or _found_group(sources[0], spec, label)
-    reader, slicer = RowReader(version, label, group), _Slicer()
+    heads = (Head(label, positive),)
+    reader, slicer = RowReader(version, heads, group), _Slicer()
     coverage = Coverage.of(version)
     ids = {side: name for side in Side if (name := spec.id_column(side))}
-    roles = Roles(label, ids, spec.time, spec.weight, None, reader.group)
+    roles = Roles(heads, ids, spec.time, spec.weight, None, reader.group)
 
     earliest_times: list[float] = []
 
     def batches() -> Iterator[TimedBatch]:
-        for batch in reader.labelled_rows(sources, positive):
+        for batch in reader.labelled_rows(sources):
             if by:
                 slicer.add(batch[by])
             coverage.add(batch)
@@ -77,7 +78,7 @@ def evaluate(
     with scratch_folder() as scratch:
         signals: SignalSource = FrozenSignals(version, hide_outcomes=True)
         if delay is not None:
-            rows = RowReader(version, label, group).labelled_rows(sources, positive)
+            rows = RowReader(version, heads, group).labelled_rows(sources)
             signals = replay_file(version, rows, label, positive, delay, scratch)
         scored = score_rows(version, batches(), roles, positive, signals)
     notes = [*reader.bad_cells.notes(), *coverage.check()]

@@ -29,7 +29,7 @@ def score_validation(version: Version, data: Prepared, *, feedback: bool = True)
 
     `feedback` is for the version that is being made from `data`. Any other is given live feedback.
     """
-    reader = RowReader(version, data.log.roles.label)
+    reader = RowReader(version, data.log.roles.heads)
 
     def batches() -> Iterator[TimedBatch]:
         for part in data.log.parts:
@@ -41,7 +41,9 @@ def score_validation(version: Version, data: Prepared, *, feedback: bool = True)
 
     with scratch_folder() as scratch:
         signals = _signals(version, data, feedback, scratch)
-        return score_rows(version, batches(), data.log.roles, data.log.positive, signals)
+        return score_rows(
+            version, batches(), data.log.roles, data.log.roles.heads[0].positive, signals
+        )
 
 
 def _signals(version: Version, data: Prepared, feedback: bool, scratch: Path) -> SignalSource:
@@ -61,7 +63,7 @@ def _latest_rows(data: Prepared) -> Iterator[Happened]:
     since = -np.inf if times is None else times[max(0, len(times) - _REPLAYED_ROWS)]
     for part in data.log.parts:
         if (times := part.times()) is not None and (kept := part.held | (times >= since)).any():
-            labels = data.log.labels(part)[kept, None]
+            labels = data.log.outcomes(part)[kept]
             yield Happened(part.batch.take(kept), times[kept], labels, part.held[kept])
 
 

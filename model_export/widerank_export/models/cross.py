@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from widerank_export.models.heads import SharedLogit
+
 
 def _matrix(rows: int, columns: int) -> nn.Parameter:
     return nn.Parameter(torch.randn(rows, columns) / rows**0.5)
@@ -15,21 +17,24 @@ class CrossNetwork(nn.Module):
     x0 are needed.
     """
 
-    def __init__(self, width: int, layers: int) -> None:
+    def __init__(self, width: int, layers: int, heads: int = 1) -> None:
         super().__init__()
-        self.weight = _matrix(width, layers + 1)
-        """A column for each layer's w, then the head's."""
+        self.weight = _matrix(width, layers + heads)
+        """A column for each layer's w, then one for each head."""
         self.bias = nn.Parameter(torch.zeros(width, layers))
-        self.register_buffer("earlier", torch.ones(layers, layers + 1).triu(1), persistent=False)
+        earlier = torch.ones(layers, layers + heads).triu(1)
+        self.register_buffer("earlier", earlier, persistent=False)
 
     def forward(self, x0: Tensor) -> Tensor:
-        """[N, width] -> [N]"""
-        dots = x0 @ self.weight
+        """[N, width] -> [N] or [N, heads]"""
+        dots, layers = x0 @ self.weight, self.bias.shape[1]
         shifts = (self.bias @ self.get_buffer("earlier") * self.weight).sum(0)
         scale = 1 + dots[:, 0]
-        for layer in range(1, self.bias.shape[1]):
+        for layer in range(1, layers):
             scale = scale * (1 + dots[:, layer]) + shifts[layer]
-        return scale * dots[:, -1] + shifts[-1]
+        if len(shifts) == layers + 1:
+            return scale * dots[:, -1] + shifts[-1]
+        return scale[:, None] * dots[:, layers:] + shifts[layers:]
 
 
 class CrossLayer(nn.Module):
@@ -75,12 +80,14 @@ class CrossStack(nn.Module):
 class CrossNetworkV2(nn.Module):
     """DCN-V2's layers and a linear head, to stand beside a deep part."""
 
-    def __init__(self, width: int, layers: int, rank: int | None) -> None:
+    def __init__(self, width: int, layers: int, rank: int | None, heads: int = 1) -> None:
         super().__init__()
         self.stack = CrossStack(width, layers - 1, rank)
         self.last = CrossLayer(width, rank)
         self.head = nn.Parameter(torch.randn(width) / width**0.5)
+        self.shared = SharedLogit(heads)
 
     def forward(self, x0: Tensor) -> Tensor:
-        """[N, width] -> [N]"""
-        return self.last.read(self.head, x0, self.stack(x0))
+        """[N, width] -> [N] or [N, heads]"""
+        logits: Tensor = self.shared(self.last.read(self.head, x0, self.stack(x0)))
+        return logits

@@ -23,18 +23,18 @@ class Dropout(nn.Module):
 
 
 class Deep(nn.Module):
-    """ReLU layers with batch normalisation, and a linear head."""
+    """ReLU layers with batch normalisation, which all heads share, and a linear output for each."""
 
-    def __init__(self, width: int, hidden: Sequence[int], dropout: float) -> None:
+    def __init__(self, width: int, hidden: Sequence[int], dropout: float, heads: int = 1) -> None:
         super().__init__()
         self.layers = nn.Sequential()
         for inputs, outputs in pairwise([width, *hidden]):
             linear = nn.Linear(inputs, outputs, bias=False)
             layer = [linear, nn.BatchNorm1d(outputs), nn.ReLU(inplace=True), Dropout(dropout)]
             self.layers.extend(layer)
-        self.head = nn.Linear(hidden[-1], 1, bias=False)
+        self.head = nn.Linear(hidden[-1], heads, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        """[N, width] -> [N]"""
+        """[N, width] -> [N] or [N, heads]"""
         logits: Tensor = self.head(self.layers(x))
-        return logits.squeeze(1)
+        return logits if self.head.out_features > 1 else logits.squeeze(1)

@@ -1,7 +1,8 @@
 """Every built-in model, as a sum of shared parts.
 
 Each `forward` takes the inputs of `widerank.features.contract`, which start with the three sides'
-codes, and gives logits, [N]. The cross-products and the intercept are added by whoever trains it.
+codes, and gives logits: [N], or [N, heads] if there are several. The cross-products and the
+intercept are added by whoever trains it.
 """
 
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from widerank_export.models.deep import Deep
 from widerank_export.models.dense import DenseInputs
 from widerank_export.models.embeddings import Embeddings, joined
 from widerank_export.models.fm import pairwise
+from widerank_export.models.heads import SharedLogit
 from widerank_export.models.settings import Architecture, ModelName
 from widerank_export.models.wide import Wide
 
@@ -25,7 +27,10 @@ class DeepOnly(nn.Module):
         super().__init__()
         self.embeddings = Embeddings(encoder, shape.embedding_dim)
         self.dense = DenseInputs(encoder, shape.embedding_dim, items)
-        self.deep = Deep(self.embeddings.width + self.dense.width, shape.hidden, shape.dropout)
+        self.heads = len(encoder.spec.heads)
+        self.deep = Deep(
+            self.embeddings.width + self.dense.width, shape.hidden, shape.dropout, self.heads
+        )
 
     def forward(self, *inputs: Tensor) -> Tensor:
         sides = self.embeddings(*inputs[:3])
@@ -56,19 +61,25 @@ class WideFmDeep(WideDeep):
     def __init__(self, encoder: Encoder, shape: Architecture, items: Table | None = None) -> None:
         super().__init__(encoder, shape, items)
         self.factors = Embeddings(encoder, shape.embedding_dim)
+        self.shared = SharedLogit(self.heads)
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        return super().forward(*inputs) + pairwise(self.factors(*inputs[:3]))
+        pairs: Tensor = self.shared(pairwise(self.factors(*inputs[:3])))
+        return super().forward(*inputs) + pairs
 
 
 class DeepFm(WideDeep):
     """DeepFM (Guo et al. 2017): the factorisation machine shares the deep part's embeddings."""
 
+    def __init__(self, encoder: Encoder, shape: Architecture, items: Table | None = None) -> None:
+        super().__init__(encoder, shape, items)
+        self.shared = SharedLogit(self.heads)
+
     def forward(self, *inputs: Tensor) -> Tensor:
         sides = self.embeddings(*inputs[:3])
         logits: Tensor = (
             self.wide(*inputs[:3])
-            + pairwise(sides)
+            + self.shared(pairwise(sides))
             + self.deep_logits(joined(sides), sides, inputs)
         )
         return logits
@@ -81,9 +92,9 @@ class Dcn(DeepOnly):
         super().__init__(encoder, shape, items)
         width = self.embeddings.width
         self.cross = (
-            CrossNetwork(width, shape.cross_layers)
+            CrossNetwork(width, shape.cross_layers, self.heads)
             if shape.model is ModelName.DCN
-            else CrossNetworkV2(width, shape.cross_layers, shape.cross_rank)
+            else CrossNetworkV2(width, shape.cross_layers, shape.cross_rank, self.heads)
         )
 
     def forward(self, *inputs: Tensor) -> Tensor:
@@ -112,9 +123,11 @@ class Fm(nn.Module):
         super().__init__()
         self.embeddings = Embeddings(encoder, shape.embedding_dim)
         self.wide = Wide(encoder)
+        self.shared = SharedLogit(len(encoder.spec.heads))
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        logits: Tensor = self.wide(*inputs[:3]) + pairwise(self.embeddings(*inputs[:3]))
+        pairs = self.shared(pairwise(self.embeddings(*inputs[:3])))
+        logits: Tensor = self.wide(*inputs[:3]) + pairs
         return logits
 
 

@@ -17,5 +17,5 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     best: Check | None = None
     wide_weights: int = 0
     wide_non_zero: int = 0
-    position_bias: tuple[float, ...] = ()
-    """On the logit, for each position, beside the first."""
+    position_bias: tuple[float | list[float], ...] = ()
+    """On the logit, for each position, beside the first. Several heads have a list for each."""

@@ -21,7 +21,7 @@ Count = Annotated[int, Meta(ge=1)]
 Buckets = Annotated[int, Meta(ge=2, le=4096)]
 Width = Annotated[int, Meta(ge=1, le=4096)]
 
-_LISTS = {"columns", "user_columns", "item_columns", "only", "ignore", "category"}
+_LISTS = {"columns", "user_columns", "item_columns", "only", "ignore", "category", "amount"}
 
 
 class FeatureConfig(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -40,7 +40,11 @@ class FeatureConfig(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tru
 class DataConfig(Reading, frozen=True, kw_only=True, omit_defaults=True):
     """For the id, time and position columns, None means "find it by name" and "" means none."""
 
-    label: str
+    label: str | tuple[str, ...] = ()
+    """As text, the names have commas between them, unless a column has that whole name."""
+    amount: tuple[str, ...] = ()
+    score: str | None = None
+    """The formula that the version ranks by."""
     positive: str | None = None
     users: Path | None = None
     items: Path | None = None
@@ -74,6 +78,12 @@ class DataConfig(Reading, frozen=True, kw_only=True, omit_defaults=True):
         return next(
             (entry for key, entry in self.features.items() if fold(key) == fold(name)), None
         )
+
+    def outcome_names(self) -> list[str]:
+        """Every name that `label` and `amount` may mean."""
+        label = self.label
+        labels = [*split_names(label), label] if isinstance(label, str) else label
+        return list(dict.fromkeys([*labels, *self.amount]))
 
     def table(self, side: Side) -> TableInput | None:
         path = {Side.USER: self.users, Side.ITEM: self.items}.get(side)
@@ -117,7 +127,9 @@ def load_config(path: Path | None = None, **options: Any) -> Config:
             given[key] = split_names(given[key])
     added = {key: given.pop(key) for key in ("ignore", "category") if key in given}
     data |= given
-    if "label" not in data:
+    if isinstance(data.get("amount"), str):
+        data["amount"] = split_names(data["amount"])
+    if "label" not in data and not data.get("amount"):
         raise InputError("no label column was named; pass --label COL, or set label under [data]")
     config = _convert(data, DataConfig, f"{where}[data]: ")
     lists = {key: (*getattr(config, key), *names) for key, names in added.items()}

@@ -50,12 +50,12 @@ class Column:
 
 
 class LabelledSample:
-    """Each class is drawn apart, so that rare positives are enough to judge by.
+    """Each class of one head is drawn apart, so that rare positives are enough to judge by.
 
     Only a few parts of a long log are read. The rows are in random order.
     """
 
-    def __init__(self, log: Log, files: dict[Side, TableFile]) -> None:
+    def __init__(self, log: Log, files: dict[Side, TableFile], head: int) -> None:
         self._ids, self._files = log.roles.ids, files
         draw = np.random.default_rng(0)
         parts = [part for part in log.parts if not part.held.all()]
@@ -63,11 +63,15 @@ class LabelledSample:
         for place in draw.permutation(len(parts))[:_MOST_PARTS]:
             part = parts[place]
             batches.append(part.batch)
-            labels.append(np.where(part.held, 2, log.labels(part)))
+            labels.append(
+                np.where(part.held, 2, np.nan_to_num(log.classes(part, head), nan=2)).astype(
+                    np.uint8
+                )
+            )
             counts += np.bincount(labels[-1], minlength=2)[:2]
             if len(batches) >= _LEAST_PARTS and counts.min() >= _ENOUGH_OF_A_CLASS:
                 break
-        self.positive_rate = float(counts[1] / counts.sum())
+        self.positive_rate = float(counts[1] / max(counts.sum(), 1))
         shares = np.append(_MOST_OF_A_CLASS / np.maximum(counts, 1), 0)
         chosen = [np.flatnonzero(draw.random(len(part)) < shares[part]) for part in labels]
         self._rows: list[tuple[RawBatch, Integers]] = list(zip(batches, chosen, strict=True))

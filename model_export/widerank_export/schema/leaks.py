@@ -49,9 +49,19 @@ def find_leaks(
         if feature.side is Side.IMPRESSION
         and not (config.feature(feature.name) or FeatureConfig()).allow_leak
     ]
-    if not candidates:
-        return {}
-    sample = LabelledSample(log, files)
+    leaks: dict[str, str] = {}
+    for place, head in enumerate(log.roles.heads):
+        if candidates := [feature for feature in candidates if feature.name not in leaks]:
+            others = [feature for feature in features if feature.name not in leaks]
+            found = _leaks_in(LabelledSample(log, files, place), candidates, others, log)
+            about = f" (for {quoted(head.name)})" if place else ""
+            leaks |= {name: evidence + about for name, evidence in found.items()}
+    return {feature.name: leaks[feature.name] for feature in features if feature.name in leaks}
+
+
+def _leaks_in(
+    sample: LabelledSample, candidates: Sequence[Feature], features: Sequence[Feature], log: Log
+) -> dict[str, str]:
     column = cache(sample.column)
     leaks, suspects = {}, {}
     for feature in candidates:
@@ -70,7 +80,7 @@ def find_leaks(
         others = (other for other in features if other != feature and other.name not in leaks)
         if evidence := _with_another(column(feature), map(column, others), sample.positive):
             leaks[feature.name] = evidence
-    return {feature.name: leaks[feature.name] for feature in features if feature.name in leaks}
+    return leaks
 
 
 def _evidence(column: Column, named: Naming, strength: float, sample: LabelledSample) -> str | None:

@@ -1,6 +1,6 @@
 """A file with a row per list (the ids shown, the ids clicked), as a row per shown item."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import pairwise
@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from widerank.errors import InputError, quoted
-from widerank.features.spec import FIRST_KNOWN, fold
+from widerank.features.spec import FIRST_KNOWN, Head, fold
 from widerank.features.values import id_token
 from widerank.features.vocabulary import Vocabulary
 from widerank_export.formats.cells import Cells, Integers, Mask, RawBatch
@@ -42,14 +42,16 @@ class ListRows:
     def __init__(
         self,
         item_id: str | None,
-        label: str,
+        heads: Sequence[Head],
         group: str | None,
         bad_cells: BadCells,
         items: Vocabulary | None = None,
     ) -> None:
         """`items`, a version's item ids, tells a list `a b` from an id where there is no label."""
         self._item_id = item_id or ""
-        self._label = label
+        self._label = heads[0].name
+        self._label_keys = {fold(head.name) for head in heads if not head.is_amount}
+        self._amount_keys = {fold(head.name) for head in heads if head.is_amount}
         self._group = group or LIST_NUMBER
         self._bad_cells = bad_cells
         self._items = items
@@ -59,7 +61,7 @@ class ListRows:
     def expand(self, batch: RawBatch) -> Iterator[ItemRows]:
         """A batch with a row per item is given back as it is.
 
-        Otherwise the label becomes 0 or 1, and the group column is added if the file has none.
+        Otherwise each label becomes 0 or 1, and the group column is added if the file has none.
         """
         if layout := self._layout(batch):
             loaded = RawBatch(
@@ -127,9 +129,10 @@ class ListRows:
             cells = lists[key]
             if key == fold(self._item_id):
                 columns[key] = shown
-            elif key in layout.per_item:
+            elif key in layout.per_item or key in self._amount_keys:
+                # An amount for a whole list must not be credited to every item in it.
                 columns[key] = self._per_item(cells, sizes, layout.separator)
-            elif key == fold(self._label):
+            elif key in self._label_keys:
                 columns[key] = self._labels(lists[self._item_id], cells, layout.separator)
             else:
                 columns[key] = replace(cells, index=cells.index[owners])

@@ -6,20 +6,20 @@ from itertools import chain
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from widerank.errors import InputError
-from widerank.features.spec import Side, Spec
+from widerank.features.spec import Floats, Side, Spec
 from widerank_export.formats.cells import Cells, Doubles, Mask, RawBatch
 from widerank_export.formats.durations import moment
 from widerank_export.formats.files import Source
 from widerank_export.formats.sources import open_sources
 from widerank_export.formats.spool import spool
+from widerank_export.metrics import classes
 from widerank_export.schema.bad_cells import BadCells
 from widerank_export.schema.config import DataConfig
 from widerank_export.schema.groups import Keys, group_keys
+from widerank_export.schema.heads import read_outcomes, with_prerequisites, with_rule
 from widerank_export.schema.list_rows import ListRows
-from widerank_export.schema.outcomes import check_rule, read_labels
 from widerank_export.schema.roles import Roles, find_roles
 from widerank_export.schema.since import first_kept, recent_files
 from widerank_export.schema.usable_rows import Outcomes, check_first_labels, check_ids, timed_rows
@@ -56,7 +56,6 @@ class Log:
     sources: list[Source]
     """The training files, without the validation file."""
     roles: Roles
-    positive: str | None
     parts: list[Part]
     split: str
     """How the validation rows were chosen, in words."""
@@ -81,8 +80,13 @@ class Log:
         """What was left out or read as missing, a line for each."""
         return [*filter(None, [self.since]), *self.bad_cells.notes()]
 
-    def labels(self, part: Part) -> NDArray[np.uint8]:
-        return read_labels(part.batch[self.roles.label], self.positive)
+    def outcomes(self, part: Part) -> Floats:
+        """[rows, heads], with NaN where one is unknown."""
+        return read_outcomes(part.batch, self.roles.heads)
+
+    def classes(self, part: Part, head: int = 0) -> Floats:
+        """One head's outcomes as 0, 1 or NaN."""
+        return classes(self.outcomes(part)[:, head], self.roles.heads[head].is_amount)
 
     def groups(self, part: Part) -> Keys:
         """A number for each row's list, or 0."""
@@ -107,7 +111,7 @@ def read_log(paths: Sequence[Path], config: DataConfig, scratch: Path, was: Spec
 
 
 def _read(paths: Sequence[Path], config: DataConfig, scratch: Path, was: Spec | None) -> Log:
-    expected = [config.label, config.user_id or "user_id", config.item_id or "item_id"]
+    expected = [*config.outcome_names(), config.user_id or "user_id", config.item_id or "item_id"]
     sources, valid = open_sources(paths, expected, config, config.valid)
     readers = [source.batches() for source in (*sources, *valid)]
     first = next(readers[0])
@@ -115,31 +119,28 @@ def _read(paths: Sequence[Path], config: DataConfig, scratch: Path, was: Spec | 
     roles = find_roles(sources, valid, first, config, was)
     if config.since and roles.time is None:
         raise InputError("--since needs the time of each row; name its column with --time")
-    positive = config.positive
-    if positive is None and was and was.label.casefold() == roles.label.casefold():
-        positive = was.positive
+    first_head = roles.heads[0]
 
     scratch.mkdir(parents=True, exist_ok=True)
     bad_cells = BadCells()
-    list_rows = ListRows(roles.ids.get(Side.ITEM), roles.label, roles.group, bad_cells)
+    list_rows = ListRows(roles.ids.get(Side.ITEM), roles.heads, roles.group, bad_cells)
     files: list[list[RawBatch]] = []
     longest = 0
     for place, reader in enumerate(readers):
         files.append([])
         for number, (batch, _) in enumerate(chain.from_iterable(map(list_rows.expand, reader))):
             spooled, size = spool(batch, scratch / f"{place}-{number}")
-            if place == number == 0:
-                check_first_labels(spooled[roles.label], positive)
+            if place == number == 0 and not first_head.is_amount:
+                check_first_labels(spooled[roles.label], config.positive or first_head.positive)
             check_ids(spooled, roles.ids.values())
             files[-1].append(spooled)
             longest += size
 
-    def labels() -> Iterator[Cells]:
-        return (batch[roles.label] for batch in chain.from_iterable(files))
+    def whole_column(name: str) -> Iterator[Cells]:
+        return (batch[name] for batch in chain.from_iterable(files) if name in batch)
 
-    if positive and not (was and positive == was.positive):
-        check_rule(positive, labels())
-    outcomes = Outcomes(roles.label, positive, roles.weight, labels, bad_cells)
+    heads = with_rule(roles.heads, config.positive, whole_column)
+    outcomes = Outcomes(heads, roles.weight, whole_column, bad_cells)
     parts: list[Part] = []
     start = 0
     for place, batches in enumerate(files):
@@ -153,7 +154,8 @@ def _read(paths: Sequence[Path], config: DataConfig, scratch: Path, was: Spec | 
     outcomes.check()
     if all(part.held.all() for part in parts):
         raise InputError(f"{sources[0].path} has no row to train on; give a file with data in it")
-    return Log(sources, roles, positive, parts, f"from {config.valid}", longest, bad_cells)
+    roles = replace(roles, heads=with_prerequisites(heads, (part.batch for part in parts)))
+    return Log(sources, roles, parts, f"from {config.valid}", longest, bad_cells)
 
 
 def _first_kept(log: Log, since: str) -> float:

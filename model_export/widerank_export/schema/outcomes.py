@@ -1,4 +1,4 @@
-"""What a row says about its outcome: its label, its weight and where it was shown."""
+"""What a row says about its outcome: its labels and amounts, its weight and where it was shown."""
 
 import operator
 import re
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from widerank.errors import InputError, quoted
 from widerank.features.values import BOOLEANS, MISSING_NUMBERS, NUMBER, token
 from widerank_export.formats.cells import Cells, Doubles, Mask, RawBatch
+from widerank_export.formats.numbers import AMBIGUOUS
 
 _YES = {word for word, truth in BOOLEANS.items() if truth}
 _NO = {"-1", *BOOLEANS} - _YES
@@ -22,6 +23,7 @@ EMPTY_LABEL = "the label is empty; fill it in or remove the row"
 EMPTY_NEGATIVE = "\0empty"
 """Replaces an empty label that is known to be negative, and is negative under any rule."""
 
+BAD_AMOUNT = "{} is no amount; an amount is a number from 0 up"
 BAD_WEIGHT = "{} is no weight; a weight is a number from 0 up"
 BAD_POSITION = "{} is no position; a position is a whole number from 0 up; --position '' uses none"
 
@@ -60,11 +62,23 @@ def read_labels(cells: Cells, positive: str | None) -> NDArray[np.uint8]:
     return labels.positive.astype(np.uint8)[cells.index]
 
 
-def only_positives(columns: Iterable[Cells], rule: str | None) -> bool:
+def parse_amounts(cells: Cells) -> tuple[Doubles, Labels]:
+    """Each distinct text as an amount or NaN, and as a label that is positive above 0."""
+    amounts, problems = cells.try_numbers()
+    empty = np.isnan(amounts)
+    for place, problem in problems.items():
+        if problem.startswith(AMBIGUOUS):  # These are the column's largest values, not strays.
+            raise cells.error(np.arange(len(empty)) == place, f"{problem}; write plain numbers")
+        empty[place] = False
+    amounts[(cells.texts == EMPTY_NEGATIVE).to_numpy()] = 0
+    amounts[(amounts < 0) | (amounts > np.finfo(np.float32).max)] = np.nan
+    return amounts, Labels(amounts > 0, amounts == 0, empty, BAD_AMOUNT)
+
+
+def only_positives(columns: Iterable[Labels]) -> bool:
     """Whether there are positive labels and no negative ones, as after a left join to clicks."""
     found = False
-    for cells in columns:
-        labels = parse_labels(cells, rule)
+    for labels in columns:
         if labels.negative.any():
             return False
         found |= bool(labels.positive.any())

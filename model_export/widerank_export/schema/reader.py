@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from widerank.features.spec import Kind, Side
+from widerank.features.spec import Head, Kind, Side
 from widerank.repository.version import Version
 from widerank_export.formats.cells import Cells, RawBatch
 from widerank_export.formats.files import Source
@@ -18,11 +18,11 @@ class RowReader:
     Once it has read everything, `bad_cells.notes()` says what was missing or skipped.
     """
 
-    def __init__(self, version: Version, label: str | None = None, group: str | None = None):
-        """`label` and `group` are the version's unless they are given."""
+    def __init__(self, version: Version, heads: Sequence[Head] = (), group: str | None = None):
+        """`heads` and `group` are the version's unless they are given."""
         self._spec = spec = version.encoder.spec
         self._items = version.tables[Side.ITEM].ids if Side.ITEM in version.tables else None
-        self._label = label or spec.label
+        self._heads = heads or spec.heads
         self.group: str = group or spec.group or LIST_NUMBER
         """The column to give `group_keys`. Rows that came from a list always have it."""
         self.bad_cells = BadCells()
@@ -36,18 +36,18 @@ class RowReader:
                     rows = self.bad_cells.blank_numbers(rows, feature.name)
             yield ItemRows(rows, owners)
 
-    def labelled_rows(self, sources: Sequence[Source], positive: str | None) -> Iterator[RawBatch]:
-        """For `evaluate`: the rows that `read_labels` and `read_weights` can read.
+    def labelled_rows(self, sources: Sequence[Source]) -> Iterator[RawBatch]:
+        """For `evaluate`: the rows that `read_outcomes` and `read_weights` can read.
 
         If too many cells were bad, it raises after the last batch.
         """
 
-        def all_labels() -> Iterator[Cells]:
+        def whole_column(name: str) -> Iterator[Cells]:
             expand = self._new_list_rows(BadCells()).expand
-            batches = (batch for source in sources for batch in source.batches())
-            return (rows[self._label] for batch in batches for rows, _ in expand(batch))
+            batches = (batch for source in sources if name in source for batch in source.batches())
+            return (rows[name] for batch in batches for rows, _ in expand(batch))
 
-        outcomes = Outcomes(self._label, positive, self._spec.weight, all_labels, self.bad_cells)
+        outcomes = Outcomes(self._heads, self._spec.weight, whole_column, self.bad_cells)
         for source in sources:
             for batch in source.batches():
                 for rows, _ in self.every_row(batch):
@@ -56,4 +56,4 @@ class RowReader:
         outcomes.check()
 
     def _new_list_rows(self, bad_cells: BadCells) -> ListRows:
-        return ListRows(self._spec.item_id, self._label, self.group, bad_cells, self._items)
+        return ListRows(self._spec.item_id, self._heads, self.group, bad_cells, self._items)

@@ -1,4 +1,4 @@
-"""Which columns are the label, the ids, the time, the weight and the position."""
+"""Which columns are the heads, the ids, the time, the weight and the position."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from widerank.errors import InputError, quoted
-from widerank.features.spec import Side, Spec, fold
+from widerank.features.spec import Head, Side, Spec, fold
 from widerank_export.formats.cells import Cells, RawBatch
 from widerank_export.formats.files import Source
 from widerank_export.formats.times import Clock, are_dates, are_instants
 from widerank_export.schema.bad_cells import BAD_SHARE, BadCells
 from widerank_export.schema.config import DataConfig
 from widerank_export.schema.groups import LIST_NUMBER, holds_groups
+from widerank_export.schema.heads import named_heads
 from widerank_export.schema.list_rows import ListRows
 from widerank_export.schema.names import TIME_UNITS
 from widerank_export.schema.outcomes import parse_positions
@@ -32,13 +33,18 @@ _GROUP_NAMES = ["widerankrequestid", "requestid", "impressionid"]
 
 @dataclass(frozen=True)
 class Roles:
-    label: str
+    heads: tuple[Head, ...]
     ids: dict[Side, str]
     time: str | None
     weight: str | None
     position: str | None
     group: str | None = None
     """The column that says which rows were shown as one list."""
+
+    @property
+    def label(self) -> str:
+        """The first head's column, which every file has."""
+        return self.heads[0].name
 
     def left_out(self) -> dict[str, str]:
         reasons = [
@@ -50,7 +56,7 @@ class Roles:
         return {name: reason for name, reason in reasons if name}
 
     def names(self) -> list[str]:
-        return [self.label, *self.ids.values(), *self.left_out()]
+        return [*(head.name for head in self.heads), *self.ids.values(), *self.left_out()]
 
 
 def find_roles(
@@ -69,7 +75,7 @@ def find_roles(
         return spellings[0] if spellings else None
 
     def found(names: Sequence[str], fits: Callable[[Cells], bool]) -> str | None:
-        spoken_for = [*config.ignore, config.label, config.weight, config.position, config.time]
+        spoken_for = [*config.ignore, *outcomes, config.weight, config.position, config.time]
         spoken_for += [config.group, config.user_id, config.item_id]
         taken = {fold(name) for name in spoken_for if name}
         columns = {key.replace("_", ""): key for key in logs[0].columns if key not in taken}
@@ -81,9 +87,8 @@ def find_roles(
         is_feature = was and any(fold(known.name) == fold(name) for known in was.features)
         return not is_feature and asked_for(name, config) is None
 
-    label = named(config.label, "--label", everywhere)
-    if label is None:
-        raise InputError("the label's name is empty; pass --label COL")
+    heads = named_heads(logs, valid, config, was)
+    outcomes = [head.name for head in heads]
     ids = {}
     for side, given in ((Side.USER, config.user_id), (Side.ITEM, config.item_id)):
         if was:
@@ -98,7 +103,7 @@ def find_roles(
         if name := named(given, f"--{side}-id", everywhere):
             ids[side] = given if was and given else name
 
-    item_rows = ListRows(ids.get(Side.ITEM), label, None, BadCells()).expand(first)
+    item_rows = ListRows(ids.get(Side.ITEM), heads, None, BadCells()).expand(first)
     first, owners = next(item_rows, (first, None))
 
     def inherited(given: str | None, earlier: str | None) -> str | None:
@@ -122,14 +127,14 @@ def find_roles(
     else:
         group = named(group, "--group ('' for none)", logs[:1])
     roles = Roles(
-        label,
+        heads,
         ids,
         named(time, "--time ('' for none)", logs),
         named(weight, "--weight", logs),
         named(position, "--position", logs[:1]),
         group,
     )
-    keys = [fold(name or "") for name in (label, *ids.values(), time, weight, position, group)]
+    keys = [fold(name or "") for name in (*outcomes, *ids.values(), time, weight, position, group)]
     for name in roles.names():
         if keys.count(fold(name)) > 1:
             raise InputError(f"column {quoted(name)} is given two roles; give each its own column")

@@ -26,7 +26,9 @@ class Sample:
         timed = None
         if all(part.time_file for part in log.parts):
             timed = np.concatenate([np.asarray(part.times())[rows] for part, rows in self._parts])
-        self.labels = np.concatenate([log.labels(part)[rows] for part, rows in self._parts])
+        labels = np.concatenate([log.classes(part)[rows] for part, rows in self._parts])
+        self.labels = np.nan_to_num(labels)
+        """Of the first head."""
         self._keys = {side: id_keys(self.column(name)[0]) for side, name in log.roles.ids.items()}
         self.ids = {
             side: np.where(keys != 0, np.unique(keys, return_inverse=True)[1], -1)

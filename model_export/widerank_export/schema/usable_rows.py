@@ -1,15 +1,23 @@
-"""The rows that can be trained or judged on: those with a label, a weight and a time."""
+"""The rows that can be trained or judged on: those with an outcome, a weight and a time."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from widerank.errors import InputError
+from widerank.features.spec import Head
 from widerank_export.formats.cells import Cells, Doubles, Mask, RawBatch
 from widerank_export.formats.times import Clock
-from widerank_export.schema.bad_cells import BAD_SHARE, SKIPPED, BadCells, replace_texts
+from widerank_export.schema.bad_cells import (
+    BAD_SHARE,
+    MISSING_CELL,
+    SKIPPED,
+    BadCells,
+    replace_texts,
+)
 from widerank_export.schema.config import DataConfig
+from widerank_export.schema.heads import parse_head
 from widerank_export.schema.outcomes import (
     BAD_WEIGHT,
     EMPTY_LABEL,
@@ -25,21 +33,48 @@ _ROUNDED_ID = r"^\s*-?(?:\d\.\d+[eE]\+?\d\d|(?:9[1-9]\d{14}|\d{17,})\.0+)\s*$"
 
 
 class Outcomes:
-    """Keeps the rows whose label and weight can be read. Call `check` after the last batch."""
+    """Keeps the rows that have a weight and some outcome. Call `check` after the last batch."""
 
     def __init__(
         self,
-        label: str,
-        positive: str | None,
+        heads: Sequence[Head],
         weight: str | None,
-        all_labels: Callable[[], Iterable[Cells]],
+        whole_column: Callable[[str], Iterable[Cells]],
         bad_cells: BadCells,
     ) -> None:
-        """`all_labels` reads the whole label column. It is called only if some label is empty."""
-        self._label = label
-        self._positive = positive
+        """`whole_column` is called only for a head that has an empty cell."""
+        self._columns = [_HeadColumn(head, whole_column, bad_cells) for head in heads]
         self._weight = weight
-        self._all_labels = all_labels
+        self._bad_cells = bad_cells
+
+    def usable_rows(self, batch: RawBatch) -> RawBatch:
+        skipped, alone = np.ones(batch.length, np.bool_), len(self._columns) == 1
+        given = [column for column in self._columns if column.head.name in batch]
+        for column in given:
+            batch, unknown = column.read(batch, alone)
+            skipped &= unknown
+        if not alone:
+            outcome = "have no known outcome and are skipped"
+            self._bad_cells.count(batch[given[0].head.name], skipped, EMPTY_LABEL, outcome, share=1)
+        if self._weight and self._weight in batch:
+            weights = batch[self._weight]
+            unweighed = parse_weights(weights)[1][weights.index]
+            self._bad_cells.count(weights, unweighed, BAD_WEIGHT, SKIPPED)
+            skipped |= unweighed
+        return batch.take(~skipped)
+
+    def check(self) -> None:
+        self._bad_cells.check()
+        for column in self._columns:
+            column.check()
+
+
+class _HeadColumn:
+    def __init__(
+        self, head: Head, whole_column: Callable[[str], Iterable[Cells]], bad_cells: BadCells
+    ) -> None:
+        self.head = head
+        self._whole_column = whole_column
         self._bad_cells = bad_cells
         self._positives = 0
         self._bad_labels = 0
@@ -49,29 +84,30 @@ class Outcomes:
 
     @cached_property
     def _empty_is_negative(self) -> bool:
-        return only_positives(self._all_labels(), self._positive)
+        column = self._whole_column(self.head.name)
+        return only_positives(parse_head(cells, self.head) for cells in column)
 
-    def usable_rows(self, batch: RawBatch) -> RawBatch:
-        cells = batch[self._label]
-        labels = parse_labels(cells, self._positive)
+    def read(self, batch: RawBatch, alone: bool) -> tuple[RawBatch, Mask]:
+        """The batch with the negatives that empty cells imply, and the rows that stay unknown."""
+        cells = batch[self.head.name]
+        labels = parse_head(cells, self.head)
         negative = labels.empty & (labels.empty.any() and self._empty_is_negative)
-        outcome = "have no label and are read as negative, since all the others are positive"
+        reading = (
+            "amount and are read as 0" if self.head.is_amount else "label and are read as negative"
+        )
+        outcome = f"have no {reading}, since all the others are positive"
         self._bad_cells.count(cells, negative[cells.index], EMPTY_LABEL, outcome, share=1)
-        batch = replace_texts(batch, cells, negative, EMPTY_NEGATIVE)
 
-        skipped = (labels.bad | labels.empty & ~negative)[cells.index]
-        problem = EMPTY_LABEL if labels.empty[cells.index[skipped.argmax()]] else labels.problem
-        self._bad_cells.count(cells, skipped, problem, SKIPPED)
+        unknown = (labels.bad | labels.empty & ~negative)[cells.index]
+        if alone:
+            problem = EMPTY_LABEL if labels.empty[cells.index[unknown.argmax()]] else labels.problem
+            self._bad_cells.count(cells, unknown, problem, SKIPPED)
+        else:
+            self._bad_cells.count(cells, labels.bad[cells.index], labels.problem, MISSING_CELL)
         self._positives += int(labels.positive[cells.index].sum())
         if labels.bad.any():
             self._count_bad_labels(cells, labels.bad, labels.problem)
-
-        if self._weight and self._weight in batch:
-            weights = batch[self._weight]
-            unweighed = parse_weights(weights)[1][weights.index]
-            self._bad_cells.count(weights, unweighed, BAD_WEIGHT, SKIPPED)
-            skipped |= unweighed
-        return batch.take(~skipped)
+        return replace_texts(batch, cells, negative, EMPTY_NEGATIVE), unknown
 
     def _count_bad_labels(self, cells: Cells, bad: Mask, problem: str) -> None:
         self._error = self._error or cells.error(bad, problem)
@@ -81,7 +117,6 @@ class Outcomes:
     def check(self) -> None:
         """Where clicks are rare, labels such as `2` or `click` can be under 1% of the rows and yet
         be much of what there is to learn from. They need a rule, and are not skipped."""
-        self._bad_cells.check()
         if self._error and (
             self._counts > BAD_SHARE * self._positives or self._bad_labels > self._positives
         ):

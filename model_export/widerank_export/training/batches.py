@@ -26,6 +26,7 @@ _RECENCY = 2.0
 class TrainingBatch(NamedTuple):
     rows: Rows
     labels: Floats
+    """With one label, [rows]. Otherwise [rows, heads], with NaN where an outcome is unknown."""
     weights: Floats
     positions: NDArray[np.int32] | None
 
@@ -55,15 +56,17 @@ def unit_scale(examples: Examples) -> float:
     return 1.0 if examples.weights is None else 1 / float(examples.weights.mean(dtype=np.float64))
 
 
-def positive_rate(examples: Examples, start: int = 0) -> float:
-    """The weighted share of positives in the rows from `start` on, kept off 0 and 1."""
-    labels = examples.labels[start:]
+def mean_outcome(examples: Examples, head: int, start: int = 0) -> float:
+    """A head's weighted mean in the rows from `start` on. A label's is kept off 0 and 1."""
+    outcomes = examples.column(head)[start:]
+    known = ~np.isnan(outcomes) if examples.layout.encoder.spec.outcomes else True
     if examples.weights is None:
-        rate = labels.mean()
+        mean = outcomes.mean(where=known, dtype=np.float64)
     else:
         weights = examples.weights[start:]
-        rate = weights.sum(where=labels > 0, dtype=np.float64) / weights.sum(dtype=np.float64)
-    return float(np.clip(rate, 1e-7, 1 - 1e-7))
+        total = (weights * outcomes).sum(where=outcomes > 0, dtype=np.float64)
+        mean = total / weights.sum(where=known, dtype=np.float64)
+    return float(mean if examples.heads[head].is_amount else np.clip(mean, 1e-7, 1 - 1e-7))
 
 
 def spread(examples: Examples, most: int, start: int = 0) -> Index:
@@ -111,8 +114,11 @@ class Batches:
             index = (np.sort(blocks)[:, None] + np.arange(self._block)).ravel()
             index = index[index < len(self._examples)]
             drawn = random.random(len(index)) < self._settings.negative_rate
-            index = index[drawn | (self._examples.labels[index] > 0)]
+            index = index[drawn | self._examples.positive(index)]
             buffer = TrainingBatch.of(self._examples, index, self._scale)
+            if buffer.labels.ndim == 2:
+                # No one shift suits every head, so a drawn row stands for those that were dropped.
+                buffer.weights[~self._examples.positive(index)] /= self._settings.negative_rate
             self._masking.apply(buffer.rows, random)
             steps = max(1, round(len(index) / self._plan.batch_size))
             yield from map(buffer.take, np.array_split(random.permutation(len(index)), steps))

@@ -34,7 +34,7 @@ def start_from_co_occurrence(network: nn.Module, data: Prepared) -> None:
     chunks = in_chunks(data.train, spread(data.train, _SAMPLE))
     pairs = np.concatenate([np.hstack([f.of(chunk.rows) for f in fields]) for chunk in chunks])
     pairs = pairs[(pairs >= FIRST_KNOWN).all(1)]
-    codes, places = zip(*(np.unique(own, return_inverse=True) for own in pairs.T), strict=True)
+    codes, places = zip(*(np.unique(ids, return_inverse=True) for ids in pairs.T), strict=True)
     dim = max(part.dim for part in parts)
     if min(map(len, codes)) <= dim + _SPARE_DIMENSIONS:
         return

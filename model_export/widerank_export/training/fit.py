@@ -20,6 +20,7 @@ from widerank_export.training.crosses.pairs import PairWeights
 from widerank_export.training.intercept import calibrate
 from widerank_export.training.learner import Learner
 from widerank_export.training.loop import History, run_loop
+from widerank_export.training.losses import Losses
 from widerank_export.training.plan import Plan
 from widerank_export.training.settings import Settings
 from widerank_export.training.state import Checkpoint
@@ -80,7 +81,10 @@ def fit(job: Job, console: Console, checkpoint: Checkpoint | None = None) -> Fit
         trained.dense.freeze(trained.embeddings)
     calibrate(learner, data.train)
     wide = [history.result[n] for n, t in trainer.tables.items() if isinstance(t, Ftrl)]
-    total, non_zero = sum(map(len, wide)), sum(int(weight.count_nonzero()) for weight in wide)
+    total, non_zero = (
+        sum(map(torch.numel, wide)),
+        sum(int(weight.count_nonzero()) for weight in wide),
+    )
     console.print(f"Keeping epoch {history.best.epoch:.3g}.")
     if total:
         console.print(f"L1 left {total - non_zero:,} of {total:,} wide weights at zero.")
@@ -91,7 +95,13 @@ def _trainer(network: nn.Module, pairs: PairWeights, job: Job) -> Trainer:
     if not job.warm_start:
         start_from_co_occurrence(network, job.data)
     plan = Plan.of(job.data.train, job.settings)
-    trainer = Trainer(Learner(network, pairs, job.data), plan, job.settings, job.workers)
+    trainer = Trainer(
+        Learner(network, pairs, job.data),
+        Losses.of(job.data.train),
+        plan,
+        job.settings,
+        job.workers,
+    )
     if job.warm_start:
         job.warm_start.give(trainer, job.data.encoder)
     job.workers.follow(trainer.state().values())
@@ -105,7 +115,9 @@ def _start_from_fm(trainer: Trainer, job: Job, console: Console) -> None:
     console.print("Pre-training a factorisation machine.")
     settings = msgspec.structs.replace(job.settings, epochs=_FM_EPOCHS)
     fm = Fm(job.data.encoder, settings)
-    first = _trainer(fm, PairWeights([]), replace(job, settings=settings))
+    first = _trainer(
+        fm, PairWeights([], len(job.data.train.heads)), replace(job, settings=settings)
+    )
     run_loop(first, job.data, console)
     first.learner.load_state_dict(first.average.state_dict())
     for part in (*embeddings_in(trainer.learner), *embeddings_in(trainer.average)):

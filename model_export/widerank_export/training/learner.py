@@ -9,29 +9,37 @@ from torch import Tensor, nn
 from widerank.errors import InputError
 from widerank_export.dataset.examples import Examples
 from widerank_export.dataset.prepare import Prepared
-from widerank_export.training.batches import Index, TrainingBatch, in_chunks, positive_rate
+from widerank_export.models.heads import head_axis
+from widerank_export.training.batches import Index, TrainingBatch, in_chunks, mean_outcome
 from widerank_export.training.crosses.pairs import PairWeights
 
 
 class Shifted(nn.Module):
     """A network and its intercept: what is exported."""
 
-    def __init__(self, network: nn.Module) -> None:
+    def __init__(self, network: nn.Module, intercept: Tensor) -> None:
         super().__init__()
         self.network = network
-        self.intercept = nn.Parameter(torch.zeros(()))
+        self.intercept = nn.Parameter(intercept)
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        logits: Tensor = self.network(*inputs) + self.intercept
-        return logits
+        logits: Tensor = self.network(*inputs)
+        rows, heads = inputs[0].shape[0], self.intercept.numel()
+        if not torch.compiler.is_exporting() and logits.shape != (rows, *head_axis(heads)):
+            wanted = f"a column for each head, [N, {heads}]" if heads > 1 else "a vector, [N]"
+            raise InputError(
+                f"the network gave logits of shape {tuple(logits.shape)} for {rows} rows; "
+                f"make its forward return {wanted}"
+            )
+        return logits + self.intercept
 
 
 class PositionBias(nn.Module):
     """What being shown at each position adds to the logit, whatever was shown there."""
 
-    def __init__(self, positions: int) -> None:
+    def __init__(self, positions: int, heads: int) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.zeros(positions))
+        self.weight = nn.Parameter(torch.zeros(positions, *head_axis(heads)))
 
     def forward(self, positions: Tensor) -> Tensor:
         return self.weight.index_select(0, positions.clamp(max=len(self.weight) - 1))
@@ -40,24 +48,26 @@ class PositionBias(nn.Module):
 class Learner(nn.Module):
     def __init__(self, network: nn.Module, pairs: PairWeights, data: Prepared) -> None:
         super().__init__()
-        self.served = Shifted(network)
+        heads, positions = data.train.heads, data.train.positions
+        means = [mean_outcome(data.train, place) for place in range(len(heads))]
+        intercept = torch.tensor(
+            [
+                math.log(mean if head.is_amount else mean / (1 - mean))
+                for head, mean in zip(heads, means, strict=True)
+            ]
+        )
+        # Adding a vector, unlike a scalar, lifts bfloat16 to the float32 that an amount needs.
+        self.served = Shifted(network, intercept if data.encoder.spec.outcomes else intercept[0])
         self.pairs = pairs
-        positions = data.train.positions
-        self.positions = PositionBias(0 if positions is None else int(positions.max()) + 1)
-        rate = positive_rate(data.train)
-        nn.init.constant_(self.served.intercept, math.log(rate / (1 - rate)))
+        count = 0 if positions is None else int(positions.max()) + 1
+        self.positions = PositionBias(count, len(heads))
 
     def tensor(self, array: np.typing.NDArray[np.generic]) -> Tensor:
         return torch.from_numpy(array).to(self.served.intercept.device)
 
     def forward(self, batch: TrainingBatch) -> Tensor:
-        """Logits, [N]; with the position's bias if the batch has positions."""
+        """Logits, [N] or [N, heads]; with the position's bias if the batch has positions."""
         logits: Tensor = self.served(*map(self.tensor, batch.rows))
-        if logits.shape != batch.labels.shape:
-            raise InputError(
-                f"the network gave logits of shape {tuple(logits.shape)} for "
-                f"{len(batch.labels)} rows; make its forward return a vector, [N]"
-            )
         logits = logits.float().add(self.pairs(batch.rows))
         if batch.positions is not None:
             logits = logits.add(self.positions(self.tensor(batch.positions)))

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
 from widerank.errors import InputError
+from widerank.features.spec import Spec
 from widerank_export.dataset.prepare import Prepared
 from widerank_export.evaluation.validation import validation_lists
 from widerank_export.metrics import auc, list_auc, logloss
@@ -26,7 +27,10 @@ _BEST = "best/"
 
 
 class Check(msgspec.Struct, frozen=True):
-    """Where training stood after a round. Validation figures are of the averaged weights."""
+    """Where training stood after a round. Validation figures are of the averaged weights.
+
+    With several heads, a loss is the balanced sum of theirs, and `auc` is the first one's.
+    """
 
     epoch: float
     steps: int
@@ -35,6 +39,8 @@ class Check(msgspec.Struct, frozen=True):
     logloss: float
     auc: float | None
     list_auc: float | None = None
+    other_aucs: tuple[float | None, ...] = ()
+    """Of the heads after the first."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +59,8 @@ def run_loop(
     batches = Batches(data.train, Masking(data), plan, settings)
     best = {name: tensor.clone() for name, tensor in trainer.result().items()}
     # A row for each round, with the fields of Check; NaN until the round is over.
-    history = torch.full((plan.epochs * plan.rounds, 7), math.nan, dtype=torch.float64)
+    width = 6 + len(data.train.heads)
+    history = torch.full((plan.epochs * plan.rounds, width), math.nan, dtype=torch.float64)
     lists = validation_lists(data)
     state = trainer.state() | {_BEST + name: t for name, t in best.items()} | {"history": history}
     saved = checkpoint.load() if workers.leads and checkpoint else None
@@ -89,19 +96,29 @@ def run_loop(
                 _restore(best, trainer.result())
             if workers.leads and checkpoint:
                 checkpoint.offer(state)
-            console.print(_describe(checks[-1]))
+            console.print(_describe(checks[-1], data.encoder.spec))
     _restore(trainer.result(), best)
     return History(checks, _best(checks), best)
 
 
 def _validate(trainer: Trainer, data: Prepared, lists: Keys) -> list[float]:
-    """Log loss, AUC and list AUC, with NaN for an AUC that is undefined."""
+    """The last fields of `Check`, with NaN for an AUC that is undefined."""
     index = spread(data.valid, _CHECKED_ROWS)
     logits = trainer.average.logits(data.valid, index, positioned=True)
     labels, weights, lists = data.valid.labels[index], weights_of(data.valid, index), lists[index]
-    listed = (column[lists != 0] for column in (labels, logits, lists, weights))
-    areas = auc(labels, logits, weights), list_auc(*listed)
-    loss = logloss(labels, logits, weights) or 0.0
+    if labels.ndim == 1:
+        loss = logloss(labels, logits, weights) or 0.0
+    else:
+        total = trainer.losses.total(*map(torch.from_numpy, (logits, labels, weights)))
+        loss = total.item() / (float(weights.sum()) or 1)
+    areas = []
+    columns = zip(data.valid.classes(index).T, logits.reshape(len(index), -1).T, strict=True)
+    for classes, scores in columns:
+        known = ~np.isnan(classes)
+        areas.append(auc(classes[known], scores[known], weights[known]))
+        if len(areas) == 1:
+            listed = known & (lists != 0)
+            areas.append(list_auc(*(x[listed] for x in (classes, scores, lists, weights))))
     return [loss, *(math.nan if area is None else area for area in areas)]
 
 
@@ -117,7 +134,15 @@ def _shapes(state: State) -> dict[str, torch.Size]:
 
 def _checks(history: torch.Tensor) -> list[Check]:
     return [
-        Check(epoch, int(steps), seconds, train, loss, *map(_defined, areas))
+        Check(
+            epoch,
+            int(steps),
+            seconds,
+            train,
+            loss,
+            *map(_defined, areas[:2]),
+            tuple(map(_defined, areas[2:])),
+        )
         for epoch, steps, seconds, train, loss, *areas in history.tolist()
         if not math.isnan(epoch)
     ]
@@ -136,11 +161,11 @@ def _stalled(checks: list[Check], rounds: int) -> bool:
     return bool(checks) and len(checks) - 1 - checks.index(_best(checks)) >= max(_PATIENCE, rounds)
 
 
-def _describe(check: Check) -> str:
-    area = "-" if check.auc is None else f"{check.auc:.4f}"
-    if check.list_auc is not None:
-        area += f", per list {check.list_auc:.4f}"
+def _describe(check: Check, spec: Spec) -> str:
+    areas = ["-" if area is None else f"{area:.4f}" for area in (check.auc, *check.other_aucs)]
+    listed = "" if check.list_auc is None else f", per list {check.list_auc:.4f}"
     return (
-        f"  epoch {check.epoch:<5.3g} log loss {check.train_logloss:.4f}, "
-        f"on validation {check.logloss:.4f}, AUC {area}  {check.seconds:.0f} s"
+        f"  epoch {check.epoch:<5.3g} {'loss' if spec.outcomes else 'log loss'} "
+        f"{check.train_logloss:.4f}, on validation {check.logloss:.4f}, "
+        f"AUC {' '.join(areas)}{listed}  {check.seconds:.0f} s"
     )

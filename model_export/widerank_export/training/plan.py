@@ -27,7 +27,7 @@ class Plan:
 
     @classmethod
     def of(cls, examples: Examples, settings: Settings) -> Self:
-        positives = int(examples.labels.sum())
+        positives = int(examples.positive(slice(None)).sum())
         rows = max(1, positives + round((len(examples) - positives) * settings.negative_rate))
         epochs = _within(_ROW_BUDGET // rows, _EPOCHS)
         if settings.warm_start:

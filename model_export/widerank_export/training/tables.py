@@ -101,26 +101,33 @@ class RowRmsProp(TableOptimiser):
 
 
 class Ftrl(TableOptimiser):
-    """FTRL-Proximal with L1 (McMahan et al. 2013), for a table of one column.
+    """FTRL-Proximal with L1 (McMahan et al. 2013), for a table with a column for each head.
 
     It keeps `z` and `√n`. Forgetting scales both, which discounts every past gradient alike.
     """
 
-    def __init__(self, weight: Tensor, plan: Plan, settings: Settings) -> None:
-        self._z, self._root_n = weight.new_zeros(2, len(weight))
+    def __init__(
+        self, weight: Tensor, plan: Plan, settings: Settings, balance: Tensor | None = None
+    ) -> None:
+        """`balance` is what the heads' losses were multiplied by. It is taken out again, so that
+        L1 and L2 ask as much evidence of a rare head as of any other."""
+        self._z, self._root_n = weight.new_zeros(2, *weight.squeeze(1).shape)
+        self._balance = balance
         self._alpha, self._l1, self._l2 = settings.wide_learning_rate, settings.l1, settings.l2
         super().__init__(weight, {"z": self._z, "root_n": self._root_n}, plan)
 
     def forget(self, step: int, rate: float) -> None:
         super().forget(step, rate)
         part = self.part(step)
-        self._values[part, 0] = self._solve(self._z[part], self._root_n[part])
+        self._values.squeeze(1)[part] = self._solve(self._z[part], self._root_n[part])
 
     def _memory(self) -> list[Tensor]:
         return [self._z, self._root_n]
 
     def _update(self, rows: Tensor, gradients: Tensor, pace: float) -> None:
-        g, weights = gradients[:, 0], self._values[:, 0]
+        g, weights = gradients.squeeze(1), self._values.squeeze(1)
+        if self._balance is not None:
+            g = g / self._balance
         before = self._root_n.index_select(0, rows)
         root_n = torch.hypot(before, g)
         sigma = (root_n - before) / self._alpha

@@ -3,16 +3,17 @@
 import copy
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from widerank_export.models.embeddings import Lookup
 from widerank_export.models.wide import Wide
 from widerank_export.training.batches import TrainingBatch
 from widerank_export.training.learner import Learner
+from widerank_export.training.losses import Losses
 from widerank_export.training.plan import Plan
 from widerank_export.training.settings import Settings
 from widerank_export.training.tables import Ftrl, RowRmsProp, TableOptimiser
@@ -29,11 +30,14 @@ _AVERAGE_EVERY = 4
 class Trainer:
     """Trains `learner`, and keeps `average`, a running mean of its weights, which scores better."""
 
-    def __init__(self, learner: Learner, plan: Plan, settings: Settings, workers: Workers) -> None:
+    def __init__(
+        self, learner: Learner, losses: Losses, plan: Plan, settings: Settings, workers: Workers
+    ) -> None:
         self.learner = learner.to(workers.device).train()
         fields = {id(learner.pairs.crosses): learner.pairs.crosses}
         self.average = copy.deepcopy(learner, fields).eval()
         self.steps = torch.zeros((), dtype=torch.int64)
+        self.losses = losses
         self.plan = plan
         self.settings = settings
         self.workers = workers
@@ -68,25 +72,28 @@ class Trainer:
         modules = dict(self.learner.named_modules())
         wide: set[nn.Module] = {self.learner.pairs}
         wide.update(*(part.tables.values() for part in modules.values() if isinstance(part, Wide)))
+        balance = self.learner.pairs.weight.new_tensor(self.losses.balance)
+        ftrl = partial(Ftrl, balance=balance if len(balance) > 1 else None)
         for name, module in modules.items():
             sparse = isinstance(module, Lookup) or getattr(module, "sparse", False) is True
             weight = self._parameters.get(f"{name}.weight")
             if (sparse or module in wide) and weight is not None and weight.requires_grad:
-                kind = Ftrl if module in wide else RowRmsProp
+                kind = ftrl if module in wide else RowRmsProp
                 yield f"{name}.weight", kind(weight, self.plan, self.settings)
 
     def step(self, batch: TrainingBatch) -> float:
-        """Learn from a batch, and return the mean log loss of this worker's share of it."""
+        """Learn from a batch, and return the mean loss of this worker's share of it."""
         if len(batch.labels) < 2 * self.workers.count:  # Batch normalisation needs two rows.
             return 0.0
         batch = batch.take(slice(self.workers.rank, None, self.workers.count))
         with torch.autocast(self.workers.device.type, torch.bfloat16, self._bf16):
             logits = self.learner(batch)
-        # Dropping negatives raises the odds by a known factor. Adding it here, and not when
-        # serving, leaves the model with the whole log's probabilities.
-        logits = logits - math.log(self.settings.negative_rate)
+        if batch.labels.ndim == 1:
+            # Dropping negatives raises the odds by a known factor. Adding it here, and not when
+            # serving, leaves the model with the whole log's probabilities.
+            logits = logits - math.log(self.settings.negative_rate)
         labels, weights = map(self.learner.tensor, (batch.labels, batch.weights))
-        loss = functional.binary_cross_entropy_with_logits(logits, labels, weights, reduction="sum")
+        loss = self.losses.total(logits, labels, weights)
         torch.autograd.backward(loss)
         self.workers.sum_gradients(self._parameters.values())
         self._update(int(self.steps))
@@ -125,7 +132,7 @@ class Trainer:
         """
         slots = {name: table.slots for name, table in self.tables.items()}
         slots |= {name: self._adam.state[parameter] for name, parameter in self._dense.items()}
-        named = {f"{name}:{slot}": t for name, own in slots.items() for slot, t in own.items()}
+        named = {f"{name}:{slot}": t for name, state in slots.items() for slot, t in state.items()}
         return self._averages | named
 
     def state(self) -> State:

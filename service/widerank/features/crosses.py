@@ -34,7 +34,8 @@ class Cross:
     """The pairs that weigh anything. Any other pair weighs exactly 0.
 
     `keys` are sorted, and none has a MISSING or UNKNOWN half. `left` comes before `right` in
-    `Encoder.fields`, so that it is the one which a request's candidates share.
+    `Encoder.fields`, so that it is the one which a request's candidates share. `weights` are
+    [pairs, heads], or [pairs] if there is one head, and so is what the methods give for each row.
     """
 
     def __init__(self, left: Field, right: Field, keys: Keys, weights: Floats) -> None:
@@ -54,13 +55,13 @@ class Cross:
         np.save(folder / "weights.npy", self.weights)
 
     def lookup(self, keys: Keys) -> Floats:
-        """The weight of each key."""
+        """The weight of each key, with a last axis for the heads if there are several."""
         if not len(self.keys):
-            return np.zeros(keys.shape, np.float32)
+            return np.zeros(keys.shape + self.weights.shape[1:], np.float32)
         places = self.keys.searchsorted(keys)
         found = self.keys.take(places, mode="clip") == keys
-        weights: Floats = self.weights.take(places, mode="clip") * found
-        return weights
+        weights: Floats = self.weights.take(places, 0, mode="clip")
+        return weights * (found if weights.ndim == found.ndim else found[..., None])
 
     def logits(self, rows: Rows) -> NDArray[np.float64]:
         """The sum of the weights of the pairs in each row."""
@@ -74,9 +75,9 @@ class Cross:
                 if counts.sum() * _SPREAD_COST < left.size * right.size:
                     return self._spread(starts, counts, right)
         step = max(1, _MOST_PAIRS // (left.shape[1] * right.shape[1]))
-        if rows.size > step:
+        if max(len(left), len(right)) > step:
             parts = (rows.take(slice(at, at + step)) for at in range(0, rows.size, step))
-            return np.concatenate([np.resize(self.logits(part), part.size) for part in parts])
+            return np.concatenate([self.logits(part) for part in parts])
         sums: NDArray[np.float64] = self.lookup(pair_keys(left, right)).sum(1, dtype=np.float64)
         return sums
 
@@ -85,20 +86,21 @@ class Cross:
     ) -> NDArray[np.float64]:
         """Add up the shared values' weights by right code, once, and let each row read its own."""
         if not hasattr(self._scratch, "totals"):
-            self._scratch.totals = np.zeros(self.right.codec.size)
+            self._scratch.totals = np.zeros((self.right.codec.size, *self.weights.shape[1:]))
         totals: NDArray[np.float64] = self._scratch.totals
         ends = counts.cumsum()
         places = np.arange(ends[-1]) + (starts + counts - ends).repeat(counts)
         codes = self.keys.take(places) & (KEY_BASE - 1)
-        np.add.at(totals, codes, self.weights.take(places).astype(np.float64))
-        sums: NDArray[np.float64] = totals.take(right).sum(1)
+        np.add.at(totals, codes, self.weights.take(places, 0).astype(np.float64))
+        sums: NDArray[np.float64] = totals.take(right, 0).sum(1)
         totals[codes] = 0
         return sums
 
 
 def cross_logits(crosses: Iterable[Cross], rows: Rows) -> Logits:
-    """What all of a model's crosses add to each row's logit."""
-    logits = np.zeros(rows.size)
+    """What all of a model's crosses add to each row's logits. With none, it is one column of 0."""
+    logits = np.zeros((rows.size, 1))
     for cross in crosses:
-        logits += cross.logits(rows)
-    return logits[:, None]
+        sums = cross.logits(rows)
+        logits = logits + (sums if sums.ndim == 2 else sums[:, None])
+    return logits

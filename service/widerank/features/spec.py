@@ -52,15 +52,28 @@ class Feature(msgspec.Struct, frozen=True, omit_defaults=True):
     """For a sequence, the feature whose values it lists."""
 
 
+class Head(msgspec.Struct, frozen=True, omit_defaults=True):
+    """An outcome that a model predicts, under the name of its column in the log."""
+
+    name: str
+    positive: str | None = None
+    """The rule that made a label 0 or 1, such as `>=4`, if it took one."""
+    is_amount: bool = False
+    """Whether it is a quantity from 0 up, such as a watch time, and not a label."""
+    follows: str | None = None
+    """The label without which it does not happen, as a purchase needs a click."""
+
+
 class Spec(msgspec.Struct, frozen=True):
     features: tuple[Feature, ...]
     label: str
+    """The first head's name."""
     user_id: str | None = None
     item_id: str | None = None
     left_out: dict[str, str] = {}
     """The log's other columns, each with the reason why it is no feature."""
     positive: str | None = None
-    """The rule that made the label 0 or 1, such as `>=4`, if it took one."""
+    """The first head's rule."""
     weight: str | None = None
     time: str | None = None
     position: str | None = None
@@ -72,6 +85,12 @@ class Spec(msgspec.Struct, frozen=True):
     """Features that widerank computes itself, which no request has to send."""
     extras: tuple[str, ...] = ()
     """The item table's columns that the model does not use, which rules and formulas may."""
+    outcomes: tuple[Head, ...] = ()
+    """Every head, unless there is only one label. Read `heads`."""
+
+    @property
+    def heads(self) -> tuple[Head, ...]:
+        return self.outcomes or (Head(self.label, self.positive),)
 
     def on(self, side: Side) -> tuple[Feature, ...]:
         return tuple(feature for feature in self.features if feature.side is side)

@@ -103,7 +103,7 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
 
     @cached_property
     def _names(self) -> Names:
-        return Names(self.names(), [spec.label for spec in self.specs])
+        return Names(self.names(), [head.name for spec in self.specs for head in spec.heads])
 
 
 def former_spelling(key: str) -> str | None:

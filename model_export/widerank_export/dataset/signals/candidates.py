@@ -43,7 +43,7 @@ def candidates(encoder: Encoder, train: Examples, valid: Examples, added: set[st
     return Definition(
         counters=tuple(counters),
         half_lives=tuple(map(round, (shortest, math.sqrt(shortest * longest), longest))),
-        rates=(float(np.clip(train.labels.mean(), 1e-4, 1 - 1e-4)),),
+        rates=positive_shares(train),
         history=_HISTORY_LENGTH if user else 0,
         cycles=tuple(
             name for name, period, fine in cycles if name in added or (fine and span > 3 * period)
@@ -51,6 +51,12 @@ def candidates(encoder: Encoder, train: Examples, valid: Examples, added: set[st
         horizon=round(span / 2),
         origin=max(start, end - _LONGEST_MEMORY) - _DAY,
     )
+
+
+def positive_shares(train: Examples) -> tuple[float, ...]:
+    """For each head. As in the counters, an unknown outcome is an impression and no positive."""
+    shares = (np.mean(train.column(head) > 0) for head in range(len(train.heads)))
+    return tuple(float(np.clip(share, 1e-4, 1 - 1e-4)) for share in shares)
 
 
 def named(encoder: Encoder, names: Iterable[str], setting: str) -> set[str]:

@@ -134,9 +134,7 @@ def _stream(definition: Definition, examples: Examples) -> Stream:
         users, items = keys(Side.USER, examples.users, rows), keys(Side.ITEM, examples.items, rows)
         return reader.read(users, items, examples.rows(rows).on(Side.ITEM))
 
-    return Stream(
-        examples.times, subjects, lambda rows: definition.counts(examples.labels[rows, None])
-    )
+    return Stream(examples.times, subjects, lambda rows: definition.counts(examples.outcomes(rows)))
 
 
 def _with_signals(state: State, train: Examples, valid: Examples, frozen: Examples) -> Derived:
@@ -157,7 +155,7 @@ def _sample(derived: Derived, examples: Examples) -> Sample:
         for name, field in derived.encoder.derived.items()
         if field.codec.encoding == FLOATS
     }
-    return Sample(floats, examples.labels[index, None])
+    return Sample(floats, examples.classes(index))
 
 
 def _history_is_used(derived: Derived) -> bool:

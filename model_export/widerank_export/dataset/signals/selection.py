@@ -20,7 +20,11 @@ _STANDARD_ERRORS = 2
 class Sample(NamedTuple):
     signals: Mapping[str, Array]
     labels: Array
-    """[rows, heads]"""
+    """[rows, heads], with NaN where one is unknown."""
+
+    def known(self, head: int) -> "Sample":
+        rows = ~np.isnan(self.labels[:, head])
+        return Sample({name: x[rows] for name, x in self.signals.items()}, self.labels[rows])
 
 
 def helpful(train: Sample, valid: Sample, required: Collection[str]) -> set[str]:
@@ -30,6 +34,9 @@ def helpful(train: Sample, valid: Sample, required: Collection[str]) -> set[str]
 
 
 def _helpful_for(head: int, train: Sample, valid: Sample, required: Collection[str]) -> set[str]:
+    train, valid = train.known(head), valid.known(head)
+    if not (len(train.labels) and len(valid.labels)):
+        return set()
     owners = np.array(["", *(name for name, x in train.signals.items() for _ in range(x.shape[1]))])
     weights, hessian = _fit(_design(train), train.labels[:, head])
     design, signs = _design(valid), 1 - 2 * valid.labels[:, head].astype(np.float32)

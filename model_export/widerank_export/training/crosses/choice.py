@@ -14,7 +14,7 @@ from widerank.features.spec import fold
 from widerank_export.dataset.prepare import Prepared
 from widerank_export.dataset.summary import printable
 from widerank_export.training.crosses.pairs import PairWeights, repeated_pairs
-from widerank_export.training.crosses.search import search_crosses
+from widerank_export.training.crosses.search import MOST_FOUND, search_crosses
 from widerank_export.training.settings import Pair, Settings
 from widerank_export.training.workers import Workers
 
@@ -29,7 +29,7 @@ def choose_crosses(
     """Untrained weights for the chosen crosses. `inherited` is None unless the start is warm."""
     # A warm start keeps to its crosses, or each generation would add more.
     searches = settings.searches() and inherited is None
-    encoder, inherited = data.encoder, inherited or {}
+    encoder, heads, inherited = data.encoder, data.train.heads, inherited or {}
     forbidden = resolve(settings.forbid_crosses, encoder)
     pairs = resolve([*inherited, *settings.crosses], encoder)
     pairs = [pair for pair in pairs if pair not in forbidden]
@@ -37,10 +37,17 @@ def choose_crosses(
         _announce(console, pair, "inherited" if pair in inherited else "from the config")
     if searches and workers.leads:
         with console.status("Searching for crosses"):
-            for found in search_crosses(data.train, encoder, tuple(pairs), forbidden):
-                cost = _cost(found.lookups)
-                _announce(console, found.pair, f"held-out log loss −{found.gain:.2%}, {cost}")
-                pairs.append(found.pair)
+            given = len(pairs)
+            for place, head in enumerate(heads):
+                # Each further head may add one more, so the first cannot take them all.
+                most = given + MOST_FOUND + place - len(pairs)
+                about = f" of {head.name}" if len(heads) > 1 else ""
+                for found in search_crosses(
+                    data.train, encoder, tuple(pairs), forbidden, place, most
+                ):
+                    gain = f"held-out log loss{about} −{found.gain:.2%}"
+                    _announce(console, found.pair, f"{gain}, {_cost(found.lookups)}")
+                    pairs.append(found.pair)
         if not pairs:
             console.print("No cross gains enough on held-out rows to be worth serving.")
     crosses = []
@@ -48,7 +55,7 @@ def choose_crosses(
         left, right = (encoder.fields[name] for name in pair)
         kept = inherited.get(pair, np.empty(0, np.int64))
         crosses.append((left, right, repeated_pairs(left, right, data.train, kept)))
-    return PairWeights(crosses)
+    return PairWeights(crosses, len(heads))
 
 
 def resolve(pairs: Iterable[Pair], encoder: Encoder) -> list[Pair]:

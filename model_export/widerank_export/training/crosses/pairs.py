@@ -14,6 +14,7 @@ from widerank.features.crosses import KEY_BASE, Cross, Keys
 from widerank.features.encoder import Field
 from widerank.features.spec import FIRST_KNOWN, Codes
 from widerank_export.dataset.examples import Examples
+from widerank_export.models.heads import head_axis
 from widerank_export.training.batches import Index, in_chunks, spread
 
 MOST_PAIRS = 1_000_000
@@ -74,15 +75,15 @@ def _commonest(
 class PairWeights(nn.Module):
     """One sparse table for all the crosses, each of which has a block of rows."""
 
-    def __init__(self, crosses: Sequence[tuple[Field, Field, Keys]]) -> None:
+    def __init__(self, crosses: Sequence[tuple[Field, Field, Keys]], heads: int = 1) -> None:
         super().__init__()
         self.crosses = crosses
         *self.starts, rows = accumulate((len(keys) for *_, keys in crosses), initial=0)
-        self.weight = nn.Parameter(torch.zeros(rows, 1))
+        self.weight = nn.Parameter(torch.zeros(rows, heads))
 
     def forward(self, rows: Rows) -> Tensor:
-        """The sum of the weights of each row's pairs: [N]"""
-        sums = self.weight.new_zeros(rows.size)
+        """The sum of the weights of each row's pairs: [N] or [N, heads]"""
+        sums = self.weight.new_zeros(rows.size, *head_axis(self.weight.shape[1]))
         owners, places = [], []
         for (left, right, keys), start in zip(self.crosses, self.starts, strict=True):
             if len(keys):
@@ -99,13 +100,16 @@ class PairWeights(nn.Module):
         owner, place = (
             torch.from_numpy(np.concatenate(x)).to(sums.device) for x in (owners, places)
         )
-        return sums.index_add(0, owner, functional.embedding(place, self.weight, sparse=True)[:, 0])
+        weights = functional.embedding(place, self.weight, sparse=True)
+        return sums.index_add(0, owner, weights.squeeze(1))
 
     def served(self) -> list[Cross]:
         """The crosses with only their non-zero pairs. One that has none is left out."""
-        blocks = np.split(self.weight.detach().cpu().numpy()[:, 0], self.starts[1:])
+        table = self.weight.detach().cpu()
+        blocks = np.split(table.squeeze(1).numpy(), self.starts[1:])
+        used = np.split(table.any(1).numpy(), self.starts[1:])
         return [
-            Cross(left, right, keys[weights != 0], weights[weights != 0])
-            for (left, right, keys), weights in zip(self.crosses, blocks, strict=False)
-            if weights.any()
+            Cross(left, right, keys[kept], weights[kept])
+            for (left, right, keys), weights, kept in zip(self.crosses, blocks, used, strict=False)
+            if kept.any()
         ]

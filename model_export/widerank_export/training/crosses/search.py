@@ -54,12 +54,25 @@ class Found:
 
 
 def search_crosses(
-    examples: Examples, encoder: Encoder, given: Sequence[Pair], forbidden: Sequence[Pair]
+    examples: Examples,
+    encoder: Encoder,
+    given: Sequence[Pair],
+    forbidden: Sequence[Pair],
+    head: int = 0,
+    most: int = MOST_FOUND,
 ) -> Iterator[Found]:
-    """The pairs that add most to those `given`, best first."""
+    """The pairs that add most to those `given` for one head, best first.
+
+    An amount is searched as a label that is positive above its mean.
+    """
     rows = min(_SAMPLE_ROWS, _SAMPLE_VALUES // encoder.width)
-    sample = TrainingBatch.of(examples, spread(examples, rows), unit_scale(examples))
-    sample = sample.take(np.random.default_rng(0).permutation(len(sample.labels)))
+    index = spread(examples, rows)
+    labels = examples.classes(index)[:, head]
+    known = np.flatnonzero(~np.isnan(labels))
+    if not len(known):
+        return
+    sample = TrainingBatch.of(examples, index, unit_scale(examples))._replace(labels=labels)
+    sample = sample.take(known[np.random.default_rng(0).permutation(len(known))])
     regression = _Regression(sample, encoder)
     for pair in given:
         regression.add(pair)
@@ -70,7 +83,7 @@ def search_crosses(
     judged = [regression.judge(pair, screened) for pair in pairs]
     judged.sort(key=lambda found: -found.worth)
     shortlist = [found.pair for found in judged[:_SHORTLIST] if found.gain > 0]
-    for _ in range(MOST_FOUND):
+    for _ in range(most):
         judged = [regression.judge(pair, least_z=_LEAST_Z) for pair in shortlist]
         judged = sorted((f for f in judged if f.worth >= _LEAST_GAIN), key=lambda f: -f.worth)
         if not judged:
