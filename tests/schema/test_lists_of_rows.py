@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.logs import coin_flips, write_log
 from widerank.errors import InputError
+from widerank.features.spec import Head
 from widerank.features.vocabulary import Vocabulary
 from widerank_export.formats.files import Source
 from widerank_export.schema import list_rows
@@ -30,7 +31,7 @@ def column(batches, name):
 
 
 def expanded(path, bad_cells=None, items=None):
-    rows = ListRows("shown", "clicked", None, bad_cells or BadCells(), items)
+    rows = ListRows("shown", [Head("clicked")], None, bad_cells or BadCells(), items)
     return [part for batch in Source(path, ["shown"]).batches() for part in rows.expand(batch)]
 
 

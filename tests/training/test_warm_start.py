@@ -19,6 +19,7 @@ from widerank_export.models.family import build_network
 from widerank_export.training.batches import TrainingBatch, spread
 from widerank_export.training.crosses.pairs import PairWeights, repeated_pairs
 from widerank_export.training.learner import Learner
+from widerank_export.training.losses import Losses
 from widerank_export.training.plan import Plan
 from widerank_export.training.settings import Settings
 from widerank_export.training.trainer import Trainer
@@ -70,7 +71,9 @@ def started(data, version, network=None):
         crosses.append((left, right, repeated_pairs(left, right, data.train, keys)))
     settings = Settings(model="deepfm", hidden=(32, 16), embedding_dim=8)
     learner = Learner(network or build_network(data.encoder, settings), PairWeights(crosses), data)
-    trainer = Trainer(learner, Plan.of(data.train, settings), settings, Workers())
+    trainer = Trainer(
+        learner, Losses.of(data.train), Plan.of(data.train, settings), settings, Workers()
+    )
     warm_start.give(trainer, data.encoder)
     return trainer
 
@@ -121,7 +124,13 @@ class ByItem(nn.Module):
 def test_a_plain_embedding_is_renumbered_or_refused(first, prepared, tmp_path, spare):
     old_data = first[0]
     learner = Learner(ByItem(old_data.encoder, spare), PairWeights([]), old_data)
-    state = Trainer(learner, Plan.of(old_data.train, Settings()), Settings(), Workers()).result()
+    state = Trainer(
+        learner,
+        Losses.of(old_data.train),
+        Plan.of(old_data.train, Settings()),
+        Settings(),
+        Workers(),
+    ).result()
     old = SimpleNamespace(history=SimpleNamespace(result=state), learner=learner)
     version = version_of(old, old_data, tmp_path)
     data = prepared(half_gone(), version)

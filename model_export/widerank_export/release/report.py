@@ -178,7 +178,8 @@ def _crosses(version: Version, record: Record) -> str:
 def _positions(record: Record) -> str:
     if not record.position_bias:
         return ""
-    points = [(place + 1.0, math.exp(bias)) for place, bias in enumerate(record.position_bias)]
+    biases = np.reshape(record.position_bias, (len(record.position_bias), -1))[:, 0]
+    points = [(place + 1.0, math.exp(bias)) for place, bias in enumerate(biases)]
     chart = line_chart(
         [Series("learnt bias", points, "first")], "position", "odds beside the first"
     )

@@ -133,19 +133,12 @@ def _shapes(state: State) -> dict[str, torch.Size]:
 
 
 def _checks(history: torch.Tensor) -> list[Check]:
-    return [
-        Check(
-            epoch,
-            int(steps),
-            seconds,
-            train,
-            loss,
-            *map(_defined, areas[:2]),
-            tuple(map(_defined, areas[2:])),
-        )
-        for epoch, steps, seconds, train, loss, *areas in history.tolist()
-        if not math.isnan(epoch)
-    ]
+    checks = []
+    for epoch, steps, seconds, train, loss, *areas in history.tolist():
+        if not math.isnan(epoch):
+            first, listed, *others = map(_defined, areas)
+            checks.append(Check(epoch, int(steps), seconds, train, loss, first, listed, (*others,)))
+    return checks
 
 
 def _defined(value: float) -> float | None:

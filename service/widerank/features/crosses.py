@@ -61,7 +61,8 @@ class Cross:
         places = self.keys.searchsorted(keys)
         found = self.keys.take(places, mode="clip") == keys
         weights: Floats = self.weights.take(places, 0, mode="clip")
-        return weights * (found if weights.ndim == found.ndim else found[..., None])
+        weights *= found if weights.ndim == found.ndim else found[..., None]
+        return weights
 
     def logits(self, rows: Rows) -> NDArray[np.float64]:
         """The sum of the weights of the pairs in each row."""
