@@ -23,6 +23,11 @@ class Kind(StrEnum):
     MULTI = "multi"
     SEQUENCE = "sequence"
     SIGNAL = "signal"
+    # Only imported models have the rest.
+    RAW_NUMBER = "raw number"
+    RAW_INTEGER = "raw integer"
+    RAW_VECTOR = "raw vector"
+    PADDED_LIST = "padded list"
 
 
 class Side(StrEnum):

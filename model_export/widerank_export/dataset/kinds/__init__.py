@@ -7,6 +7,11 @@ they need polars, which a server does not have.
 from widerank.features.spec import Kind
 from widerank_export.dataset.kinds.category import CategoryColumns
 from widerank_export.dataset.kinds.columns import AsWritten, Columns
+from widerank_export.dataset.kinds.imported import (
+    PaddedListColumns,
+    RawNumberColumns,
+    RawVectorColumns,
+)
 from widerank_export.dataset.kinds.multi import MultiColumns
 from widerank_export.dataset.kinds.number import NumberColumns
 
@@ -14,6 +19,10 @@ COLUMNS: dict[Kind, Columns] = {
     Kind.CATEGORY: CategoryColumns(),
     Kind.MULTI: MultiColumns(),
     Kind.NUMBER: NumberColumns(),
+    Kind.PADDED_LIST: PaddedListColumns(),
+    Kind.RAW_INTEGER: RawNumberColumns(),
+    Kind.RAW_NUMBER: RawNumberColumns(),
+    Kind.RAW_VECTOR: RawVectorColumns(),
     Kind.SEQUENCE: AsWritten(),
     Kind.SIGNAL: AsWritten(),
 }
