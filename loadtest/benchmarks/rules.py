@@ -13,7 +13,9 @@ import typer
 from loadtest.benchmarks.overload import Experiment
 from loadtest.benchmarks.reference.heads import give_heads
 from loadtest.benchmarks.reference.models import WORKLOADS, Workload
+from loadtest.benchmarks.reference.setups import SETUPS
 from loadtest.harness import options
+from loadtest.harness.apis import Api
 from loadtest.harness.processes import SERVER_CORE, pinned
 from loadtest.harness.results import Results, percent
 from loadtest.harness.servers import NO_BUDGET_MS, widerank
@@ -82,7 +84,9 @@ def _overload(results: Results, workload: Workload, five: Path, seconds: float) 
     with widerank(five, "--no-access-log") as server:
         truths = list(map(server.rank, unbudgeted))
         most = capacity(server, traffic, _SIZE, **fields)
-        experiment = Experiment(workload, traffic, _SIZE, 20, seconds, most, bodies, truths)
+        experiment = Experiment(
+            workload, SETUPS["one-core"], Api.V1, traffic, _SIZE, 20, seconds, most, bodies, truths
+        )
         point = experiment.point(server, 1.5)
     summary = point.summary
     shares = (summary.ranked - summary.degraded, summary.shed, point.good, point.kept)

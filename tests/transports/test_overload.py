@@ -134,3 +134,14 @@ def test_workers_and_threads_follow_the_cores(monkeypatch, cores, options, expec
     monkeypatch.setattr("widerank.serving.settings.usable_cores", lambda: cores)
     settings = Settings(models="models", **options)
     assert (settings.worker_count, settings.thread_count, settings.threads_under_load) == expected
+
+
+def test_of_several_workers_one_that_cuts_a_request_lets_its_connection_go(serve, models):
+    server = serve(models, "--workers", 2)
+
+    def connection_header(budget_ms):
+        body = {"candidates": APPS * 50, "top_k": 1, "budget_ms": budget_ms}
+        return server.http.post(V1, json=body).headers.get("connection")
+
+    wait_for(lambda: connection_header(30_000) is None)
+    assert wait_for(lambda: connection_header(0.001)) == "close"

@@ -19,6 +19,7 @@ from widerank.transports.http.access import Access
 from widerank.transports.http.console import routes as console
 from widerank.transports.http.middleware import RequestMiddleware
 from widerank.transports.http.openapi import describe
+from widerank.transports.http.rebalancing import Rebalancer
 from widerank.transports.http.v1 import explain, features, feedback, rank, status
 from widerank.transports.http.v2 import routes as inference
 
@@ -57,6 +58,7 @@ def create_app(settings: Settings, shared: Path | None = None) -> FastAPI:
         log if settings.access_log else None,
         {"/v1/rank": rank.rank, inference.INFER_PATH: inference.infer},
         settings.path_prefix,
+        Rebalancer() if settings.worker_count > 1 else None,
     )
     return app
 

@@ -14,6 +14,7 @@ from widerank.telemetry.metrics import count_refusal
 from widerank.transports.http.access import Access, is_public
 from widerank.transports.http.bodies import check_not_compressed, json_response
 from widerank.transports.http.errors import as_api_error, failure_of
+from widerank.transports.http.rebalancing import Rebalancer
 from widerank.transports.http.request import RequestInfo, request_info
 
 USABLE_ID = re.compile(rb"[!-~]{1,200}")
@@ -31,6 +32,7 @@ class RequestMiddleware:
         log: LogWriter | None,
         direct: Mapping[str, Endpoint],
         prefix: str,
+        rebalancer: Rebalancer | None,
     ) -> None:
         """POSTs to the `direct` paths skip FastAPI's routing, which small requests would feel.
         Every path is also served under `prefix`."""
@@ -39,6 +41,7 @@ class RequestMiddleware:
         self._access = access
         self._log = log
         self._prefix = prefix
+        self._rebalancer = rebalancer
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -58,6 +61,8 @@ class RequestMiddleware:
                 status = message["status"]
                 identity = (b"x-request-id", info.request_id.encode())
                 message["headers"] = [*message.get("headers", ()), identity]
+                if self._rebalancer and self._rebalancer.should_close(info):
+                    message["headers"].append((b"connection", b"close"))
             await send(message)
 
         try:
