@@ -4,7 +4,7 @@ import shutil
 import time
 from collections import defaultdict
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 from typing import Annotated, Any
 
 import msgspec
@@ -29,13 +29,15 @@ _HEADS = {"click": (1, 0), "like": (1.3, -2), "follow": (0.8, -4), "skip": (-1, 
 _FORMULA = "click + 5 * like + 20 * follow - 0.5 * skip + 0.1 * log(1 + watch)"
 _BOOSTED = f"({_FORMULA}) * (1 + 0.3 * (item_3 == 'v0'))"
 _REORDERING = [{"cap": "item_1", "most": 2}, {"spread": "item_0", "gap": 3}]
-# Nothing is dropped, since a filter that dropped candidates would save more than it costs.
+# A filter that drops candidates saves the model work, so the worst case is one that drops none.
 _RULES = [{"filter": "item_2 != 'none'"}, *_REORDERING]
+_DROPPING = [{"filter": "item_2 not in ['v0', 'v1', 'v2']"}, *_REORDERING]
 
 _CASES: dict[str, tuple[int, dict[str, Any]]] = {
     "One head": (1, {}),
     "Five heads and a formula": (5, {"score": _FORMULA}),
-    "Filter, cap and spread": (1, {"rules": _RULES}),
+    "Filter, cap and spread; the filter drops none": (1, {"rules": _RULES}),
+    "The same, dropping some": (1, {"rules": _DROPPING}),
     "Diversify, by 15 categories": (1, {"rules": [{"diversify": 0.3}]}),
     "Diversify, by 2": (1, {"rules": [{"diversify": 0.3, "by": ["item_0", "item_1"]}]}),
 }
@@ -62,16 +64,21 @@ def _costs(results: Results, one: Path, five: Path, count: int) -> None:
     with pinned(SERVER_CORE):
         # The first requests decode their items' values; by the last, nearly all have been.
         cold = median([_milliseconds(rankers[1], request) for request in ruled][:20])
-        for request in ruled[:1000]:
+        for request in ruled:
             rankers[1].rank(**request | {"rules": [{"diversify": 0.3}], "top_k": 1})
-        for _ in range(count):
-            for top_k in (20, None):
+        for top_k in (20, None):
+            for _ in range(count):
                 for name, (heads, fields) in _CASES.items():
                     request = traffic.request(_SIZE, top_k=top_k, **fields)
+                    # Each case gets the CPU's caches as a server that runs only it would.
+                    rankers[heads].rank(**traffic.request(_SIZE, top_k=top_k, **fields))
                     times[name, top_k].append(_milliseconds(rankers[heads], request))
+    dropping = [traffic.request(_SIZE, rules=_DROPPING) for _ in range(20)]
+    dropped = 1 - fmean(rankers[1].rank(**request).scored for request in dropping) / _SIZE
     rows = [[name, *(f"{median(times[name, k]):.3f}" for k in (20, None))] for name in _CASES]
     rows.append(["Filter, cap and spread, on items not read before", f"{cold:.3f}", None])
-    results.table(f"Median ms in Ranker, {_SIZE} candidates", ["", "top 20", "all"], rows)
+    title = f"Median ms in Ranker, {_SIZE} candidates; some is {percent(dropped)}"
+    results.table(title, ["", "top 20", "all"], rows)
 
 
 def _overload(results: Results, workload: Workload, five: Path, seconds: float) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from widerank.errors import RequestError
-from widerank.ranking.columns import Converter
+from widerank.ranking.columns import SEVERAL, Converter, Form
 from widerank.ranking.formula import LARGEST_SCORE, parse_filter, parse_formula
 
 ROWS = {
@@ -24,7 +24,9 @@ ROWS = {
 
 
 def columns(expression, rows):
-    return {use: Converter(use.form, None).stored(rows[use.name]) for use in expression.uses}
+    found = {use: Converter(use.form, None).stored(rows[use.name]) for use in expression.uses}
+    lists = [use.as_tokens() for use in found if use.form is Form.KEY and SEVERAL in found[use]]
+    return found | {use: Converter(use.form, None).stored(rows[use.name]) for use in lists}
 
 
 def scores(text, rows=ROWS, size=4):

@@ -1,12 +1,13 @@
 """Fills a list from the top down, under the rules that depend on what is above."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from widerank.ranking.columns import Columns, Tokens
+from widerank.features.contract import Array
+from widerank.ranking.columns import NO_KEY, Columns
 from widerank.ranking.diversity import POSITIONS, Diversity
 from widerank.ranking.order import Places
 from widerank.ranking.rules import Pin, RuleSet
@@ -15,7 +16,8 @@ from widerank.repository.policy import Rule
 MOST_RETRIES = 20_000
 """After so many second looks at candidates that did not fit, `spread` is given up."""
 
-_Values = tuple[Tokens, ...]
+_Categories = tuple[Hashable, ...]
+_Values = tuple[_Categories, ...]
 """A candidate's value for each spread."""
 
 
@@ -72,17 +74,42 @@ def _without(order: Places, chosen: list[int]) -> Places:
     return rest
 
 
+class _ByPlace(dict[int, _Categories]):
+    """A column of keys, read as one of tokens is. Few of its candidates are ever looked at."""
+
+    def __init__(self, keys: Array) -> None:
+        self._keys = keys.data
+
+    def __missing__(self, place: int) -> _Categories:
+        key = self._keys[place]
+        self[place] = categories = () if key == NO_KEY else (key,)
+        return categories
+
+
+_Column = Array | _ByPlace
+
+
+def _by_place(column: Array) -> _Column:
+    return column if column.dtype == object else _ByPlace(column)
+
+
 class _Builder:
     def __init__(self, rules: RuleSet, columns: Columns) -> None:
         self.retries = 0
         self.broken: dict[Rule, None] = {}
         """The spreads that the list does not keep."""
-        self._caps = [(columns[cap.use], cap.most, dict[str, int]()) for cap in rules.caps]
-        self._spreads = rules.spreads
-        self._spread_columns = [columns[spread.use] for spread in rules.spreads]
-        self._latest: list[dict[str, int]] = [{} for _ in rules.spreads]
-        """For each spread, the position of the last item with each value."""
-        self._reserved: list[tuple[int, _Values]] = []
+        self._caps: list[tuple[_Column, int, dict[Hashable, int]]] = [
+            (_by_place(columns[cap.use]), cap.most, {}) for cap in rules.caps
+        ]
+        """Each cap's column, its limit, and the number of items with each value."""
+        self._spreads: list[tuple[_Column, int, dict[Hashable, int], Rule]] = [
+            (_by_place(columns[spread.use]), spread.gap, {}, spread.written)
+            for spread in rules.spreads
+        ]
+        """Each spread's column, its gap, the position of the last item with each value, and
+        the rule as it was written."""
+        self._reserved: list[tuple[int, int]] = []
+        """The position and the place of each pinned candidate."""
         self._spreading = bool(rules.spreads)
 
     def restart(self, order: Places) -> None:
@@ -97,7 +124,7 @@ class _Builder:
         if self._is_capped(place):
             return False
         self._count(place)
-        self._reserved.append((position, self._values(place)))
+        self._reserved.append((position, place))
         return True
 
     def give_up_spreading(self) -> None:
@@ -114,7 +141,7 @@ class _Builder:
                 while queue and self._is_capped(queue[0][1]):
                     queue.popleft()
                 if queue:
-                    option = self._shortfall(values, position), queue[0][0], values
+                    option = self._shortfall(queue[0][1], position), queue[0][0], values
                     best = option if best is None or option < best else best
                 else:
                     del self._passed[values]
@@ -122,24 +149,22 @@ class _Builder:
             for rank, place in self._untried:
                 if self._is_capped(place):
                     continue
-                values = self._values(place) if self._spreading else ()
-                if not values or not (shortfall := self._shortfall(values, position)):
+                if not self._spreading or not (shortfall := self._shortfall(place, position)):
                     return self._count(place)
+                values = self._values(place)
                 self._passed.setdefault(values, deque()).append((rank, place))
                 best = (shortfall, rank, values) if best is None or shortfall < best[0] else best
         return None if best is None else self._count(self._passed[best[2]].popleft()[1])
 
     def put(self, place: int, position: int) -> None:
-        for spread, column, latest in zip(
-            self._spreads, self._spread_columns, self._latest, strict=False
-        ):
+        for column, gap, latest, written in self._spreads:
             for value in column[place]:
-                if value in latest and position - latest[value] <= spread.gap:
-                    self.broken[spread.written] = None
+                if value in latest and position - latest[value] <= gap:
+                    self.broken[written] = None
                 latest[value] = position
 
     def _values(self, place: int) -> _Values:
-        return tuple([column[place] for column in self._spread_columns])
+        return tuple([spread[0][place] for spread in self._spreads])
 
     def _is_capped(self, place: int) -> bool:
         for column, most, counts in self._caps:
@@ -154,18 +179,17 @@ class _Builder:
                 counts[value] = counts.get(value, 0) + 1
         return place
 
-    def _shortfall(self, values: _Values, position: int) -> int:
+    def _shortfall(self, place: int, position: int) -> int:
         """How many items are lacking between this position and the nearest with such a value,
         above it or pinned below it, summed over the spreads."""
         total = 0
-        for index, tokens in enumerate(values):
-            nearest = enough = self._spreads[index].gap + 1
-            latest = self._latest[index]
-            for value in tokens:
+        for column, gap, latest, _ in self._spreads:
+            nearest = enough = gap + 1
+            for value in column[place]:
                 if value in latest and position - latest[value] < nearest:
                     nearest = position - latest[value]
             for at, pinned in self._reserved:
-                if 0 < at - position < nearest and not set(tokens).isdisjoint(pinned[index]):
+                if 0 < at - position < nearest and set(column[place]).intersection(column[pinned]):
                     nearest = at - position
             total += enough - nearest
         return total

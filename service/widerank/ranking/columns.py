@@ -17,14 +17,27 @@ from widerank.features.values import BadValueError, number, token, tokens
 Tokens = tuple[str, ...]
 """A value as distinct categories: none if it is missing, and several if it is a list."""
 
+NO_KEY, SEVERAL = 0, 1
+
 _PLAIN_NUMBERS = frozenset([int, float, bool, type(None)])
 
 
 class Form(IntEnum):
     NUMBER = 0
     """float64, with NaN for a missing value."""
-    TOKENS = 1
-    RAW = 2
+    KEY = 1
+    """int64: a category as `key_of` gives it, NO_KEY or SEVERAL. Comparing these is many times
+    faster than comparing tokens. Where a column has any SEVERAL, its TOKENS are read too."""
+    TOKENS = 2
+    RAW = 3
+
+
+_DTYPES = {Form.NUMBER: np.dtype(np.float64), Form.KEY: np.dtype(np.int64)}
+
+
+def key_of(category: str) -> int:
+    """A 64-bit hash, which holds in this process only."""
+    return hash(category) | 2
 
 
 class Use(NamedTuple):
@@ -32,6 +45,9 @@ class Use(NamedTuple):
 
     name: str
     form: Form
+
+    def as_tokens(self) -> "Use":
+        return Use(self.name, Form.TOKENS)
 
 
 Columns = Mapping[Use, Array]
@@ -43,7 +59,7 @@ class Converter:
 
     def __init__(self, form: Form, feature: Feature | None) -> None:
         self.form = form
-        self.dtype = np.dtype(np.float64 if form is Form.NUMBER else object)
+        self.dtype = _DTYPES.get(form, np.dtype(object))
         self._is_number = feature is not None and feature.kind is Kind.NUMBER
         self._separator = feature.separator if feature and CODECS[feature.kind].is_list else None
 
@@ -61,6 +77,10 @@ class Converter:
         except BadValueError:
             return self.sent(list(map(self._readable, values)))
 
+    def listed(self, values: Sequence[object]) -> int:
+        """About how many categories the lists among these values have, without reading them."""
+        return sum(length for length in map(self._length, values) if length > 1)
+
     def _readable(self, value: object) -> object:
         try:
             self._convert(value)
@@ -74,10 +94,25 @@ class Converter:
             return value
         if self.form is Form.NUMBER:
             return number(value)
+        if self.form is Form.TOKENS:
+            return self._tokens(value)
+        if self._length(value) > 1:
+            return SEVERAL
+        categories = self._tokens(value)
+        if len(categories) == 1:
+            return key_of(categories[0])
+        return SEVERAL if categories else NO_KEY
+
+    def _tokens(self, value: object) -> Tokens:
         if self._separator or isinstance(value, list | tuple):
             return tuple(dict.fromkeys(tokens(value, self._separator or "")))
         text = token(number(value) if self._is_number else value)
         return () if text is None else (text,)
+
+    def _length(self, value: object) -> int:
+        if isinstance(value, str) and self._separator:
+            return 1 + value.count(self._separator) + value.count(",")
+        return len(value) if isinstance(value, list | tuple) else 1
 
 
 def is_numeric(text: str) -> bool:

@@ -1,9 +1,11 @@
 """One request's formula, rules and `return`: what is done with the model's predictions."""
 
 from collections.abc import Generator, Iterator
+from functools import lru_cache
 from itertools import repeat
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -25,6 +27,19 @@ from widerank.ranking.rules import Pin, parse_rules
 from widerank.repository.policy import Policy
 
 _NO_OPTIONS, _NO_POLICY = Options(), Policy()
+
+
+@lru_cache(64)
+def _row_type(names: tuple[str, ...]) -> type[msgspec.Struct] | None:
+    """None unless the names can all be a struct's fields."""
+    usable = all(name.isidentifier() and not name.startswith("_") for name in names)
+    return msgspec.defstruct("Row", names, gc=False) if usable else None
+
+
+def _as_dicts(names: tuple[str, ...], rows: Array) -> Iterator[dict[str, float]]:
+    if row_type := _row_type(names):  # Twice as fast.
+        return map(msgspec.structs.asdict, map(row_type, *rows.T.tolist()))
+    return map(dict, map(zip, repeat(names), rows.tolist()))
 
 
 class Decision:
@@ -65,13 +80,14 @@ class Decision:
         self._columns = yield from self.values.read(assembled)
         if not (rules.filters or rules.pins):
             return None
-        passes = np.ones(size, np.bool_)
+        passes = None
         for condition in rules.filters:
-            passes &= condition.holds(self._columns, size)
+            holds = condition.holds(self._columns, size)
+            passes = holds if passes is None else passes & holds
             yield
-        places = passes.nonzero()[0]
+        places = np.arange(size) if passes is None else passes.nonzero()[0]
         if not rules.pins:
-            return places
+            return places if len(places) < size else None
         backwards = places[::-1].tolist()  # So that the first of two with one id is pinned.
         ids = map(id_token, map(self._query.ids.__getitem__, backwards))
         by_id = dict(zip(ids, backwards, strict=True))
@@ -97,12 +113,12 @@ class Decision:
         rules, top_k = self.rules, self._query.top_k
         if not rules.reorders or not len(order):
             return Arranged(order[:top_k], tuple(pin.written for pin in rules.pins))
-        by = self._engine.scope.similar_by(rules)
-        columns = {use: self._for_all(use) for use in (*rules.grouped_by(), *by)}
+        columns = {use: self._for_all(use) for use in rules.grouped_by()}
         length, order = min(len(order), top_k or len(order)), self._unpinned(order)
         diversity = None
         if rules.diversify:
-            diversity = Diversity(rules.diversify.weight, order, scores, [columns[u] for u in by])
+            by = list(map(self._for_all, self._engine.scope.similar_by(rules)))
+            diversity = Diversity(rules.diversify.weight, order, scores, by)
         return arrange(rules, order, columns, self._pinned, length, diversity)
 
     def items(self, order: Places, scores: NDArray[np.float64], logits: Logits) -> list[Item]:
@@ -110,8 +126,7 @@ class Decision:
         ids = map(self._query.ids.__getitem__, order.tolist())
         by_head: Iterator[Any] = repeat(None)
         if self.formula or len(contract.heads) > 1:
-            rows = predictions(contract, logits[order]).tolist()
-            by_head = map(dict, map(zip, repeat(contract.heads), rows))
+            by_head = _as_dicts(contract.heads, predictions(contract, logits[order]))
         items = list(map(Item, ids, shown.tolist(), by_head))
         for position in np.isnan(shown).nonzero()[0].tolist():
             items[position].score = items[position].scores = None
@@ -126,10 +141,11 @@ class Decision:
         return items
 
     def _for_all(self, use: Use) -> Array:
-        column = self._columns[use]
+        """A name's keys, or its tokens if it has lists, with an entry for each candidate."""
+        column = self._columns.get(use.as_tokens(), self._columns[use])
         if len(column) == self._size:
             return column
-        if len(column[0]) > 1:
+        if column.dtype == object and len(column[0]) > 1:
             check_list_sizes(use.name, len(column[0]) * self._size)
         return column.repeat(self._size)
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from widerank.errors import RequestError, quoted
 from widerank.features.contract import Array
 from widerank.features.values import token
-from widerank.ranking.columns import Columns, Form, Use
+from widerank.ranking.columns import NO_KEY, SEVERAL, Columns, Form, Use, key_of
 from widerank.ranking.syntax import Constant, Name, parse
 
 LARGEST_SCORE = 1e38
@@ -165,7 +165,7 @@ class _Compiler:
         name, options = self._name(left), list(map(self._category, right.elts))
         if name is None or None in options:
             raise RequestError("`in` takes a name, and a list of strings or numbers")
-        return _applied(_has_any(frozenset(options)), self._column(name, Form.TOKENS))
+        return self._is_any(name, frozenset(filter(None, options)))
 
     def _equality(self, left: ast.expr, right: ast.expr) -> _Step:
         """A name equals a constant or another name as a category, so that long ids stay exact."""
@@ -176,10 +176,25 @@ class _Compiler:
                 steps = self._column(name, Form.TOKENS), self._column(other, Form.TOKENS)
                 return _combined(_overlap, *steps)
             if (category := self._category(right)) is not None:
-                return _applied(_has_any(frozenset([category])), self._column(name, Form.TOKENS))
+                return self._is_any(name, frozenset([category]))
             if isinstance(right, ast.Name) and self._atoms[right.id] is None:
-                return _applied(lambda rows: ~rows.astype(bool), self._column(name, Form.TOKENS))
+                return _applied(lambda keys: keys == NO_KEY, self._column(name, Form.KEY))
         return _combined(np.equal, self.number(left, False), self.number(right, False))
+
+    def _is_any(self, name: Name, wanted: frozenset[str]) -> _Step:
+        keys, as_tokens = self._column(name, Form.KEY), Use(name.text, Form.TOKENS)
+        # SEVERAL matches nothing here, since a column that has it is compared by its tokens.
+        options = np.sort([*map(key_of, wanted)] or [SEVERAL])
+
+        def step(columns: Columns) -> Any:
+            if as_tokens in columns:
+                return _has_any(wanted, columns[as_tokens])
+            found = keys(columns)
+            if len(options) == 1:
+                return found == options[0]
+            return found == options.take(options.searchsorted(found), mode="clip")
+
+        return step
 
     def _name(self, node: ast.expr) -> Name | None:
         atom = self._atoms[node.id] if isinstance(node, ast.Name) else None
@@ -225,13 +240,13 @@ def _raised(base: Any, exponent: Any) -> Any:
     return np.where(undefined, math.nan, np.power(base, exponent))
 
 
-def _has_any(wanted: frozenset[str | None]) -> Callable[[Array], Array]:
-    return lambda rows: ~np.fromiter(map(wanted.isdisjoint, rows.tolist()), bool, len(rows))
+def _has_any(wanted: frozenset[str], rows: Array) -> Array:
+    return ~np.fromiter(map(wanted.isdisjoint, rows.tolist()), bool, len(rows))
 
 
 def _overlap(left: Array, right: Array) -> Array:
     if len(right) == 1:
         left, right = right, left
     if len(left) == 1:
-        return _has_any(frozenset(left[0]))(right)
+        return _has_any(frozenset(left[0]), right)
     return ~np.fromiter(map(set.isdisjoint, map(set, left), right), bool, len(right))

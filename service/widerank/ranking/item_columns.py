@@ -21,6 +21,7 @@ from widerank.ranking.columns import Converter, Form
 from widerank.runtime.catalog import live_record
 
 _STEP = 512  # Records decoded between two yields.
+_MOST_SHARED = 100_000
 _UNREAD, _FROM_TABLE, _FROM_LIVE = range(3)
 
 _split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -48,13 +49,15 @@ class ItemColumn:
 
     def __init__(self, table: Table, name: str, is_extra: bool, converter: Converter) -> None:
         self._name = name
-        self._converter = converter
+        self.converter = converter
         self._records = table.extras if is_extra else table.records
         self._lock = threading.Lock()
         self._states = np.zeros(table.ids.size, np.int8)
         self._values = np.empty(table.ids.size, converter.dtype)
         self._sources: NDArray[np.object_] | None = None
         """The live record that each slot was read with."""
+        self._shared: dict[object, object] = {}
+        """Items with the same value share one object, which then stays in the CPU's cache."""
 
     def read(self, slots: Codes, live: NDArray[np.object_] | None) -> Generator[None, None, Stored]:
         """`slots` and `live` are those of `Found`."""
@@ -64,7 +67,7 @@ class ItemColumn:
             states, values = self._states.take(slots), self._values.take(slots)
             if self._sources is not None:
                 states[self._sources.take(slots) != live] = _UNREAD
-        if not states.all():
+        if np.count_nonzero(states) < len(states):
             unread = np.flatnonzero(states == _UNREAD)
             for start in range(0, len(unread), _STEP):
                 places = unread[start : start + _STEP]
@@ -79,11 +82,11 @@ class ItemColumn:
         for place, text in enumerate(() if live is None else live.tolist()):
             if text and (value := value_in(live_record(text), self._name)) is not UNSET:
                 raw[place], states[place] = value, _FROM_LIVE
-        values = self._converter.stored(raw)
-        if self._converter.form is Form.TOKENS:
-            # Items with the same value share one object, which then stays in the CPU's cache.
-            shared: dict[object, object] = {}
-            values = np.fromiter(map(shared.setdefault, values, values), object, len(values))
+        values = self.converter.stored(raw)
+        if self.converter.form is Form.TOKENS:
+            if len(self._shared) > _MOST_SHARED:
+                self._shared.clear()
+            values = np.fromiter(map(self._shared.setdefault, values, values), object, len(values))
         with self._lock:
             self._states[slots], self._values[slots] = states, values
             if self._sources is not None:

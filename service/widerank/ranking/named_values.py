@@ -11,7 +11,7 @@ from msgspec import UNSET
 from widerank.features.contract import Array
 from widerank.features.spec import fold
 from widerank.ranking.assembler import Assembled
-from widerank.ranking.columns import Converter, Form, Use
+from widerank.ranking.columns import SEVERAL, Converter, Form, Use
 from widerank.ranking.engine import Engine
 from widerank.ranking.item_columns import value_in
 from widerank.ranking.query import Query
@@ -51,11 +51,13 @@ class NamedValues:
 
     def read(self, assembled: Assembled) -> Generator[None, None, dict[Use, Array]]:
         """Yields between the pieces of the work."""
-        context = self._names.known(self._query.context)
-        columns = self._names.known(self._query.columns)
+        sent = self._names.known(self._query.context), self._names.known(self._query.columns)
         values = {}
-        for use in self._needed:
-            values[use] = yield from self._column(use, context, columns, assembled)
+        for use, allowed in self._needed.items():
+            values[use] = column = yield from self._column(use, allowed, *sent, assembled)
+            if use.form is Form.KEY and np.count_nonzero(column == SEVERAL):
+                tokens = use.as_tokens()
+                values[tokens] = yield from self._column(tokens, allowed, *sent, assembled)
             yield
         return values
 
@@ -65,12 +67,13 @@ class NamedValues:
     def _column(
         self,
         use: Use,
+        allowed: bool,
         context: Mapping[str, object],
         columns: Mapping[str, Any],
         assembled: Assembled,
     ) -> Generator[None, None, Array]:
         query, raw, spec = self._query, self._engine.raw_values, self._engine.version.encoder.spec
-        name, allowed = self._names.get(use.name), self._needed[use]
+        name = self._names.get(use.name)
         if name is not None and name not in (spec.item_id, spec.user_id):
             sent = Sent(context.get(name, UNSET), columns.get(name))
             return (yield from raw.read(Use(name, use.form), sent, query, assembled, allowed))

@@ -1,7 +1,6 @@
 """Finds each candidate's raw value of a name, in whichever layer wins."""
 
 from collections.abc import Generator, Mapping, Sequence
-from operator import length_hint
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -59,10 +58,12 @@ class RawValues:
     ) -> Generator[None, None, Array]:
         """`use` has a name as the assembler spells it."""
         feature = self._features.get(use.name)
-        converter = Converter(use.form, feature)
-        layers = yield from _sent_layers(use, converter, sent, len(query.ids))
-        if any(given.where is None for given in layers.values()):
-            return _merged(converter, layers)
+        column = self._item_columns.get(use)
+        converter, layers = column.converter if column else Converter(use.form, feature), {}
+        if sent.shared is not UNSET or sent.column is not None:
+            layers = yield from _sent_layers(use, converter, sent, len(query.ids))
+            if any(given.where is None for given in layers.values()):
+                return _merged(converter, layers)
         of_user = feature is not None and feature.side is Side.USER
         live_user: object = UNSET
         if query.stored and (feature is None or Layer.LIVE_USER.may_give(feature)):
@@ -77,9 +78,9 @@ class RawValues:
             if of_user:
                 layers[Layer.TABLE] = _Given((yield from self._tabled(use.name, converter, users)))
         if self._items:
-            column = self._item_columns.get(use) or self._item_columns.setdefault(
-                use, ItemColumn(self._items, use.name, use.name in self._extras, converter)
-            )
+            if column is None:
+                column = ItemColumn(self._items, use.name, use.name in self._extras, converter)
+                column = self._item_columns.setdefault(use, column)
             stored = yield from column.read(assembled.slots, assembled.live)
             if not layers:
                 return stored.values
@@ -123,14 +124,12 @@ def _sent_layers(
         if sent.shared is not UNSET:
             layers[Layer.CONTEXT] = _Given(converter.sent([sent.shared]))
         if (column := sent.column) is not None:
-            parts, count = [converter.sent(column[:0])], 0
-            if use.form is Form.TOKENS and type(sent.shared) is list:
-                count = length_hint(sent.shared) * column.count(UNSET)
+            if use.form is Form.TOKENS:
+                shared = converter.listed([sent.shared]) * column.count(UNSET)
+                check_list_sizes(use.name, shared + converter.listed(column))
+            parts = []
             for start in range(0, size, _STEP):
                 parts.append(converter.sent(column[start : start + _STEP]))
-                if use.form is Form.TOKENS:
-                    count += sum(length for length in map(len, parts[-1]) if length > 1)
-                    check_list_sizes(use.name, count)
                 yield
             layers[Layer.CANDIDATE] = _Given(np.concatenate(parts), _where_set(column))
     except BadValueError as error:

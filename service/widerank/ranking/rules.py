@@ -83,11 +83,11 @@ def _parsed(place: int, rule: Rule) -> Expression | Cap | Spread | Diversify | P
         case {"filter": text, **others} if not others:
             return parse_filter(text)
         case {"cap": name, "most": most, **others} if not others:
-            return Cap(Use(name, Form.TOKENS), most)
+            return Cap(Use(name, Form.KEY), most)
         case {"spread": name, "gap": gap, **others} if not others:
-            return Spread(Use(name, Form.TOKENS), gap, rule)
+            return Spread(Use(name, Form.KEY), gap, rule)
         case {"diversify": weight, **others} if others.keys() <= {"by"}:
-            return Diversify(weight, tuple(Use(name, Form.TOKENS) for name in rule.by or ()))
+            return Diversify(weight, tuple(Use(name, Form.KEY) for name in rule.by or ()))
         case {"pin": item, "at": at, **others} if not others:
             return Pin(id_token(item) or "", at, rule)
     raise RequestError(

@@ -15,6 +15,7 @@ from widerank.repository.policy import Policy
 from widerank.repository.version import Version
 
 _TOKENS_TRIED = 20
+_MOST_REMEMBERED = 256
 
 
 class Scope:
@@ -24,11 +25,12 @@ class Scope:
         self.derived = derived_values(version)
         self.columns = ["id", *(feature.name for feature in spec.features), *spec.extras]
         """The names whose values the version itself takes or keeps."""
+        self._of_rules: dict[RuleSet, list[Use]] = {}
         self._default = Policy(version.manifest.score)
         self._subject = f"version {version.number}" if version.number else "the new version"
         self._head_places = {fold(name): place for place, name in enumerate(self.heads)}
         self._categories = tuple(
-            Use(feature.name, Form.TOKENS)
+            Use(feature.name, Form.KEY)
             for feature in spec.on(Side.ITEM)
             if CODECS[feature.kind].has_vocabulary and feature.name != spec.item_id
         )
@@ -51,8 +53,13 @@ class Scope:
         return heads, self._checked([use for use in formula.uses if use not in heads])
 
     def of_rules(self, rules: RuleSet) -> list[Use]:
-        filtered_by = [use for condition in rules.filters for use in condition.uses]
-        return self._checked([*filtered_by, *rules.grouped_by(), *self.similar_by(rules)])
+        if (uses := self._of_rules.get(rules)) is None:
+            filtered_by = [use for condition in rules.filters for use in condition.uses]
+            uses = self._checked([*filtered_by, *rules.grouped_by(), *self.similar_by(rules)])
+            if len(self._of_rules) > _MOST_REMEMBERED:
+                self._of_rules.clear()
+            self._of_rules[rules] = uses
+        return uses.copy()
 
     def of_return(self, names: Iterable[str]) -> list[Use]:
         return self._checked([Use(name, Form.RAW) for name in names])
