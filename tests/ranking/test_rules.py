@@ -134,7 +134,7 @@ def test_a_spread_that_cannot_be_kept_does_its_best_and_says_so(ranker):
 
 
 def test_a_spread_that_takes_too_long_is_given_up_but_no_cap_is(ranker, monkeypatch):
-    monkeypatch.setattr(arrange, "MOST_RETRIES", 1)
+    monkeypatch.setattr(arrange, "MOST_COMPARISONS", 8)
     rules = [{"spread": "author", "gap": 1}, {"cap": "author", "most": 5}]
     ids, unmet = ranked(ranker, feed("aaaaaabbbbbb"), rules)
     assert (authors_of(ids)[:2], unmet) == ("ab", {str(rules[0])})
@@ -165,6 +165,7 @@ def test_diversify_compares_the_items_categories_by_default(ranker):
         ([{"filter": "price < 1", "most": 2}], r"rules\[0\] has the keys"),
         ([{"cap": "category", "most": 0}], ">= 1"),
         ([{"sprad": "category", "gap": 1}], "unknown field `sprad`"),
+        ([{"cap": "category", "most": 1}] * 9, "over 8 caps and spreads"),
         ([{"diversify": 2}], "<= 1"),
         ([{"diversify": 0.1}] * 2, "twice"),
         ([{"pin": 7, "at": 0}, {"pin": "7", "at": 1}], "same id or position"),

@@ -1,15 +1,19 @@
+import shutil
 from pathlib import Path
 
 import pytest
 
 from loadtest.benchmarks.fleet_versions import add_variant
 from loadtest.benchmarks.reference.heads import give_heads
+from tests.conftest import STORED
 from widerank import Ranker
 from widerank.commands.models import canary, promote
 from widerank.commands.policy import policy
 from widerank.errors import InputError, RepositoryError
 from widerank.repository.repository import Repository
 from widerank.repository.routing import Canary, PolicyCanary
+from widerank_export.feedback.join import Join
+from widerank_export.feedback.period import Period
 
 
 @pytest.fixture
@@ -84,3 +88,16 @@ def test_a_policys_users_are_drawn_independently_of_a_versions():
     users = list(map(str, range(8000)))
     both = sum(Canary(2, 0.5).takes(user) and PolicyCanary(2, 0.5).takes(user) for user in users)
     assert both == pytest.approx(2000, abs=150)
+
+
+def test_stored_policies_and_their_impressions_are_read(own_models):
+    shutil.copytree(STORED / "policies-format-1", own_models, dirs_exist_ok=True)
+
+    ranking = Ranker.load(own_models).rank({"user_id": "u1"}, [f"app{n}" for n in range(10)], 2)
+    (logged,) = Join([own_models], Period(0, 0, 1e10)).blocks()
+
+    assert (ranking.policy, [item.id for item in ranking.items]) == (1, ["app7", "app0"])
+    assert Repository(own_models).policy_inputs() == ("bid",)
+    assert logged.block.policies.tolist() == [2, 2, 1, 1, 1, 1, 2, 2]
+    assert logged.block.predictions()[2] == -logged.block.scores()[2]
+    assert logged.block.predictions("watch_s")[0] == pytest.approx(42.326469)

@@ -13,8 +13,8 @@ from widerank.ranking.order import Places
 from widerank.ranking.rules import Pin, RuleSet
 from widerank.repository.policy import Rule
 
-MOST_RETRIES = 20_000
-"""After so many second looks at candidates that did not fit, `spread` is given up."""
+MOST_COMPARISONS = 30_000
+"""Of values, in search of candidates that fit the spreads. Then the rest is not spread."""
 
 _Categories = tuple[Hashable, ...]
 _Values = tuple[_Categories, ...]
@@ -53,9 +53,11 @@ def arrange(
     for position in range(length):
         if diversity and 0 < position <= POSITIONS:
             diversity.add(chosen[-1])
+            diversity.drop(builder.capped)
+            builder.capped.clear()
             waiting = diversity.order() if position < POSITIONS else _without(order, chosen)
             builder.restart(waiting)
-        if builder.retries > MOST_RETRIES:
+        if builder.comparisons > MOST_COMPARISONS:
             builder.give_up_spreading()
         best = None if pins and pins[0][0].at == position else builder.take_best(position)
         if best is None:
@@ -95,7 +97,9 @@ def _by_place(column: Array) -> _Column:
 
 class _Builder:
     def __init__(self, rules: RuleSet, columns: Columns) -> None:
-        self.retries = 0
+        self.comparisons = 0
+        self.capped: list[int] = []
+        """Candidates that were found to break a cap, which they always will."""
         self.broken: dict[Rule, None] = {}
         """The spreads that the list does not keep."""
         self._caps: list[tuple[_Column, int, dict[Hashable, int]]] = [
@@ -130,13 +134,12 @@ class _Builder:
     def give_up_spreading(self) -> None:
         passed = sorted(entry for queue in self._passed.values() for entry in queue)
         self.restart(np.array([place for _, place in (*passed, *self._untried)], np.intp))
-        self._spreading, self.retries = False, 0
+        self._spreading, self.comparisons = False, 0
 
     def take_best(self, position: int) -> int | None:
         """The candidate for a position, which is then counted. None if there is none left."""
         best: tuple[int, int, _Values] | None = None
         if self._passed:
-            self.retries += len(self._passed)
             for values, queue in list(self._passed.items()):
                 while queue and self._is_capped(queue[0][1]):
                     queue.popleft()
@@ -154,6 +157,8 @@ class _Builder:
                 values = self._values(place)
                 self._passed.setdefault(values, deque()).append((rank, place))
                 best = (shortfall, rank, values) if best is None or shortfall < best[0] else best
+                if self.comparisons > MOST_COMPARISONS:
+                    break
         return None if best is None else self._count(self._passed[best[2]].popleft()[1])
 
     def put(self, place: int, position: int) -> None:
@@ -170,6 +175,7 @@ class _Builder:
         for column, most, counts in self._caps:
             for value in column[place]:
                 if counts.get(value) == most:
+                    self.capped.append(place)
                     return True
         return False
 
@@ -185,11 +191,13 @@ class _Builder:
         total = 0
         for column, gap, latest, _ in self._spreads:
             nearest = enough = gap + 1
-            for value in column[place]:
+            categories = column[place]
+            self.comparisons += (len(categories) or 1) * (1 + len(self._reserved))
+            for value in categories:
                 if value in latest and position - latest[value] < nearest:
                     nearest = position - latest[value]
             for at, pinned in self._reserved:
-                if 0 < at - position < nearest and set(column[place]).intersection(column[pinned]):
+                if 0 < at - position < nearest and not set(categories).isdisjoint(column[pinned]):
                     nearest = at - position
             total += enough - nearest
         return total

@@ -73,6 +73,10 @@ class Diversity:
         if size:
             np.maximum(self._similarity, counts / np.sqrt(self._sizes * size), out=self._similarity)
 
+    def drop(self, places: list[int]) -> None:
+        """Leave out candidates that can never be put in the list."""
+        self._waiting[places] = False
+
     def order(self) -> Places:
         """The candidates that are not yet in the list, by what they are now worth."""
         worth = (1 - self._weight) * self._relevance - self._weight * self._similarity

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from widerank.errors import ForbiddenError, RequestError, quoted
 from widerank.features.contract import Array
+from widerank.features.names import Names
 from widerank.features.precedence import Layer, lowest_first
 from widerank.features.spec import Side
 from widerank.features.values import BadValueError, id_token
@@ -44,7 +45,7 @@ class RawValues:
         self._assembler = assembler
         self._features = {feature.name: feature for feature in version.manifest.spec.features}
         self._users, self._items = version.tables.get(Side.USER), version.tables.get(Side.ITEM)
-        self._extras = version.manifest.spec.extras
+        self._extras = Names(version.manifest.spec.extras)
         self._item_columns: dict[Use, ItemColumn] = {}
 
     def sent_only(self, use: Use, sent: Sent, size: int) -> Generator[None, None, Array]:
@@ -66,7 +67,7 @@ class RawValues:
                 return _merged(converter, layers)
         of_user = feature is not None and feature.side is Side.USER
         live_user: object = UNSET
-        if query.stored and (feature is None or Layer.LIVE_USER.may_give(feature)):
+        if query.stored and self._user_may_give(use.name):
             live_user = value_in(query.stored, use.name)
         if not may_read_users and (of_user or live_user is not UNSET):
             raise forbidden(use.name)
@@ -79,7 +80,8 @@ class RawValues:
                 layers[Layer.TABLE] = _Given((yield from self._tabled(use.name, converter, users)))
         if self._items:
             if column is None:
-                column = ItemColumn(self._items, use.name, use.name in self._extras, converter)
+                extra = self._extras.get(use.name)
+                column = ItemColumn(self._items, extra or use.name, extra is not None, converter)
                 column = self._item_columns.setdefault(use, column)
             stored = yield from column.read(assembled.slots, assembled.live)
             if not layers:
@@ -88,6 +90,10 @@ class RawValues:
             if stored.is_live is not None:
                 layers[Layer.LIVE_ITEM] = _Given(stored.values, stored.is_live)
         return _merged(converter, layers)
+
+    def _user_may_give(self, name: str) -> bool:
+        feature = self._features.get(name)
+        return Layer.LIVE_USER.may_give(feature) if feature else not self._extras.get(name)
 
     def _tabled(
         self, name: str, converter: Converter, users: list[str | None]

@@ -13,6 +13,8 @@ from widerank.ranking.formula import Expression, parse_filter
 from widerank.ranking.syntax import MOST_CHARACTERS
 from widerank.repository.policy import Rule
 
+MOST_CAPS_AND_SPREADS = 8
+
 
 class Cap(NamedTuple):
     use: Use
@@ -65,6 +67,8 @@ def parse_rules(written: tuple[Rule, ...]) -> RuleSet:
     pins = sorted((rule for rule in rules if isinstance(rule, Pin)), key=lambda pin: pin.at)
     if not len(pins) == len({pin.id for pin in pins}) == len({pin.at for pin in pins}):
         raise RequestError("rules: two pins have the same id or position; give each its own")
+    if sum(isinstance(rule, Cap | Spread) for rule in rules) > MOST_CAPS_AND_SPREADS:
+        raise RequestError(f"rules: over {MOST_CAPS_AND_SPREADS} caps and spreads; send fewer")
     diversify = [rule for rule in rules if isinstance(rule, Diversify)]
     if len(diversify) > 1:
         raise RequestError("rules: diversify is given twice; give it once, with all names in `by`")

@@ -130,7 +130,10 @@ class Recorder:
                 stage.observe(seconds)
         self._answers += 1
         if scored := min(ranking.scored, len(ranking.items)):
-            series.score.observe(ranking.items[self._answers * 7919 % scored].score or 0)
+            item = ranking.items[self._answers * 7919 % scored]
+            # The first head's, since a formula's value may be on any scale.
+            prediction = next(iter(item.scores.values())) if item.scores else item.score
+            series.score.observe(prediction or 0)
         if ranking.version not in self._tallies:
             self._tallies[ranking.version] = Tally(result.version.encoder)
         self._tallies[ranking.version].add(result.assembled.rows)
