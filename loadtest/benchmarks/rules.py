@@ -36,7 +36,7 @@ _DROPPING = [{"filter": "item_2 not in ['v0', 'v1', 'v2']"}, *_REORDERING]
 _CASES: dict[str, tuple[int, dict[str, Any]]] = {
     "One head": (1, {}),
     "Five heads and a formula": (5, {"score": _FORMULA}),
-    "Filter, cap and spread; the filter drops none": (1, {"rules": _RULES}),
+    "Filter, cap and spread, dropping none": (1, {"rules": _RULES}),
     "The same, dropping some": (1, {"rules": _DROPPING}),
     "Diversify, by 15 categories": (1, {"rules": [{"diversify": 0.3}]}),
     "Diversify, by 2": (1, {"rules": [{"diversify": 0.3, "by": ["item_0", "item_1"]}]}),
@@ -77,7 +77,7 @@ def _costs(results: Results, one: Path, five: Path, count: int) -> None:
     dropped = 1 - fmean(rankers[1].rank(**request).scored for request in dropping) / _SIZE
     rows = [[name, *(f"{median(times[name, k]):.3f}" for k in (20, None))] for name in _CASES]
     rows.append(["Filter, cap and spread, on items not read before", f"{cold:.3f}", None])
-    title = f"Median ms in Ranker, {_SIZE} candidates; some is {percent(dropped)}"
+    title = f"Median ms in Ranker, {_SIZE} candidates; the filter drops {percent(dropped)}"
     results.table(title, ["", "top 20", "all"], rows)
 
 

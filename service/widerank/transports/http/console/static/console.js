@@ -21,10 +21,15 @@ function effectsOf({ features, crosses, other_crosses }) {
   return effect ? [...all, { effect, words: [element("span", "quiet", "all others")] }] : all;
 }
 
-function itemRow(item, place, effects, scale) {
-  const score = item.score === null ? "not scored" : `${(100 * item.score).toFixed(1)}%`;
+// With a formula or several heads, a score need not be a probability.
+function scoreText({ score, scores }) {
+  if (score === null) return "not scored";
+  return scores ? String(Number(score.toPrecision(3))) : `${(100 * score).toFixed(1)}%`;
+}
+
+function itemRow(item, place, effects, scale, highest) {
   const name = element("bdi", "name", String(item.id));
-  const head = bar(name, "score", 0, item.score ?? 0, score);
+  const head = bar(name, "score", 0, Math.max(0, item.score ?? 0) / highest, scoreText(item));
   const details = element("details", "", element("summary", "", head));
   details.open = place < OPEN_ITEMS;
   for (const { words, effect, cross } of effects) {
@@ -43,7 +48,8 @@ function itemRow(item, place, effects, scale) {
 function showRanking({ items, version, scored, degraded, unknown_ids, took_ms }) {
   const effects = items.map(({ explanation }) => (explanation ? effectsOf(explanation) : []));
   const scale = Math.max(1e-9, ...effects.flat().map(({ effect }) => Math.abs(effect)));
-  const rows = items.map((item, place) => itemRow(item, place, effects[place], scale));
+  const highest = Math.max(1, ...items.map(({ score }) => score ?? 0));
+  const rows = items.map((item, place) => itemRow(item, place, effects[place], scale, highest));
   byId("ranking").replaceChildren(...rows);
   const notes = [`version ${version}`, `${scored} scored in ${took_ms.toFixed(1)} ms`];
   if (degraded.length) notes.push(`degraded: ${degraded.join(", ")}`);
