@@ -266,6 +266,20 @@ def test_the_queue_is_bounded(engine, monkeypatch):
     assert list(ended.values()) == [OverloadedError, 1, 1, 1]
 
 
+def test_expired_jobs_all_leave_the_queue_in_one_round(engine):
+    async def waiting_after_a_round():
+        shared, past = Scheduler(1), perf_counter() - 2
+        tasks = [asyncio.create_task(shared.rank(job(engine, 5, 1, past))) for _ in range(50)]
+        await asyncio.sleep(0)
+        counts = [shared.waiting]
+        await asyncio.sleep(0)
+        counts.append(shared.waiting)
+        await asyncio.gather(*tasks, return_exceptions=True)
+        return counts
+
+    assert asyncio.run(waiting_after_a_round()) == [50, 0]
+
+
 def test_a_cancelled_caller_does_not_stop_the_queue(engine):
     async def cancel_the_first():
         shared, past = Scheduler(1), perf_counter() - 1

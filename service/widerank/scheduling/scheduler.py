@@ -35,7 +35,8 @@ class Scheduler:
         self._helpers = ThreadPoolExecutor(max(1, threads - 1), "widerank")
         self._budget = Budget()
         self._waiting: list[CostEstimate] = []
-        self._tickets: dict[Job, asyncio.Future[None]] = {}
+        self._tickets: dict[Job, asyncio.Future[bool]] = {}
+        """Resolved with whether a waiting job gets a turn, or has expired."""
         self._dispatching = False
         self._turn_ended: float | None = None
 
@@ -92,25 +93,28 @@ class Scheduler:
         if not self._dispatching:
             self._dispatching = True
             loop.call_soon(self._dispatch, loop)
-        await ticket
-        now = perf_counter()
+        if not await ticket:
+            raise OverloadedError(_TOO_LATE)
         if self._turn_ended is not None:
-            self._budget.gap.learn(0, now - self._turn_ended)
+            self._budget.gap.learn(0, perf_counter() - self._turn_ended)
             self._turn_ended = None
         if job.caller.gone:
             raise AbandonedError("the client closed the connection")
-        if self._budget.expired(estimate, self._waiting, now):
-            raise OverloadedError(_TOO_LATE)
 
     def _dispatch(self, loop: asyncio.AbstractEventLoop) -> None:
-        """Give out one turn for each round of the loop, so that sockets are served between."""
-        if not self._waiting:
-            self._dispatching, self._turn_ended = False, None
-            return
-        ticket = self._tickets.pop(self._waiting.pop(0).job)
-        if not ticket.cancelled():
-            ticket.set_result(None)
-        loop.call_soon(self._dispatch, loop)
+        """Give out one turn for each round of the loop, so that sockets are served between.
+
+        Expired jobs all leave at once. One for each round would be fewer than arrive.
+        """
+        while self._waiting:
+            first = self._waiting.pop(0)
+            ticket = self._tickets.pop(first.job)
+            if not ticket.cancelled():
+                ticket.set_result(not self._budget.expired(first, self._waiting, perf_counter()))
+                if ticket.result():
+                    loop.call_soon(self._dispatch, loop)
+                    return
+        self._dispatching, self._turn_ended = False, None
 
     def _turn(self, job: Job, waiting: list[CostEstimate]) -> bool:
         """Do a job's next piece of work, and say whether it is ready to finish."""
