@@ -131,7 +131,7 @@ def test_a_list_is_a_set_that_keeps_its_latest_values():
 
 
 def test_tokens_whose_hashes_collide_stay_apart(monkeypatch):
-    monkeypatch.setattr(vocabulary, "_hash", len)
+    monkeypatch.setattr(vocabulary, "token_hash", len)
     codes = Vocabulary.of(["ab", "cd", "e"]).codes(["cd", "zz", "e", "ab"], token)
     assert codes.tolist() == [3, UNKNOWN, 4, 2]
 

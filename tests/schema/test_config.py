@@ -91,7 +91,7 @@ def test_options_override_the_file(tmp_path):
         ("[data]\nmincount = 1", "unknown key 'mincount'; did you mean min_count"),
         ("[feature.a]", "unknown key 'feature'; did you mean features"),
         ("[features.a]\ncolour = 1", r"\[features.a\] has an unknown key 'colour'; it takes"),
-        ('[features.a]\nkind = "text"', "choose from category, number, multi"),
+        ('[features.a]\nkind = "words"', "choose from category, number, multi"),
         ("[features]\na = 1", "must be a table"),
         ("[data]\nmin_count = 0", ">= 1 for min_count"),
         ("[data]\nusers = 3", "for users"),

@@ -59,7 +59,7 @@ COLUMNS = {
     "seen_at": (1_700_000_000 + ints(0, 10**6), "a raw time"),
     "shipped": ([f"2024-03-{day:02}" for day in ints(1, 29)], "a raw time"),
     "review": ([" ".join(draw.choice(PROSE, 6)) for _ in range(ROWS)], "free text"),
-    "title": ([f"Story of {PROSE[item]}, The" for item in ITEM], "free text"),
+    "title": ([f"Story of {PROSE[item]}, The" for item in ITEM], "text"),
     "email": ([f"{PROSE[user]}@example.com" for user in USER], "another value for each user"),
     "vector": ([json.dumps(own) for own in draw.random((ROWS, 3)).tolist()], "a vector"),
     "payload": ([json.dumps({"a": int(value)}) for value in ints(0, 5)], "nested"),

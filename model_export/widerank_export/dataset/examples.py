@@ -109,6 +109,9 @@ class Examples:
     def rows(self, index: Index) -> Rows:
         """Fresh, contiguous matrices that the caller may change."""
         rows = self.layout.unpack(self.matrix[index])
+        if self.layout.encoder.ages:
+            times = None if self.times is None else self.times[index]
+            self.layout.encoder.write_ages(rows.tensors, times)
         if self.signals:
             write_derived(self.layout.encoder, rows, self.signals(index))
         return rows

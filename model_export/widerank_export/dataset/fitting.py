@@ -12,7 +12,7 @@ from widerank_export.dataset.kinds import COLUMNS
 from widerank_export.dataset.kinds.columns import FittedFeature, TrainingValues
 from widerank_export.dataset.last_seen import Calendar, History
 from widerank_export.dataset.tables import TableDraft
-from widerank_export.formats.cells import Cells
+from widerank_export.formats.cells import Cells, Doubles
 from widerank_export.schema.config import DataConfig
 from widerank_export.schema.log import Log
 
@@ -49,4 +49,17 @@ def _training_values(
         for batch in lacking:
             rows = table_rows(batch[log.roles.ids[feature.side]], draft.ids)
             uses += np.bincount(rows, minlength=len(uses))
-    return TrainingValues(logged, tabled, uses, name in log.roles.ids.values(), history)
+
+    def timed(most: int) -> Iterator[tuple[Cells | list[Value], Doubles]]:
+        for part in log.parts:
+            rows, times = np.flatnonzero(~part.held), part.times()
+            rows = rows[:: len(rows) // most + 1]
+            if times is None or not len(rows):
+                continue
+            if name in part.batch:
+                yield part.batch[name].take(rows), times[rows]
+            elif draft:
+                ids = part.batch[log.roles.ids[feature.side]].take(rows)
+                yield draft.values[name][table_rows(ids, draft.ids)].tolist(), times[rows]
+
+    return TrainingValues(logged, tabled, uses, name in log.roles.ids.values(), history, timed)

@@ -1,8 +1,8 @@
 """The user and item tables: every id seen anywhere, with its latest raw values."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import msgspec
 import numpy as np
@@ -116,13 +116,8 @@ class TableDraft:
         for old_row, row in enumerate(rows, FIRST_KNOWN):
             record = table.record(old_row) if row >= FIRST_KNOWN else {}
             for old, new in pairs:
-                if (value := record.get(old.name)) is None:
-                    continue
-                if old.kind is not new.kind:
-                    value = _converted(value, new)
-                # Many lists hold the same tokens, and a string takes seven times a reference.
-                shared = [*map(sys.intern, map(str, value))] if type(value) is list else value
-                self.values[new.name][row] = shared
+                if (value := record.get(old.name)) is not None:
+                    self.values[new.name][row] = _carried(value, old, new)
 
     def _take_latest(self, log: Log) -> None:
         newest: dict[str, NDArray[np.float64]] = {}
@@ -144,14 +139,17 @@ class TableDraft:
                 newest[feature.name][rows[newer]] = times[newer]
                 if len(newer):
                     cells = part.batch[feature.name].take(newer)
-                    self.values[feature.name][rows[newer]] = cell_values(cells, feature)
+                    values = COLUMNS[feature.kind].row_values(cells, feature, times[newer])
+                    self.values[feature.name][rows[newer]] = np.fromiter(values, object, len(newer))
 
 
-def _converted(value: Value, feature: Feature) -> Value:
-    if isinstance(value, list) and len(value) == 1:
-        value = value[0]
+def _carried(value: Value, old: Feature, new: Feature) -> Value:
+    columns = COLUMNS[new.kind]
     try:
-        return COLUMNS[feature.kind].convert(value, feature)
+        if old.kind is new.kind:
+            return columns.carry(value, new)
+        is_single = isinstance(value, list) and len(value) == 1
+        return columns.convert(cast(list[Value], value)[0] if is_single else value, new)
     except BadValueError:
         return None
 

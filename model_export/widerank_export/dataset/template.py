@@ -20,7 +20,8 @@ _OPENING = """\
 # Options on the command line override it. Paths are relative to this file.
 """
 _FEATURES = """\
-# kind: "category", "number", or "multi" for a list such as a|b.
+# kind: "category", "number", "multi" for a list such as a|b, "text", "vector", "date",
+# or "sequence" for a list of item ids in order.
 # side: what the value changes with: "user", "item", or each "impression".
 # A feature may also set min_count, buckets, width, separator and allow_leak for itself.
 # To leave a column out, add it to ignore. A column named nowhere is inferred afresh.
@@ -31,7 +32,7 @@ _LIMITS = {
     "max_width": "the most values kept of a list",
 }
 _WRITTEN_IF_GIVEN = (
-    *("score", "group", "since", "only", "category"),
+    *("score", "group", "since", "only", "category", "basic_kinds"),
     *("columns", "user_columns", "item_columns", "format", "separator", "encoding"),
 )
 _MODEL_EXAMPLES = """\

@@ -115,7 +115,9 @@ class _Scorer:
         for items, listed_by in self._reader.every_row(batch):
             self._coverage.add(items)
             rows, _ = encode(items, self._version.encoder, self._version.tables)
-            self._signals(items, rows, times_of(items, self._version.encoder.spec))
+            times = times_of(items, self._version.encoder.spec)
+            self._version.encoder.write_ages(rows.tensors, times)
+            self._signals(items, rows, times)
             scores.append(probabilities(self._model.logits(rows)[:, 0]))
             if listed_by is None:
                 are_lists = False

@@ -57,6 +57,7 @@ def score_rows(
     known: Counter[str] = Counter()
     for batch, times in batches:
         rows, places = encode(batch, encoder, version.tables)
+        encoder.write_ages(rows.tensors, times)
         signals(batch, rows, times)
         parts.append(_predictions(batch, model.logits(rows)[:, 0], roles, positive))
         trained.add(rows, places, times)

@@ -26,10 +26,15 @@ _REMEDY = "write it like 2025-01-31 14:05:00, give --time-format, or pass --time
 class Clock:
     """Reads one file's time column. A time without a zone is taken as UTC."""
 
-    def __init__(self, columns: Iterable[Cells], time_format: str | None) -> None:
-        """Sees the whole column first, since one late 13/01 settles what 02/01 means."""
+    def __init__(
+        self, columns: Iterable[Cells], time_format: str | None, month_first: bool | None = None
+    ) -> None:
+        """Sees the whole column first, since one late 13/01 settles what 02/01 means.
+
+        If nothing does, `month_first` decides; without it, that is an error.
+        """
         self._format = time_format
-        self._formats = _DAY_FIRST
+        self._formats = _MONTH_FIRST if month_first else _DAY_FIRST
         doubt, sampled = None, [np.empty(0)]
         self._notation: Notation = unix_seconds
         for cells in () if time_format else columns:
@@ -49,9 +54,13 @@ class Clock:
                         "{} may have the day or the month first; say which with --time-format, "
                         "such as '%d/%m/%Y %H:%M' or '%m/%d/%Y'",
                     )
-        if doubt:
+        if doubt and month_first is None:
             raise doubt
         self._notation = calendar_notation(np.concatenate(sampled)) or unix_seconds
+
+    @property
+    def month_first(self) -> bool:
+        return self._formats is _MONTH_FIRST
 
     def seconds(self, cells: Cells) -> Doubles:
         """Each row's time; a row without one is an error."""

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 import onnx_ir as ir
 
-from widerank.features.contract import OUTPUT
+from widerank.features.contract import DATES, OUTPUT
 from widerank.features.crosses import KEY_BASE, Cross
 from widerank.features.encoder import Encoder, Field
 from widerank.repository.version import PLAIN_GRAPH, Version
@@ -30,12 +30,13 @@ def write_plain(version: Version, file: Path) -> Path:
     logit.name, logit.dtype = OUTPUT, ir.DataType.FLOAT
     graph.outputs[0] = logit
     for tensor in encoder.inputs:
-        if not (tensor.width or inputs[tensor.name].uses()):
+        if not (inputs[tensor.name].uses() or (tensor.width and not tensor.name.endswith(DATES))):
             graph.inputs.remove(inputs[tensor.name])
     large = sum(array(value).nbytes for value in graph.initializers.values()) > _LARGEST_FILE
     save(graph, file, file.with_suffix(".weights") if large else None)
     description = file.with_suffix(".features.json")
-    features = [_described(encoder, field) for field in encoder.fields.values()]
+    fields = [encoder.all_fields[name] for name in encoder.fields]
+    features = [_described(encoder, field) for field in fields]
     description.write_bytes(msgspec.json.encode(features))
     return description
 
@@ -70,11 +71,13 @@ class _Described(msgspec.Struct, omit_defaults=True):
     width: int
     edges: tuple[float, ...] | None = None
     tokens: list[str] | None = None
+    of: str | None = None
+    scale: float = 1.0
 
 
 def _described(encoder: Encoder, field: Field) -> _Described:
     feature, vocabulary = field.feature, encoder.vocabularies.get(field.feature.name)
     place = (feature.name, feature.kind, field.input, field.columns.start, feature.width)
     if vocabulary is None:
-        return _Described(*place, edges=feature.edges)
+        return _Described(*place, edges=feature.edges, of=feature.of, scale=feature.scale)
     return _Described(*place, tokens=list(vocabulary.tokens))

@@ -2,14 +2,12 @@
 
 import time
 
-from widerank.features.encoder import Field
-from widerank.features.spec import FIRST_KNOWN, Codes, Side
+from widerank.features.spec import Side
 from widerank.features.values import Value
 from widerank.repository.manifest import Reference
 from widerank_export.graph.samples import Sampler
 
 _CANDIDATES = 16
-_LIST_VALUES = 20
 
 
 def reference_requests(sampler: Sampler) -> list[Reference]:
@@ -21,7 +19,9 @@ def reference_requests(sampler: Sampler) -> list[Reference]:
 
     def values(row: int, varying: bool) -> dict[str, Value]:
         chosen = [field for field in plain if (field.feature.side is sampler.varying) == varying]
-        return {field.feature.name: _raw(field, field.of(rows)[row]) for field in chosen}
+        return {
+            field.feature.name: field.codec.raw(field.of(rows)[row].tolist()) for field in chosen
+        }
 
     def sample_ids(side: Side) -> list[str]:
         table = data.tables.get(side)
@@ -34,14 +34,10 @@ def reference_requests(sampler: Sampler) -> list[Reference]:
     inline = [{**values(row, True), "id": f"new item {row}"} for row in range(_CANDIDATES)]
     # Signals depend on the time, so a reference says what time it is.
     now = {spec.time: min(data.signals.end, time.time())} if data.signals and spec.time else {}
+    if data.encoder.ages and spec.time and not now and data.train.times is not None:
+        now = {spec.time: min(float(data.train.times[-1]), time.time())}
     return [
         Reference(new_user | now, ["a new item", *sample_ids(Side.ITEM)[:2]], {}),
         Reference(values(0, False) | user | now, sample_ids(Side.ITEM), {}),
         Reference(values(1, False) | now, inline, {}),
     ]
-
-
-def _raw(field: Field, codes: Codes) -> Value:
-    """A raw value that encodes to these codes, leaving out the missing and unknown ones."""
-    known = [code for code in codes.tolist() if code >= FIRST_KNOWN]
-    return field.codec.decode(known[:_LIST_VALUES]) if known else None

@@ -11,6 +11,7 @@ from widerank.features.encoder import Encoder
 from widerank.features.spec import FIRST_KNOWN, MISSING, Side
 from widerank.features.table import Table
 from widerank_export.models.embeddings import Embeddings
+from widerank_export.models.matches import Matches
 
 _MASKED = -30.0
 
@@ -53,6 +54,8 @@ class DenseInputs(nn.Module):
         self._sequences = [(field.input, field.columns) for field in sequences]
         self.attention = nn.ModuleList(Attention(field.feature.width, dim) for field in sequences)
         self.width = sum(field.feature.width for field in floats) + 2 * dim * len(sequences)
+        self.matches = Matches(encoder, dim, items)
+        self.width += self.matches.width
         if sequences and items:
             codes = torch.from_numpy(_codes_by_id(encoder, items))
             self.register_buffer("item_codes", codes, persistent=False)
@@ -63,7 +66,7 @@ class DenseInputs(nn.Module):
     ) -> list[Tensor]:
         """`item` is the candidate's embeddings, [N, features, dim]. The results are matrices."""
         named = dict(zip(self._inputs, inputs, strict=True))
-        parts = [named[name] for name in self._floats]
+        parts = [*(named[name] for name in self._floats), *self.matches(named)]
         if self._sequences:
             candidate = item.sum(1)
             sequences = [named[name][:, columns] for name, columns in self._sequences]

@@ -33,6 +33,9 @@ PathLike = str | os.PathLike[str]
 
 _DATA_KEYS = set(DataConfig.__struct_fields__) - {"features"}
 
+# Your own module is called as `forward(user, impression, item)`, which has room for codes alone.
+_CODES_ONLY = {"signals": False, "basic_kinds": True}
+
 
 def train(
     logs: PathLike | Sequence[PathLike],
@@ -55,8 +58,7 @@ def train(
     than the first exit when training ends.
     """
     repository = _repository(out)
-    # Your own module is called as `forward(user, impression, item)`, which has no room for signals.
-    data_config, table = _load(config, options | ({"signals": False} if network else {}))
+    data_config, table = _load(config, options | (_CODES_ONLY if network else {}))
     warm_start = _warm_start(repository) if parse_settings(table).warm_start else None
     previous = warm_start.version if warm_start else None
     table = _architecture(previous) | table
@@ -88,7 +90,7 @@ def encoded(
     logs: PathLike | Sequence[PathLike], *, config: PathLike | None = None, **options: Any
 ) -> Iterator[Prepared]:
     """The encoder and the encoded rows that `train` would use, for a training loop of your own."""
-    data_config, table = _load(config, options | {"signals": False})
+    data_config, table = _load(config, options | _CODES_ONLY)
     parse_settings(table)  # So that a misspelt keyword is refused.
     with _prepared(logs, data_config) as data:
         yield data

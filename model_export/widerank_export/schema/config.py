@@ -33,6 +33,7 @@ class FeatureConfig(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tru
     width: Width | None = None
     min_count: Count | None = None
     buckets: Buckets | None = None
+    of: str | None = None
     allow_leak: bool = False
     """Train on the column even if it gives the label away."""
 
@@ -69,6 +70,8 @@ class DataConfig(Reading, frozen=True, kw_only=True, omit_defaults=True):
     min_count: Count = 3
     buckets: Buckets = 128
     max_width: Width = 512
+    basic_kinds: bool = False
+    """Whether every feature is a category, a number or a multi."""
     signals: bool = True
     add_signals: tuple[str, ...] = ()
     forbid_signals: tuple[str, ...] = ()

@@ -16,6 +16,7 @@ from widerank_export.formats.lists import Lists, split_cells
 from widerank_export.formats.table_file import TableFile
 from widerank_export.schema.codes import are_codes
 from widerank_export.schema.config import DataConfig, FeatureConfig
+from widerank_export.schema.content import BASIC_KINDS, Judged, content_feature
 from widerank_export.schema.groups import id_keys
 from widerank_export.schema.kinds import Verdict, judge
 from widerank_export.schema.log import Log
@@ -25,6 +26,11 @@ from widerank_export.schema.selection import asked_for, check_patterns, is_allow
 from widerank_export.schema.sides import infer_side
 
 _MANY_VALUES = 100
+_USELESS = _OCCASION, _EMPTY, _CONSTANT = (
+    "names one occasion, which never comes again",
+    "empty",
+    "a constant",
+)
 _ANSWERS = ("score", "version")
 
 
@@ -128,6 +134,8 @@ def _infer(
         )
     if matches(name, config.category):
         given = msgspec.structs.replace(given, kind=Kind.CATEGORY)
+    elif given.kind is None and given.of:
+        given = msgspec.structs.replace(given, kind=Kind.SEQUENCE)
     elif given.kind is None and (given.separator or given.width):
         given = msgspec.structs.replace(given, kind=Kind.MULTI)
     if holders:
@@ -135,6 +143,16 @@ def _infer(
         verdict = _judge_in_table(file.columns[key], file.ids, side, sample, given)
     else:
         side, verdict = _judge_in_log(name, sample, given)
+    if config.basic_kinds and given.kind not in (None, *BASIC_KINDS):
+        raise InputError(
+            f"{quoted(name)} cannot be a {given.kind} with basic_kinds, or with a network of your "
+            f"own; choose from {', '.join(BASIC_KINDS)}"
+        )
+    if not config.basic_kinds and (given.kind or verdict.objection not in _USELESS):
+        table = files[side] if holders else None
+        column = Judged(name, side, verdict, settings and given, sample, table)
+        if found := content_feature(column, files.get(Side.ITEM)):
+            return found
     if settings is None and verdict.objection:
         return verdict.objection
     separator = given.separator or verdict.separator
@@ -150,7 +168,7 @@ def _judge_in_table(
         numbers = cells.try_numbers()[0][cells.index]
         if are_codes(numbers, sample.positive_shares(side, id_keys(ids))):
             verdict = Verdict()
-    return replace(verdict, objection=_useless(cells, [cells]) or verdict.objection)
+    return replace(verdict, objection=_useless(cells, [cells]) or verdict.objection, owners=owners)
 
 
 def _judge_in_log(name: str, sample: Sample, given: FeatureConfig) -> tuple[Side, Verdict]:
@@ -171,18 +189,18 @@ def _judge_in_log(name: str, sample: Sample, given: FeatureConfig) -> tuple[Side
         values[present] = lists.set_numbers()[cells.index]
         side = infer_side(values, sample.repeats)
     objection = _useless(cells, sample.whole(name)) or verdict.objection
-    return side, replace(verdict, objection=objection)
+    return side, replace(verdict, objection=objection, owners=owners)
 
 
 def _useless(sample: Cells, everything: Iterable[Cells]) -> str | None:
     if names_occasion(sample.origin.column, many_values=len(sample.texts) > _MANY_VALUES):
-        return "names one occasion, which never comes again"
+        return _OCCASION
     seen: set[str | None] = set()
     for part in everything:
         seen.update(map(token, part.texts.head(20)))
         if len(seen) > 1:
             return None
-    return "empty" if None in seen else "a constant"
+    return _EMPTY if None in seen else _CONSTANT
 
 
 def _check_names(columns: dict[str, str], log: Log, config: DataConfig, was: Spec | None) -> None:

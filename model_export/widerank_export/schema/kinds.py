@@ -24,8 +24,9 @@ from widerank_export.schema.names import (
 )
 
 RAW_TIME = "a raw time"
-
-_FRACTION = re.compile(r"-?\d+\.\d*[1-9]\d*|-?[\d.]+e-\d+")
+FREE_TEXT = "free text"
+PROSE = r"\S\s+\S+\s+\S"
+FRACTION = re.compile(r"-?\d+\.\d*[1-9]\d*|-?[\d.]+e-\d+")
 _LEVELS = 8
 _ENOUGH = 20
 """Fewer values than this can all differ by chance."""
@@ -39,9 +40,13 @@ class Verdict:
     """Why the column should be left out, if it should."""
     may_be_codes: bool = False
     """Whole numbers of which neither the name nor the spelling says what they are."""
+    owners: int = 0
+    """How many different rows, users or items have a value."""
 
 
-_VECTOR = Verdict(Kind.MULTI, objection="a vector of numbers; give each a column")
+_VECTOR = Verdict(
+    Kind.MULTI, objection="lists of numbers; give them one length, or give each number a column"
+)
 _DECLARED = {"token_seq": Verdict(Kind.MULTI, " "), "float_seq": replace(_VECTOR, separator=" ")}
 
 
@@ -82,8 +87,8 @@ def judge(cells: Cells, kind: Kind | None, *, owners: int, per: str, total: int)
             return Verdict(objection=RAW_TIME)
     elif separator := _separator(given):
         return Verdict(Kind.MULTI, separator)
-    elif len(given) >= max(_ENOUGH, owners / 2) and _share(given, r"\S\s+\S+\s+\S") > 0.5:
-        return Verdict(objection="free text")
+    elif len(given) >= max(_ENOUGH, owners / 2) and _share(given, PROSE) > 0.5:
+        return Verdict(objection=FREE_TEXT)
     return category
 
 
@@ -152,7 +157,7 @@ def _judge_lists(given: pl.Series) -> Verdict | None:
         return Verdict(Kind.MULTI, objection="nested lists")
     if in_braces and all(len(printed) == 1 for printed in lists):
         return None
-    if sum(bool(_FRACTION.fullmatch(str(part))) for part in parts) > len(parts) / 2:
+    if sum(bool(FRACTION.fullmatch(str(part))) for part in parts) > len(parts) / 2:
         return _VECTOR
     return Verdict(Kind.MULTI)
 

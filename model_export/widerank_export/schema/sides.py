@@ -20,8 +20,8 @@ class Repeats:
         """An id below 0 is missing."""
         order = np.arange(len(ids)) if times is None else np.argsort(times, kind="stable")
         shuffled = np.random.default_rng(0).permutation(len(ids))
-        self._neighbours = _pairs(ids, order, times)
-        self._strangers = _pairs(ids, shuffled, times)
+        self.neighbours = _pairs(ids, order, times)
+        self.strangers = _pairs(ids, shuffled, times)
 
     def change(self, values: Integers) -> float | None:
         """How often an id's value changes, relative to chance; None if too often to be its own.
@@ -29,10 +29,10 @@ class Repeats:
         A price may change now and then. The hour also seldom changes between a user's
         neighbouring rows, but it differs as often as chance between any two of them.
         """
-        neighbours = _change(values, self._neighbours)
+        neighbours = _change(values, self.neighbours)
         if neighbours is None or neighbours > _NEIGHBOURS:
             return None
-        strangers = _change(values, self._strangers)
+        strangers = _change(values, self.strangers)
         return None if strangers is None or strangers > _STRANGERS else strangers
 
 

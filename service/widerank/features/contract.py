@@ -18,11 +18,13 @@ Tensors = dict[str, Array]
 Logits = NDArray[np.float64]
 """[rows, heads]"""
 
-Encoding = Literal["codes", "floats", "sequences"]
+Encoding = Literal["codes", "floats", "sequences", "dates"]
 """How a feature reaches the model. Each side has one input for each encoding that it uses."""
 CODES: Encoding = "codes"
 FLOATS: Encoding = "floats"
 SEQUENCES: Encoding = "sequences"
+DATES: Encoding = "dates"
+"""No model reads these, but only the ages that are computed from them."""
 
 OUTPUT = "logit"
 """A graph's output: [rows, heads], or [rows] if there is one head."""
@@ -66,7 +68,7 @@ def inputs_for(widths: Mapping[tuple[Side, Encoding], int]) -> tuple[Input, ...]
             "float32" if encoding == FLOATS else "int32",
             widths.get((side, encoding), 0),
         )
-        for encoding in (CODES, FLOATS, SEQUENCES)
+        for encoding in (CODES, FLOATS, SEQUENCES, DATES)
         for side in Side
         if (encoding == CODES and side in LOG_SIDES) or (side, encoding) in widths
     )

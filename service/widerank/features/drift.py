@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from widerank.features.contract import CODES, Rows
+from widerank.features.contract import Rows
 from widerank.features.encoder import Encoder
 from widerank.features.spec import FIRST_KNOWN, MISSING, UNKNOWN, Codes
 
@@ -31,10 +31,9 @@ class Distribution(msgspec.Struct, frozen=True):
 
 def distributions(encoder: Encoder, rows: Rows) -> dict[str, Distribution]:
     found = {}
-    for name, field in encoder.fields.items():
-        if field.codec.encoding != CODES:
-            continue
-        counts = _counts(field.of(rows), field.codec.size)
+    for name in encoder.fields:
+        field = encoder.all_fields[name]
+        counts = _counts(field.codec.as_codes(field.of(rows)), field.codec.size)
         starts = _starts(counts)
         totals = np.add.reduceat(np.append(counts, 0), [MISSING, *starts])
         found[name] = Distribution(starts, tuple(totals.round(2).tolist()))
@@ -68,7 +67,7 @@ class Baseline:
 
     def __init__(self, encoder: Encoder, trained: Mapping[str, Distribution]) -> None:
         self.names = list(trained)
-        self._fields = [encoder.fields[name] for name in trained]
+        self._fields = [encoder.all_fields[name] for name in trained]
         self._starts = [np.array(ranges.starts, np.int32) for ranges in trained.values()]
         self._trained = self.blank()
         for row, ranges in zip(self._trained, trained.values(), strict=True):
@@ -80,7 +79,7 @@ class Baseline:
     def counts(self, rows: Rows) -> Counts:
         counts = self.blank()
         for row, field, starts in zip(counts, self._fields, self._starts, strict=True):
-            codes = field.of(rows)
+            codes = field.codec.as_codes(field.of(rows))
             bins = starts.searchsorted(codes, "right")
             single = codes.shape[1] == 1
             row[:] = np.bincount(bins[:, 0], None, _BINS) if single else _counts(codes, _BINS, bins)

@@ -1,10 +1,12 @@
 """The one encoder: raw values become a model's inputs here, for training, scoring and serving."""
 
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 from msgspec import UNSET
 
 from widerank.features.contract import (
@@ -79,22 +81,31 @@ class Encoder:
         """`vocabularies` has an entry, by name, for each feature whose kind has one."""
         self.spec = spec
         self.vocabularies = vocabularies
-        self.fields: dict[str, Field] = {}
-        """The log's features by name, in the order of the sides and then of their columns."""
-        self.derived: dict[str, Field] = {}
-        """The features that widerank computes. In an input, they come after the log's."""
         widths: dict[tuple[Side, Encoding], int] = {}
-        logged = [feature for side in Side for feature in spec.on(side)]
-        for fields, features in ((self.fields, logged), (self.derived, spec.derived)):
-            for feature in features:
-                vocabulary = vocabularies.get(feature.of or feature.name, _NO_VOCABULARY)
-                is_id = feature.name in (spec.user_id, spec.item_id)
-                codec = CODECS[feature.kind](feature, vocabulary, is_id)
-                start = widths.get((feature.side, codec.encoding), 0)
-                widths[feature.side, codec.encoding] = stop = start + feature.width
-                name = input_name(feature.side, codec.encoding)
-                fields[feature.name] = Field(feature, codec, name, slice(start, stop))
-        self.all_fields = self.fields | self.derived
+
+        def codec_of(feature: Feature) -> Codec:
+            vocabulary = vocabularies.get(feature.of or feature.name, _NO_VOCABULARY)
+            is_id = feature.name in (spec.user_id, spec.item_id)
+            return CODECS[feature.kind](feature, vocabulary, is_id)
+
+        def placed(codecs: Iterable[Codec]) -> dict[str, Field]:
+            fields = {}
+            for codec in codecs:
+                feature, key = codec.feature, (codec.feature.side, codec.encoding)
+                start = widths.get(key, 0)
+                widths[key] = stop = start + feature.width
+                fields[feature.name] = Field(feature, codec, input_name(*key), slice(start, stop))
+            return fields
+
+        self.fields = placed(codec_of(feature) for side in Side for feature in spec.on(side))
+        """The log's features by name, in the order of the sides and then of their columns."""
+        self.ages = placed(filter(None, (field.codec.timed() for field in self.fields.values())))
+        """By the name of each date, its age at the time of the request."""
+        self.derived = placed(map(codec_of, spec.derived))
+        """The features that widerank computes. In an input, they come after the log's."""
+        undated = {name: field for name, field in self.fields.items() if name not in self.ages}
+        self.all_fields = undated | self.ages | self.derived
+        """What a model reads: an age stands for its date."""
         self.inputs = inputs_for(widths)
         self.sides = {tensor.name: tensor.side for tensor in self.inputs}
         """By the name of each input."""
@@ -120,6 +131,15 @@ class Encoder:
     def blank(self, side: Side, rows: int) -> Tensors:
         """A side's inputs, with every feature missing."""
         return blank(self._inputs_on[side], rows)
+
+    def write_ages(self, tensors: Tensors, now: Array | float | None) -> None:
+        """`now` is in Unix seconds, for all rows or for each. None or NaN means the present."""
+        for name, age in self.ages.items():
+            times = time.time() if now is None else np.where(np.isnan(now), time.time(), now)
+            values = age.codec.at(self.fields[name].of(tensors), times)
+            if len(tensors[age.input]) < len(values):
+                tensors[age.input] = tensors[age.input].repeat(len(values), 0)
+            age.of(tensors)[:] = values
 
     def rows(self, tensors: Mapping[str, Array]) -> Rows:
         """From a tensor for each input, in any order."""

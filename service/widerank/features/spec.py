@@ -21,6 +21,9 @@ class Kind(StrEnum):
     CATEGORY = "category"
     NUMBER = "number"
     MULTI = "multi"
+    TEXT = "text"
+    VECTOR = "vector"
+    DATE = "date"
     SEQUENCE = "sequence"
     SIGNAL = "signal"
     # Only imported models have the rest.
@@ -52,9 +55,18 @@ class Feature(msgspec.Struct, frozen=True, omit_defaults=True):
     separator: str = "|"
     """What parts a multi-valued feature's values when they come as one string."""
     edges: tuple[float, ...] = ()
-    """A number's rising bucket edges; a value on an edge falls in the bucket above."""
+    """A number's rising bucket edges; a value on an edge falls in the bucket above.
+
+    For a date, they are ages in seconds.
+    """
     of: str | None = None
     """For a sequence, the feature whose values it lists."""
+    scale: float = 1.0
+    """What a vector is multiplied by, to give a usual one a length of about 1."""
+    unit: str | None = None
+    """For a date that its log wrote as an age, the unit of that age."""
+    month_first: bool = False
+    """How a date such as 01/02/2025 is read in a file that does not show the order."""
 
 
 class Head(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -23,6 +23,10 @@ class Tally:
         ]
         self._rows = {tensor.name: 0 for tensor in inputs}
         self._counts = {tensor.name: np.zeros((2, tensor.width), np.int64) for tensor in inputs}
+        logged = map(encoder.all_fields.__getitem__, encoder.fields)
+        self._uncoded = [field for field in logged if field.codec.encoding != CODES]
+        self._uncoded_counts = np.zeros((len(self._uncoded), 2), np.int64)
+        """For each feature that is no matrix of codes: the rows that have it, and those without."""
         self._pending: list[Rows] = []
         self._pending_codes = 0
 
@@ -44,6 +48,10 @@ class Tally:
             for state, count in (("known", known), ("unknown", unknown), ("missing", missing)):
                 if count:
                     yield field.feature.name, state, count
+        for field, counts in zip(self._uncoded, self._uncoded_counts.tolist(), strict=True):
+            for state, count in zip(("known", "missing"), counts, strict=True):
+                if count:
+                    yield field.feature.name, state, count
 
     def _count(self) -> None:
         for name, counts in self._counts.items() if self._pending else ():
@@ -54,4 +62,10 @@ class Tally:
                 width = codes.shape[1]
                 cells = (codes.take(odd) - MISSING) * width + odd % width
                 counts += np.bincount(cells, minlength=2 * width).reshape(2, width)
+        for field, totals in zip(self._uncoded, self._uncoded_counts, strict=True):
+            for rows in self._pending:
+                columns = field.of(rows)
+                # The first column is seldom 0 where there is a value, so few rows are read whole.
+                missing = np.count_nonzero(~columns[columns[:, 0] == 0].any(1))
+                totals += len(columns) - missing, missing
         self._pending, self._pending_codes = [], 0

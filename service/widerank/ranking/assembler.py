@@ -18,11 +18,12 @@ from widerank.features.precedence import Layer, lowest_first
 from widerank.features.spec import FIRST_KNOWN, UNKNOWN, Codes, Side
 from widerank.features.values import BadValueError, id_token
 from widerank.ranking.query import Id, Query
-from widerank.ranking.signals import Signals
+from widerank.ranking.signals import Signals, request_time
 from widerank.repository.version import Version
 from widerank.runtime.catalog import Catalog, Found, live_record
 
 _STEP_VALUES = 10_000  # Values of lists, or characters of lists sent as text, in one step.
+_EARLIEST_TIME = 1e8  # A smaller number, such as 20250131, is no Unix time.
 
 
 @dataclass(slots=True)
@@ -133,6 +134,9 @@ class Assembler:
                 layers[Layer.LIVE_ITEM] = _Values(self._foreign(self.catalog, found.live), True)
             for layer, values in lowest_first(layers):
                 yield from self._write(tensors, layer, values, size)
+            if self._encoder.ages and size:
+                now = request_time(context.get(self._spec.time or ""), _EARLIEST_TIME)
+                self._encoder.write_ages(tensors, now)
             if self.signals and size:
                 items = self._item_ids(query.ids, columns.get(self._item_id))
                 subjects = self.signals.subjects(self.user_ids(query), items, found.slots, tensors)
@@ -165,7 +169,7 @@ class Assembler:
                 if not stored:
                     raise
                 field.write_value(tensors, None)
-            if field.codec.is_list:
+            if field.codec.is_long:
                 yield
 
     def _foreign(self, catalog: Catalog, live: NDArray[np.object_]) -> Mapping[str, object]:
@@ -224,7 +228,7 @@ def _write_column(
     if len(tensors[field.input]) != size:
         tensors[field.input] = tensors[field.input].repeat(size, 0)
     step = max(1, size)
-    if field.codec.is_list:
+    if field.codec.is_long:
         step = math.ceil(step / (1 + sum(map(length_hint, values)) // _STEP_VALUES))
     for start in range(0, size, step):
         piece = slice(start, start + step)

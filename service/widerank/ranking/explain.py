@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
-from widerank.features.contract import Rows
+from widerank.features.contract import DATES, Rows
 from widerank.features.crosses import KEY_BASE, Cross, cross_logits, pair_keys
 from widerank.features.spec import MISSING
 from widerank.ranking.model import Model
@@ -70,6 +70,7 @@ class Explainer:
                 [field.feature.width * (field.input == tensor.name) for field in fields],
             )
             for tensor in model.version.encoder.inputs
+            if not tensor.name.endswith(DATES)
         }
         """By input, the feature that each column belongs to."""
 

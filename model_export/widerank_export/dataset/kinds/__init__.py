@@ -7,6 +7,7 @@ they need polars, which a server does not have.
 from widerank.features.spec import Kind
 from widerank_export.dataset.kinds.category import CategoryColumns
 from widerank_export.dataset.kinds.columns import AsWritten, Columns
+from widerank_export.dataset.kinds.date import DateColumns
 from widerank_export.dataset.kinds.imported import (
     PaddedListColumns,
     RawNumberColumns,
@@ -14,6 +15,9 @@ from widerank_export.dataset.kinds.imported import (
 )
 from widerank_export.dataset.kinds.multi import MultiColumns
 from widerank_export.dataset.kinds.number import NumberColumns
+from widerank_export.dataset.kinds.sequence import SequenceColumns
+from widerank_export.dataset.kinds.text import TextColumns
+from widerank_export.dataset.kinds.vector import VectorColumns
 
 COLUMNS: dict[Kind, Columns] = {
     Kind.CATEGORY: CategoryColumns(),
@@ -23,6 +27,9 @@ COLUMNS: dict[Kind, Columns] = {
     Kind.RAW_INTEGER: RawNumberColumns(),
     Kind.RAW_NUMBER: RawNumberColumns(),
     Kind.RAW_VECTOR: RawVectorColumns(),
-    Kind.SEQUENCE: AsWritten(),
+    Kind.TEXT: TextColumns(),
+    Kind.VECTOR: VectorColumns(),
+    Kind.DATE: DateColumns(),
+    Kind.SEQUENCE: SequenceColumns(),
     Kind.SIGNAL: AsWritten(),
 }

@@ -1,9 +1,12 @@
 """What each kind of feature must provide for a log's columns."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+
+import msgspec
 
 from widerank.features.contract import Array
 from widerank.features.encoder import Field
@@ -12,8 +15,10 @@ from widerank.features.spec import Feature
 from widerank.features.values import Value, as_list
 from widerank.features.vocabulary import Vocabulary
 from widerank_export.dataset.last_seen import History
-from widerank_export.formats.cells import Cells, Integers
+from widerank_export.formats.cells import Cells, Doubles, Integers
 from widerank_export.schema.config import DataConfig
+
+_SAMPLED_VALUES = 5000
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,20 @@ class TrainingValues:
     is_id: bool
     history: History
     """The tokens of the version that a warm start continues."""
+    timed: Callable[[int], Iterator[tuple[Cells | list[Value], Doubles]]]
+    """Up to so many rows of each batch: their cells or their table values, and their times."""
+
+    def sample(self) -> tuple[list[Value], int]:
+        """Some of the distinct values, and a lower bound on how many there are."""
+        tabled: list[Value] = [value for value in self.tabled if value is not None]
+        sample = tabled[:: len(tabled) // _SAMPLED_VALUES + 1]
+        distinct = len({hash(msgspec.json.encode(value)) for value in tabled})
+        for cells in self.logged():
+            texts = cells.texts.filter(cells.texts != "")
+            distinct = max(distinct, len(texts))
+            if len(sample) < _SAMPLED_VALUES:
+                sample += texts.sort().gather_every(len(texts) // _SAMPLED_VALUES + 1).to_list()
+        return sample, distinct
 
 
 @dataclass(frozen=True)
@@ -52,6 +71,15 @@ class Columns(ABC):
     @abstractmethod
     def convert(self, value: Value, feature: Feature) -> Value:
         """A table's value from when the feature had another kind. Raises `BadValueError`."""
+
+    def carry(self, value: Value, feature: Feature) -> Value:
+        """A table's value from an earlier version of the same kind. Raises `BadValueError`."""
+        # Many lists hold the same tokens, and a string takes seven times a reference.
+        return [*map(sys.intern, map(str, value))] if type(value) is list else value
+
+    def row_values(self, cells: Cells, feature: Feature, times: Doubles) -> Sequence[Value]:
+        """What a table keeps of each of a log's rows, which are of these times."""
+        return list(map(self.values(cells, feature).__getitem__, cells.index.tolist()))
 
     def count_tokens(self, cells: Cells, feature: Feature) -> Counter[str]:
         """How many rows have each token. A kind with no vocabulary has none."""

@@ -73,6 +73,12 @@ def resolve(pairs: Iterable[Pair], encoder: Encoder) -> list[Pair]:
         left, right = sorted((names[fold(name)] for name in pair), key=order.index)
         if left == right:
             raise InputError(f"a cross names {quoted(left)} twice; give two different features")
+        for field in (encoder.fields[left], encoder.fields[right]):
+            if not field.codec.can_be_crossed:
+                raise InputError(
+                    f"a cross names {quoted(field.feature.name)}, which is a {field.feature.kind}; "
+                    "only categories, lists and numbers can be crossed"
+                )
         resolved.append((left, right))
     return list(dict.fromkeys(resolved))
 

@@ -98,10 +98,10 @@ def _worth_trying(encoder: Encoder, effects: Mapping[str, float]) -> Iterator[Pa
 
     An id is not paired with its own side's features, which add nothing to what it says alone.
     """
-    count = max(_FEWEST_STRONG, _TRIED_PAIRS // len(effects))
+    count = max(_FEWEST_STRONG, _TRIED_PAIRS // max(len(effects), 1))
     strong = set(nlargest(count, effects, key=effects.__getitem__))
     ids = {encoder.spec.user_id, encoder.spec.item_id}
-    for pair in combinations(encoder.fields, 2):
+    for pair in combinations(effects, 2):
         left, right = (encoder.fields[name].feature.side for name in pair)
         if strong.intersection(pair) and not (left is right and ids.intersection(pair)):
             yield pair
@@ -111,9 +111,9 @@ class _Regression:
     """Logits for a shuffled sample, of which every fourth row is held out."""
 
     def __init__(self, sample: TrainingBatch, encoder: Encoder) -> None:
-        self._fields = encoder.fields
+        self._fields = {n: f for n, f in encoder.fields.items() if f.codec.can_be_crossed}
         self._varying = encoder.varying_side
-        self._codes = {name: field.of(sample.rows).copy() for name, field in encoder.fields.items()}
+        self._codes = {name: field.of(sample.rows).copy() for name, field in self._fields.items()}
         self._labels = sample.labels
         held = np.arange(len(sample.labels)) % 4 == 0
         self._fit, self._held = sample.weights * ~held, sample.weights * held

@@ -10,6 +10,7 @@ from widerank.features.vocabulary import Vocabulary
 
 class CategoryCodec(Codec):
     has_vocabulary = True
+    is_string = True
 
     def __init__(self, feature: Feature, vocabulary: Vocabulary, is_id: bool) -> None:
         super().__init__(feature, vocabulary, is_id)

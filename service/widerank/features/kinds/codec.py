@@ -2,14 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
-from widerank.features.contract import CODES, Array, Encoding
-from widerank.features.spec import FIRST_KNOWN, MISSING, UNKNOWN, Feature
+import numpy as np
+
+from widerank.features.contract import CODES, DATES, FLOATS, Array, Encoding
+from widerank.features.spec import FIRST_KNOWN, MISSING, UNKNOWN, Codes, Feature
 from widerank.features.values import Value
 from widerank.features.vocabulary import Vocabulary
 
 _RESERVED = {MISSING: "(missing)", UNKNOWN: "(unknown)"}
+_RAW_VALUES = 20
 
 
 class Codec(ABC):
@@ -19,7 +22,14 @@ class Codec(ABC):
     has_vocabulary: ClassVar[bool] = False
     """Whether it has a vocabulary of its own, so that a value may be unknown."""
     is_list: ClassVar[bool] = False
-    """Whether one raw value is a list, which may be long."""
+    """Whether one raw value is a list."""
+    is_long: ClassVar[bool] = False
+    """Whether one raw value may take long to encode."""
+    is_string: ClassVar[bool] = False
+    """Whether a raw value is usually a string, or a list of them."""
+    can_be_crossed: ClassVar[bool] = True
+    match: ClassVar[Literal["terms", "floats"] | None] = None
+    """What the model compares, to see how well two features of this kind match."""
     is_ordered: ClassVar[bool] = False
     """Whether neighbouring codes stand for neighbouring values."""
     relation: ClassVar[str] = "is"
@@ -49,6 +59,27 @@ class Codec(ABC):
     @abstractmethod
     def decode(self, codes: Sequence[Any]) -> Value:
         """A raw value that `one` turns into these codes, of which there is at least one."""
+
+    def raw(self, row: Sequence[Any]) -> Value:
+        """A short raw value like the one that gave this row, less what was missing or unknown."""
+        if self.encoding in (FLOATS, DATES):
+            return self.decode(row) if any(row) else None
+        known = [code for code in row if code >= FIRST_KNOWN]
+        return self.decode(known[:_RAW_VALUES]) if known else None
+
+    def as_codes(self, columns: Array) -> Codes:
+        """Codes that stand for some rows' columns, when values are counted."""
+        if self.encoding == FLOATS:
+            return np.where(columns.any(1, keepdims=True), FIRST_KNOWN, MISSING)
+        return columns
+
+    def timed(self) -> "Codec | None":
+        """For a kind that the model sees differently as time passes, the codec of what it sees."""
+        return None
+
+    def at(self, dates: Codes, now: Array | float) -> Array:
+        """For a codec that `timed` gave: its columns at some time, from the feature's own."""
+        raise NotImplementedError
 
     @abstractmethod
     def summary(self, distinct: int) -> list[str]:

@@ -20,6 +20,7 @@ class MultiCodec(CategoryCodec):
     """
 
     is_list = True
+    is_long = True
     relation = "includes"
 
     def __init__(self, feature: Feature, vocabulary: Vocabulary, is_id: bool) -> None:

@@ -18,6 +18,7 @@ class RawVectorCodec(Codec):
 
     encoding = FLOATS
     is_list = True
+    is_long = True
     size = FIRST_KNOWN
 
     @classmethod

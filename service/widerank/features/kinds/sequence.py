@@ -19,6 +19,7 @@ class SequenceCodec(MultiCodec):
 
     encoding = SEQUENCES
     has_vocabulary = False
+    can_be_crossed = False
 
     def one(self, value: object) -> list[int]:
         codes = self.vocabulary.codes(self._parts(value), id_token)

@@ -170,7 +170,7 @@ async def model_metadata(request: Request) -> Response:
     inputs = [
         TensorMetadata(
             name,
-            "BYTES" if field.codec.has_vocabulary else "FP64",
+            "BYTES" if field.codec.is_string else "FP64",
             [-1, -1] if field.codec.is_list else [-1],
         )
         for name, field in in_log_order
