@@ -3,6 +3,7 @@
 import shutil
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean, median
 from typing import Annotated, Any
@@ -81,31 +82,38 @@ def _costs(results: Results, one: Path, five: Path, count: int) -> None:
     results.table(title, ["", "top 20", "all"], rows)
 
 
+def _overloaded(
+    workload: Workload, models: Path, seconds: float, **fields: object
+) -> Iterator[list[object]]:
+    """A row for each budget, at 1.5 times what one core can fully score."""
+    traffic, setup = Traffic(models), SETUPS["one-core"]
+    requests = [traffic.request(_SIZE, top_k=10, **fields) for _ in range(1000)]
+
+    def bodies(budget_ms: float) -> list[bytes]:
+        return [msgspec.json.encode(request | {"budget_ms": budget_ms}) for request in requests]
+
+    with widerank(models) as server:
+        truths = list(map(server.rank, bodies(NO_BUDGET_MS)))
+        most = capacity(server, traffic, _SIZE, top_k=10, **fields)
+        for budget in (50, 20):
+            load = (traffic, _SIZE, budget, seconds, most, bodies(budget), truths)
+            point = Experiment(workload, setup, Api.V1, *load).point(server, 1.5)
+            summary = point.summary
+            shares = (summary.ranked - summary.degraded, summary.shed, point.good, point.kept)
+            yield [budget, point.rate, *map(percent, shares)]
+
+
 def _overload(results: Results, workload: Workload, five: Path, seconds: float) -> None:
-    traffic, fields = Traffic(five), {"top_k": 10, "score": _BOOSTED}
-    requests = [traffic.request(_SIZE, **fields) for _ in range(1000)]
-    bodies, unbudgeted = (
-        [msgspec.json.encode(request | {"budget_ms": budget}) for request in requests]
-        for budget in (20, NO_BUDGET_MS)
-    )
-    with widerank(five, "--no-access-log") as server:
-        truths = list(map(server.rank, unbudgeted))
-        most = capacity(server, traffic, _SIZE, **fields)
-        experiment = Experiment(
-            workload, SETUPS["one-core"], Api.V1, traffic, _SIZE, 20, seconds, most, bodies, truths
-        )
-        point = experiment.point(server, 1.5)
-    summary = point.summary
-    shares = (summary.ranked - summary.degraded, summary.shed, point.good, point.kept)
-    header = ["offered/s", "fully scored", "shed", "good", "top 10 kept", "p99 ms"]
-    rows = [[point.rate, *map(percent, shares), summary.p99_ms]]
-    results.table("Five heads and a formula, at 1.5 times capacity", header, rows)
+    rows = [["One head", *row] for row in _overloaded(workload, workload.models(), seconds)]
+    rows += [["Five heads", *row] for row in _overloaded(workload, five, seconds, score=_BOOSTED)]
+    header = ["", "budget ms", "offered/s", "fully scored", "shed", "good", "top 10 kept"]
+    results.table("At 1.5 times capacity", header, rows)
 
 
 def main(
     model: Annotated[str, typer.Option(help=f"One of {', '.join(WORKLOADS)}.")] = "wide-deep",
-    requests: Annotated[int, typer.Option(min=1, help="Timed for each case.")] = 200,
-    seconds: Annotated[float, typer.Option(min=0, help="Of overload, or 0 for none.")] = 8,
+    requests: Annotated[int, typer.Option(min=1, help="Timed for each case.")] = 300,
+    seconds: Annotated[float, typer.Option(min=0, help="Of overload, or 0 for none.")] = 5,
     out: options.Out = options.RESULTS,
 ) -> None:
     """Time formulas and rules on one core, in interleaved rounds."""

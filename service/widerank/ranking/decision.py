@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from widerank.features.contract import Array, Logits
+from widerank.features.contract import Array
 from widerank.features.values import id_token
 from widerank.ranking.answer import Item
 from widerank.ranking.arrange import Arranged, arrange
@@ -18,7 +18,7 @@ from widerank.ranking.columns import Use
 from widerank.ranking.diversity import Diversity
 from widerank.ranking.engine import Engine
 from widerank.ranking.formula import parse_formula
-from widerank.ranking.heads import predictions
+from widerank.ranking.heads import Predictions
 from widerank.ranking.named_values import NamedValues
 from widerank.ranking.order import Places
 from widerank.ranking.query import Options, Query
@@ -99,14 +99,13 @@ class Decision:
         """How many candidates are pinned."""
         return len(self._pinned)
 
-    def scores(self, logits: Logits) -> NDArray[np.float64]:
-        """Each candidate's score; NaN where its logits are."""
-        predicted = predictions(self._engine.version.manifest.contract, logits)
+    def scores(self, predicted: Predictions) -> NDArray[np.float64]:
+        """Each candidate's score; NaN where its predictions are."""
         if self.formula is None or not self._size:
             return predicted[:, 0]
         heads = {use: predicted[:, place] for use, place in self._heads.items()}
         scores = self.formula.numbers(self._columns | heads, self._size)
-        return np.where(np.isnan(logits[:, 0]), np.nan, scores)
+        return np.where(np.isnan(predicted[:, 0]), np.nan, scores)
 
     def arranged(self, order: Places, scores: NDArray[np.float64]) -> Arranged:
         """The list to return, from the kept candidates in the order of their scores."""
@@ -121,12 +120,14 @@ class Decision:
             diversity = Diversity(rules.diversify.weight, order, scores, by)
         return arrange(rules, order, columns, self._pinned, length, diversity)
 
-    def items(self, order: Places, scores: NDArray[np.float64], logits: Logits) -> list[Item]:
+    def items(
+        self, order: Places, scores: NDArray[np.float64], predicted: Predictions
+    ) -> list[Item]:
         contract, shown = self._engine.version.manifest.contract, scores[order]
         ids = map(self._query.ids.__getitem__, order.tolist())
         by_head: Iterator[Any] = repeat(None)
         if self.formula or len(contract.heads) > 1:
-            by_head = _as_dicts(contract.heads, predictions(contract, logits[order]))
+            by_head = _as_dicts(contract.heads, predicted.take(order, 0))
         items = list(map(Item, ids, shown.tolist(), by_head))
         for position in np.isnan(shown).nonzero()[0].tolist():
             items[position].score = items[position].scores = None

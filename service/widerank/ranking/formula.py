@@ -228,7 +228,12 @@ def _combined(function: Callable[[Any, Any], Any], *steps: _Step) -> _Step:
 
 
 def _filled(step: _Step, fill: bool) -> _Step:
-    return _applied(lambda values: np.where(np.isnan(values), 0, values), step) if fill else step
+    return _applied(_without_missing, step) if fill else step
+
+
+def _without_missing(values: Any) -> Any:
+    missing = np.isnan(values)
+    return np.where(missing, 0, values) if np.count_nonzero(missing) else values
 
 
 def _divided(above: Any, below: Any) -> Any:

@@ -69,7 +69,9 @@ class Pipeline:
                     yield
                 places = self.in_line(piece)
                 rough[places] = predictor.logits(places, self.size)
-            merits = decision.scores(rough) if decision and decision.formula else rough[:, 0]
+            merits = rough[:, 0]
+            if decision and decision.formula:
+                merits = decision.scores(predictions(self._engine.version.manifest.contract, rough))
             line[first:] = line[first:][best_first(merits[line[first:]])]
         self._line = line
 
@@ -97,17 +99,17 @@ class Pipeline:
             degraded.append("store")
         unknown_ids = self._assembled.unknown_ids
         ranking = Ranking(request_id, engine.number, [], scored, degraded, unknown_ids, 0.0)
-        by_formula = None
+        contract, by_formula = engine.version.manifest.contract, None
         if decision:
-            scores = decision.scores(logits)
+            predicted = predictions(contract, logits)
+            scores = decision.scores(predicted)
             by_formula = scores if decision.formula else None
             order = self._best_first(scores if decision.formula else logits[:, 0], scored)
             order, ranking.unmet_rules = decision.arranged(order, scores)
-            ranking.items = decision.items(order, scores, logits)
+            ranking.items = decision.items(order, scores, predicted)
             ranking.policy = query.policy.number if query.policy else None
         else:
             order = self._best_first(logits[:, 0], scored)[: query.top_k]
-            contract = engine.version.manifest.contract
             predicted = predictions(contract, logits.take(order[:scored], 0))
             shown: list[Any] = predicted.ravel().tolist()
             shown += [None] * (len(order) - len(shown))
