@@ -71,6 +71,9 @@ READING = {
 DATA = {
     "label": text("--label", "COL", "The column to predict."),
     "positive": Positive,
+    "negatives": Annotated[
+        int | None, option("--negatives", "N", "Every row is a positive: sample N negatives each.")
+    ],
     "users": path("--users", "A table with a row per user."),
     "items": path("--items", "A table with a row per item."),
     "user_columns": text("--user-columns", "COL,COL", "For --users with no header."),

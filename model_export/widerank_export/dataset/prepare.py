@@ -17,6 +17,7 @@ from widerank_export.dataset.coverage import Coverage, check_files, check_table
 from widerank_export.dataset.examples import Examples
 from widerank_export.dataset.fitting import fit
 from widerank_export.dataset.last_seen import KEPT_DAYS, Calendar
+from widerank_export.dataset.negatives import RELATIVE, WEIGHT, with_negatives
 from widerank_export.dataset.shards import write_examples
 from widerank_export.dataset.signals.derive import derive
 from widerank_export.dataset.splitting import split_log
@@ -27,6 +28,8 @@ from widerank_export.schema.config import DataConfig
 from widerank_export.schema.inference import Choice, choose_features
 from widerank_export.schema.leaks import find_leaks
 from widerank_export.schema.log import Log, read_log
+from widerank_export.schema.positive_leaks import outcome_columns
+from widerank_export.schema.sample import Sample
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,11 @@ def prepare(
         if (path := config.table(side))
     }
     choice = choose_features(log, files, config, was)
-    leaks = find_leaks(log, choice.features, files, config)
+    leaks = (
+        outcome_columns(Sample(log), choice.features, config)
+        if config.negatives
+        else find_leaks(log, choice.features, files, config)
+    )
     choice = _without_leaks(choice, leaks, log, previous)
     # The live version may read these columns. It is judged without them, as it is in serving.
     log = _without_columns(log, leaks)
@@ -105,6 +112,10 @@ def prepare(
             coverage.add(batch)
         notes += coverage.check()
     tables = {side: draft.finish(encoder) for side, draft in drafts.items()}
+    if config.negatives:
+        known = previous.encoder.vocabularies[str(spec.item_id)] if previous else None
+        log = with_negatives(log, spec, known, folder)
+        notes.append(RELATIVE.format(config.negatives))
     train, valid = write_examples(log, encoder, tables, folder)
     distinct = {name: result.distinct for name, result in fitted.items()}
     data = Prepared(encoder, tables, train, valid, log, distinct, leaks, notes)
@@ -190,9 +201,10 @@ def _spec(log: Log, features: list[Feature], left_out: dict[str, str], config: D
         left_out=left_out,
         positive=first.positive,
         outcomes=log.roles.heads if others or first.is_amount else (),
-        weight=log.roles.weight,
+        weight=log.roles.weight or (WEIGHT if config.negatives else None),
         time=log.roles.time,
         position=log.roles.position,
         group=log.roles.group,
         time_format=config.time_format,
+        negatives=config.negatives,
     )

@@ -24,6 +24,8 @@ def split_log(log: Log, config: DataConfig) -> Log:
     if config.valid is None:
         share = config.valid_share or min(VALID_SHARE, VALID_ROWS / log.rows)
         log = _by_time(log, share) or _spread(log, share)
+    if config.negatives:
+        return log
     counts, weighed = _class_counts(log)
     for head, (train, valid) in zip(log.roles.heads, counts, strict=True):
         _check_classes(log, config, head, train, valid)

@@ -51,9 +51,11 @@ def render(data: Prepared, config: Config, folder: Path) -> str:
 
 
 def _settings(data: Prepared, config: DataConfig, folder: Path) -> Iterator[str]:
-    roles = data.log.roles
+    roles = data.log.file_roles or data.log.roles
     yield "[data]\n"
-    if labels := [head.name for head in roles.heads if not head.is_amount]:
+    if config.negatives:
+        yield _line("negatives", config.negatives, "sampled for each row, since all are positives")
+    elif labels := [head.name for head in roles.heads if not head.is_amount]:
         yield _line("label", labels if len(labels) > 1 else labels[0])
     if amounts := [head.name for head in roles.heads if head.is_amount]:
         yield _line("amount", amounts)

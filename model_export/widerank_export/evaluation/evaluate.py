@@ -10,13 +10,16 @@ from widerank.features.spec import Head, Side, Spec, fold
 from widerank.features.values import token
 from widerank.repository.version import Version
 from widerank_export.dataset.coverage import Coverage
+from widerank_export.dataset.negatives import RELATIVE
+from widerank_export.evaluation.negatives import needs_negatives, sampled_rows
 from widerank_export.evaluation.predictions import PER_USER, Predictions
 from widerank_export.evaluation.scoring import TimedBatch, score_rows
 from widerank_export.evaluation.signals import FrozenSignals, SignalSource, replay_file, times_of
-from widerank_export.formats.cells import Cells, Integers
+from widerank_export.formats.cells import Cells, Integers, RawBatch
 from widerank_export.formats.files import Source
 from widerank_export.metrics import Metrics
 from widerank_export.schema.config import DataConfig
+from widerank_export.schema.groups import LIST_NUMBER
 from widerank_export.schema.reader import RowReader
 from widerank_export.schema.roles import Roles, find_roles
 from widerank_export.scratch import scratch_folder
@@ -50,13 +53,14 @@ def evaluate(
     """
     spec = version.encoder.spec
     label = label or spec.label
+    samples = needs_negatives(spec, sources, label, by)
     for source in sources:
-        for name, option in ((label, "--label"), (group, "--group"), (by, "--by")):
+        for name, option in ((label * (not samples), "--label"), (group, "--group"), (by, "--by")):
             if name:
                 source.require(name, f"name the right column with {option}")
     if positive is None and fold(label) == fold(spec.label):
         positive = spec.positive
-    group = group or _found_group(sources[0], spec, label)
+    group = LIST_NUMBER if samples else group or _found_group(sources[0], spec, label)
     heads = (Head(label, positive),)
     reader, slicer = RowReader(version, heads, group), _Slicer()
     coverage = Coverage.of(version)
@@ -65,8 +69,11 @@ def evaluate(
 
     earliest_times: list[float] = []
 
+    def labelled(reader: RowReader) -> Iterator[RawBatch]:
+        return sampled_rows(version, reader, sources) if samples else reader.labelled_rows(sources)
+
     def batches() -> Iterator[TimedBatch]:
-        for batch in reader.labelled_rows(sources):
+        for batch in labelled(reader):
             if by:
                 slicer.add(batch[by])
             coverage.add(batch)
@@ -78,10 +85,11 @@ def evaluate(
     with scratch_folder() as scratch:
         signals: SignalSource = FrozenSignals(version, hide_outcomes=True)
         if delay is not None:
-            rows = RowReader(version, heads, group).labelled_rows(sources)
+            rows = labelled(RowReader(version, heads, group))
             signals = replay_file(version, rows, label, positive, delay, scratch)
         scored = score_rows(version, batches(), roles, positive, signals)
     notes = [*reader.bad_cells.notes(), *coverage.check()]
+    notes += [RELATIVE.format(spec.negatives)] * samples
     metrics = scored.metrics()
     if delay is not None:
         metrics |= dict.fromkeys(PER_USER)

@@ -47,6 +47,8 @@ class DataConfig(Reading, frozen=True, kw_only=True, omit_defaults=True):
     score: str | None = None
     """The formula that the version ranks by."""
     positive: str | None = None
+    negatives: Annotated[int, Meta(ge=0, le=100)] = 0
+    """How many to sample for each row of a log that has only positives, and no label."""
     users: Path | None = None
     items: Path | None = None
     user_columns: tuple[str, ...] = ()
@@ -132,8 +134,11 @@ def load_config(path: Path | None = None, **options: Any) -> Config:
     data |= given
     if isinstance(data.get("amount"), str):
         data["amount"] = split_names(data["amount"])
-    if "label" not in data and not data.get("amount"):
-        raise InputError("no label column was named; pass --label COL, or set label under [data]")
+    if "label" not in data and not (data.get("amount") or data.get("negatives")):
+        raise InputError(
+            "no label column was named; pass --label COL, or set label under [data]; "
+            "for a log with only positives, pass --negatives 4"
+        )
     config = _convert(data, DataConfig, f"{where}[data]: ")
     lists = {key: (*getattr(config, key), *names) for key, names in added.items()}
     return Config(msgspec.structs.replace(config, features=features, **lists), model)

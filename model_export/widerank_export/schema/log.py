@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from widerank_export.schema.config import DataConfig
 from widerank_export.schema.groups import Keys, group_keys
 from widerank_export.schema.heads import read_outcomes, with_prerequisites, with_rule
 from widerank_export.schema.list_rows import ListRows
+from widerank_export.schema.positives import as_positives
 from widerank_export.schema.roles import Roles, find_roles
 from widerank_export.schema.since import first_kept, recent_files
 from widerank_export.schema.usable_rows import Outcomes, check_first_labels, check_ids, timed_rows
@@ -64,6 +66,8 @@ class Log:
     bad_cells: BadCells
     since: str | None = None
     """What `--since` kept, in words."""
+    file_roles: Roles | None = None
+    """If rows were sampled, the roles without the columns that came with them."""
 
     @property
     def rows(self) -> int:
@@ -120,6 +124,8 @@ def _read(paths: Sequence[Path], config: DataConfig, scratch: Path, was: Spec | 
     if config.since and roles.time is None:
         raise InputError("--since needs the time of each row; name its column with --time")
     first_head = roles.heads[0]
+    if config.negatives:
+        readers = [map(partial(as_positives, item_id=roles.ids[Side.ITEM]), r) for r in readers]
 
     scratch.mkdir(parents=True, exist_ok=True)
     bad_cells = BadCells()

@@ -9,6 +9,7 @@ from widerank_export.formats.files import Source
 from widerank_export.schema.bad_cells import BadCells
 from widerank_export.schema.groups import LIST_NUMBER
 from widerank_export.schema.list_rows import ItemRows, ListRows
+from widerank_export.schema.positives import as_positives
 from widerank_export.schema.usable_rows import Outcomes
 
 
@@ -30,6 +31,8 @@ class RowReader:
 
     def every_row(self, batch: RawBatch) -> Iterator[ItemRows]:
         """For `score`: no row is skipped. Call `bad_cells.check()` after the last batch."""
+        if self._spec.negatives and self._spec.item_id in batch and self._spec.label not in batch:
+            batch = as_positives(batch, str(self._spec.item_id))
         for rows, owners in self._list_rows.expand(batch):
             for feature in self._spec.features:
                 if feature.kind is Kind.NUMBER:

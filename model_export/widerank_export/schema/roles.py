@@ -17,6 +17,7 @@ from widerank_export.schema.heads import named_heads
 from widerank_export.schema.list_rows import ListRows
 from widerank_export.schema.names import TIME_UNITS
 from widerank_export.schema.outcomes import parse_positions
+from widerank_export.schema.positives import positive_head
 from widerank_export.schema.selection import asked_for
 
 _TIME_PREFIXES = ("widerank", "", "event", "impression", "request", "log", "unix", "server")
@@ -87,7 +88,11 @@ def find_roles(
         is_feature = was and any(fold(known.name) == fold(name) for known in was.features)
         return not is_feature and asked_for(name, config) is None
 
-    heads = named_heads(logs, valid, config, was)
+    heads = (
+        (positive_head(everywhere, config, was),)
+        if config.negatives
+        else named_heads(logs, valid, config, was)
+    )
     outcomes = [head.name for head in heads]
     ids = {}
     for side, given in ((Side.USER, config.user_id), (Side.ITEM, config.item_id)):
@@ -96,7 +101,7 @@ def find_roles(
             given = was.id_column(side) or ""
         elif given is None:
             given = found([f"{side}id"], lambda _: True)
-        if config.table(side) and not given:
+        if (config.table(side) or (config.negatives and side is Side.ITEM)) and not given:
             if was:
                 _check_same_id(side, f"{side}_id", was)
             given = f"{side}_id"

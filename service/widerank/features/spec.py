@@ -104,6 +104,8 @@ class Spec(msgspec.Struct, frozen=True):
     """The item table's columns that the model does not use, which rules and formulas may."""
     outcomes: tuple[Head, ...] = ()
     """Every head, unless there is only one label. Read `heads`."""
+    negatives: int = 0
+    """How many were sampled for each row of a log with only positives. Scores are then relative."""
 
     @property
     def heads(self) -> tuple[Head, ...]:

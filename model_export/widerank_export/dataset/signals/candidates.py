@@ -44,6 +44,7 @@ def candidates(encoder: Encoder, train: Examples, valid: Examples, added: set[st
         counters=tuple(counters),
         half_lives=tuple(map(round, (shortest, math.sqrt(shortest * longest), longest))),
         rates=positive_shares(train),
+        counts_shown=not encoder.spec.negatives,
         history=_HISTORY_LENGTH if user else 0,
         cycles=tuple(
             name for name, period, fine in cycles if name in added or (fine and span > 3 * period)
