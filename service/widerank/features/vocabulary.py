@@ -88,6 +88,13 @@ class Vocabulary:
         hashes[FIRST_KNOWN + self._order] = self._hashes
         return hashes
 
+    def codes_of_hashes(self, hashes: NDArray[np.uint64]) -> Codes:
+        """The inverse of `hashes`; UNKNOWN for a hash that no token has."""
+        if not len(self._hashes):
+            return np.full(len(hashes), UNKNOWN, np.int32)
+        places = self._hashes.searchsorted(hashes).clip(max=len(self._hashes) - 1)
+        return np.where(self._hashes[places] == hashes, FIRST_KNOWN + self._order[places], UNKNOWN)
+
     def hold(self, tokens: Iterable[str] | None = None) -> None:
         """Make lookups as fast as they can be, unless the vocabulary is too large for that.
 

@@ -14,6 +14,7 @@ from widerank.features.encoder import Encoder
 from widerank.features.spec import UNKNOWN, Codes, Side, fold
 from widerank.features.table import Table
 from widerank.features.values import BadValueError, Value, id_token
+from widerank.features.vocabulary import token_hash
 
 
 class Found(NamedTuple):
@@ -35,6 +36,7 @@ class Catalog:
         self._tensors = table.tensors
         self._records: NDArray[np.object_] | None = None
         self._added: dict[str | None, int] = {}
+        self._added_by_hash: dict[int, int] = {}
         self._vacant: list[int] = []  # The slots of new items that were deleted again.
 
     def find(self, ids: Sequence[object]) -> Found:
@@ -47,6 +49,15 @@ class Catalog:
             live = None if self._records is None else self._records.take(slots)
             tensors = {name: rows.take(slots, 0) for name, rows in self._tensors.items()}
             return Found(slots, tensors, live)
+
+    def inputs_of_hashes(self, hashes: NDArray[np.uint64]) -> Tensors:
+        """The tensors that `find` gives, for the `token_hash` of each id."""
+        slots = self.table.ids.codes_of_hashes(hashes)
+        places = (slots == UNKNOWN).nonzero()[0]
+        with self._lock:
+            keys = hashes[places].tolist()
+            slots[places] = list(map(self._added_by_hash.get, keys, repeat(UNKNOWN)))
+            return {name: rows.take(slots, 0) for name, rows in self._tensors.items()}
 
     def update(self, records: Mapping[str, Mapping[str, Value]]) -> tuple[Codes, Tensors]:
         """Replace these items' live values, and return the slots and inputs that changed.
@@ -90,6 +101,7 @@ class Catalog:
         for key in keys:
             if key not in added:
                 added[key] = vacant.pop() if vacant else first + len(added)
+                self._added_by_hash[token_hash(key or "")] = added[key]
         return list(map(added.__getitem__, keys))
 
     def _without_gone(
@@ -103,6 +115,7 @@ class Catalog:
                 with self._lock:
                     if slot := self._added.pop(id_token(key), None):
                         self._vacant.append(slot)
+                        self._added_by_hash.pop(token_hash(id_token(key) or ""))
         return kept
 
     def _writable(self) -> NDArray[np.object_]:
