@@ -87,6 +87,16 @@ groups:
         annotations:
           summary: "{{ $labels.feature }} has moved away from the training rows. Retrain."
 
+      - alert: WiderankFeedbackProblem
+        # A server may do without feedback, and none is due while nothing is ranked.
+        expr: >
+          max by (problem) (widerank_feedback_problem{problem!="absent"}) > 0
+          and on () sum(rate(widerank_requests_total{outcome=~"ok|degraded"}[5m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Signals are not getting good feedback: {{ $labels.problem }}. /v1/model says more."
+
       - alert: WiderankImpressionsDropped
         expr: increase(widerank_impressions_dropped_total[10m]) > 0
         labels: {severity: warning}

@@ -11,6 +11,8 @@ tests:
       - {series: 'widerank_store_losses_total{side="user"}', values: 0x60}
       - {series: 'widerank_store_incomplete{side="user"}', values: 0x60}
       - {series: widerank_rollout_refusals, values: 0 1 0x58}
+      - {series: 'widerank_feedback_problem{problem="absent"}', values: 1x60}
+      - {series: 'widerank_feedback_problem{problem="one_sided"}', values: 0 1 0x58}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 60m, exp_samples: []}
 
@@ -34,3 +36,18 @@ tests:
       - expr: count(ALERTS{alertstate="firing"})
         eval_time: 60m
         exp_samples: [{labels: "{}", value: 12}]
+
+  - name: bad feedback alerts while requests are ranked
+    interval: 1m
+    input_series:
+      - {series: 'widerank_requests_total{outcome="ok"}', values: 0+1000x30 30000x30}
+      - {series: 'widerank_feedback_problem{problem="stopped"}', values: 1x60}
+      - {series: 'widerank_feedback_problem{problem="late"}', values: 0x60}
+    alert_rule_test:
+      - alertname: WiderankFeedbackProblem
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, problem: stopped}
+            exp_annotations:
+              summary: "Signals are not getting good feedback: stopped. /v1/model says more."
+      - {alertname: WiderankFeedbackProblem, eval_time: 60m, exp_alerts: []}

@@ -105,8 +105,7 @@ def test_feedback_dated_a_year_ahead_does_not_close_open_windows(joined, age):
     assert (labels, join.rows, join.open, join.late) == ([1, 0], 2, 2, 1)
 
 
-def test_lines_of_every_format_up_to_the_current_one_are_read(joined, monkeypatch):
-    monkeypatch.setattr(logs, "FORMAT", 2)
+def test_lines_of_every_format_up_to_the_current_one_are_read(joined):
     answers = [answer(f"r{number}", 100, ["a"], format=number) for number in (0, 1, 2)]
 
     join, labels = joined(answers, [reaction("r1", 101, "a")])
@@ -146,7 +145,7 @@ def test_lines_written_between_the_two_readings_are_not_half_joined(tmp_path, cu
         ([], "has no impressions"),
         ([answer("r", 9_999, ["a"])], "still open"),
         ([{"format": 1}], "none of the 1 lines"),
-        ([{"format": 2}], "upgrade widerank"),
+        ([{"format": 3}], "upgrade widerank"),
         ([answer("r", 100, ["a"], scores=[])], "not as a server writes it"),
         ([answer("r", 100, ["a"], context=[1])], "not as a server writes it"),
     ],

@@ -69,6 +69,12 @@ def test_feedback_is_on_disk_when_it_is_acknowledged(logging):
         ({"id": 1.5}, "id"),
         ({"request_id": ""}, "request_id"),
         ({"lable": 1}, "lable"),
+        ({"request_id": None}, "[1].user"),
+        ({"event": "clik"}, "shown, click"),
+        ({"event": "shown"}, "no label"),
+        ({"value": 3}, "not both"),
+        ({"position": -1}, "position"),
+        ({"time": "now"}, "time"),
     ],
 )
 def test_one_bad_piece_of_feedback_stores_none(logging, change, named):

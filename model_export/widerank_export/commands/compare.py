@@ -1,3 +1,4 @@
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -13,8 +14,6 @@ if TYPE_CHECKING:
 
 app = new_app()
 
-_TITLES = ("version", "policy", "users", "impressions", "click rate (95%)", "calibration (95%)")
-
 
 @app.command()
 def compare(
@@ -24,7 +23,7 @@ def compare(
     until: options.Until = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Give the click rate and calibration of each version and policy. Intervals count users."""
+    """Give each head's rate and calibration, by version and policy. Intervals count users."""
     from widerank_export.feedback.join import Join
     from widerank_export.feedback.period import Period
     from widerank_export.feedback.versions import outcomes
@@ -36,18 +35,28 @@ def compare(
     if as_json:
         typer.echo(msgspec.json.encode(found))
         return
+    for place, (_, of_head) in enumerate(groupby(found, lambda outcome: outcome.head)):
+        if place:
+            typer.echo()
+        _print_head(list(of_head))
+
+
+def _print_head(found: list["Outcome"]) -> None:
     policies = any(outcome.policy for outcome in found)
-    titles = (title for title in _TITLES if policies or title != "policy")
+    head, form = found[0].head or "click", ".4g" if found[0].amount else ".2%"
+    measure = f"mean {head}" if found[0].amount else f"{head} rate"
+    titles = ["version", *["policy"] * policies, "users", "impressions"]
+    titles += [f"{measure} (95%)", "calibration (95%)"]
     table = Table(*(Column(title, justify="right") for title in titles), box=None, pad_edge=False)
     for outcome in found:
         policy = [str(outcome.policy or "-")] if policies else []
         counts = (f"{outcome.users:,}", f"{outcome.impressions:,}")
-        rates = (_shown(outcome.click_rate, ".2%"), _shown(outcome.calibration, ".2f"))
+        rates = (_shown(outcome.click_rate, form), _shown(outcome.calibration, ".2f"))
         table.add_row(str(outcome.version), *policy, *counts, *rates)
-    Console(width=120).print(table)
+    Console(width=120, markup=False).print(table)
     for outcome in found:
         if outcome.difference:
-            typer.echo(_verdict(outcome, outcome.difference))
+            typer.echo(_verdict(outcome, outcome.difference, form))
 
 
 def _shown(estimate: "Estimate | None", form: str) -> str:
@@ -58,7 +67,7 @@ def _shown(estimate: "Estimate | None", form: str) -> str:
     return f"{estimate.value:{form}} ({estimate.low:{form}} to {estimate.high:{form}})"
 
 
-def _verdict(outcome: "Outcome", difference: "Difference") -> str:
+def _verdict(outcome: "Outcome", difference: "Difference", form: str) -> str:
     change = difference.click_rate
     verdict = "no clear difference"
     if change.low is not None and change.high is not None:
@@ -66,7 +75,7 @@ def _verdict(outcome: "Outcome", difference: "Difference") -> str:
     new, old = f"Version {outcome.version}", f"version {difference.baseline}"
     if outcome.policy or difference.baseline_policy:
         new, old = new + _with(outcome.policy), old + _with(difference.baseline_policy)
-    return f"{new} minus {old}, while both were served: {_shown(change, '+.2%')}, {verdict}."
+    return f"{new} minus {old}, while both were served: {_shown(change, '+' + form)}, {verdict}."
 
 
 def _with(policy: int | None) -> str:

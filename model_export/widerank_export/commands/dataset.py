@@ -19,7 +19,12 @@ def dataset(
     window: options.Window = "30m",
     since: options.Since = None,
     until: options.Until = None,
-    label: Annotated[str, typer.Option(metavar="COL", help="The label's column.")] = "label",
+    label: Annotated[
+        str | None,
+        typer.Option(
+            metavar="COL", help="The first head's column. Default: label, if it is alone."
+        ),
+    ] = None,
 ) -> None:
     """Join impressions with their feedback, as a log that `train` takes as it is."""
     from widerank_export.dataset.summary import printable

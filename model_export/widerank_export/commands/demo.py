@@ -1,6 +1,8 @@
 import json
 import os
+import subprocess
 import sys
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -13,6 +15,7 @@ from widerank_export.commands import collect_rarely
 app = new_app()
 
 _EPOCHS = 5  # More gain little on this log, and somebody is waiting.
+_DAY = 86_400
 _REQUEST = {
     "context": {"user_id": "u17", "device": "phone", "hour": 20, "installed": ["app3", "app8"]},
     "candidates": [
@@ -31,17 +34,25 @@ def demo(
     ),
     serve: Annotated[bool, typer.Option(help="--no-serve only trains.")] = True,
 ) -> None:
-    """Train on a synthetic app-store log, unless the folder has a model already, and serve it."""
+    """Train on a synthetic app-store log, serve it, and show a new app start to trend.
+
+    A model that the folder has already is used again.
+    """
+    from widerank.repository.manifest import read_manifest
     from widerank.repository.repository import Repository
 
     console, models = Console(markup=False, highlight=False, soft_wrap=True), folder / "models"
-    if Repository(models).routing().live is None:
+    repository = Repository(models)
+    if repository.routing().live is None:
         collect_rarely()
-        from widerank_export.dataset.synthetic import LABEL, write_app_store_log
+        from widerank_export.dataset.synthetic import LABEL, app_store_log
         from widerank_export.release.run import train
 
         folder.mkdir(parents=True, exist_ok=True)
-        log = write_app_store_log(folder / "synthetic-clicks.csv")
+        log, rows = folder / "synthetic-clicks.csv", app_store_log(trends=0.1)
+        # Make it yesterday's log, so that feedback carries on from it.
+        days = int(time.time() - rows["timestamp"][0]) // _DAY - 1
+        rows.with_columns(rows["timestamp"] + days * _DAY).write_csv(log)
         console.print(f"Wrote a synthetic app-store log to {log}; no user or app in it is real.")
         train([log], models, label=LABEL, model="wide-deep", epochs=_EPOCHS)
     if serve:
@@ -51,6 +62,10 @@ def demo(
             f"-d '{json.dumps(_REQUEST)}'\n\n"
             f"or open http://127.0.0.1:{port}/console\n"
         )
+        manifest = read_manifest(repository.folder(repository.live()))
+        if manifest.signals:
+            visitors = ["-m", f"{__package__}.demo_trend", str(port), manifest.created]
+            subprocess.Popen([sys.executable, *visitors])
         # A new program, so that the server does not carry torch around.
         arguments = ["serve", str(models), "--port", str(port)]
         os.execv(sys.executable, [sys.executable, "-m", "widerank", *arguments])

@@ -26,16 +26,24 @@ _DAY = 86_400
 _TASTES = 4
 _MOST_INSTALLED = 6
 _COMPANIONS = 4
+_TREND_HOURS = 6
 
 
 def app_store_log(
-    rows: int = DEFAULT_ROWS, seed: int = 0, *, day: int = 0, drift: float = 0.0
+    rows: int = DEFAULT_ROWS,
+    seed: int = 0,
+    *,
+    day: int = 0,
+    drift: float = 0.0,
+    trends: float = 0.0,
 ) -> pl.DataFrame:
     """One day's impressions, in time order. The same arguments give the same log.
 
     `rows` and `seed` fix the store: its users, apps and rules. `day` draws other impressions from
     it. With `drift`, such as 0.1, tastes turn by that many radians a day, and that share of the
-    users and of the less popular apps is replaced by new ones each day.
+    users and of the less popular apps is replaced by new ones each day. With `trends`, such as 0.1,
+    that share of the apps is in fashion at any time, each for a few hours. Only recent clicks
+    show which.
     """
     store = np.random.default_rng([seed, rows])
     users, apps = max(20, rows // 25), int(np.clip(rows // 250, 40, 5000))
@@ -78,9 +86,13 @@ def app_store_log(
     paired &= np.arange(_MOST_INSTALLED) < owned[user, None]
     daytime = np.sin(2 * np.pi * second / _DAY)
     dearness = np.log1p(price) - np.log1p(price).mean()
+    fashion = np.random.default_rng([seed, rows, day + 1, 1])
+    spell = (second // 3600 + fashion.integers(_TREND_HOURS, size=apps)[app]) // _TREND_HOURS
+    trending = fashion.random((apps, 24 // _TREND_HOURS + 1)) < trends
     logit = (
         quality[app]
         + 0.6 * (user_taste[user] * app_taste[app]).sum(1)
+        + 2.5 * trending[app, spell]
         + 2.2 * paired.any(1)
         + suits[device, category[app]]
         + daytime * (0.2 + dearness[app] * (age[user] - 42.5) / 14)

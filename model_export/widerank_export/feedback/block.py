@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import chain, count, repeat
 from typing import NamedTuple
 
@@ -14,7 +14,10 @@ from msgspec import Raw
 from widerank.errors import InputError
 from widerank.features.precedence import Layer, lowest_first
 from widerank.features.spec import fold
+from widerank.features.values import id_token
 from widerank.journal.records import Answer, Source
+
+Keys = np.typing.NDArray[np.uint64]
 
 _NOTHING = Raw(b"{}")
 
@@ -55,9 +58,16 @@ def as_text(json: pl.Series) -> pl.Series:
     return text.scatter(escaped, strings) if strings else text
 
 
-def join_keys(request_ids: pl.Series, json_ids: pl.Series) -> np.typing.NDArray[np.uint64]:
-    """`42` and `"42"` are one id. The hashes hold for one run only."""
-    return (request_ids + "\n" + as_text(json_ids).str.strip_chars()).hash().to_numpy()
+def join_keys(request_ids: pl.Series, json_ids: pl.Series) -> Keys:
+    """`42`, `"42"` and `"42.0"` are one id. The hashes hold for one run only."""
+    return (request_ids + "\n" + _id_tokens(as_text(json_ids)).fill_null("")).hash().to_numpy()
+
+
+def _id_tokens(ids: pl.Series) -> pl.Series:
+    """`id_token` of each. It changes no id that is printable ASCII without a point."""
+    unusual = ids.str.contains(r"[^!-~]|[.\\]").arg_true()
+    tokens = pl.Series(list(map(id_token, ids.gather(unusual))), dtype=pl.String)
+    return ids.clone().scatter(unusual, tokens) if len(unusual) else ids
 
 
 class _Column(NamedTuple):
@@ -96,10 +106,9 @@ class _Objects:
 
 
 def _predictions(answer: Answer, head: str | None) -> list[float | None]:
-    if not answer.predictions:
-        return answer.scores
-    name = head or next(iter(answer.predictions))
-    return answer.predictions.get(name) or [None] * len(answer.ids)
+    if head is None:
+        return next(iter(answer.predictions.values()), answer.scores)
+    return answer.predictions.get(head) or [None] * len(answer.ids)
 
 
 class Block:
@@ -129,7 +138,8 @@ class Block:
     def __len__(self) -> int:
         return len(self._owners)
 
-    def keys(self) -> np.typing.NDArray[np.uint64]:
+    @cached_property
+    def keys(self) -> Keys:
         return join_keys(self.request_ids, self._ids())
 
     def scores(self) -> pl.Series:
@@ -137,10 +147,7 @@ class Block:
         return pl.Series(list(scores), dtype=pl.Float64)
 
     def predictions(self, head: str | None = None) -> pl.Series:
-        """A head's, by default the first. Null where the full model did not predict it.
-
-        A line with one head and no formula does not name its head, so it answers for any.
-        """
+        """A head's, by default the first. Null where the full model did not predict it."""
         lists = (_predictions(answer, head) for answer in self._answers)
         return pl.Series(list(chain.from_iterable(lists)), dtype=pl.Float64)
 
@@ -188,7 +195,7 @@ class Block:
         users = self._nulls()
         for name in {source.user_id for source in self.sources if source.user_id}:
             rows = self._each_row([source.user_id == name for source in self._sources])
-            users = self.column(name).str.strip_chars().zip_with(rows, users)
+            users = _id_tokens(self.column(name)).zip_with(rows, users)
         return users
 
     def _each_row(self, values: Sequence[object]) -> pl.Series:

@@ -7,10 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import msgspec
+import numpy as np
 import polars as pl
 
 from widerank.errors import InputError, quoted
 from widerank.features.spec import fold
+from widerank.signals.event_log import DEFAULT_LABEL
 from widerank_export.feedback.block import json_of
 from widerank_export.feedback.join import Join, Labelled
 from widerank_export.formats.output import output_format, stream_to, write_rows
@@ -25,19 +27,26 @@ class Dataset:
     """Features keep their names. An added column, such as `score`, whose name a feature has
     gets `widerank_` in front, which `train` recognises."""
 
-    def __init__(self, join: Join, label: str) -> None:
-        if not fold(label) or fold(label).removeprefix(_PREFIX) in _ADDED:
+    def __init__(self, join: Join, label: str | None) -> None:
+        """`label` names the first head's column. By default, a lone head's is `label`."""
+        first, *others = join.heads
+        if label is None:
+            label = first if others else DEFAULT_LABEL
+        elif fold(label).removeprefix(_PREFIX) in ("", *_ADDED, *map(fold, others)):
             raise InputError(f"the label cannot be named {quoted(label)}; choose another --label")
         self._join = join
-        self._newest = max(join.sources, key=lambda source: source.version)
+        self._newest = join.newest
         names: dict[str, str] = {}
         for source in (self._newest, *join.sources):
             for name in filter(None, (source.user_id, source.item_id, *source.features)):
                 names.setdefault(fold(name), name)
         self._features = list(names.values())
-        self._added = [_PREFIX + name if fold(name) in names else name for name in (*_ADDED, label)]
+        heads = (label, *others)
+        self._heads = [_PREFIX + name if fold(name) in names else name for name in heads]
+        taken = {*names, *map(fold, heads)}
+        self._added = [_PREFIX + name if name in taken else name for name in _ADDED]
         self.positives = 0
-        """Of the rows written so far."""
+        """Of the first head, in the rows written so far."""
 
     def write(self, out: Path) -> None:
         if out.resolve() in map(Path.resolve, self._join.files):
@@ -53,7 +62,12 @@ class Dataset:
             write_rows(out, frames)
 
     def train_command(self, out: Path) -> str:
-        words = ["widerank", "train", str(out), "--label", self._added[-1]]
+        words, listed = ["widerank", "train", str(out)], dict[str, list[str]]()
+        for head, column in zip(self._join.heads, self._heads, strict=True):
+            option = "--amount" if head in self._newest.amounts else "--label"
+            listed.setdefault(option, []).append(column)
+        for option, columns in listed.items():
+            words += [option, ",".join(columns)]
         for side, name in (("user", self._newest.user_id), ("item", self._newest.item_id)):
             if name and fold(name) != f"{side}_id":
                 words += [f"--{side}-id", name]
@@ -61,14 +75,24 @@ class Dataset:
 
     def _frame(self, labelled: Labelled, as_json: bool) -> pl.DataFrame:
         block = labelled.block
-        self.positives += int(labelled.labels[labelled.kept].sum())
+        self.positives += int(np.count_nonzero(labelled.labels[labelled.kept, 0]))
         request_ids = json_of(block.request_ids.to_list()) if as_json else block.request_ids
-        added = (request_ids, block.times, block.versions, block.positions, block.scores())
-        columns = dict(zip(self._added, (*added, labelled.labels), strict=True))
+        added = (request_ids, block.times, block.versions, labelled.positions, block.scores())
+        columns = dict(zip(self._added, added, strict=True))
+        columns |= zip(self._heads, self._outcomes(labelled), strict=True)
         frame = pl.DataFrame(
             columns | {name: block.column(name, as_json) for name in self._features}
         )
         return frame if labelled.kept.all() else frame.filter(labelled.kept)
+
+    def _outcomes(self, labelled: Labelled) -> Iterator[pl.Series]:
+        for place, head in enumerate(self._join.heads):
+            values = pl.Series(labelled.labels[:, place])
+            values = values if head in self._newest.amounts else values.cast(pl.UInt8)
+            if place:  # Nobody could report an outcome before a version predicted it.
+                unknown = np.flatnonzero(labelled.block.times < self._join.first_served(head))
+                values = values.scatter(unknown, None)
+            yield values
 
 
 def _ahead(blocks: Iterator[Labelled]) -> Iterator[Labelled]:

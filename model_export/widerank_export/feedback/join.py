@@ -1,4 +1,4 @@
-"""Gives each impression the label of its feedback.
+"""Gives each impression the outcomes that its feedback reports.
 
 The impressions are read twice and never held: once to find the one that each piece of feedback
 is about, and once to hand them out. Memory grows only with the feedback.
@@ -11,17 +11,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
-from widerank.errors import InputError
-from widerank.journal.records import Answer, Reaction, Source
-from widerank_export.feedback.block import Block, join_keys, json_of
+from widerank.errors import InputError, quoted
+from widerank.features.contract import Array
+from widerank.features.spec import fold
+from widerank.journal.records import SHOWN_EVENT, Answer, Reaction, Source
+from widerank.signals.event_log import DEFAULT_LABEL, same_first_head
+from widerank_export.feedback.block import Block
 from widerank_export.feedback.logs import Reader
 from widerank_export.feedback.period import Period
-
-CLOCK_SKEW = 5.0
-"""Seconds by which one replica's feedback may seem to precede another's impression."""
+from widerank_export.feedback.reactions import CLOCK_SKEW, Reactions
 
 _PLAUSIBLE_DELAY = 86_400.0
 """Feedback dated longer than this after the last impression's window comes from a wrong clock."""
@@ -30,58 +30,11 @@ _PLAUSIBLE_DELAY = 86_400.0
 @dataclass(frozen=True)
 class Labelled:
     block: Block
-    labels: NDArray[np.uint8]
+    labels: NDArray[np.float64]
+    """[rows, heads]: 0 or 1, or an amount."""
+    positions: Array
     kept: NDArray[np.bool_]
-    """The rows that are in the period, and whose window has closed."""
-
-
-class _Feedback:
-    """One entry for each request and item, sorted by key: the earliest with the highest label."""
-
-    def __init__(self, reader: Reader[Reaction]) -> None:
-        parts = [(np.empty(0, np.uint64), np.empty(0), np.empty(0, np.uint8))]
-        for block in reader.blocks():
-            request_ids = pl.Series([reaction.request_id for reaction in block])
-            parts.append(
-                (
-                    join_keys(request_ids, json_of([reaction.id for reaction in block])),
-                    np.array([reaction.time for reaction in block]),
-                    np.array([reaction.label > 0 for reaction in block], np.uint8),
-                )
-            )
-        keys, times, labels = map(np.concatenate, zip(*parts, strict=True))
-        order = np.lexsort((times, ~labels, keys))
-        self.keys, firsts = np.unique(keys[order], return_index=True)
-        self.times, self.labels = times[order[firsts]], labels[order[firsts]]
-        self._all_times = times
-        self.repeats = len(keys) - len(self.keys)
-        self.rows = np.full(len(self.keys), -1)
-        self.distances = np.full(len(self.keys), np.inf)
-
-    def latest(self, limit: float) -> float | None:
-        """The time of the last feedback that is not dated after `limit`."""
-        times = self._all_times[self._all_times <= limit]
-        return float(times.max()) if len(times) else None
-
-    def match(self, block: Block, first_row: int, window: float) -> None:
-        """The latest impression before the feedback wins, at its best position; failing that,
-        the first one just after it. Beyond `window + CLOCK_SKEW`, a distance means late."""
-        if not len(self.keys):
-            return
-        keys = block.keys()
-        places = self.keys.searchsorted(keys).clip(max=len(self.keys) - 1)
-        rows = np.flatnonzero(self.keys[places] == keys)
-        delays = self.times[places[rows]] - block.times[rows]
-        distances = np.select(
-            [delays > window, delays >= 0, delays >= -CLOCK_SKEW],
-            [delays + CLOCK_SKEW, delays, window - delays],
-            np.inf,
-        )
-        order = distances.argsort(kind="stable")
-        places, nearest = np.unique(places[rows[order]], return_index=True)
-        better = distances[order[nearest]] < self.distances[places]
-        places, chosen = places[better], order[nearest[better]]
-        self.distances[places], self.rows[places] = distances[chosen], first_row + rows[chosen]
+    """The rows that were shown in the period, and whose window has closed."""
 
 
 class Join:
@@ -90,11 +43,12 @@ class Join:
         self._answers = Reader(folders, "impressions", Answer)
         reactions = Reader(folders, "feedback", Reaction)
         self.files = [*self._answers.files, *reactions.files]
-        feedback = _Feedback(reactions)
+        self._feedback = feedback = Reactions(reactions)
         self._start_survey(feedback.latest(time.time() + CLOCK_SKEW))
         seen, last_impression = 0, -math.inf
         for block in map(Block, self._answers.blocks()):
-            feedback.match(block, seen, period.window)
+            for event in feedback.events.values():
+                event.match(block, seen, period.window)
             seen += len(block)
             last_impression = block.times.max(initial=last_impression)
             self._survey(block)
@@ -104,22 +58,31 @@ class Join:
             for block in map(Block, self._answers.blocks()):
                 self._survey(block)
         self._require_rows(folders, seen)
-        timely = feedback.distances <= period.window + CLOCK_SKEW
-        self._positives = np.sort(feedback.rows[timely & (feedback.labels > 0)])
-        self.matched, self.repeats = int(timely.sum()), feedback.repeats
-        self.unmatched = int((feedback.rows < 0).sum())
-        self.late = len(timely) - self.matched - self.unmatched
+        self.newest = max(self.sources, key=lambda source: source.version)
+        self.heads = self.newest.heads or (DEFAULT_LABEL,)
+        self.matched = self.repeats = self.unmatched = self.late = 0
+        self._outcomes: list[tuple[int, Array, Array]] = []
+        """For each name of an event: its head, its rows in rising order, and their values."""
+        self._ignored: list[str] = []
+        self._collect_outcomes()
         self.damaged = self._answers.damaged + reactions.damaged
 
     def blocks(self) -> Iterator[Labelled]:
         seen = 0
         for block in map(Block, self._answers.blocks()):
-            labels = np.zeros(len(block), np.uint8)
-            start, stop = self._positives.searchsorted([seen, seen + len(block)])
-            labels[self._positives[start:stop] - seen] = 1
+            labels = np.zeros((len(block), len(self.heads)))
+            for head, rows, values in self._outcomes:
+                part = slice(*rows.searchsorted([seen, seen + len(block)]))
+                np.maximum.at(labels[:, head], rows[part] - seen, values[part])
             seen += len(block)
-            if (kept := self._kept(block)).any():
-                yield Labelled(block, labels, kept)
+            shown, positions = self._feedback.shown(block)
+            if (kept := shown & self._in_period(block)).any():
+                yield Labelled(block, labels, positions, kept)
+
+    def first_served(self, head: str) -> float:
+        """When a version that predicts this head first answered."""
+        versions = {source.version for source in self.sources if head in source.heads}
+        return min(first for (version, _), (first, _) in self.spans.items() if version in versions)
 
     def notes(self) -> list[str]:
         notes = [
@@ -131,15 +94,50 @@ class Join:
             notes.append(
                 f"Left out {self.open:,} impressions whose window is {self._still_open()}."
             )
+        if self._not_shown:
+            notes.append(
+                f"Left out {self._not_shown:,} items that their request's `shown` events lack."
+            )
+        if self._ignored:
+            notes.append(
+                f"Left out events that version {self.newest.version} does not predict: "
+                f"{', '.join(map(quoted, self._ignored))}."
+            )
         if self.damaged:
             notes.append(f"Skipped {self.damaged:,} torn or damaged lines.")
         return notes
+
+    def _collect_outcomes(self) -> None:
+        for name, event in self._feedback.events.items():
+            timely, unmatched = event.timely(self._period.window), event.rows < 0
+            self.matched += int(timely.sum())
+            self.unmatched += int(unmatched.sum())
+            self.late += int((~timely & ~unmatched).sum())
+            self.repeats += event.repeats
+            if name == SHOWN_EVENT:
+                continue
+            if (head := self._head_of(name)) is None:
+                self._ignored.append(name or "")
+                continue
+            entries = np.flatnonzero(timely & (event.values > 0))
+            entries = entries[event.rows[entries].argsort()]
+            is_amount = self.heads[head] in self.newest.amounts
+            values = event.values[entries] if is_amount else np.ones(len(entries))
+            self._outcomes.append((head, event.rows[entries], values))
+
+    def _head_of(self, event: str | None) -> int | None:
+        if event is None:
+            return 0
+        places = {fold(head): place for place, head in enumerate(self.heads)}
+        others = {fold(head) for source in self.sources for head in source.heads[1:]}
+        is_first = fold(event) not in others and same_first_head(event, self.heads[0])
+        return places.get(fold(event), 0 if is_first else None)
 
     def _is_open(self, block: Block) -> NDArray[np.bool_]:
         is_open: NDArray[np.bool_] = block.times + self._period.window > self._until
         return is_open
 
-    def _kept(self, block: Block) -> NDArray[np.bool_]:
+    def _in_period(self, block: Block) -> NDArray[np.bool_]:
         kept: NDArray[np.bool_] = (block.times >= self._period.since) & ~self._is_open(block)
         return kept
 
@@ -154,14 +152,16 @@ class Join:
         self._ends_at_feedback = self._period.until is None and last_feedback is not None
         ends = (self._period.until, last_feedback, time.time())
         self._until = next(end for end in ends if end is not None)
-        self.rows = self.open = 0
+        self.rows = self.open = self._not_shown = 0
         self.sources: dict[Source, None] = {}
         """In the order in which they first appear."""
         self.spans: dict[tuple[int, int], tuple[float, float]] = {}
         """By version and policy, the times of its first and last row."""
 
     def _survey(self, block: Block) -> None:
-        kept = self._kept(block)
+        in_period, (shown, _) = self._in_period(block), self._feedback.shown(block)
+        kept = in_period & shown
+        self._not_shown += int((in_period & ~shown).sum())
         self.rows += int(kept.sum())
         self.open += int(self._is_open(block).sum())
         for source in block.sources:
@@ -183,6 +183,8 @@ class Join:
             raise InputError(
                 f"the windows of all {self.open:,} impressions are {self._still_open()}"
             )
+        if not self.rows and self._not_shown:
+            raise InputError("no `shown` event names an item of its request; check their ids")
         if not self.rows:
             raise InputError(
                 f"every impression in {where} is older than --since; give an earlier one"

@@ -4,7 +4,7 @@ One user's impressions are alike, so intervals that counted impressions would be
 Every figure is a ratio of two sums over users, and its variance comes from the delta method.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from operator import eq
 
 import msgspec
@@ -47,33 +47,47 @@ class Outcome(msgspec.Struct, omit_defaults=True):
     version: int
     users: int
     impressions: int
-    clicks: int
+    clicks: int | float
+    """Positives of the head, or the sum of an amount."""
     click_rate: Estimate | None
     calibration: Estimate | None
     """Predicted over actual clicks, among the items that the full model scored."""
     difference: Difference | None
     policy: int | None = None
+    head: str | None = None
+    """Given if there are several."""
+    amount: bool = False
 
 
 def outcomes(join: Join) -> list[Outcome]:
-    overlaps = _overlaps(join.spans)
+    """Head by head, and for each in the order of the versions."""
+    overlaps, amounts = _overlaps(join.spans), join.newest.amounts
     parts: list[pl.DataFrame] = []
     for labelled in join.blocks():
-        parts.append(_summed(_rows(labelled, overlaps)))
+        parts += map(_summed, _rows(labelled, join.heads, overlaps))
         if len(parts) > _MERGED_AT_ONCE:
             parts = [_summed(pl.concat(parts))]
     users = _summed(pl.concat(parts))
-    return [_outcome(users, arm, overlaps) for arm in sorted(join.spans)]
+    return [
+        msgspec.structs.replace(
+            _outcome(users.filter(head=place), arm, overlaps),
+            head=head if len(join.heads) > 1 else None,
+            amount=head in amounts,
+        )
+        for place, head in enumerate(join.heads)
+        for arm in sorted(join.spans)
+    ]
 
 
 def _outcome(users: pl.DataFrame, arm: Arm, overlaps: _Overlaps) -> Outcome:
     version, policy = arm
     served = users.filter(version=version, policy=policy)
+    clicks = float(served["clicks"].sum())
     return Outcome(
         version,
         len(served),
         int(served["shown"].sum()),
-        int(served["clicks"].sum()),
+        int(clicks) if clicks.is_integer() else clicks,
         _estimate(served, "clicks", "shown"),
         _estimate(served, "predicted", "scored_clicks", evidence="scored_clicks"),
         _difference(users, arm, overlaps[arm][0]) if arm in overlaps else None,
@@ -99,28 +113,30 @@ def _overlaps(spans: Mapping[Arm, tuple[float, float]]) -> _Overlaps:
     return overlaps
 
 
-def _rows(labelled: Labelled, overlaps: _Overlaps) -> pl.DataFrame:
-    block, clicks = labelled.block, labelled.labels.astype(np.float64)
+def _rows(labelled: Labelled, heads: Sequence[str], overlaps: _Overlaps) -> Iterator[pl.DataFrame]:
+    block = labelled.block
     # A request that names no user is taken for a user of its own.
     users = ("user " + block.users()).fill_null("request " + block.request_ids)
-    predicted = block.predictions()
-    columns = {
-        "version": block.versions,
-        "policy": block.policies,
-        "user": users.hash(),
-        "shown": np.ones(len(block)),
-        "clicks": clicks,
-        "predicted": predicted.fill_null(0),
-        "scored_clicks": clicks * predicted.is_not_null().to_numpy(),
-    }
-    for arm, (_, start, end) in overlaps.items():
-        during = ((block.times >= start) & (block.times <= end)).astype(np.float64)
-        columns |= {f"shown {arm}": during, f"clicks {arm}": clicks * during}
-    return pl.DataFrame(columns).filter(labelled.kept)
+    for place, head in enumerate(heads):
+        clicks, predicted = labelled.labels[:, place], block.predictions(head if place else None)
+        columns = {
+            "head": np.full(len(block), place),
+            "version": block.versions,
+            "policy": block.policies,
+            "user": users.hash(),
+            "shown": np.ones(len(block)),
+            "clicks": clicks,
+            "predicted": predicted.fill_null(0),
+            "scored_clicks": clicks * predicted.is_not_null().to_numpy(),
+        }
+        for arm, (_, start, end) in overlaps.items():
+            during = ((block.times >= start) & (block.times <= end)).astype(np.float64)
+            columns |= {f"shown {arm}": during, f"clicks {arm}": clicks * during}
+        yield pl.DataFrame(columns).filter(labelled.kept)
 
 
 def _summed(rows: pl.DataFrame) -> pl.DataFrame:
-    return rows.group_by("version", "policy", "user").sum()
+    return rows.group_by("head", "version", "policy", "user").sum()
 
 
 def _ratio(users: pl.DataFrame, above: str, below: str) -> tuple[float, Doubles]:

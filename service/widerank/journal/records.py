@@ -5,19 +5,24 @@ from typing import Literal
 import msgspec
 from msgspec import Raw
 
-FORMAT = 1
+FORMAT = 2
+"""Format 2 added the fields that have defaults. In format 1, feedback is about the first head."""
+
+SHOWN_EVENT = "shown"
 
 Stream = Literal["impressions", "feedback"]
 
 
-class Source(msgspec.Struct, frozen=True, gc=False):
+class Source(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     """The version that answered, and the columns that are logged for it."""
 
     version: int
     user_id: str | None
     item_id: str | None
     features: tuple[str, ...]
-    """Its features other than the ids, then those that the server was told to collect."""
+    """Its features other than the ids, those that the server was told to collect, its signals."""
+    heads: tuple[str, ...] = ()
+    amounts: tuple[str, ...] = ()
 
 
 class Answer(msgspec.Struct, gc=False, omit_defaults=True):
@@ -44,7 +49,7 @@ class Answer(msgspec.Struct, gc=False, omit_defaults=True):
     then has its predictions."""
 
 
-class Reaction(msgspec.Struct, gc=False):
+class Reaction(msgspec.Struct, gc=False, omit_defaults=True):
     """One piece of feedback, at the time when the server received it."""
 
     format: int
@@ -52,3 +57,11 @@ class Reaction(msgspec.Struct, gc=False):
     request_id: str
     id: str | int
     label: int
+    """1 for a positive, or for an amount above 0."""
+    event: str | None = None
+    """SHOWN_EVENT or a head. None is the first head."""
+    value: float | None = None
+    position: int | None = None
+    user: str | int | None = None
+    happened: float | None = None
+    """The time that the client gave."""

@@ -5,8 +5,11 @@ from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 import msgspec
+import numpy as np
 from msgspec import UNSET, Raw
 
+from widerank.features.contract import FLOATS, Array
+from widerank.features.encoder import Field
 from widerank.features.names import Names
 from widerank.features.precedence import Layer, merged
 from widerank.features.spec import FIRST_KNOWN, Codes, Side
@@ -21,6 +24,7 @@ _T = TypeVar("_T")
 
 _NOTHING = Raw(b"{}")
 _CACHED_ITEMS = 20_000
+_AT_ONCE = 64
 
 _encode = msgspec.json.Encoder().encode
 
@@ -56,20 +60,32 @@ class LineEncoder:
         self._spec = version.encoder.spec
         self._users, self._items = version.tables.get(Side.USER), version.tables.get(Side.ITEM)
         self._columns = columns = Columns(version, collected)
-        source = Source(version.number, self._spec.user_id, self._spec.item_id, columns.features)
+        self._signals, contract = version.encoder.derived, version.manifest.contract
+        ids, features = (
+            (self._spec.user_id, self._spec.item_id),
+            (*columns.features, *self._signals),
+        )
+        source = Source(version.number, *ids, features, contract.heads, contract.amounts)
         self._source = Raw(_encode(source))
         self._live_item = lru_cache(_CACHED_ITEMS)(partial(_live_item, columns, self._items))
 
     def candidates(self, result: Result) -> Iterator[Raw]:
-        """What was sent with each returned item, which is nearly all of a long line's cost."""
-        if sent := self._columns.sent(result.query.columns):
-            for place in result.order.tolist():
-                yield Raw(_encode(_row(sent, place)))
+        """What was sent with each returned item, and its signals: most of a long line's cost."""
+        sent, signals = self._columns.sent(result.query.columns), self._signals_of(result, True)
+        if not (sent or signals):
+            return
+        for start in range(0, len(result.order), _AT_ONCE):
+            places = result.order[start : start + _AT_ONCE]
+            decoded = {name: _decoded(field, rows[places]) for name, field, rows in signals}
+            for at, place in enumerate(places.tolist()):
+                yield Raw(_encode(_row(sent, place) | _row(decoded, at)))
 
     def line(self, result: Result, time: float, candidates: list[Raw]) -> bytes:
         columns, user_id = self._columns, self._spec.user_id or ""
         context, sent = dict(columns.sent(result.query.context)), columns.sent(result.query.columns)
         context.pop(self._spec.item_id or "", None)  # The assembler does not read it there.
+        for name, field, rows in self._signals_of(result, False):
+            context[name] = _decoded(field, rows)[0]
         owners = {user_id: sent[user_id]} if user_id in sent else {}
         items, stored = self._item_records(result), result.query.stored
         if owners and result.size > 1:
@@ -98,6 +114,15 @@ class LineEncoder:
         )
         return _encode(answer) + b"\n"
 
+    def _signals_of(self, result: Result, varying: bool) -> list[tuple[str, Field, Array]]:
+        """Those that differ between candidates, or else those that all share."""
+        rows = result.assembled.rows
+        return [
+            (name, field, field.of(rows))
+            for name, field in self._signals.items()
+            if (len(rows[field.input]) > 1) == varying
+        ]
+
     def _user_record(self, user: object, stored: Mapping[str, object]) -> Raw:
         table = self._users
         record = _record(table, table.ids.code(user, id_token)) if table else _NOTHING
@@ -121,6 +146,13 @@ def _predictions(result: Result) -> dict[str, list[float | None]]:
         return {}
     # NaN, where the full model did not run, is written as null.
     return dict(zip(heads, result.predictions()[result.order].T.tolist(), strict=True))
+
+
+def _decoded(field: Field, rows: Array) -> Sequence[object]:
+    if field.codec.encoding == FLOATS:  # The same as `decode` gives, several times faster.
+        values: list[object] = rows.astype(np.float64).round(2).tolist()
+        return values
+    return list(map(field.codec.decode, rows.tolist()))
 
 
 def _row(columns: Mapping[str, Any], place: int) -> dict[str, object]:

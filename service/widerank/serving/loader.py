@@ -13,6 +13,7 @@ from widerank.ranking.engine import Engine, EngineOptions
 from widerank.repository.manifest import FILE_NAME, Manifest, read_manifest
 from widerank.repository.repository import Repository
 from widerank.scheduling.warmup import WarmEngine
+from widerank.serving.observer import Observer
 from widerank.snapshot import Stamp, stamp
 
 if TYPE_CHECKING:
@@ -34,17 +35,22 @@ class Loader:
     """For one thread at a time."""
 
     def __init__(
-        self, repository: Repository, options: EngineOptions, store: "Store | None"
+        self,
+        repository: Repository,
+        options: EngineOptions,
+        store: "Store | None",
+        observer: Observer,
     ) -> None:
         self._repository = repository
         self._options = options
         self._store = store
+        self._observer = observer
         self._refused: dict[int, _Refused] = {}
         self._manifests: dict[int, tuple[Stamp, Manifest]] = {}
 
     def engine(self, number: int) -> WarmEngine:
-        """A verified, warm engine with the live items. Raises the reason if it is refused; a
-        refused version is tried again when its files change, as they do while it is copied."""
+        """A verified, warm engine with the live items and signals. Raises the reason if it is
+        refused. It is then tried again when its files change, as they do while it is copied."""
         folder = self._repository.root / str(number)
         files = {path: stamp(path) for path in folder.rglob("*")}
         earlier = self._refused.get(number)
@@ -66,6 +72,7 @@ class Loader:
         """Of every readable version, pruned ones included."""
         found = {number: self._manifest(number) for number in self._repository.versions()}
         self._manifests = {n: cached for n, cached in self._manifests.items() if n in found}
+        self._observer.contracts = tuple(m.contract for m in found.values() if m)
         specs = {number: manifest.spec for number, manifest in found.items() if manifest}
         with suppress(RepositoryError):
             specs = self._repository.pruned_specs() | specs
@@ -101,4 +108,5 @@ class Loader:
         engine = WarmEngine(version, self._options)
         if self._store:
             self._store.items.attach(engine)
+        self._observer.signals.attach(engine)
         return engine

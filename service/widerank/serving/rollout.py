@@ -20,6 +20,7 @@ from widerank.scheduling.warmup import WarmEngine
 from widerank.serving.lease import Loaded
 from widerank.serving.loader import Loader
 from widerank.serving.memory import release_unused
+from widerank.serving.observer import Observer
 from widerank.serving.routes import Routes
 from widerank.serving.settings import Settings
 from widerank.store.schema import Schema
@@ -49,7 +50,7 @@ class Refusal(msgspec.Struct, frozen=True):
 
 
 class Rollout:
-    def __init__(self, settings: Settings, _unused: object, store: "Store | None") -> None:
+    def __init__(self, settings: Settings, observer: Observer, store: "Store | None") -> None:
         """Load what is routed, or raise."""
         require(settings.provider)
         self.repository = Repository(settings.models)
@@ -59,7 +60,7 @@ class Rollout:
             settings.provider, settings.precision == "fp32", settings.item_cache_mb
         )
         self._store = store
-        self._loader = Loader(self.repository, options, store)
+        self._loader = Loader(self.repository, options, store, observer)
         self._retired: list[Loaded] = []
         self._past: list[int] = []
         self._unrouted: dict[int, Loaded] = {}

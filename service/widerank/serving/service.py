@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from widerank.errors import RequestError
@@ -32,14 +31,14 @@ _FLUSH_SECONDS = 0.5
 
 
 class Service:
-    def __init__(self, settings: Settings, shared: Path | None) -> None:
+    def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.observer = Observer(settings, shared)
+        self._traffic = Traffic()
         self.store = _open_store(settings)
-        self.rollout = Rollout(settings, shared, self.store)
+        self.observer = Observer(settings, self.store, self._traffic)
+        self.rollout = Rollout(settings, self.observer, self.store)
         self.scheduler = Scheduler(settings.thread_count, settings.threads_under_load)
         self.large_requests = LargeRequests()
-        self._traffic = Traffic()
         self._explanations = Explanations(self._traffic)
         self._shadow = Shadow(self._traffic)
         self._background = background_thread("background", self._traffic)
@@ -135,7 +134,7 @@ class Service:
         while True:
             await asyncio.sleep(_FLUSH_SECONDS)
             self.recorder.flush()
-            self.observer.refresh(self.rollout.routes.engines())
+            self.observer.refresh(self.rollout.routes.engines(), self.rollout.live)
             metrics.WAITING.set(self.scheduler.waiting)
 
 

@@ -16,6 +16,7 @@ from widerank.runtime.catalog import live_record
 from widerank.store import metrics
 from widerank.store.cache import Vocabularies, publish_schema
 from widerank.store.connection import Connection, SettingsError, StoreError
+from widerank.store.events import RedisEvents
 from widerank.store.follower import Follower, Refresh
 from widerank.store.items import Items
 from widerank.store.schema import Records, Schema, former_spelling
@@ -53,6 +54,9 @@ class Store:
     def close(self) -> None:
         for follower in (self.items, self.users):
             follower.stop()
+
+    def event_log(self, model: str) -> RedisEvents:
+        return RedisEvents(self._connection, model)
 
     def hold_vocabularies(self, version: Version) -> None:
         self._vocabularies.hold(version, reachable=self.items.current)

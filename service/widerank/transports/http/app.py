@@ -5,7 +5,6 @@ import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -24,10 +23,10 @@ from widerank.transports.http.v1 import explain, features, feedback, rank, statu
 from widerank.transports.http.v2 import routes as inference
 
 
-def create_app(settings: Settings, shared: Path | None = None) -> FastAPI:
+def create_app(settings: Settings) -> FastAPI:
     """Load the live version, or raise. The app must be served on `Connection`."""
     log = start_logging()
-    service = Service(settings, shared)
+    service = Service(settings)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Service]]:

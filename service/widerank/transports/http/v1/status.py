@@ -8,6 +8,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from widerank.features.spec import FIRST_KNOWN, Kind, Side
 from widerank.repository.routing import Routing
+from widerank.serving.live_signals import SignalsInfo
 from widerank.serving.rollout import Refusal
 from widerank.telemetry import metrics
 from widerank.transports.http.bodies import json_response
@@ -49,6 +50,9 @@ class ModelInfo(msgspec.Struct):
     routing: Routing
     """What this worker serves, which is what the repository asks unless there are `refused`."""
     refused: tuple[Refusal, ...]
+    heads: tuple[str, ...]
+    """The outcomes that it predicts, which are the events that feedback may name."""
+    signals: SignalsInfo | None
 
 
 @router.get("/health/live", openapi_extra=documented(Health))
@@ -74,7 +78,7 @@ async def scrape(request: Request) -> Response:
 
 @router.get("/v1/model", openapi_extra=documented(ModelInfo))
 async def model(request: Request) -> Response:
-    """The live version and its features."""
+    """The live version, its features and signals, and what is wrong with its feedback."""
     service = service_of(request)
     engine = service.rollout.live
     manifest, spec = engine.version.manifest, engine.version.manifest.spec
@@ -100,5 +104,7 @@ async def model(request: Request) -> Response:
         metrics=manifest.metrics,
         routing=service.rollout.routes.routing(),
         refused=service.rollout.refusals,
+        heads=manifest.contract.heads,
+        signals=service.observer.signals.info(engine),
     )
     return json_response(info)
