@@ -7,7 +7,9 @@ from rich.console import Console
 import widerank_export
 from tests.support.logs import write_log
 from widerank import Ranker
-from widerank.errors import RequestError
+from widerank.errors import ForbiddenError, RequestError
+from widerank.ranking.pipeline import Pipeline
+from widerank.ranking.query import Options, Query
 from widerank.repository.policy import Policy, Rule
 from widerank.repository.repository import Repository
 from widerank.store.schema import Schema
@@ -76,6 +78,9 @@ def test_seen_is_whether_the_user_was_shown_the_item(trained, ranker):
     assert unseen(Ranker.load(trained, 1), "stranger") == {*ITEMS, "new"}
     with pytest.raises(RequestError, match=r'add_signals = \["user_id\*item_id"\]'):
         unseen(ranker, "u1")
+    keyless = Query(ITEMS, {"user_id": 0}, options=Options(rules=(Rule(filter="seen"),)))
+    with pytest.raises(ForbiddenError):
+        list(Pipeline(Ranker.load(trained, 1).engine, keyless).assemble())
 
 
 def test_a_retrain_keeps_them_and_is_held_back_if_it_does_not_fit_the_policy(trained):
