@@ -176,11 +176,11 @@ def test_accepted_names_follow_the_repository(fleet):
         return fleet.server.http.post("/v1/rank", json=body).status_code
 
     assert status() == 422
-    number, folder = fleet.add()
+    _, folder = fleet.add()
     manifest = read_manifest(folder)
     seal(folder, replace(manifest, spec=replace(manifest.spec, left_out={"weather": "ignored"})))
     wait_for(lambda: status() == 200)
-    fleet.repository.remove(number)
+    shutil.rmtree(folder)  # Pruning would keep its names.
     wait_for(lambda: status() == 422)
 
 
