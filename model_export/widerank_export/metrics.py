@@ -100,6 +100,23 @@ def calibration(labels: Array, logits: Array, weights: Array | None = None) -> f
     return float(predicted / actual) if actual else None
 
 
+def deviances(amounts: Array, logits: Array) -> Doubles:
+    """Each row's Tweedie deviance of power 1.5. An amount's logit is the log of its prediction."""
+    roots = np.exp(logits.astype(np.float64).clip(-100, 100) / 2)
+    return np.asarray(4 * (np.sqrt(amounts, dtype=np.float64) - roots) ** 2 / roots)
+
+
+def spearman(amounts: Array, scores: Array) -> float | None:
+    """The correlation of the two orders. Tied rows share their mean rank."""
+    ranks = []
+    for values in (amounts, scores):
+        _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+        if len(counts) < 2:
+            return None
+        ranks.append((counts.cumsum() - counts / 2)[places])
+    return float(np.corrcoef(*ranks)[0, 1])
+
+
 def _rank(scores: Array, groups: Array | None) -> tuple[Array, Array, Array]:
     """Rows by group and falling score, where each run of ties starts, and each group's first."""
     order = np.argsort(scores)[::-1]

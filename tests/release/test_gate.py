@@ -66,7 +66,7 @@ def verdict(tmp_path):
         live = repository.open()
         with widerank_export.encoded(tmp_path / "log.csv", label="click") as data:
             scored = score_validation(live, data)
-            comparison = compare(repository, live.number, data, scored.predictions)
+            comparison = compare(repository, live.number, data, scored)
             return judge(measured(live.manifest, data, scored), live.manifest, comparison)
 
     return run
@@ -131,7 +131,7 @@ def test_a_live_version_that_is_damaged_vouches_for_nothing(shop, first, tmp_pat
     log(1).write_csv(tmp_path / "log.csv")
     live = first[0].version
     with widerank_export.encoded(tmp_path / "log.csv", label="click") as data:
-        comparison = compare(Repository(shop), 1, data, score_validation(live, data).predictions)
+        comparison = compare(Repository(shop), 1, data, score_validation(live, data))
     assert "checksum" in judge(live.manifest, live.manifest, comparison).reason
 
 

@@ -5,17 +5,18 @@ import typer
 
 from widerank.commands import new_app
 from widerank_export.commands import options
+from widerank_export.metrics import Metrics
 
 app = new_app()
 
-Label = Annotated[str | None, options.option("--label", "COL", "If not the one in training.")]
+Label = Annotated[str | None, options.option("--label", "COL", "If not the first one in training.")]
 Group = Annotated[
     str | None, options.option("--group", "COL", "Which rows were one list, if not as in training.")
 ]
 By = Annotated[str | None, options.option("--by", "COL", "Also measure each value of this column.")]
 
 _PREFIXES = {"all": "", "new users": "new_users_", "new items": "new_items_"}
-_METRICS = ("rows", "auc", "logloss", "gauc", "ndcg@10", "calibration")
+_METRICS = ("rows", "auc", "logloss", "spearman", "deviance", "gauc", "ndcg@10", "calibration")
 _LIST_METRICS = ("list_auc", "list_ndcg@10")
 
 
@@ -54,18 +55,33 @@ def evaluate(
     )
     for note in (*absence_notes(sources, opened.encoder.spec), *result.notes):
         typer.echo(printable(note), err=True)
-    metrics = result.metrics
+    several = len(opened.encoder.spec.heads) > 1
     if as_json:
-        typer.echo(json.dumps({**metrics, "by": result.slices} if by else metrics))
+        heads = {
+            name: {**metrics, "by": result.head_slices[name]} if by else metrics
+            for name, metrics in result.heads.items()
+        }
+        first, *_ = heads.values()
+        typer.echo(json.dumps({**first, "heads": heads} if several else first))
         return
-    names = [*_METRICS, *(name for name in _LIST_METRICS if metrics[name] is not None)]
-    parts = {title: prefix for title, prefix in _PREFIXES.items() if metrics.get(f"{prefix}rows")}
+    for place, (name, metrics) in enumerate(result.heads.items()):
+        if several:
+            typer.echo("\n" * bool(place) + printable(name))
+        _print_head(f"version {opened.number}", metrics, by, result.head_slices[name])
+
+
+def _print_head(title: str, metrics: Metrics, by: str | None, slices: dict[str, Metrics]) -> None:
+    from widerank_export.dataset.summary import printable
+
+    names = [name for name in _METRICS if name in metrics]
+    names += [name for name in _LIST_METRICS if metrics[name] is not None]
+    parts = {part: prefix for part, prefix in _PREFIXES.items() if metrics.get(f"{prefix}rows")}
     rows = [[name, *(_shown(metrics.get(p + name)) for p in parts.values())] for name in names]
-    _print_table([[f"version {opened.number}", *parts], *rows])
+    _print_table([[title, *parts], *rows])
     if by:
         rows = [
             [printable(value) or "(missing)", *(_shown(figures[name]) for name in names)]
-            for value, figures in result.slices.items()
+            for value, figures in slices.items()
         ]
         typer.echo()
         _print_table([[by, *names], *rows])

@@ -69,7 +69,9 @@ READING = {
     "encoding": text("--encoding", "NAME", "Such as cp1252 or utf-16, if not UTF-8."),
 }
 DATA = {
-    "label": text("--label", "COL", "The column to predict."),
+    "label": text("--label", "COL,COL", "The column to predict, or several."),
+    "amount": text("--amount", "COL,COL", "Quantities to predict, such as a watch time."),
+    "score": text("--score", "FORMULA", "What to rank by, such as 'click + 5 * like'."),
     "positive": Positive,
     "negatives": Annotated[
         int | None, option("--negatives", "N", "Every row is a positive: sample N negatives each.")

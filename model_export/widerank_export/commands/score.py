@@ -22,7 +22,7 @@ def score(
     replay: options.Replay = False,
     **reading: str | None,
 ) -> None:
-    """Write the log's rows, in order, with the served model's probability for each."""
+    """Write the log's rows, in order, with the served model's score for each."""
     from widerank.repository.repository import Repository
     from widerank.signals.replay import LIVE_DELAY
     from widerank_export.dataset.summary import printable

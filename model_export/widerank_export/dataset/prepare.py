@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from widerank.errors import InputError, quoted
+from widerank.features.contract import Contract
 from widerank.features.encoder import Encoder
 from widerank.features.spec import Feature, Side, Spec, fold
 from widerank.features.table import Table
@@ -50,6 +51,14 @@ class Prepared:
     """As of the end of the log."""
     without_feedback: Examples | None = None
     """If there are signals, `valid` with none of its own outcomes fed back."""
+    score: str | None = None
+    """The formula that the version will rank by."""
+
+    @property
+    def contract(self) -> Contract:
+        heads = self.encoder.spec.heads
+        amounts = tuple(head.name for head in heads if head.is_amount)
+        return Contract(self.encoder.inputs, tuple(head.name for head in heads), amounts=amounts)
 
 
 def prepare(

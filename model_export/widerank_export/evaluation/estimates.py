@@ -1,4 +1,4 @@
-"""Metrics of one label with their standard errors, alone and as paired differences.
+"""Metrics of one head with their standard errors, alone and as paired differences.
 
 One user's rows are alike, as are one item's and one list's, so they say less than as many
 independent rows would. An error is therefore the largest of those clustered by each.
@@ -35,13 +35,13 @@ def gains(new: Predictions, old: Predictions) -> Gains:
     def over_lists(metric: Callable[[Predictions], Doubles]) -> Estimate | None:
         return _list_mean(metric(new) - metric(old))
 
-    before = _losses(old)
+    before = old.losses()
     scale = max(float(np.average(before, weights=old.weights)), 1e-9)
     return Gains(
         auc=_auc_mean(new, _wins(new) - _wins(old)),
         list_auc=over_lists(_list_aucs),
         list_ndcg=over_lists(_list_ndcgs),
-        logloss=_weighted_mean((before - _losses(new)) / scale, new.weights, _clusters(new)),
+        logloss=_weighted_mean((before - new.losses()) / scale, new.weights, _clusters(new)),
     )
 
 
@@ -51,11 +51,6 @@ def _has_both_classes(rows: Predictions) -> bool:
 
 def _clusters(rows: Predictions) -> list[Array]:
     return [rows.users, rows.items, rows.lists]
-
-
-def _losses(rows: Predictions) -> Doubles:
-    losses: Doubles = np.logaddexp(0, np.where(rows.labels, -rows.logits, rows.logits))
-    return losses
 
 
 def _list_aucs(rows: Predictions) -> Doubles:

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from widerank.errors import InputError, quoted
-from widerank.features.spec import Head, Side, Spec, fold
+from widerank.features.spec import Side, Spec
 from widerank.features.values import token
 from widerank.repository.version import Version
 from widerank_export.dataset.coverage import Coverage
 from widerank_export.dataset.negatives import RELATIVE
 from widerank_export.evaluation.negatives import needs_negatives, sampled_rows
+from widerank_export.evaluation.heads import heads_to_read
 from widerank_export.evaluation.predictions import PER_USER, Predictions
 from widerank_export.evaluation.scoring import TimedBatch, score_rows
 from widerank_export.evaluation.signals import FrozenSignals, SignalSource, replay_file, times_of
@@ -29,11 +30,21 @@ MOST_SLICES = 1000
 
 @dataclass(frozen=True)
 class Evaluation:
-    metrics: Metrics
-    slices: dict[str, Metrics]
-    """For each value of the column `by`, the commonest first. A missing value is ""."""
+    heads: dict[str, Metrics]
+    """For each head that the files have a column for."""
+    head_slices: dict[str, dict[str, Metrics]]
+    """By head, for each value of the column `by`, the commonest first. A missing value is ""."""
     notes: list[str]
     """What a reader of the metrics should know, a line each."""
+
+    @property
+    def metrics(self) -> Metrics:
+        """The first head's."""
+        return next(iter(self.heads.values()))
+
+    @property
+    def slices(self) -> dict[str, Metrics]:
+        return next(iter(self.head_slices.values()))
 
 
 def evaluate(
@@ -48,20 +59,18 @@ def evaluate(
 ) -> Evaluation:
     """Columns are read as in training, unless they are named here.
 
-    Training's rule for `positive` applies to training's label only. With `delay`, the signals
-    are fed the file's own outcomes so many seconds late.
+    `label` and `positive` are as `heads_to_read` takes them. With `delay`, the signals are fed the
+    file's own outcomes so many seconds late.
     """
     spec = version.encoder.spec
-    label = label or spec.label
+    heads = heads_to_read(spec, label, positive)
+    label, positive = heads[0].name, heads[0].positive
     samples = needs_negatives(spec, sources, label, by)
     for source in sources:
         for name, option in ((label * (not samples), "--label"), (group, "--group"), (by, "--by")):
             if name:
                 source.require(name, f"name the right column with {option}")
-    if positive is None and fold(label) == fold(spec.label):
-        positive = spec.positive
     group = LIST_NUMBER if samples else group or _found_group(sources[0], spec, label)
-    heads = (Head(label, positive),)
     reader, slicer = RowReader(version, heads, group), _Slicer()
     coverage = Coverage.of(version)
     ids = {side: name for side in Side if (name := spec.id_column(side))}
@@ -86,14 +95,16 @@ def evaluate(
         signals: SignalSource = FrozenSignals(version, hide_outcomes=True)
         if delay is not None:
             rows = labelled(RowReader(version, heads, group))
-            signals = replay_file(version, rows, label, positive, delay, scratch)
-        scored = score_rows(version, batches(), roles, positive, signals)
+            signals = replay_file(version, rows, heads, delay, scratch)
+        scored = score_rows(version, batches(), roles, signals)
     notes = [*reader.bad_cells.notes(), *coverage.check()]
     notes += [RELATIVE.format(spec.negatives)] * samples
-    metrics = scored.metrics()
-    if delay is not None:
-        metrics |= dict.fromkeys(PER_USER)
-    if positive and metrics["auc"] is None:
+    logged = [label, *(head.name for head in heads if any(head.name in file for file in sources))]
+    hidden = dict.fromkeys(PER_USER if delay is not None else ())
+    metrics = {name: m | hidden for name, m in scored.head_metrics().items() if name in logged}
+    if lacking := [head.name for head in heads if head.name not in logged]:
+        notes.append(f"Not measured, since no file has the column: {', '.join(lacking)}.")
+    if positive and metrics[label]["auc"] is None:
         raise InputError(
             f"{sources[0].path}: the rule {quoted(positive)} puts every row of {quoted(label)} in "
             "one class; give one that fits this file, such as --positive '=1'"
@@ -109,7 +120,8 @@ def evaluate(
             f"The file overlaps the log of version {version.number}, whose signals have counted "
             f"its outcomes. So the signals of rows up to the end of that log are based {basis}."
         )
-    return Evaluation(metrics, slicer.metrics(scored.predictions) if by else {}, notes)
+    slices = {name: slicer.metrics(scored.heads[name]) if by else {} for name in metrics}
+    return Evaluation(metrics, slices, notes)
 
 
 def _found_group(source: Source, spec: Spec, label: str) -> str | None:
@@ -117,7 +129,7 @@ def _found_group(source: Source, spec: Spec, label: str) -> str | None:
     if spec.group and spec.group in source:
         return spec.group
     item_id = spec.item_id if spec.item_id and spec.item_id in source else ""
-    config = DataConfig(label=label, user_id="", item_id=item_id, time="", position="")
+    config = DataConfig(label=(label,), user_id="", item_id=item_id, time="", position="")
     return find_roles([source], [], next(source.batches()), config, None).group
 
 
@@ -143,4 +155,6 @@ class _Slicer:
         ends = np.bincount(numbers, minlength=len(self._numbers)).cumsum()
         parts = np.split(np.argsort(numbers, kind="stable"), ends[:-1])
         slices = sorted(zip(self._numbers, parts, strict=True), key=lambda s: (-len(s[1]), s[0]))
-        return {value: predictions.take(rows).metrics() for value, rows in slices if len(rows)}
+        return {
+            value: predictions.take(rows).known().metrics() for value, rows in slices if len(rows)
+        }

@@ -12,7 +12,7 @@ from widerank_export.formats.sources import open_sources
 
 def open_logs(paths: Sequence[Path], spec: Spec, reading: Reading) -> list[Source]:
     """Refuses a file whose rows the model could not tell apart, or that lacks a whole side."""
-    sources, _ = open_sources(paths, [spec.label, *spec.names()], reading)
+    sources, _ = open_sources(paths, [*(head.name for head in spec.heads), *spec.names()], reading)
     for source in sources:
         for feature in spec.features:
             id_name = spec.id_column(feature.side)

@@ -1,4 +1,4 @@
-"""A model's logits for one label, beside what really happened."""
+"""A model's logits for one head, beside what really happened."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,15 +6,20 @@ from typing import Self
 
 import numpy as np
 
+from widerank.ranking.heads import probabilities
 from widerank_export.metrics import (
     Array,
+    Doubles,
     Metrics,
     auc,
     calibration,
+    classes,
+    deviances,
     gauc,
     list_auc,
     logloss,
     ndcg,
+    spearman,
 )
 
 PER_USER = ("gauc", "ndcg@10")
@@ -27,6 +32,7 @@ class Predictions:
     """Each array has a value for each row."""
 
     labels: Array
+    """NaN where the outcome is unknown. Only `take` and `known` expect such rows."""
     logits: Array
     weights: Array
     users: Array
@@ -44,6 +50,22 @@ class Predictions:
 
     def take(self, rows: Array) -> Self:
         return type(self)(*(column[rows] for column in vars(self).values()))
+
+    def known(self) -> Self:
+        unknown = np.isnan(self.labels)
+        return self.take(~unknown) if unknown.any() else self
+
+    @property
+    def actual(self) -> Array:
+        return self.labels
+
+    @property
+    def predicted(self) -> Doubles:
+        return probabilities(self.logits)
+
+    def losses(self) -> Doubles:
+        losses: Doubles = np.logaddexp(0, np.where(self.labels, -self.logits, self.logits))
+        return losses
 
     def row_metrics(self) -> Metrics:
         rows = self.labels, self.logits, self.weights
@@ -63,3 +85,40 @@ class Predictions:
             "list_auc": list_auc(listed.labels, listed.logits, listed.lists, listed.weights),
             "list_ndcg@10": ndcg(listed.labels, listed.logits, listed.lists),
         }
+
+
+@dataclass(frozen=True)
+class AmountPredictions(Predictions):
+    """`labels` mark the amounts that are above the mean, so that an AUC has a meaning."""
+
+    amounts: Array
+
+    @property
+    def actual(self) -> Array:
+        return self.amounts
+
+    @property
+    def predicted(self) -> Doubles:
+        return np.asarray(np.exp(self.logits.clip(max=100)))
+
+    def losses(self) -> Doubles:
+        return deviances(self.amounts, self.logits)
+
+    def row_metrics(self) -> Metrics:
+        weights = self.weights.astype(np.float64)
+        actual, total = float(weights @ self.amounts), float(weights.sum())
+        return {
+            "rows": len(self),
+            "auc": auc(self.labels, self.logits, self.weights),
+            "spearman": spearman(self.amounts, self.logits),
+            "deviance": float(weights @ self.losses()) / total if total else None,
+            "calibration": float(weights @ self.predicted) / actual if actual else None,
+        }
+
+
+def of_head(rows: Predictions, is_amount: bool) -> Predictions:
+    """`rows.labels` are the head's outcomes as they were read."""
+    if not is_amount:
+        return rows
+    labels = classes(rows.labels, is_amount=True)
+    return AmountPredictions(**vars(rows) | {"labels": labels}, amounts=rows.labels)

@@ -10,11 +10,10 @@ import pyarrow as pa
 
 from widerank.errors import InputError, quoted
 from widerank.features.spec import fold
-from widerank.ranking.heads import probabilities
-from widerank.ranking.model import Model
 from widerank.repository.version import Version
 from widerank_export.dataset.coverage import Coverage
 from widerank_export.dataset.encoding import encode
+from widerank_export.evaluation.score_columns import ScoreColumns
 from widerank_export.evaluation.signals import FrozenSignals, SignalSource, replay_file, times_of
 from widerank_export.formats import parquet
 from widerank_export.formats.blocks import Block, Objects
@@ -51,10 +50,11 @@ def score(
     if not fold(column):
         raise InputError("--column needs a name, such as new_score")
     names: dict[str, str] = {}
+    columns = ScoreColumns(version, column)
     for source in sources:
-        if column in source:
+        if taken := [name for name in columns.names if name in source]:
             raise InputError(
-                f"{source.path} already has a column {quoted(column)}; "
+                f"{source.path} already has a column {quoted(taken[0])}; "
                 "give the new one another name, such as --column new_score"
             )
         for name in source.names:
@@ -77,13 +77,13 @@ def score(
             ]
             added = [spelt[fold(name)] for name in source.partitions]
             for batch, block in source.blocks():
-                scores = scorer.scores(batch).alias(column)
+                scores = scorer.scores(batch)
                 count += batch.length
                 if typed or kind is Format.JSON_LINES:
-                    yield _extended(block, block.text.select(pl.nth(added), scores), typed)
+                    yield _extended(block, block.text.select(pl.nth(added), *scores), typed)
                 else:
                     yield block.text.select(
-                        *aligned, scores if kind is Format.PARQUET else _as_text(scores)
+                        *aligned, *(scores if kind is Format.PARQUET else map(_as_text, scores))
                     )
         notes.extend(scorer.finish())  # While the file is still a draft, since this may raise.
 
@@ -93,32 +93,33 @@ def score(
             spec, reader = version.encoder.spec, RowReader(version)
             batches = (batch for source in sources for batch in source.batches())
             rows = (items for batch in batches for items, _ in reader.every_row(batch))
-            signals = replay_file(version, rows, spec.label, spec.positive, delay, scratch)
-        write_rows(out, scored(_Scorer(version, signals)), inputs)
+            signals = replay_file(version, rows, spec.heads, delay, scratch)
+        write_rows(out, scored(_Scorer(version, signals, columns)), inputs)
     return Written(count, notes)
 
 
 class _Scorer:
-    def __init__(self, version: Version, signals: SignalSource) -> None:
+    def __init__(self, version: Version, signals: SignalSource, columns: ScoreColumns) -> None:
         self._signals = signals
         self._version = version
-        self._model = Model(version)
+        self._columns = columns
         self._reader = RowReader(version)
         self._coverage = Coverage.of(version)
         self._forms: set[bool] = set()
 
-    def scores(self, batch: RawBatch) -> pl.Series:
-        """A number for each of the batch's rows, or a list for each if they are lists."""
-        scores: list[Doubles] = [np.empty(0)]
+    def scores(self, batch: RawBatch) -> list[pl.Series]:
+        """The new columns: a number for each row, or a list for each if the rows are lists."""
+        names = self._columns.names
+        scores: list[Doubles] = [np.empty((0, len(names)))]
         owners: list[Integers] = [np.empty(0, np.intp)]
         are_lists = True
         for items, listed_by in self._reader.every_row(batch):
             self._coverage.add(items)
-            rows, _ = encode(items, self._version.encoder, self._version.tables)
+            rows, places = encode(items, self._version.encoder, self._version.tables)
             times = times_of(items, self._version.encoder.spec)
             self._version.encoder.write_ages(rows.tensors, times)
             self._signals(items, rows, times)
-            scores.append(probabilities(self._model.logits(rows)[:, 0]))
+            scores.append(self._columns.values(items, rows, places))
             if listed_by is None:
                 are_lists = False
             else:
@@ -128,11 +129,14 @@ class _Scorer:
             raise InputError(
                 "one log has a row per list and another a row per item; score them apart"
             )
+        columns = zip(names, np.concatenate(scores).T, strict=True)
         if not are_lists:
-            return pl.Series(np.concatenate(scores))
-        ends = np.bincount(np.concatenate(owners), minlength=batch.length).cumsum()
-        lists = np.split(np.concatenate(scores), ends[:-1])
-        return pl.Series([values.tolist() for values in lists], dtype=pl.List(pl.Float64))
+            return [pl.Series(name, values) for name, values in columns]
+        ends = np.bincount(np.concatenate(owners), minlength=batch.length).cumsum()[:-1]
+        return [
+            pl.Series(name, [part.tolist() for part in np.split(values, ends)], pl.List(pl.Float64))
+            for name, values in columns
+        ]
 
     def finish(self) -> list[str]:
         """Raises if too many cells were bad, or values look respelt. Otherwise gives the notes."""

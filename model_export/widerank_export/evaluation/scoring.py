@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,13 +11,15 @@ from widerank.features.spec import FIRST_KNOWN, UNKNOWN, Side
 from widerank.ranking.model import Model
 from widerank.repository.version import Version
 from widerank_export.dataset.encoding import encode
-from widerank_export.evaluation.predictions import Predictions
+from widerank_export.evaluation.heads import output_columns
+from widerank_export.evaluation.predictions import Predictions, of_head
 from widerank_export.evaluation.signals import SignalSource
 from widerank_export.evaluation.trained_rows import TrainedRows
 from widerank_export.formats.cells import Doubles, Mask, RawBatch
 from widerank_export.metrics import Metrics
 from widerank_export.schema.groups import Keys, group_keys, id_keys
-from widerank_export.schema.outcomes import read_labels, read_weights
+from widerank_export.schema.heads import read_outcomes
+from widerank_export.schema.outcomes import read_weights
 from widerank_export.schema.roles import Roles
 
 TimedBatch = tuple[RawBatch, Doubles | None]
@@ -26,7 +28,8 @@ TimedBatch = tuple[RawBatch, Doubles | None]
 
 @dataclass(frozen=True)
 class Scored:
-    predictions: Predictions
+    heads: dict[str, Predictions]
+    """Those of the log's heads that the version predicts, in all the rows."""
     new: dict[Side, Mask]
     """For each side that has an id, the rows whose id has no trained embedding."""
     recognised: dict[str, float]
@@ -34,10 +37,18 @@ class Scored:
     trained: Mask
     """The rows that the version trained on."""
 
-    def metrics(self) -> Metrics:
-        metrics = self.predictions.metrics()
+    @property
+    def predictions(self) -> Predictions:
+        """The first head, where it is known."""
+        return next(iter(self.heads.values())).known()
+
+    def head_metrics(self) -> dict[str, Metrics]:
+        return {name: self._metrics(rows) for name, rows in self.heads.items()}
+
+    def _metrics(self, rows: Predictions) -> Metrics:
+        metrics = rows.known().metrics()
         for side, new in self.new.items():
-            of_new = self.predictions.take(new).row_metrics()
+            of_new = rows.take(new).known().row_metrics()
             metrics |= {f"new_{side}s_{name}": value for name, value in of_new.items()}
         return metrics
 
@@ -46,10 +57,9 @@ def score_rows(
     version: Version,
     batches: Iterable[TimedBatch],
     roles: Roles,
-    positive: str | None,
     signals: SignalSource,
 ) -> Scored:
-    """`roles` and `positive` say how to read the rows, and need not be the version's."""
+    """`roles` say how to read the rows, and need not be the version's."""
     model, encoder, trained = Model(version), version.encoder, TrainedRows(version.folder)
     ids = {side: name for side in Side if (name := encoder.spec.id_column(side))}
     parts: list[Predictions] = []
@@ -59,32 +69,36 @@ def score_rows(
         rows, places = encode(batch, encoder, version.tables)
         encoder.write_ages(rows.tensors, times)
         signals(batch, rows, times)
-        parts.append(_predictions(batch, model.logits(rows)[:, 0], roles, positive))
+        parts.append(_predictions(batch, model.logits(rows), roles))
         trained.add(rows, places, times)
         for side, name in ids.items():
             new[side].append(encoder.fields[name].of(rows)[:, 0] == UNKNOWN)
         for name, field in encoder.fields.items():
             if field.codec.encoding == CODES:
                 known[name] += int((field.of(rows) >= FIRST_KNOWN).any(1).sum())
-    predictions = Predictions.join(parts)
+    joined, heads = Predictions.join(parts), {}
+    for place, column in output_columns(version, roles.heads).items():
+        head = roles.heads[place]
+        of_one = replace(joined, labels=joined.labels[:, place], logits=joined.logits[:, column])
+        heads[head.name] = of_head(of_one, head.is_amount)
     return Scored(
-        predictions,
+        heads,
         {side: np.concatenate(masks) for side, masks in new.items()},
-        {name: count / len(predictions) for name, count in known.items()},
+        {name: count / len(joined) for name, count in known.items()},
         trained.found(),
     )
 
 
-def _predictions(
-    batch: RawBatch, logits: Doubles, roles: Roles, positive: str | None
-) -> Predictions:
+def _predictions(batch: RawBatch, logits: Doubles, roles: Roles) -> Predictions:
+    """The labels and the logits still have a column for each head."""
+
     def keys(side: Side) -> Keys:
         name = roles.ids.get(side)
         return id_keys(batch[name]) if name and name in batch else np.zeros(batch.length, np.uint64)
 
     weight = roles.weight
     return Predictions(
-        labels=read_labels(batch[roles.label], positive),
+        labels=read_outcomes(batch, roles.heads),
         logits=logits,
         weights=read_weights(batch, weight) if weight else np.ones(batch.length, np.float32),
         users=keys(Side.USER),

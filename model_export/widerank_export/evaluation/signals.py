@@ -1,7 +1,7 @@
 """Where the signals of a file's rows come from, when a version scores them."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -10,17 +10,18 @@ import numpy as np
 
 from widerank.errors import InputError, quoted
 from widerank.features.contract import Array, Rows
-from widerank.features.spec import Side, Spec
+from widerank.features.spec import Head, Side, Spec
 from widerank.repository.version import Version
 from widerank.signals.replay import Reader, Stream, replay
 from widerank.signals.state import Values
 from widerank.signals.subjects import SubjectReader, Subjects
 from widerank_export.dataset.encoding import encode, write_derived
 from widerank_export.dataset.signals.stored import StoredSignals
+from widerank_export.evaluation.heads import in_version_order
 from widerank_export.formats.cells import Doubles, Mask, RawBatch
 from widerank_export.formats.times import Clock
 from widerank_export.schema.groups import id_keys
-from widerank_export.schema.outcomes import parse_labels
+from widerank_export.schema.heads import read_outcomes
 
 SignalSource = Callable[[RawBatch, Rows, Doubles | None], None]
 """Writes the signals into a batch's rows. It is called for each batch in turn, with its times."""
@@ -79,8 +80,7 @@ def times_of(batch: RawBatch, spec: Spec) -> Doubles | None:
 def replay_file(
     version: Version,
     batches: Iterable[RawBatch],
-    label: str,
-    positive: str | None,
+    heads: Sequence[Head],
     delay: float,
     scratch: Path,
 ) -> SignalSource:
@@ -91,12 +91,12 @@ def replay_file(
 
     def happened(batch: RawBatch) -> Happened:
         times = times_of(batch, spec)
-        if label not in batch or times is None or np.isnan(times).any():
-            needed = f"the label {quoted(label)}, and a time in {quoted(spec.time)} for every row"
+        lacking = [head.name for head in heads if head.name not in batch]
+        if lacking or times is None or np.isnan(times).any():
+            label = quoted(lacking[0] if lacking else heads[0].name)
+            needed = f"the label {label}, and a time in {quoted(spec.time)} for every row"
             raise InputError(f"--replay needs {needed}")
-        cells = batch[label]
-        labels = parse_labels(cells, positive)
-        known = np.where(labels.bad | labels.empty, np.nan, labels.positive)[cells.index, None]
+        known = in_version_order(version, heads, read_outcomes(batch, heads))
         return Happened(batch, times, known, np.ones(batch.length, np.bool_))
 
     return replayed_signals(version, (happened(b) for b in batches if b.length), delay, scratch)

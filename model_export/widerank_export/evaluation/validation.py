@@ -9,6 +9,7 @@ from widerank.features.contract import Array
 from widerank.repository.version import Version
 from widerank.signals.replay import LIVE_DELAY
 from widerank_export.dataset.prepare import Prepared
+from widerank_export.evaluation.heads import in_version_order
 from widerank_export.evaluation.scoring import Scored, TimedBatch, score_rows
 from widerank_export.evaluation.signals import (
     FrozenSignals,
@@ -41,29 +42,27 @@ def score_validation(version: Version, data: Prepared, *, feedback: bool = True)
 
     with scratch_folder() as scratch:
         signals = _signals(version, data, feedback, scratch)
-        return score_rows(
-            version, batches(), data.log.roles, data.log.roles.heads[0].positive, signals
-        )
+        return score_rows(version, batches(), data.log.roles, signals)
 
 
 def _signals(version: Version, data: Prepared, feedback: bool, scratch: Path) -> SignalSource:
     if version.signals is None or data.valid.times is None:
         return FrozenSignals(version, hide_outcomes=False)
     if version.signals is not data.signals:
-        return replayed_signals(version, _latest_rows(data), LIVE_DELAY, scratch)
+        return replayed_signals(version, _latest_rows(version, data), LIVE_DELAY, scratch)
     examples = data.valid if feedback else data.without_feedback
     assert examples
     assert examples.signals
     return in_turn(version, examples.signals, _time_order(data).argsort())
 
 
-def _latest_rows(data: Prepared) -> Iterator[Happened]:
+def _latest_rows(version: Version, data: Prepared) -> Iterator[Happened]:
     """The validation rows, and as many of the training rows as matter to their signals."""
     times = data.train.times
     since = -np.inf if times is None else times[max(0, len(times) - _REPLAYED_ROWS)]
     for part in data.log.parts:
         if (times := part.times()) is not None and (kept := part.held | (times >= since)).any():
-            labels = data.log.outcomes(part)[kept]
+            labels = in_version_order(version, data.log.roles.heads, data.log.outcomes(part)[kept])
             yield Happened(part.batch.take(kept), times[kept], labels, part.held[kept])
 
 

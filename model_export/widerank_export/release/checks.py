@@ -1,4 +1,4 @@
-"""The gate's checks of one label. Each gives the reason to hold a version back, or None.
+"""The gate's checks of one head. Each gives the reason to hold a version back, or None.
 
 A check has a margin for what ordinary days and seeds change, and beyond that allows for the
 standard error. docs/models.md lists the limits.
@@ -61,8 +61,14 @@ def rate_shifted(new: Figures, live: Figures) -> str | None:
         ("validation", new.validation_rate, live.validation_rate),
     ):
         if now and before:
-            odds = _log_odds(now), _log_odds(before)
+            scale = _log_mean if new.is_amount else _log_odds
+            odds = scale(now), scale(before)
             if any(exceeds(a, b, math.log(_RATE_FACTOR)) for a, b in (odds, odds[::-1])):
+                if new.is_amount:
+                    return (
+                        f"its {rows} rows have the mean {now.value:,.6g}, "
+                        f"against {before.value:,.6g} for the live version"
+                    )
                 return (
                     f"{now.value:.2%} of its {rows} rows are positive, "
                     f"against {before.value:.2%} for the live version"
@@ -83,7 +89,7 @@ def inverted(new: Figures, live: Figures, gains: Gains) -> str | None:
     return None
 
 
-def worse_on_same_rows(gains: Gains) -> str | None:
+def worse_on_same_rows(gains: Gains, loss: str = "log loss") -> str | None:
     for name, gain, margin in (
         ("AUC", gains.auc, _AUC_MARGIN),
         ("list AUC", gains.list_auc, _LIST_MARGIN),
@@ -97,7 +103,7 @@ def worse_on_same_rows(gains: Gains) -> str | None:
     gain = gains.logloss
     if gain and -gain.value > (allowed := _LOGLOSS_MARGIN + STANDARD_ERRORS * gain.error):
         return (
-            f"its log loss is {-gain.value:.1%} higher than the live version's on the same rows "
+            f"its {loss} is {-gain.value:.1%} higher than the live version's on the same rows "
             f"(up to {allowed:.1%} could be chance)"
         )
     return None
@@ -145,6 +151,11 @@ def _areas(figures: Figures) -> list[Estimate]:
 
 def _halfway(estimate: Estimate, target: float) -> Estimate:
     return Estimate((estimate.value + target) / 2, estimate.error / 2)
+
+
+def _log_mean(mean: Estimate) -> Estimate:
+    value = max(mean.value, 1e-30)
+    return Estimate(math.log(value), mean.error / value)
 
 
 def _log_odds(rate: Estimate) -> Estimate:

@@ -16,7 +16,7 @@ from widerank_export.evaluation.estimates import (
     label_rate,
     list_auc_estimate,
 )
-from widerank_export.evaluation.predictions import Predictions
+from widerank_export.evaluation.predictions import AmountPredictions, Predictions
 from widerank_export.evaluation.scoring import Scored
 from widerank_export.evaluation.validation import score_validation
 from widerank_export.training.batches import spread, weights_of
@@ -27,27 +27,33 @@ _RATE_ROWS = 1_000_000
 
 def measured(manifest: Manifest, data: Prepared, scored: Scored) -> Manifest:
     """The manifest, with how its version did on the validation rows."""
+    metrics = scored.head_metrics()
     return replace(
         manifest,
-        metrics=scored.metrics(),
-        figures={manifest.spec.label: figures(scored.predictions, _training_rate(data.train))},
+        metrics=metrics[data.log.roles.label],
+        head_metrics=metrics if len(metrics) > 1 else {},
+        figures={
+            name: figures(rows.known(), _training_rate(data.train, head))
+            for head, (name, rows) in enumerate(scored.heads.items())
+        },
         recognised=scored.recognised,
     )
 
 
 def figures(rows: Predictions, training_rate: Estimate | None) -> Figures:
-    negatives, positives = np.bincount(rows.labels[rows.weights > 0], minlength=2).tolist()
+    negatives, positives = np.bincount(rows.labels[rows.weights > 0] > 0, minlength=2).tolist()
     return Figures(
         positives=positives,
         negatives=negatives,
         training_rate=training_rate,
-        validation_rate=label_rate(rows.labels, rows.weights, (rows.users, rows.items, rows.lists)),
+        validation_rate=label_rate(rows.actual, rows.weights, (rows.users, rows.items, rows.lists)),
         auc=auc_estimate(rows),
         list_auc=list_auc_estimate(rows),
+        is_amount=isinstance(rows, AmountPredictions),
     )
 
 
-def compare(repository: Repository, live: int, data: Prepared, new: Predictions) -> Comparison:
+def compare(repository: Repository, live: int, data: Prepared, new: Scored) -> Comparison:
     """`new` is the new version on `data`'s validation rows."""
     try:
         version = repository.open(live)
@@ -58,18 +64,24 @@ def compare(repository: Repository, live: int, data: Prepared, new: Predictions)
     fresh = ~scored.trained
     if fresh.sum() < _FEWEST_FRESH_ROWS:  # A test that favours the live version is safer than none.
         fresh[:] = True
+    metrics = scored.head_metrics()
     return Comparison(
         live=live,
-        metrics=scored.metrics(),
+        metrics=metrics[data.log.roles.label],
+        head_metrics=metrics if len(new.heads) > 1 else {},
         recognised=scored.recognised,
-        gains={data.log.roles.label: gains(new.take(fresh), scored.predictions.take(fresh))},
+        gains={
+            name: gains(new.heads[name].take(fresh).known(), rows.take(fresh).known())
+            for name, rows in scored.heads.items()
+        },
         trained_rows=int(scored.trained.sum()),
         compared_rows=int(fresh.sum()),
         notes=tuple(notes),
     )
 
 
-def _training_rate(train: Examples) -> Estimate | None:
+def _training_rate(train: Examples, head: int) -> Estimate | None:
     index = spread(train, _RATE_ROWS)
+    index = index[~np.isnan(train.column(head)[index])]
     clusters = [ids[index] for ids in (train.users, train.items) if ids is not None]
-    return label_rate(train.labels[index], weights_of(train, index), clusters)
+    return label_rate(train.column(head)[index], weights_of(train, index), clusters)

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 
 from widerank.errors import quoted
-from widerank.features.spec import Spec, fold
+from widerank.features.spec import Head, Spec, fold
 from widerank.repository.manifest import Manifest
-from widerank.repository.verdict import Comparison, Estimate, Figures, Verdict
+from widerank.repository.verdict import Comparison, Estimate, Figures, Gains, Verdict
 from widerank_export.release import checks
 from widerank_export.release.recognition import unrecognised
 
@@ -22,8 +22,9 @@ Findings = Iterator[tuple[str, str | None]]
 def judge_first(new: Manifest) -> Verdict:
     """With no version to replace, even a poor one is better than none."""
     figures = new.figures[new.spec.label]
-    if reason := checks.near_perfect(figures):
-        return Verdict(failed="near-perfect", reason=reason)
+    for head, measured in new.figures.items():
+        if reason := checks.near_perfect(measured):
+            return Verdict(failed="near-perfect", reason=_about(head, new) + reason)
     return Verdict(
         reason=checks.too_few_rows(figures) or checks.at_chance(figures) or FIRST_VERSION
     )
@@ -43,11 +44,17 @@ def judge(new: Manifest, live: Manifest | None, comparison: Comparison) -> Verdi
 
 
 def other_label(new: Spec, live: Spec) -> str | None:
-    if fold(new.label) == fold(live.label) and _rule(new) == _rule(live):
-        return None
-    if _is_feedback_on(new, live):
-        return None
-    return f"it predicts {_target(new)}, and the live version predicts {_target(live)}"
+    """Heads may be added. Clients and formulas rely on the others, and rank by the first."""
+    first, *others = live.heads
+    is_feedback = _is_dataset(new) and not new.positive
+    if not _is_same(new.heads[0], first, is_feedback):
+        return (
+            f"it predicts {_target(new.heads[0])}, and the live version predicts {_target(first)}"
+        )
+    for head in others:
+        if not any(_is_same(other, head, is_feedback) for other in new.heads[1:]):
+            return f"it does not predict {_target(head)}, as the live version does"
+    return None
 
 
 def _findings(new: Manifest, live: Manifest | None, comparison: Comparison) -> Findings:
@@ -60,14 +67,37 @@ def _findings(new: Manifest, live: Manifest | None, comparison: Comparison) -> F
     now, gains = new.figures[new.spec.label], comparison.gains[new.spec.label]
     before = live.figures.get(live.spec.label) or _estimated_figures(live, now, comparison)
     yield "unrecognised", unrecognised(live, before, now, comparison)
-    yield "label rate", checks.rate_shifted(now, before)
-    yield "too few rows", checks.too_few_rows(now)
-    yield "inverted", checks.inverted(now, before, gains)
-    yield "worse", checks.worse_on_same_rows(gains)
-    yield "chance", checks.fell_to_chance(now, before)
-    yield "far worse", checks.far_worse(now, before)
-    yield "too good", checks.suspiciously_better(now, before)
+    yield from _head_findings(now, before, gains, _about(new.spec.label, new))
+    earlier = {fold(name): figures for name, figures in live.figures.items()}
+    for head, now in list(new.figures.items())[1:]:
+        about = _about(head, new)
+        if head not in comparison.gains or fold(head) not in earlier:
+            yield "near-perfect", (reason := checks.near_perfect(now)) and about + reason
+        elif checks.too_few_rows(now):  # A rare head must not block every retrain.
+            yield (
+                "label rate",
+                (reason := checks.rate_shifted(now, earlier[fold(head)])) and about + reason,
+            )
+        else:
+            yield from _head_findings(now, earlier[fold(head)], comparison.gains[head], about)
     yield "first pass", _poor_first_pass(new.first_pass_recall, live.first_pass_recall)
+
+
+def _head_findings(now: Figures, before: Figures, gains: Gains, about: str) -> Findings:
+    for name, reason in (
+        ("label rate", checks.rate_shifted(now, before)),
+        ("too few rows", checks.too_few_rows(now)),
+        ("inverted", checks.inverted(now, before, gains)),
+        ("worse", checks.worse_on_same_rows(gains, "deviance" if now.is_amount else "log loss")),
+        ("chance", checks.fell_to_chance(now, before)),
+        ("far worse", checks.far_worse(now, before)),
+        ("too good", checks.suspiciously_better(now, before)),
+    ):
+        yield name, reason and about + reason
+
+
+def _about(head: str, new: Manifest) -> str:
+    return f"for {quoted(head)}, " if len(new.figures) > 1 else ""
 
 
 def _poor_first_pass(new: float | None, live: float | None) -> str | None:
@@ -105,7 +135,7 @@ def _estimated_figures(live: Manifest, now: Figures, comparison: Comparison) -> 
 def _fairness(comparison: Comparison) -> str:
     if not comparison.trained_rows:
         return ""
-    if comparison.compared_rows == comparison.metrics["rows"]:
+    if comparison.compared_rows >= (comparison.metrics["rows"] or 0):
         return "; the live version trained on nearly all the validation rows, which favours it"
     return (
         f"; the two were compared on the {comparison.compared_rows:,} validation rows that the "
@@ -113,19 +143,28 @@ def _fairness(comparison: Comparison) -> str:
     )
 
 
-def _is_feedback_on(new: Spec, live: Spec) -> bool:
-    """`widerank dataset` writes the served outcome as 0 or 1, by default under the name `label`."""
-    label, *others = (fold(name).removeprefix("widerank_") for name in (new.label, *new.left_out))
-    is_dataset = {"request_id", "version", "score"}.issubset(others)
-    return is_dataset and not new.positive and label in ("label", fold(live.label))
+def _is_dataset(spec: Spec) -> bool:
+    """Whether the log came from `widerank dataset`."""
+    names = {fold(name).removeprefix("widerank_") for name in spec.left_out}
+    return {"request_id", "version", "score"} <= names
 
 
-def _rule(spec: Spec) -> set[str]:
+def _is_same(new: Head, live: Head, is_feedback: bool) -> bool:
+    """`widerank dataset` writes a served label as 0 or 1, by default under the name `label`."""
+    if new.is_amount != live.is_amount:
+        return False
+    if is_feedback and fold(new.name).removeprefix("widerank_") in ("label", fold(live.name)):
+        return True
+    return fold(new.name) == fold(live.name) and _rule(new) == _rule(live)
+
+
+def _rule(head: Head) -> set[str]:
     """Equal for rules that differ only in spelling, such as `=buy|cart` and `cart | Buy`."""
-    rule = "".join((spec.positive or "").casefold().split()).lstrip("=")
+    rule = "".join((head.positive or "").casefold().split()).lstrip("=")
     sign = "!=" if rule.startswith("!=") else ""
     return {sign + value for value in rule.removeprefix(sign).split("|")}
 
 
-def _target(spec: Spec) -> str:
-    return quoted(spec.label) + (f" by the rule {quoted(spec.positive)}" if spec.positive else "")
+def _target(head: Head) -> str:
+    name = "the amount " * head.is_amount + quoted(head.name)
+    return name + (f" by the rule {quoted(head.positive)}" if head.positive else "")

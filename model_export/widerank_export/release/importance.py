@@ -1,5 +1,6 @@
 """What a served model depends on."""
 
+import math
 from heapq import nlargest
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from widerank.features.crosses import KEY_BASE, Cross
 from widerank.features.encoder import Field
 from widerank.ranking.model import Model
 from widerank_export.dataset.examples import Examples
-from widerank_export.metrics import logloss
+from widerank_export.metrics import deviances, logloss
 from widerank_export.training.batches import TrainingBatch, spread
 
 MOST_MEASURED = 50
@@ -22,11 +23,14 @@ _FEWEST_ROWS = 32
 
 class Rule(NamedTuple):
     words: str
-    weight: float
+    weights: list[float]
+    """For each head."""
 
 
-def feature_importance(model: Model, examples: Examples) -> dict[str, float]:
-    """How much the log loss rises when each feature is shuffled among the rows; largest first.
+def feature_importance(model: Model, examples: Examples) -> list[dict[str, float]]:
+    """For each head, how much its loss rises when each feature is shuffled; largest first.
+
+    An amount's rise is a share of its deviance.
 
     Of more than `MOST_MEASURED` features, only those that move the logit most are measured.
     """
@@ -39,12 +43,27 @@ def feature_importance(model: Model, examples: Examples) -> dict[str, float]:
         )
     batch = TrainingBatch.of(examples, spread(examples, _SCORED_ROWS // len(fields)))
 
-    def loss(logits: Logits) -> float:
-        return logloss(batch.labels, logits[:, 0], batch.weights) or 0.0
+    outcomes = batch.labels.reshape(batch.rows.size, -1)
 
-    intact = loss(model.logits(batch.rows))
-    rises = {f.feature.name: loss(_shuffled(model, batch.rows, f)) - intact for f in fields}
-    return dict(sorted(rises.items(), key=lambda item: -item[1]))
+    def loss(logits: Logits, head: int) -> float:
+        known = ~np.isnan(outcomes[:, head])
+        actual, predicted, weights = (
+            outcomes[known, head],
+            logits[known, head],
+            batch.weights[known],
+        )
+        if examples.heads[head].is_amount:
+            return math.log(weights @ deviances(actual, predicted) + 1e-30)
+        return logloss(actual, predicted, weights) or 0.0
+
+    intact = model.logits(batch.rows)
+    shuffled = {field.feature.name: _shuffled(model, batch.rows, field) for field in fields}
+    importance = []
+    for head in range(len(examples.heads)):
+        least = loss(intact, head)
+        rises = {name: loss(logits, head) - least for name, logits in shuffled.items()}
+        importance.append(dict(sorted(rises.items(), key=lambda item: -item[1])))
+    return importance
 
 
 def _shuffled(model: Model, rows: Rows, field: Field) -> Logits:
@@ -55,11 +74,11 @@ def _shuffled(model: Model, rows: Rows, field: Field) -> Logits:
 
 def strongest_pairs(cross: Cross, count: int) -> list[Rule]:
     """The pairs of values with the largest weights, either way."""
-    rules = []
-    for place in np.argsort(-np.abs(cross.weights), kind="stable")[:count]:
+    rules, weights = [], cross.weights.reshape(len(cross.keys), -1)
+    for place in np.argsort(-np.abs(weights).max(1), kind="stable")[:count]:
         left, right = divmod(int(cross.keys[place]), KEY_BASE)
         words = f"{_clause(cross.left, left)} and {_clause(cross.right, right)}"
-        rules.append(Rule(words, float(cross.weights[place])))
+        rules.append(Rule(words, weights[place].tolist()))
     return rules
 
 

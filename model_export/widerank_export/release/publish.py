@@ -6,6 +6,7 @@ from pathlib import Path
 from shlex import quote
 
 import msgspec
+import numpy as np
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
@@ -22,7 +23,8 @@ from widerank.repository.version import Version
 from widerank.scheduling.warmup import WarmEngine
 from widerank_export.dataset.prepare import Prepared
 from widerank_export.dataset.summary import printable
-from widerank_export.evaluation.predictions import PER_USER, Predictions
+from widerank_export.evaluation.predictions import PER_USER
+from widerank_export.evaluation.scoring import Scored
 from widerank_export.evaluation.trained_rows import remember
 from widerank_export.evaluation.validation import score_validation
 from widerank_export.graph.export import export_version
@@ -30,7 +32,7 @@ from widerank_export.release.evidence import compare, measured
 from widerank_export.release.gate import FIRST_VERSION, judge, judge_first, other_label
 from widerank_export.release.record import Record
 from widerank_export.release.report import FILE_NAME as REPORT
-from widerank_export.release.report import Report, first_pass_lines, metric_rows
+from widerank_export.release.report import Report, first_pass_lines, head_rows, metric_rows
 from widerank_export.training.fit import Fitted
 from widerank_export.training.warm_start import save_for_warm_start
 
@@ -76,10 +78,10 @@ def release(
             version = replace(version, manifest=measured(version.manifest, data, scored))
             if data.signals:
                 version = _with_metrics_without_feedback(version, data)
-            report = Report(version, candidate.record, data, scored.predictions)
+            report = Report(version, candidate.record, data, scored.heads)
             while True:
                 live = repository.routing().live
-                verdict = _judge(version.manifest, scored.predictions, data, repository, live)
+                verdict = _judge(version.manifest, scored, data, repository, live)
                 verdict = _with_policies(verdict, version, repository)
                 promote = not (hold or verdict.failed)
                 (draft / REPORT).write_text(report.page(verdict, promote), "utf-8")
@@ -94,15 +96,20 @@ def release(
 
 
 def _with_metrics_without_feedback(version: Version, data: Prepared) -> Version:
-    frozen = score_validation(version, data, feedback=False).predictions.metrics()
-    per_user = {name: frozen.pop(name) for name in PER_USER}
-    named = {f"no_feedback_{name}": value for name, value in frozen.items() if name != "rows"}
-    metrics = version.manifest.metrics | per_user | named
-    return replace(version, manifest=msgspec.structs.replace(version.manifest, metrics=metrics))
+    manifest, heads = version.manifest, {}
+    for head, rows in score_validation(version, data, feedback=False).heads.items():
+        frozen = rows.known().metrics()
+        per_user = {name: frozen.pop(name) for name in PER_USER}
+        named = {f"no_feedback_{name}": value for name, value in frozen.items() if name != "rows"}
+        heads[head] = manifest.head_metrics.get(head, manifest.metrics) | per_user | named
+    manifest = msgspec.structs.replace(
+        manifest, metrics=heads[manifest.spec.label], head_metrics=manifest.head_metrics and heads
+    )
+    return replace(version, manifest=manifest)
 
 
 def _judge(
-    new: Manifest, rows: Predictions, data: Prepared, repository: Repository, live: int | None
+    new: Manifest, rows: Scored, data: Prepared, repository: Repository, live: int | None
 ) -> Verdict:
     if live is None:
         return judge_first(new)
@@ -134,12 +141,15 @@ def _export(draft: Path, candidate: Candidate, data: Prepared) -> Version:
         model=candidate.name,
         precision=settings.precision,
         seed=settings.seed,
+        contract=data.contract,
+        labelled=not np.isnan(data.valid.labels).any(),
     )
     remember(draft, data.train, data.valid)
     if fitted := candidate.fitted:
         save_for_warm_start(draft, fitted.history.result, fitted.learner.pairs, data.encoder)
     training = msgspec.to_builtins(candidate.record)
-    return replace(version, manifest=msgspec.structs.replace(version.manifest, training=training))
+    manifest = msgspec.structs.replace(version.manifest, training=training, score=data.score)
+    return replace(version, manifest=manifest)
 
 
 def _add(repository: Repository, draft: Path, promote: bool) -> Version:
@@ -154,10 +164,13 @@ def _announce(outcome: Outcome, repository: Repository, console: Console) -> Non
     titles = [f"version {version.number}"]
     if comparison and comparison.metrics:
         titles.append(f"version {comparison.live} (live)")
+    rows = metric_rows(version.manifest.metrics, comparison.metrics if comparison else {})
+    if version.manifest.head_metrics:
+        titles, *rows = head_rows(version.manifest, comparison)
     columns = (Column(title, justify="right") for title in titles)
     table = Table("validation", *columns, box=None, pad_edge=False)
-    for row in metric_rows(version.manifest.metrics, comparison):
-        table.add_row(*row)
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
     console.print(table)
     lines = [*(comparison.notes if comparison else ()), *first_pass_lines(version.manifest)]
     lines += [f"Report: {outcome.report}", *_fate(outcome, repository)]

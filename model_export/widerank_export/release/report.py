@@ -1,21 +1,19 @@
 """A version's report: one HTML file that needs nothing else."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from importlib.resources import files
 from string import Template
 
 import numpy as np
 
-from widerank.ranking.heads import probabilities
 from widerank.ranking.model import Model
 from widerank.repository.manifest import Manifest
 from widerank.repository.verdict import Comparison, Verdict
 from widerank.repository.version import Version
-from widerank_export.dataset.examples import Examples
 from widerank_export.dataset.prepare import Prepared
-from widerank_export.evaluation.predictions import Predictions
+from widerank_export.evaluation.predictions import AmountPredictions, Predictions
 from widerank_export.metrics import Metrics
 from widerank_export.release.charts import Series, line_chart
 from widerank_export.release.importance import feature_importance, strongest_pairs
@@ -29,6 +27,8 @@ _TITLES = {
     "rows": "rows",
     "auc": "AUC",
     "logloss": "log loss",
+    "spearman": "rank correlation",
+    "deviance": "deviance",
     "list_auc": "per-list AUC",
     "list_ndcg@10": "per-list NDCG@10",
     "gauc": "per-user AUC",
@@ -37,15 +37,29 @@ _TITLES = {
 }
 
 
-def metric_rows(metrics: Metrics, comparison: Comparison | None) -> list[list[str]]:
+def metric_rows(metrics: Metrics, live: Metrics) -> list[list[str]]:
     """A title, this version's figure, and the live version's if it was compared."""
-    columns = [metrics, comparison.metrics] if comparison and comparison.metrics else [metrics]
+    columns = [metrics, live] if live else [metrics]
     return [
         [f"{group}: {title}" if group else title, *(_figure(key, c.get(key)) for c in columns)]
         for group in ("", "no feedback", "new users", "new items")
         for name, title in _TITLES.items()
         if metrics.get(key := f"{group} {name}".strip().replace(" ", "_"))
     ]
+
+
+def head_rows(manifest: Manifest, comparison: Comparison | None) -> list[list[str]]:
+    """The titles of a few figures, and then each head's name and those figures."""
+    live = comparison.head_metrics if comparison else {}
+    keys = ("auc", "list_auc", "logloss", "spearman", "calibration")
+    columns = {
+        _TITLES[key]: [metrics.get(key) for metrics in manifest.head_metrics.values()]
+        for key in keys
+    }
+    columns["live AUC"] = [live.get(head, {}).get("auc") for head in manifest.head_metrics]
+    shown = {title: figures for title, figures in columns.items() if any(figures)}
+    rows = zip(manifest.head_metrics, *shown.values(), strict=True)
+    return [list(shown), *([head, *(_figure("", f) for f in figures)] for head, *figures in rows)]
 
 
 def first_pass_lines(manifest: Manifest) -> list[str]:
@@ -64,10 +78,12 @@ def _figure(key: str, value: float | None) -> str:
 
 
 class Report:
-    def __init__(self, version: Version, record: Record, data: Prepared, rows: Predictions) -> None:
-        """`rows` are the validation rows, as the version scores them."""
+    def __init__(
+        self, version: Version, record: Record, data: Prepared, heads: Mapping[str, Predictions]
+    ) -> None:
+        """`heads` are the validation rows, as the version scores them."""
         manifest = version.manifest
-        self._metrics = manifest.metrics
+        self._metrics = manifest.head_metrics or {"": manifest.metrics}
         facts = [
             manifest.created,
             f"{record.rows:,} training rows",
@@ -75,21 +91,32 @@ class Report:
         ]
         if record.started_from:
             facts.append(f"started from version {record.started_from}")
+        if manifest.score:
+            facts.append(f"ranks by {manifest.score}")
+        importance = feature_importance(Model(version), data.valid)
+        sections = (
+            _head(f": {name}" if len(heads) > 1 else "", rows.known(), rises, version)
+            for (name, rows), rises in zip(heads.items(), importance, strict=True)
+        )
         self._parts = {
-            "title": escape(f"{manifest.model} model of {manifest.spec.label}"),
+            "title": escape(f"{manifest.model} model of {', '.join(heads)}"),
             "facts": escape(" · ".join(facts)),
-            "curves": _curves(record),
-            "calibration": _calibration(rows),
+            "curves": _curves(record, list(heads), bool(manifest.spec.outcomes)),
+            "heads": "".join(sections),
             "first_pass": "".join(f"<p>{line}</p>" for line in first_pass_lines(manifest)),
-            "importance": _importance(version, data.valid),
             "crosses": _crosses(version, record),
-            "positions": _positions(record),
+            "positions": _positions(record, list(heads)),
         }
 
     def page(self, verdict: Verdict, live: bool) -> str:
-        heads, comparison = ["", "this version"], verdict.comparison
-        if comparison and comparison.metrics:
-            heads.append(f"version {comparison.live}, on the same rows")
+        tables = []
+        for head, metrics in self._metrics.items():
+            titles, live_metrics = [head, "this version"], {}
+            if comparison := verdict.comparison:
+                live_metrics = comparison.head_metrics.get(head, {}) if head else comparison.metrics
+                if live_metrics:
+                    titles.append(f"version {comparison.live}, on the same rows")
+            tables.append(_table(titles, metric_rows(metrics, live_metrics)))
         if verdict.failed:
             fate = f"Held back: {verdict.reason}."
         elif live:
@@ -101,18 +128,18 @@ class Report:
             self._parts,
             mood="bad" if verdict.failed else "good",
             verdict=escape(fate),
-            metrics=_table(heads, metric_rows(self._metrics, comparison)),
+            metrics="".join(tables),
         )
 
 
-def _table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def _table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     def line(tag: str, cells: Sequence[str]) -> str:
         return f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"
 
-    return f"<table>{line('th', heads)}{''.join(line('td', row) for row in rows)}</table>"
+    return f"<table>{line('th', titles)}{''.join(line('td', row) for row in rows)}</table>"
 
 
-def _curves(record: Record) -> str:
+def _curves(record: Record, heads: Sequence[str], balanced: bool) -> str:
     if record.best is None:
         return "<p>The weights were trained elsewhere.</p>"
     checks = record.checks
@@ -124,11 +151,29 @@ def _curves(record: Record) -> str:
         Series("all rows", [(c.epoch, c.auc) for c in checks if c.auc is not None], "first"),
         Series("per list", [(c.epoch, c.list_auc) for c in checks if c.list_auc], "second"),
     ]
+    first = f"AUC of {heads[0]}" if len(heads) > 1 else "validation AUC"
+    charts = [
+        line_chart(losses, "epoch", "balanced loss" if balanced else "log loss"),
+        line_chart(areas, "epoch", first),
+    ]
+    for place, head in enumerate(heads[1:]):
+        points = [(c.epoch, area) for c in checks if (area := c.other_aucs[place]) is not None]
+        charts.append(line_chart([Series("all rows", points, "first")], "epoch", f"AUC of {head}"))
     return (
         f"<p>The weights of epoch {record.best.epoch:.3g} were kept. Training loss is measured "
         "with dropout, on rows from which some values are hidden.</p>"
-        f'<div class="pair">{line_chart(losses, "epoch", "log loss")}'
-        f"{line_chart(areas, 'epoch', 'validation AUC')}</div>"
+        f'<div class="pair">{"".join(charts)}</div>'
+    )
+
+
+def _head(about: str, rows: Predictions, rises: Mapping[str, float], version: Version) -> str:
+    loss = "the deviance's log" if isinstance(rows, AmountPredictions) else "log loss"
+    return (
+        f'<div class="pair"><section><h2>Calibration{escape(about)}</h2>'
+        f"<p>Validation rows in ten groups, by score.</p>{_calibration(rows)}</section>"
+        f"<section><h2>Feature importance{escape(about)}</h2>"
+        f"<p>The rise in {loss} when a feature is shuffled.</p>"
+        f"{_importance(version, rises)}</section></div>"
     )
 
 
@@ -136,19 +181,20 @@ def _calibration(predictions: Predictions) -> str:
     groups = map(predictions.take, np.array_split(predictions.logits.argsort(), _CALIBRATION_BINS))
     points = [
         (
-            float(np.average(probabilities(group.logits), weights=group.weights)),
-            float(np.average(group.labels, weights=group.weights)),
+            float(np.average(group.predicted, weights=group.weights)),
+            float(np.average(group.actual, weights=group.weights)),
         )
         for group in groups
         if group.weights.any()
     ]
     top = max((max(point) for point in points), default=1.0)
     lines = [Series("model", points, "first"), Series("ideal", [(0, 0), (top, top)], "guide")]
+    if isinstance(predictions, AmountPredictions):
+        return line_chart(lines, "predicted mean", "actual mean")
     return line_chart(lines, "predicted probability", "actual share of positives")
 
 
-def _importance(version: Version, examples: Examples) -> str:
-    rises = feature_importance(Model(version), examples)
+def _importance(version: Version, rises: Mapping[str, float]) -> str:
     others = len(version.encoder.all_fields) - len(rises)
     note = f"<p>The other {others:,} features move the scores less.</p>" if others else ""
     top = max(*rises.values(), 1e-9)
@@ -165,25 +211,31 @@ def _crosses(version: Version, record: Record) -> str:
     if record.wide_weights:
         zeros = record.wide_weights - record.wide_non_zero
         parts.append(f"<p>L1 left {zeros:,} of {record.wide_weights:,} wide weights at zero.</p>")
+    effects = [
+        head.name if version.manifest.spec.outcomes else "odds"
+        for head in version.manifest.spec.heads
+    ]
     for cross in version.crosses:
         title = f"{cross.left.feature.name} × {cross.right.feature.name}"
         rows = [
-            (f"When {rule.words}", f"×{math.exp(rule.weight):.2f}")
+            (f"When {rule.words}", *(f"×{math.exp(weight):.2f}" for weight in rule.weights))
             for rule in strongest_pairs(cross, _RULES)
         ]
-        parts.append(_table([f"{title}: {len(cross.keys):,} pairs", "odds"], rows))
+        parts.append(_table([f"{title}: {len(cross.keys):,} pairs", *effects], rows))
     return "".join(parts)
 
 
-def _positions(record: Record) -> str:
+def _positions(record: Record, heads: Sequence[str]) -> str:
     if not record.position_bias:
         return ""
-    biases = np.reshape(record.position_bias, (len(record.position_bias), -1))[:, 0]
-    points = [(place + 1.0, math.exp(bias)) for place, bias in enumerate(biases)]
-    chart = line_chart(
-        [Series("learnt bias", points, "first")], "position", "odds beside the first"
-    )
+    charts = []
+    for head, biases in zip(
+        heads, np.reshape(record.position_bias, (-1, len(heads))).T, strict=True
+    ):
+        points = [(place + 1.0, math.exp(bias)) for place, bias in enumerate(biases)]
+        title = f"{head if len(heads) > 1 else 'odds'} beside the first"
+        charts.append(line_chart([Series("learnt bias", points, "first")], "position", title))
     return (
         "<h2>Position</h2><p>Learnt in training, and left out of the served scores.</p>"
-        f'<div class="pair">{chart}</div>'
+        f'<div class="pair">{"".join(charts)}</div>'
     )

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,8 +11,12 @@ import torch
 from rich.console import Console
 from torch import nn
 
-from widerank.errors import InputError, RepositoryError
+from widerank.errors import InputError, RepositoryError, RequestError
 from widerank.paths import local_path
+from widerank.ranking.formula import parse_formula
+from widerank.ranking.scope import Scope
+from widerank.repository.manifest import Manifest
+from widerank.repository.policy import Policy
 from widerank.repository.repository import Repository
 from widerank.repository.version import Version
 from widerank.runtime.cores import usable_cores
@@ -186,8 +191,26 @@ def _prepared(
     previous: Version | None = None,
     live: Version | None = None,
 ) -> Iterator[Prepared]:
+    score = previous.manifest.score if previous and config.score is None else config.score or None
+    try:
+        if score:
+            parse_formula(score)  # A mistyped one stops the run before the log is read.
+    except RequestError as error:
+        raise InputError(f"--{error}") from None
     with scratch_folder() as scratch:
-        yield prepare(_paths(logs), config, scratch, previous, live)
+        data = replace(prepare(_paths(logs), config, scratch, previous, live), score=score)
+        if score:
+            _check_names(score, data, scratch)
+        yield data
+
+
+def _check_names(score: str, data: Prepared, folder: Path) -> None:
+    """Checks a formula as a server will, against the version that is yet to be trained."""
+    manifest = Manifest(created="", model="", spec=data.encoder.spec, contract=data.contract)
+    try:
+        Scope(Version(folder, manifest, data.encoder, data.tables, ())).check(Policy(score))
+    except RequestError as error:
+        raise InputError(f"--score: {error}") from None
 
 
 @contextmanager

@@ -33,6 +33,7 @@ class Listed(msgspec.Struct):
     roles: list[str]
     label: str | None = None
     positive: str | None = None
+    heads: tuple[str, ...] = ()
     model: str | None = None
     precision: str | None = None
     created: str | None = None
@@ -72,13 +73,14 @@ def list_versions(
 def _cells(listed: Listed, routing: Routing) -> list[str | None]:
     share = f"canary {routing.canary.share * 100:g}%" if routing.canary else ""
     figures = (listed.metrics.get(name) for name in ("auc", "logloss"))
+    label = " ".join(filter(None, (listed.label, listed.positive)))
     verdict = "-"
     if listed.verdict:
         verdict = f"held: {listed.verdict.failed}" if listed.verdict.failed else "passed"
     return [
         str(listed.version),
         ", ".join(share if role == "canary" else role for role in listed.roles),
-        _escaped(" ".join(filter(None, (listed.label, listed.positive)))),
+        _escaped(", ".join([label, *listed.heads[1:]])),
         listed.model or "unreadable",
         listed.precision,
         *("-" if figure is None else f"{figure:.4f}" for figure in figures),
@@ -193,6 +195,7 @@ def _listed(repository: Repository, number: int, routing: Routing) -> Listed:
         roles,
         label=found.spec.label,
         positive=found.spec.positive,
+        heads=found.contract.heads,
         model=found.model,
         precision=found.precision,
         created=found.created,

@@ -63,8 +63,10 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     """The settings and the course of training, for people to read. Serving does not use it."""
     metrics: dict[str, float | None] = {}
     """Measured on the validation rows, through the graphs that are served."""
+    head_metrics: dict[str, dict[str, float | None]] = {}
+    """The same for each head, if there are several. `metrics` are then the first one's."""
     figures: dict[str, Figures] = {}
-    """By label, what the gate judges this version and the next one by. Format 1 has none."""
+    """By head, what the gate judges this version and the next one by. Format 1 has none."""
     recognised: dict[str, float] = {}
     """By feature, the share of the validation rows that have a value which this version knows."""
     verdict: Verdict | None = None

@@ -10,26 +10,28 @@ class Estimate(msgspec.Struct, frozen=True):
 
 
 class Figures(msgspec.Struct, frozen=True, kw_only=True):
-    """How a version did at one label, on its own log. A figure is None where it is undefined."""
+    """How a version did at one head, on its own log. A figure is None where it is undefined."""
 
     positives: int
     negatives: int
     """Validation rows."""
     training_rate: Estimate | None = None
     validation_rate: Estimate | None = None
-    """The share of rows that are positive."""
+    """The share of rows that are positive, or an amount's mean."""
     auc: Estimate | None = None
     list_auc: Estimate | None = None
+    is_amount: bool = False
+    """If so, a row counts as positive where the amount is above its mean."""
 
 
 class Gains(msgspec.Struct, frozen=True, kw_only=True):
-    """By how much a version beats another at one label, on the same rows. Below 0 it is worse."""
+    """By how much a version beats another at one head, on the same rows. Below 0 it is worse."""
 
     auc: Estimate | None = None
     list_auc: Estimate | None = None
     list_ndcg: Estimate | None = None
     logloss: Estimate | None = None
-    """As a share of the other version's."""
+    """As a share of the other version's. For an amount, the deviance."""
 
 
 class Comparison(msgspec.Struct, frozen=True, kw_only=True):
@@ -39,10 +41,12 @@ class Comparison(msgspec.Struct, frozen=True, kw_only=True):
     error: str | None = None
     """Why it could not score them. The other fields are then empty."""
     metrics: dict[str, float | None] = {}
+    head_metrics: dict[str, dict[str, float | None]] = {}
+    """If the new version has several heads, for each that the live one predicts."""
     recognised: dict[str, float] = {}
     """By feature, the share of the rows that have a value which the live version knows."""
     gains: dict[str, Gains] = {}
-    """The new version's, by label."""
+    """The new version's, by head."""
     trained_rows: int = 0
     """How many of the rows the live version had trained on."""
     compared_rows: int = 0
