@@ -19,7 +19,7 @@ def prepared(tmp_path_factory):
     def encode(frame, previous=None, **config):
         folder = tmp_path_factory.mktemp("data")
         frame.write_parquet(folder / "log.parquet")
-        config = DataConfig(label="click", **config)
+        config = DataConfig(**{"label": "click"} | config)
         return prepare([folder / "log.parquet"], config, folder, previous)
 
     return encode

@@ -14,6 +14,7 @@ from widerank.features.spec import UNKNOWN
 from widerank.repository.version import Version
 from widerank_export.dataset.renumbering import DROPPED, Renumbering, renumbering
 from widerank_export.models.embeddings import Lookup
+from widerank_export.training.added_heads import AddedHeads
 from widerank_export.training.crosses.pairs import PairWeights
 from widerank_export.training.learner import PositionBias
 from widerank_export.training.settings import Pair
@@ -65,16 +66,19 @@ class WarmStart:
         """Known values keep their weights, and a new value starts as its feature's unknown one."""
         modules = dict(trainer.learner.named_modules())
         weights = trainer.learner.state_dict()
-        if weights.keys() != {name for name in self._state if ":" not in name}:
+        heads = AddedHeads(self.version.encoder, encoder, trainer.average.served.network)
+        stored = {name for name in self._state if ":" not in name}
+        # A second head brings parameters of its own, which start by changing nothing.
+        if not (stored <= weights.keys() if heads.count else stored == weights.keys()):
             raise self._misfit("has other layers")
         for name, tensor in trainer.result().items():
             if (old := self._state.pop(name, None)) is None:
                 continue
             module = modules[name.split(":")[0].rpartition(".")[0]]
             grows = isinstance(module, Lookup | PairWeights | PositionBias | nn.Embedding)
+            old = heads.widened(old.to(tensor.device), tensor, grows)
             if old.shape[int(grows) :] != tensor.shape[int(grows) :]:
                 raise self._misfit(f"has another shape for {name}")
-            old = old.to(tensor.device)
             if isinstance(module, Lookup):
                 self._regrow(module.blocks, encoder, old, tensor, is_weight=name in weights)
             elif isinstance(module, PairWeights):

@@ -11,13 +11,15 @@ from widerank.features.contract import FLOATS, Array
 from widerank.features.encoder import Encoder
 from widerank.features.spec import FIRST_KNOWN, Side
 from widerank.repository.version import Version
+from widerank.signals.counters import COUNTS, Counters
 from widerank.signals.definition import LAG, POSITIVES, Definition, counter_name
+from widerank.signals.keyed_rows import KeyedRows
 from widerank.signals.replay import LIVE_DELAY, Reader, Stream, replay
 from widerank.signals.state import State
 from widerank.signals.subjects import SubjectReader, Subjects
 from widerank_export.dataset.examples import Examples
 from widerank_export.dataset.renumbering import renumbering
-from widerank_export.dataset.signals.candidates import HISTORY, candidates, named
+from widerank_export.dataset.signals.candidates import HISTORY, candidates, named, positive_shares
 from widerank_export.dataset.signals.selection import Sample, helpful
 from widerank_export.dataset.signals.stored import StoredSignals
 from widerank_export.schema.config import DataConfig
@@ -47,7 +49,7 @@ def derive(
     """None if no signal helps. A warm start keeps the signals of `previous`, and their state."""
     encoder = train.layout.encoder
     if previous:
-        return _replayed(_carried(previous, encoder), train, valid, folder)
+        return _replayed(_with_heads(_carried(previous, encoder), train), train, valid, folder)
     added = named(encoder, config.add_signals, "add_signals")
     forbidden = named(encoder, config.forbid_signals, "forbid_signals")
     definition = _only(candidates(encoder, train, valid, added), lambda name: name not in forbidden)
@@ -71,6 +73,20 @@ def _carried(previous: Version, encoder: Encoder) -> State:
     assert previous.signals
     state, item_id = previous.signals.copy(), encoder.spec.item_id or ""
     state.histories.renumber(renumbering(previous.encoder.fields[item_id], encoder.fields[item_id]))
+    return state
+
+
+def _with_heads(state: State, train: Examples) -> State:
+    """Changes `state`. For a head that it has not counted, every key starts at the usual rate."""
+    definition, table = state.definition, state.counters.table
+    if added := positive_shares(train)[len(definition.rates) :]:
+        rows = table.rows[1 : table.used]
+        shown = rows[:, COUNTS][:, : len(definition.half_lives)]
+        rows = np.hstack([rows, *(shown * rate for rate in added)])
+        state.definition = msgspec.structs.replace(definition, rates=(*definition.rates, *added))
+        state.counters = Counters(
+            definition.half_lives, KeyedRows.of(table.keys[1 : table.used], rows)
+        )
     return state
 
 
