@@ -126,7 +126,16 @@ def test_a_warm_start_adds_a_head_and_keeps_the_formula(trained, folder, tmp_pat
     options = ["--label", "click,share,like", "--label", "buy", "--amount", "spent"]
     with pytest.raises(InputError, match="can only add heads"):
         train(tmp_path / "a.csv", models, label="click", warm_start=True)
-    run(train_app, tmp_path / "a.csv", "--out", models, "--warm-start", "--precision", "fp32", *options)
+    run(
+        train_app,
+        tmp_path / "a.csv",
+        "--out",
+        models,
+        "--warm-start",
+        "--precision",
+        "fp32",
+        *options,
+    )
     manifest = json.loads((models / "2" / "manifest.json").read_text())
     assert manifest["contract"]["heads"] == ["click", "like", "buy", "spent", "share"]
     assert manifest["score"] == FORMULA
