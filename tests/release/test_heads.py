@@ -86,7 +86,7 @@ def test_score_and_evaluate_agree_with_the_ranker(trained, folder, tmp_path):
     context = {f.name: row[f.name] for f in features if f.side != "item"}
     candidate = {f.name: row[f.name] for f in features if f.side == "item"}
     (item,) = (
-        Ranker.open(models)
+        Ranker.load(models)
         .rank(context | {"timestamp": row["timestamp"]}, [{"id": row["item_id"], **candidate}])
         .items
     )
@@ -123,7 +123,7 @@ def test_a_warm_start_adds_a_head_and_keeps_the_formula(trained, folder, tmp_pat
     models = shutil.copytree(folder / "models", tmp_path / "models")
     log = with_outcomes(8000, day=1).with_columns(share=pl.col("click") * (pl.col("hour") % 2))
     log.write_csv(tmp_path / "a.csv")
-    options = ["--label", "click,share,like", "--label", "buy", "--amount", "spent"]
+    options = ["--label", "click,share,like,buy", "--amount", "spent"]
     with pytest.raises(InputError, match="can only add heads"):
         train(tmp_path / "a.csv", models, label="click", warm_start=True)
     run(
@@ -176,7 +176,7 @@ def test_your_own_module_gives_a_column_for_each_head(folder, tmp_path):
     with pytest.raises(InputError, match=r"\[N, 4\]"):
         train(log, tmp_path / "models", network=lambda encoder: ByItem(encoder, 1), **options)
     version = train(log, tmp_path / "models", network=ByItem, **options).version
-    (item,) = Ranker.open(tmp_path / "models").rank({}, ["nothing"]).items
+    (item,) = Ranker.load(tmp_path / "models").rank({}, ["nothing"]).items
     assert list(item.scores) == list(version.manifest.contract.heads)
     assert np.isfinite(list(item.scores.values())).all()
 

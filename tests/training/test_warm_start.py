@@ -1,5 +1,6 @@
 """Generations are handed on through the files that a version has, without its graphs."""
 
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,7 +10,6 @@ import torch
 from torch import nn
 
 from widerank.errors import InputError
-from widerank.features.contract import Contract
 from widerank.repository.manifest import Manifest
 from widerank.repository.version import Version
 from widerank_export.dataset.encoding import encode
@@ -36,9 +36,14 @@ def version_of(result, data, folder):
     data.encoder.save(folder / "vocabularies")
     for side, table in data.tables.items():
         table.save(folder / "tables" / side)
-    contract = Contract(data.encoder.inputs, ("click",))
+    contract = data.contract
     manifest = Manifest(created="", model="", spec=data.encoder.spec, contract=contract)
-    return Version(folder, manifest, data.encoder, data.tables, ())
+    return Version(folder, manifest, data.encoder, data.tables, (), data.signals)
+
+
+@pytest.fixture(scope="module")
+def prepared(prepared):
+    return partial(prepared, signals=False)
 
 
 @pytest.fixture(scope="module")

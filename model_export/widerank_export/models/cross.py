@@ -86,8 +86,10 @@ class CrossNetworkV2(nn.Module):
         self.last = CrossLayer(width, rank)
         self.head = nn.Parameter(torch.randn(width) / width**0.5)
         self.shared = SharedLogit(heads)
+        self.linear = nn.Parameter(torch.zeros(width, heads)) if heads > 1 else None
+        """What each head reads of x0 for itself. It splits by side, so it costs almost nothing."""
 
     def forward(self, x0: Tensor) -> Tensor:
         """[N, width] -> [N] or [N, heads]"""
         logits: Tensor = self.shared(self.last.read(self.head, x0, self.stack(x0)))
-        return logits
+        return logits if self.linear is None else logits + x0 @ self.linear

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from widerank.features.contract import Rows
+from widerank.features.contract import Array, Rows
 from widerank.features.spec import Floats
 from widerank_export.dataset.examples import Examples
 from widerank_export.training.masking import Masking
@@ -21,6 +21,8 @@ _BLOCKS = 1 << 16
 _BUFFER_STEPS = 16
 _CHUNK_CODES = 1 << 20
 _RECENCY = 2.0
+_CAPPED_SHARE = 0.001
+_MOST_OF_ONE_ROW = 0.1
 
 
 class TrainingBatch(NamedTuple):
@@ -57,8 +59,15 @@ def unit_scale(examples: Examples) -> float:
 
 
 def mean_outcome(examples: Examples, head: int, start: int = 0) -> float:
-    """A head's weighted mean in the rows from `start` on. A label's is kept off 0 and 1."""
+    """A head's weighted mean in the rows from `start` on. A label's is kept off 0 and 1.
+
+    One absurd amount must not scale every prediction, so none counts for over a tenth of the rest.
+    """
     outcomes = examples.column(head)[start:]
+    if examples.heads[head].is_amount:
+        cap = amount_cap(outcomes)
+        total = np.nansum(np.minimum(outcomes, cap), dtype=np.float64)
+        outcomes = np.minimum(outcomes, max(cap, _MOST_OF_ONE_ROW * total))
     known = ~np.isnan(outcomes) if examples.layout.encoder.spec.outcomes else True
     if examples.weights is None:
         mean = outcomes.mean(where=known, dtype=np.float64)
@@ -67,6 +76,11 @@ def mean_outcome(examples: Examples, head: int, start: int = 0) -> float:
         total = (weights * outcomes).sum(where=outcomes > 0, dtype=np.float64)
         mean = total / weights.sum(where=known, dtype=np.float64)
     return float(mean if examples.heads[head].is_amount else np.clip(mean, 1e-7, 1 - 1e-7))
+
+
+def amount_cap(amounts: Array) -> float:
+    """What the few largest amounts are lowered to in training. Some must be above 0."""
+    return float(np.quantile(amounts[amounts > 0], 1 - _CAPPED_SHARE, method="lower"))
 
 
 def spread(examples: Examples, most: int, start: int = 0) -> Index:

@@ -11,13 +11,12 @@ from torch.nn import functional
 
 from widerank.features.contract import Array
 from widerank_export.dataset.examples import Examples
-from widerank_export.training.batches import mean_outcome, spread, weights_of
+from widerank_export.training.batches import amount_cap, mean_outcome, spread, weights_of
 
 _SAMPLED_ROWS = 2_000_000
-_CAPPED_SHARE = 0.001
-"""Of the amounts above 0, the largest share that is lowered to the next one's value."""
 _LARGEST_LOG_RATIO = 15.0
 _BALANCE = 0.25
+"""At 0 a rare head hardly shapes the shared layers, and at 0.5 its noise harms the other heads."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +82,7 @@ def _amount(examples: Examples, head: int, mean: float) -> _Amount:
     amounts, weights = amounts[known].astype(np.float64), weights[known]
     if not amounts.any():  # The sample has missed the few that there are.
         return _Amount(mean, math.inf, len(examples))
-    cap = float(np.quantile(amounts[amounts > 0], 1 - _CAPPED_SHARE, method="lower"))
+    cap = amount_cap(amounts)
     capped = np.minimum(amounts, cap)
     mean = float(np.average(capped, weights=weights))
     # Below 4, a row would say more than any label can, and outweigh the tables' priors.
