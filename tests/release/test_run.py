@@ -126,7 +126,8 @@ def test_the_live_version_is_not_judged_on_rows_that_it_trained_on(first, models
         trained, rows = scored.trained, scored.predictions
         assert 0.88 < trained.mean() < 0.93
         backwards = [np.where(mask, -rows.logits, rows.logits) for mask in (trained, ~trained)]
-        same, worse = (compare(repository, 1, data, replace(rows, logits=x)) for x in backwards)
+        news = (replace(scored, heads={"click": replace(rows, logits=x)}) for x in backwards)
+        same, worse = (compare(repository, 1, data, new) for new in news)
     assert same.gains["click"].auc.value == 0
     assert worse.gains["click"].auc.value < -0.2
     assert (same.trained_rows, same.compared_rows) == (trained.sum(), np.sum(~trained))

@@ -11,8 +11,8 @@ from widerank.features.values import token
 from widerank.repository.version import Version
 from widerank_export.dataset.coverage import Coverage
 from widerank_export.dataset.negatives import RELATIVE
-from widerank_export.evaluation.negatives import needs_negatives, sampled_rows
 from widerank_export.evaluation.heads import heads_to_read
+from widerank_export.evaluation.negatives import needs_negatives, sampled_rows
 from widerank_export.evaluation.predictions import PER_USER, Predictions
 from widerank_export.evaluation.scoring import TimedBatch, score_rows
 from widerank_export.evaluation.signals import FrozenSignals, SignalSource, replay_file, times_of
