@@ -9,7 +9,10 @@ import pytest
 
 from tests.support.manual import ROOT
 from tests.support.redis_servers import Deployment, Sentinel
+from tests.support.server import wait_for
 from widerank.journal.events import FolderEvents
+from widerank.pacing import Traffic
+from widerank.serving.live_signals import LiveSignals
 from widerank.serving.memory_events import MemoryEvents
 from widerank.signals.event_log import EVENT, FORMAT, START, Batch
 from widerank.signals.subjects import id_keys
@@ -99,6 +102,21 @@ def test_the_documented_acl_is_enough_and_a_flush_loses_nothing_later(size, requ
 
     assert (first, read_all(log, position)[0]) == ([batch(1)], [batch(2)])
     assert read_all(RedisEvents(connection, "other"))[0] == []
+
+
+def test_redis_is_trimmed_even_while_no_version_has_signals(redis):
+    connection = Connection(redis.url)
+    signals = LiveSignals(lambda: RedisEvents(connection, "ranker", LIMIT), Traffic())
+
+    def latest():
+        return read_all(RedisEvents(connection, "ranker"))[0]
+
+    for number in range(5):
+        signals.submit(batch(number, 2500))
+        wait_for(lambda number=number: batch(number, 2500) in latest())
+    signals.close()
+
+    assert batch(0, 2500) not in latest()
 
 
 def test_sentinel(redis, request, tmp_path):

@@ -108,6 +108,7 @@ class LiveSignals:
         self._readers: WeakKeyDictionary[Engine, _Reader] = WeakKeyDictionary()
         self._waiting: deque[Batch] = deque()
         self._waiting_bytes = 0
+        self._position = START
         self._failures: dict[str, str] = {}
         self._patience = _START_SECONDS
         self._reported = False
@@ -227,6 +228,9 @@ class LiveSignals:
     def _follow(self, log: EventLog) -> bool:
         with self._lock:
             readers = list(self._readers.values())
+        if not readers:  # A log in Redis is trimmed by what its writers have read.
+            before, self._position = self._position, log.read(self._position)[1]
+            return self._position != before
         try:
             return sum(reader.step(log) for reader in readers) > 0
         except Exception:
