@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from loadtest.benchmarks.impression_logs import news, videos
 from widerank_export.dataset.synthetic import app_store_log
 
 Days = list[pl.DataFrame]
@@ -27,38 +28,11 @@ def _by_day(rows: pl.DataFrame, seed: int) -> Days:
 
 
 def _news(data: Path, seed: int) -> Days:
-    weeks = []
-    for week in ("train", "val"):
-        lists = pl.read_parquet(data / "ebnerd" / f"behaviors_{week}.parquet")
-        items = lists.rename({"article_ids_inview": "item_id"}).explode("item_id")
-        time = pl.col("impression_time").dt
-        columns = [
-            pl.format(week + "{}", "impression_id").alias("request_id"),
-            pl.col("user_id", "item_id"),
-            time.epoch("s").alias("timestamp"),
-            pl.col("item_id").is_in("article_ids_clicked").cast(pl.Int64).alias("click"),
-            pl.format("d{}", "device_type").alias("device"),
-            pl.col("is_subscriber").alias("subscriber"),
-            time.hour().alias("hour"),
-        ]
-        weeks.append(items.select(columns))
-    return _by_day(pl.concat(weeks).sort("timestamp", "request_id", maintain_order=True), seed)
+    return _by_day(news(data), seed)
 
 
 def _videos(data: Path, seed: int) -> Days:
-    rows = pl.read_parquet([data / "kuairand" / name for name in ("val.parquet", "test.parquet")])
-    columns = [
-        pl.col("user_id"),
-        pl.col("long_view").alias("click"),
-        pl.col("video_id").alias("item_id"),
-        (pl.col("time_ms") // 1000).alias("timestamp"),
-        pl.format("t{}", "tab").alias("tab"),
-        (pl.col("hourmin") // 100).alias("hour"),
-        pl.col("author_id"),
-        pl.format("g{}", pl.col("tag").str.extract("^([^,]*)")).alias("tag"),
-        pl.col("duration_ms").alias("duration"),
-    ]
-    return _by_day(rows.sort("time_ms", maintain_order=True).select(columns), seed)
+    return _by_day(videos(data), seed)
 
 
 def _films(data: Path, seed: int) -> Days:

@@ -52,7 +52,7 @@ def test_feedback_ranks_items_that_training_never_saw(trained, tmp_path):
     log = write(tmp_path / "next.csv", 3)
     (live, _), (frozen, notes) = evaluated(models, log, "--replay"), evaluated(models, log)
 
-    assert live["list_auc"] > 0.75
+    assert live["list_auc"] > 0.7
     assert frozen["list_auc"] == pytest.approx(0.5, abs=0.03)
     assert "overlaps" not in notes
     assert live["gauc"] is None

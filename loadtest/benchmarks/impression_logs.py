@@ -1,0 +1,81 @@
+"""Two public impression logs, from their published files to a row per impression.
+
+KuaiRand-Pure is by Gao et al. (2022), under CC BY-SA 4.0. EB-NeRD is by Kruse et al. (2024).
+`data` is a folder with `ebnerd/behaviors_{train,val}.parquet`, and with
+`kuairand/{val,test}.parquet` and `kuairand/user_features_pure.csv`.
+"""
+
+from pathlib import Path
+
+import polars as pl
+
+from loadtest import WORK
+from loadtest.benchmarks.datasets import Split
+
+_DAY = 86_400
+_USER_COLUMNS = ("user_active_degree", "follow_user_num", "fans_user_num", "register_days")
+
+
+def news(data: Path) -> pl.DataFrame:
+    """EB-NeRD's two weeks, in time order."""
+    weeks = []
+    for week in ("train", "val"):
+        lists = pl.read_parquet(data / "ebnerd" / f"behaviors_{week}.parquet")
+        items = lists.rename({"article_ids_inview": "item_id"}).explode("item_id")
+        time = pl.col("impression_time").dt
+        columns = [
+            pl.format(week + "{}", "impression_id").alias("request_id"),
+            pl.col("user_id", "item_id"),
+            time.epoch("s").alias("timestamp"),
+            pl.col("item_id").is_in("article_ids_clicked").cast(pl.Int64).alias("click"),
+            pl.format("d{}", "device_type").alias("device"),
+            pl.col("is_subscriber").alias("subscriber"),
+            time.hour().alias("hour"),
+        ]
+        weeks.append(items.select(columns))
+    return pl.concat(weeks).sort("timestamp", "request_id", maintain_order=True)
+
+
+def videos(data: Path) -> pl.DataFrame:
+    """KuaiRand in time order, with a long view as the `click`."""
+    rows = pl.read_parquet([data / "kuairand" / name for name in ("val.parquet", "test.parquet")])
+    return rows.sort("time_ms", maintain_order=True).select(
+        pl.col("user_id"),
+        pl.col("long_view").alias("click"),
+        pl.col("video_id").alias("item_id"),
+        (pl.col("time_ms") // 1000).alias("timestamp"),
+        pl.format("t{}", "tab").alias("tab"),
+        (pl.col("hourmin") // 100).alias("hour"),
+        pl.col("author_id"),
+        pl.format("g{}", pl.col("tag").str.extract("^([^,]*)")).alias("tag"),
+        pl.col("duration_ms").alias("duration"),
+    )
+
+
+def news_split(data: Path) -> Split:
+    """Six days train, one validates, and the next week is the test."""
+    rows = news(data)
+    second_week = rows.filter(pl.col("request_id").str.starts_with("val"))["timestamp"][0]
+    return _split("ebnerd", rows, second_week - _DAY, second_week)
+
+
+def videos_split(data: Path) -> Split:
+    """70%, 10% and 20% of the rows, by time."""
+    rows, users = videos(data), WORK / "data" / "kuairand" / "users.parquet"
+    cuts = (rows["timestamp"][int(share * len(rows))] for share in (0.7, 0.8))
+    split = _split("kuairand", rows, *cuts, users)
+    table = pl.read_csv(data / "kuairand" / "user_features_pure.csv")
+    table.select("user_id", *_USER_COLUMNS).write_parquet(users)
+    return split
+
+
+def _split(
+    name: str, rows: pl.DataFrame, valid_from: int, test_from: int, users: Path | None = None
+) -> Split:
+    folder, time = WORK / "data" / name, pl.col("timestamp")
+    folder.mkdir(parents=True, exist_ok=True)
+    train, test, valid = (folder / f"{part}.parquet" for part in ("train", "test", "valid"))
+    rows.filter(time < valid_from).write_parquet(train)
+    rows.filter(time >= valid_from, time < test_from).write_parquet(valid)
+    rows.filter(time >= test_from).write_parquet(test)
+    return Split(name, train, test, valid, users)
