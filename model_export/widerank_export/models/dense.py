@@ -8,8 +8,9 @@ from torch.nn import functional
 
 from widerank.features.contract import FLOATS, SEQUENCES, Array
 from widerank.features.encoder import Encoder
-from widerank.features.spec import FIRST_KNOWN, MISSING, Side
+from widerank.features.spec import FIRST_KNOWN, MISSING, Feature, Side
 from widerank.features.table import Table
+from widerank.signals.definition import SKIPS
 from widerank_export.models.embeddings import Embeddings
 from widerank_export.models.matches import Matches
 
@@ -17,29 +18,43 @@ _MASKED = -30.0
 
 
 class Attention(nn.Module):
-    """The candidate attends to a sequence of items, as in DIN (Zhou et al. 2018).
+    """The candidate attends to the items of all sequences at once, as in DIN (Zhou et al. 2018).
 
-    Scores are dot products and not a network's outputs, so the sequence's share of the work is done
+    Scores are dot products and not a network's outputs, so the sequences' share of the work is done
     once for a request, and each candidate needs two small matrix products.
     """
 
-    def __init__(self, length: int, dim: int) -> None:
+    members: Tensor
+
+    def __init__(self, sequences: Sequence[Feature], dim: int) -> None:
         super().__init__()
-        self.keys = nn.Linear(dim, dim, bias=False)
-        self.values = nn.Linear(dim, dim, bias=False)
-        self.recency = nn.Parameter(torch.zeros(length))
+        lengths = torch.tensor([sequence.width for sequence in sequences])
+        self.width = dim * (len(sequences) + 1)
+        self.query = nn.Linear(dim, dim, bias=False)
+        self.match = nn.Linear(dim, dim, bias=False)
+        self.recency = nn.Parameter(torch.zeros(int(lengths.sum())))
+        # To be like a skipped item starts out as a bad sign, and like any other as a good one.
+        signs = [-1.0 if sequence.name == SKIPS else 1.0 for sequence in sequences]
+        self.gains = nn.Parameter(torch.tensor(signs))
+        members = torch.eye(len(sequences)).repeat_interleave(lengths, 1)
+        self.register_buffer("members", members, persistent=False)
 
     def forward(self, candidate: Tensor, items: Tensor, present: Tensor) -> list[Tensor]:
-        """[N, dim], [N, length, dim], [N, length] -> the items' mean and the match, [N, dim]"""
-        shares = present / present.sum(1, keepdim=True).clamp(min=1)
-        mean = (shares[:, None] @ items)[:, 0]
-        scores = (self.keys(candidate)[:, None] @ items.mT)[:, 0]
+        """[N, dim], [N, places, dim], [N, places] -> each sequence's mean item, and the match"""
+        shares = present[:, None] * self.members
+        means = (shares / shares.sum(2, keepdim=True).clamp(min=1)) @ items
+        scores = (self.query(candidate)[:, None] @ items.mT).flatten(1)
         weights = (scores + (self.recency + _MASKED * (1 - present))).softmax(1)
-        return [mean, (weights[:, None] @ items)[:, 0] * self.values(candidate)]
+        pooled = (weights * (self.gains @ self.members))[:, None] @ items
+        return [means.flatten(1), pooled.flatten(1) * self.match(candidate)]
 
 
 class DenseInputs(nn.Module):
-    """Everything that the deep part reads besides the embeddings."""
+    """Everything that the network reads besides the embeddings, in two groups.
+
+    Floats of one side go to the deep part, where the split computes their share ahead. What depends
+    on both the request and the candidate cannot be computed ahead, and goes to a narrow tower.
+    """
 
     item_codes: Tensor
     item_vectors: Tensor | None
@@ -49,13 +64,17 @@ class DenseInputs(nn.Module):
         self._inputs = [tensor.name for tensor in encoder.inputs]
         fields = encoder.all_fields.values()
         floats = [field for field in fields if field.codec.encoding == FLOATS]
-        self._floats = list(dict.fromkeys(field.input for field in floats))
+        paired = [field for field in floats if field.feature.side is Side.PAIR]
+        one_sided = [field for field in floats if field.feature.side is not Side.PAIR]
+        self._paired = list(dict.fromkeys(field.input for field in paired))
+        self._one_sided = list(dict.fromkeys(field.input for field in one_sided))
         sequences = [f for f in fields if f.codec.encoding == SEQUENCES]
         self._sequences = [(field.input, field.columns) for field in sequences]
-        self.attention = nn.ModuleList(Attention(field.feature.width, dim) for field in sequences)
-        self.width = sum(field.feature.width for field in floats) + 2 * dim * len(sequences)
+        self.attention = Attention([f.feature for f in sequences], dim) if sequences else None
         self.matches = Matches(encoder, dim, items)
-        self.width += self.matches.width
+        self.one_sided_width = sum(field.feature.width for field in one_sided)
+        self.paired_width = sum(field.feature.width for field in paired) + self.matches.width
+        self.paired_width += self.attention.width if self.attention else 0
         if sequences and items:
             codes = torch.from_numpy(_codes_by_id(encoder, items))
             self.register_buffer("item_codes", codes, persistent=False)
@@ -63,17 +82,15 @@ class DenseInputs(nn.Module):
 
     def forward(
         self, inputs: Sequence[Tensor], embeddings: Embeddings, item: Tensor
-    ) -> list[Tensor]:
-        """`item` is the candidate's embeddings, [N, features, dim]. The results are matrices."""
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """The two groups' matrices. `item` is the candidate's embeddings, [N, features, dim]."""
         named = dict(zip(self._inputs, inputs, strict=True))
-        parts = [*(named[name] for name in self._floats), *self.matches(named)]
-        if self._sequences:
-            candidate = item.sum(1)
-            sequences = [named[name][:, columns] for name, columns in self._sequences]
-            vectors = self._vectors(sequences, embeddings)
-            for attend, codes, items in zip(self.attention, sequences, vectors, strict=True):
-                parts += attend(candidate, items, (codes != MISSING).float())
-        return parts
+        paired = [*(named[name] for name in self._paired), *self.matches(named)]
+        if self.attention:
+            codes = torch.cat([named[name][:, columns] for name, columns in self._sequences], 1)
+            items = self._vectors(codes, embeddings)
+            paired += self.attention(item.sum(1), items, (codes != MISSING).float())
+        return [named[name] for name in self._one_sided], paired
 
     @torch.no_grad()
     def freeze(self, embeddings: Embeddings) -> None:
@@ -81,14 +98,13 @@ class DenseInputs(nn.Module):
         if self._sequences:
             self.item_vectors = self._embedded(torch.arange(len(self.item_codes)), embeddings)
 
-    def _vectors(self, sequences: list[Tensor], embeddings: Embeddings) -> Sequence[Tensor]:
+    def _vectors(self, codes: Tensor, embeddings: Embeddings) -> Tensor:
         if self.item_vectors is not None:
-            return [functional.embedding(codes, self.item_vectors) for codes in sequences]
+            return functional.embedding(codes, self.item_vectors)
         # A batch's histories repeat their items many times over.
-        distinct, places = torch.unique(torch.cat(sequences, 1), return_inverse=True)
+        distinct, places = torch.unique(codes, return_inverse=True)
         table = self._embedded(distinct, embeddings)
-        vectors = table.index_select(0, places.flatten()).view(*places.shape, -1)
-        return torch.split(vectors, [codes.shape[1] for codes in sequences], 1)
+        return table.index_select(0, places.flatten()).view(*places.shape, -1)
 
     def _embedded(self, ids: Tensor, embeddings: Embeddings) -> Tensor:
         """An item's vector is the sum of its features' embeddings, as the candidate's is."""

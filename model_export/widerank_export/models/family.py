@@ -21,6 +21,8 @@ from widerank_export.models.heads import SharedLogit
 from widerank_export.models.settings import Architecture, ModelName
 from widerank_export.models.wide import Wide
 
+_TOWER_UNITS = 32
+
 
 class DeepOnly(nn.Module):
     def __init__(self, encoder: Encoder, shape: Architecture, items: Table | None = None) -> None:
@@ -28,9 +30,11 @@ class DeepOnly(nn.Module):
         self.embeddings = Embeddings(encoder, shape.embedding_dim)
         self.dense = DenseInputs(encoder, shape.embedding_dim, items)
         self.heads = len(encoder.spec.heads)
-        self.deep = Deep(
-            self.embeddings.width + self.dense.width, shape.hidden, shape.dropout, self.heads
-        )
+        width = self.embeddings.width + self.dense.one_sided_width
+        self.deep = Deep(width, shape.hidden, shape.dropout, self.heads)
+        self.tower = None
+        if paired := self.dense.paired_width:
+            self.tower = Deep(width + paired, [_TOWER_UNITS], shape.dropout, self.heads)
 
     def forward(self, *inputs: Tensor) -> Tensor:
         sides = self.embeddings(*inputs[:3])
@@ -38,8 +42,10 @@ class DeepOnly(nn.Module):
 
     def deep_logits(self, x: Tensor, sides: list[Tensor], inputs: Sequence[Tensor]) -> Tensor:
         """The deep part, on `x` and on the inputs that are not embedded."""
-        dense = self.dense(inputs, self.embeddings, sides[-1])
-        logits: Tensor = self.deep(torch.cat([x, *dense], 1) if dense else x)
+        one_sided, paired = self.dense(inputs, self.embeddings, sides[-1])
+        logits: Tensor = self.deep(torch.cat([x, *one_sided], 1) if one_sided else x)
+        if self.tower:
+            return logits + self.tower.forward(torch.cat([x, *one_sided, *paired], 1))
         return logits
 
 
