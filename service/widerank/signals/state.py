@@ -66,6 +66,7 @@ class State:
         """The times of the latest CLOCK_EVENTS events, rising; -inf while there are fewer."""
         self._spec = spec
         self._user_id = spec.user_id or ""
+        self._counter_names = list(map(counter_name, definition.counters))
         self._salts = {
             counter: np.uint64(token_hash(counter_name(counter))) for counter in definition.counters
         }
@@ -168,20 +169,18 @@ class State:
     ) -> Values:
         definition, users = self.definition, subjects.keys[self._user_id]
         values = time_values(definition, now, clock)
-        of_user = [counter for counter in definition.counters if counter == (self._user_id,)]
-        of_pair = [counter for counter in definition.counters if counter not in of_user]
-        moments = self._relative(now), self._relative(clock)
-        for counters in [group for group in (of_user, of_pair) if group]:
-            keys = np.stack([self._keys(counter, subjects) for counter in counters])
-            # With several counters, the rows repeat: [counters × rows].
-            at, since = (x if len(x) == 1 else np.tile(x, len(counters)) for x in moments)
-            rows = counter_rows(keys.ravel())
+        if definition.counters:
+            # All counters are read in one go. The user's has one key where the others have many.
+            keys = [self._keys(counter, subjects) for counter in definition.counters]
+            moments = self._relative(now), self._relative(clock)
+            at, since = (x if len(x) == 1 else np.tile(x, len(keys)) for x in moments)
+            rows = counter_rows(np.concatenate(keys))
             blocks = counter_values(definition, rows, self.counters.counts_at(rows, since), at)
-            values.update(
-                zip(map(counter_name, counters), np.split(blocks, len(counters)), strict=True)
-            )
+            for name, its_keys in zip(self._counter_names, keys, strict=True):
+                values[name], blocks = blocks[: len(its_keys)], blocks[len(its_keys) :]
         if definition.history:
-            positives, shown = np.split(history_items(np.append(users, users + _SHOWN_SALT)), 2)
+            histories = history_items(np.concatenate([users, users + _SHOWN_SALT]))
+            positives, shown = histories[: len(users)], histories[len(users) :]
             values[POSITIVES] = positives
             if definition.counts_shown:
                 values[SKIPS] = _without(shown, positives)
@@ -224,4 +223,5 @@ def _all_given(columns: Iterable[Array]) -> Array:
 def _without(shown: Codes, positives: Codes) -> Codes:
     """The shown items that are not among the positives, moved to the front in the same order."""
     skipped = shown * ~(shown[:, :, None] == positives[:, None, :]).any(2)
-    return np.take_along_axis(skipped, np.argsort(skipped == 0, 1, kind="stable"), 1)
+    rows: Codes = skipped[np.arange(len(skipped))[:, None], (skipped == 0).argsort(1, "stable")]
+    return rows
