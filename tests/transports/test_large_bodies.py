@@ -87,3 +87,43 @@ def test_too_many_candidates_are_refused_before_all_are_parsed(server):
     error = server.http.post("/v1/rank", json={"candidates": APPS * 10_000}).json()["error"]
     assert error["code"] == "too_many_candidates"
     assert "or more were sent" in error["message"]
+
+
+BULK = ["app1"] * 200_000
+
+
+@pytest.mark.parametrize(
+    ("body", "start"),
+    [
+        ({"candidates": APPS, "context": {"installed": BULK}}, "context: all but the candidates"),
+        ({"candidates": APPS, "return": BULK}, "return: all but the candidates"),
+        ({"candidates": ["app1", {"id": 1, "installed": BULK}]}, "candidates[1]: an element"),
+        ({"candidates": [{"id": 1, "installed": BULK}, "app1"]}, "candidates[0]: an element"),
+        ({"candidates": {"id": [1, 2], "installed": [[], BULK]}}, "candidates['installed'][1]: an"),
+        ({"candidates": {f"c{n}": [] for n in range(100_000)}}, "candidates: there are over"),
+    ],
+    ids=["context", "return", "last", "first", "cell", "columns"],
+)
+def test_a_part_that_cannot_be_parsed_in_steps_is_refused(server, body, start):
+    answer = server.http.post("/v1/rank", json=body)
+    assert answer.status_code == 422
+    assert answer.json()["error"]["message"].startswith(start)
+
+
+def test_a_row_of_a_tensor_is_limited_too(server):
+    tensor = {"name": "installed", "shape": [1, 3], "datatype": "BYTES", "data": [BULK]}
+    answer = server.http.post("/v2/models/ranker/infer", json={"inputs": [tensor]})
+    assert answer.status_code == 422
+    assert "over the limit of 1 MiB" in answer.json()["error"]
+
+
+def test_a_context_and_candidates_just_under_the_limit_are_ranked(server):
+    values = {"installed": [f"{number:0100}" for number in range(10_000)]}
+    candidates = [{"id": app, **values} for app in APPS[:2]]
+    body = {"context": values, "candidates": candidates, "budget_ms": 60_000}
+    assert server.http.post("/v1/rank", json=body).json()["scored"] == 2
+
+
+@pytest.mark.parametrize("body", [b'{"candidates": {"\xff": []}}', b'{"candidates": ["\xff"]}'])
+def test_a_large_body_that_is_not_utf_8_is_a_400(server, body):
+    assert server.http.post("/v1/rank", content=body + b" " * LARGE_BYTES).status_code == 400

@@ -14,6 +14,7 @@ from widerank.store.schema import Records, Schema
 from widerank.transports.http.bodies import JsonId, JsonValue, Parser, json_response, read_body
 from widerank.transports.http.errors import ApiError
 from widerank.transports.http.openapi import documented
+from widerank.transports.http.pieces import MAX_PART, OVER_MAX_PART
 from widerank.transports.http.request import service_of
 
 router = APIRouter()
@@ -69,6 +70,8 @@ def _rows(body: bytes) -> Iterator[_Row]:
     if len(rows) > _MOST_ROWS:
         raise ApiError(413, "too_large", f"over {_MOST_ROWS:,} rows; send fewer at a time")
     for place, raw in enumerate(rows):
+        if len(raw) > MAX_PART:
+            raise RequestError(f"row {place} is {OVER_MAX_PART}; send less in it")
         try:
             row = _parse_row(bytes(raw))
         except RequestError as error:
