@@ -4,11 +4,11 @@ import numpy as np
 
 from widerank.features.contract import blank
 from widerank.features.encoder import Encoder
-from widerank.features.spec import Feature, Kind, Side, Spec
+from widerank.features.spec import LOG_SIDES, Feature, Kind, Spec
 from widerank.features.vocabulary import Vocabulary
 
 
-def small_encoder(sides=tuple(Side)):
+def small_encoder(sides=LOG_SIDES):
     """A category, a number and a list on each of `sides`."""
     features = [
         feature

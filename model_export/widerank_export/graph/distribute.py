@@ -4,6 +4,7 @@ A linear map of a concatenation, or of a sum, is the sum of its maps of the part
 part depends on one side, so does each map, and only the final addition needs both.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial, reduce
@@ -15,6 +16,7 @@ from onnx_ir import Graph, Node, Value
 from widerank.features.contract import Array
 from widerank.features.spec import Side
 from widerank_export.graph.graph import (
+    ELEMENTWISE,
     Builder,
     array,
     has_rows,
@@ -27,12 +29,8 @@ from widerank_export.graph.graph import (
     sides,
     weights,
 )
+from widerank_export.graph.layouts import shaped, slice_span, sliced
 from widerank_export.graph.simplify import constant_operand, fold_into_dense
-
-_ELEMENTWISE = {
-    *("Abs", "Erf", "Exp", "Gelu", "LeakyRelu", "Neg", "Relu", "Sigmoid", "Tanh"),
-    *("Add", "Sub", "Mul", "Div", "Pow"),
-}
 
 
 def distribute(graph: Graph) -> None:
@@ -57,8 +55,8 @@ class _Rewriter:
         if not (_variables(node) and all(map(has_rows, (*_variables(node), *node.outputs)))):
             return
         self.build = Builder(self.build.graph, node)
-        rules = self._concat, self._dense, self._reduce, self._reshape, self._elementwise, self._sum
-        for rule in rules:
+        on_pieces = self._concat, self._slice, self._lookup, self._elementwise
+        for rule in (*on_pieces, self._dense, self._reduce, self._reshape, self._sum):
             if rewritten := rule(node):
                 replace(node.outputs[0], rewritten)
                 return
@@ -70,6 +68,31 @@ class _Rewriter:
         if node.attributes.get_int("axis") not in (1, -len(row_shape(output))):
             return None
         return self._join([piece for x in operands(node) for piece in self.pieces.get(x, [x])])
+
+    def _slice(self, node: Node) -> Value | None:
+        """Some columns of a matrix that holds every feature may be of one side."""
+        x = operands(node)[0]
+        if x not in self.pieces or not (span := slice_span(node)):
+            return None
+        parts, start = [], 0
+        for piece in self.pieces[x]:
+            length = row_shape(piece)[0]
+            if inside := range(max(0, span.start - start), min(length, span.stop - start)):
+                parts.append(sliced(self.build, piece, inside))
+            start += length
+        return self._join(parts) if parts[1:] else parts[0]
+
+    def _lookup(self, node: Node) -> Value | None:
+        """One lookup of all the features in one table is a lookup for each piece."""
+        table, *indices = operands(node)
+        if node.op_type != "Gather" or node.attributes.get_int("axis") not in (0, None):
+            return None
+        if not (is_constant(table) and (pieces := self.pieces.get(indices[0]))):
+            return None
+        rest = array(table).shape[1:]
+        return self._join(
+            [shaped(self.build.like(node, table, x), *row_shape(x), *rest) for x in pieces]
+        )
 
     def _dense(self, node: Node) -> Value | None:
         if not is_dense(node):
@@ -110,15 +133,19 @@ class _Rewriter:
         x, shape = operands(node)[0], row_shape(node.outputs[0])
         if x in self.terms:
             return self._add_up(self._mapped(node, x, self.terms[x]))
-        if x not in self.pieces or len(shape) != 1:
+        if x not in self.pieces or not shape:
             return None
-        lengths = (row_shape(piece)[0] * shape[0] // row_shape(x)[0] for piece in self.pieces[x])
-        return self._join(list(map(self.build.reshape, self.pieces[x], lengths)))
+        pieces, rest = self.pieces[x], shape[1:]
+        cuts = [divmod(math.prod(row_shape(piece)), math.prod(rest)) for piece in pieces]
+        if any(left_over for _, left_over in cuts):
+            return None
+        lengths = zip(pieces, cuts, strict=True)
+        return self._join([self.build.reshape(piece, n, *rest) for piece, (n, _) in lengths])
 
     def _elementwise(self, node: Node) -> Value | None:
         """An elementwise function of a concatenation can be applied to each piece."""
         x, *others = set(_variables(node))
-        if node.op_type not in _ELEMENTWISE or others or x not in self.pieces:
+        if node.op_type not in ELEMENTWISE or others or x not in self.pieces:
             return None
         if row_shape(x) != row_shape(node.outputs[0]):
             return None

@@ -1,10 +1,10 @@
 """From a trained network to a sealed version."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Protocol
 
 import msgspec
 import numpy as np
@@ -21,6 +21,8 @@ from widerank.repository.version import FIRST_PASS, PLAIN_GRAPH, Version
 from widerank.runtime.graphs import Graphs
 from widerank.runtime.sessions import Session
 from widerank_export.dataset.prepare import Prepared
+from widerank_export.graph.activations import shorten_activations
+from widerank_export.graph.attention import share_history
 from widerank_export.graph.compress.gate import Gate
 from widerank_export.graph.compress.search import compress
 from widerank_export.graph.distribute import distribute
@@ -33,27 +35,50 @@ from widerank_export.graph.separate import separate
 from widerank_export.graph.simplify import simplify
 from widerank_export.graph.split import write_split
 from widerank_export.graph.trace import trace
-from widerank_export.graph.verify import verify
+from widerank_export.graph.unflatten import unflatten
+from widerank_export.graph.verify import verify, verify_split
 
 _DESCRIBED_ROWS = 30_000
+_PASSES = simplify, distribute, separate
+_IMPORT_PASSES = unflatten, simplify, shorten_activations, share_history, distribute, separate
+
+
+class Imported(Protocol):
+    """A model made elsewhere, which writes its own exact graphs."""
+
+    contract: Contract
+
+    def export(self, folder: GraphFolder, rows: Rows) -> Graph: ...
 
 
 def export_exact(folder: GraphFolder, network: nn.Module, rows: Rows, heads: int = 1) -> Graph:
     """Write the plain graph and its fp32 split, check both on `rows`, and return what was split."""
     graph = trace(network.cpu().eval(), rows)
-    folder.write(folder.path / PLAIN_GRAPH, graph)
-    if not list(graph.subgraphs()):
-        for rewrite in (simplify, distribute, separate):
-            folder.measure(graph, rows)
-            rewrite(graph)
-    write_split(folder, "fp32", graph, rows)
+    _write_graphs(folder, graph, rows, _PASSES)
     verify(network, Session(folder.path / PLAIN_GRAPH), Graphs(folder.path, "fp32"), rows, heads)
     return graph
 
 
+def write_exact(folder: GraphFolder, graph: Graph, rows: Rows, *, rewrite: bool) -> None:
+    """`export_exact` for a graph with no torch network. The split is checked against the graph."""
+    _write_graphs(folder, graph, rows, _IMPORT_PASSES if rewrite else ())
+    verify_split(Session(folder.path / PLAIN_GRAPH), Graphs(folder.path, "fp32"), rows)
+
+
+def _write_graphs(
+    folder: GraphFolder, graph: Graph, rows: Rows, passes: Sequence[Callable[[Graph], None]]
+) -> None:
+    folder.write(folder.path / PLAIN_GRAPH, graph)
+    if not list(graph.subgraphs()):
+        for apply in passes:
+            folder.measure(graph, rows)
+            apply(graph)
+    write_split(folder, "fp32", graph, rows)
+
+
 def export_version(
     folder: Path,
-    network: nn.Module,
+    network: nn.Module | Imported,
     crosses: Sequence[Cross],
     data: Prepared,
     *,
@@ -68,6 +93,8 @@ def export_version(
     A network with no large dense layer for each candidate is always served in fp32. `contract`
     is by default one head, the label. The columns of the labels are those of the first heads.
     """
+    if not isinstance(network, nn.Module):
+        contract = network.contract
     contract = contract or Contract(data.encoder.inputs, (data.encoder.spec.label,))
     manifest = Manifest(
         created=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -80,7 +107,10 @@ def export_version(
     version = Version(folder, manifest, data.encoder, data.tables, tuple(crosses), data.signals)
     files, sampler = GraphFolder(version.graphs), Sampler(data, seed)
     rows = sampler.calibration(3000)
-    graph = export_exact(files, network, rows, len(contract.heads))
+    if isinstance(network, nn.Module):
+        graph = export_exact(files, network, rows, len(contract.heads))
+    else:
+        graph = network.export(files, rows)
 
     def new_gate() -> Gate:
         return Gate(sampler, crosses, Graphs(files.path, "fp32"), contract, labelled)

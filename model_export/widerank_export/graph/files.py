@@ -14,7 +14,7 @@ from xxhash import xxh3_128_hexdigest
 
 from widerank.features.contract import Array, Rows, Tensors
 from widerank.runtime.sessions import Session
-from widerank_export.graph.graph import IR_VERSION, array, set_row_type, sides
+from widerank_export.graph.graph import IR_VERSION, array, reads, set_row_type, sides
 
 _INLINE_BYTES = 4096
 _CHUNK = 500
@@ -66,6 +66,14 @@ def _in_chunks(session: Session, rows: Rows) -> Tensors:
     return whole
 
 
+def _from_shapes_alone(graph: Graph) -> set[Value]:
+    found = set[Value]()
+    for node in graph:
+        if node.op_type == "Shape" or all(x in found or not sides(x) for x in reads(node)):
+            found.update(node.outputs)
+    return found
+
+
 @dataclass(frozen=True)
 class GraphFolder:
     """A version's graphs, and the weights that they share."""
@@ -114,18 +122,24 @@ class GraphFolder:
         """Run a graph at two batch sizes, and record on its values what that shows.
 
         A value with one row for each input row gets its type and shape, and the others get none.
-        A value that depends on no input gets its `const_value`.
+        A value that depends on no input, or only on the shapes of rows, gets its `const_value`.
         """
         values = [value for node in graph for value in node.outputs if value.name]
         few, more = self.run(graph, values, rows.resized(5), rows.resized(7))
+        of_shapes = _from_shapes_alone(graph)
         for value, example in few.items():
             value.type = value.shape = None
             if not isinstance(example, np.ndarray):
                 continue
-            if not sides(value):
+            larger = more[value]
+            if not sides(value) or (value in of_shapes and np.array_equal(example, larger)):
                 value.const_value = ir.Tensor(example)
-            elif example.shape[:1] == (5,) and more[value].shape == (7, *example.shape[1:]):
-                set_row_type(value, example)
+            elif example.ndim and len(example) and len(example) % 5 == 0:
+                count, *rest = len(example) // 5, *example.shape[1:]
+                if count == 1 and larger.shape == (7, *rest):
+                    set_row_type(value, example)
+                elif larger.shape == (7 * count, *rest):
+                    value.meta["unflattened"] = count, *rest
 
     def sweep(self) -> None:
         """Remove the weights that no graph in the folder uses."""

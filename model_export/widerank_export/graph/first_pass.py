@@ -15,6 +15,7 @@ from widerank.features.spec import Side
 from widerank.runtime.graphs import Graphs
 from widerank_export.graph.files import GraphFolder
 from widerank_export.graph.graph import Builder, has_rows, is_dense, reads, row_shape, sides, trim
+from widerank_export.graph.layouts import shaped
 from widerank_export.graph.lists import Lists, of_candidates
 from widerank_export.graph.samples import Sampler
 from widerank_export.training.distillation import TowerWeights, distil_towers
@@ -95,9 +96,14 @@ def _lookups(graph: Graph, varying: Side) -> list[Value]:
         else:
             found |= {x for x in values if x in cheap and has_rows(x) and x.dtype is DataType.FLOAT}
     # A sequence's items count only through what sums them up, or they would swamp the rest.
-    found -= {value for value in found if _lists_items(value)}
+    lists = {value for value in found if len(row_shape(value)) > 1 and _reads_sequences(value)}
+    found -= lists
+    means = []
+    if not any(map(_reads_sequences, found)):
+        looked_up = (x for node in graph for x in node.outputs if node.op_type == "Gather")
+        means = [_mean(Builder(graph), x) for x in list(looked_up) if x in lists]
     # A value that is computed from other lookups alone adds nothing to them.
-    return [
+    return means + [
         value
         for node in graph
         for value in node.outputs
@@ -105,14 +111,15 @@ def _lookups(graph: Graph, varying: Side) -> list[Value]:
     ]
 
 
-def _lists_items(value: Value) -> bool:
-    def reads_sequences(x: Value) -> bool:
-        node = x.producer()
-        return (
-            any(map(reads_sequences, _variables(node))) if node else str(x.name).endswith(SEQUENCES)
-        )
+def _reads_sequences(value: Value) -> bool:
+    if node := value.producer():
+        return any(map(_reads_sequences, _variables(node)))
+    return str(value.name).endswith(SEQUENCES)
 
-    return len(row_shape(value)) > 1 and reads_sequences(value)
+
+def _mean(build: Builder, vectors: Value) -> Value:
+    mean = build.add("ReduceMean", vectors, build.integers(1), keepdims=0)
+    return shaped(mean, *row_shape(vectors)[1:])
 
 
 def _variables(node: Node) -> list[Value]:

@@ -22,6 +22,11 @@ Sides = frozenset[Side]
 IR_VERSION = 10
 OPSETS = {"": 20, "com.microsoft": 1, "ai.onnx.ml": 4}
 
+ELEMENTWISE = {
+    *("Abs", "Cast", "Elu", "Erf", "Exp", "Gelu", "LeakyRelu", "Log", "Neg", "Relu", "Sigmoid"),
+    *("Softplus", "Sqrt", "Tanh", "Add", "Sub", "Mul", "Div", "Pow", "PRelu", "Clip", "Max", "Min"),
+}
+
 # Products of smaller weights are denormal, which a CPU multiplies many times more slowly.
 _TINY = 1e-15
 
@@ -52,6 +57,12 @@ def row_shape(value: Value) -> tuple[int, ...]:
     return ir.Shape(value.shape[1:]).numpy()
 
 
+def unflattened_shape(value: Value) -> tuple[int, ...] | None:
+    """For a measured value that has several rows for each input row, the shape of those."""
+    shape: tuple[int, ...] | None = value.meta.get("unflattened")
+    return shape
+
+
 def sides(value: Value) -> Sides:
     """The sides of the inputs that a value depends on."""
     found: Sides = value.meta.get("sides", frozenset())
@@ -75,6 +86,12 @@ def array(constant: Value) -> Array:
 def operands(node: Node) -> list[Value]:
     """A node's inputs, without the optional ones that it omits."""
     return [value for value in node.inputs if value is not None]
+
+
+def inputs_of(value: Value, op: str) -> list[Value]:
+    """The inputs of the node that makes a value, if it is of this kind; otherwise none."""
+    node = value.producer()
+    return operands(node) if node and node.op_type == op else []
 
 
 def reads(node: Node) -> Iterator[Value]:
@@ -114,6 +131,8 @@ def without_tiny_weights(values: Array) -> ir.Tensor[Array]:
 
 def replace(old: Value, new: Value) -> None:
     """Use `new` wherever `old` is used. The two must be equal."""
+    if new is old:
+        return
     new.type, new.shape = old.type, old.shape
     old.replace_all_uses_with(new, replace_graph_outputs=True)
 
@@ -148,7 +167,7 @@ class Builder:
         """A shape, some axes or a slice's bounds."""
         return self.constant(values, np.int64)
 
-    def add(self, op: str, *inputs: Value, domain: str = "", **attributes: Any) -> Value:
+    def add(self, op: str, *inputs: Value | None, domain: str = "", **attributes: Any) -> Value:
         output = Value(name=f"{op.lower()}.{next(_serial)}")
         node = ir.node(op, inputs, attributes, domain=domain, outputs=[output])
         if self.before is None:
@@ -160,8 +179,10 @@ class Builder:
         return output
 
     def like(self, node: Node, *inputs: Value) -> Value:
-        """The same operation as `node`, on other inputs."""
-        return self.add(node.op_type, *inputs, domain=node.domain, **node.attributes)
+        """The same operation as `node`, on other inputs. Those that it omits stay omitted."""
+        given = iter(inputs)
+        placed = [value and next(given) for value in node.inputs]
+        return self.add(node.op_type, *placed, domain=node.domain, **node.attributes)
 
     def dense(self, x: Value, weight: Array, bias: Array) -> Value:
         return self.add("Gemm", x, self.constant(weight), self.constant(bias))
@@ -169,7 +190,7 @@ class Builder:
     def reshape(self, x: Value, *shape: int) -> Value:
         """Give each row of `x` this shape."""
         reshaped = self.add("Reshape", x, self.integers(-1, *shape))
-        reshaped.shape = ir.Shape([None, *shape])
+        reshaped.type, reshaped.shape = x.type, ir.Shape([None, *shape])
         return reshaped
 
     def columns(self, x: Value, start: int, stop: int) -> Value:

@@ -59,7 +59,7 @@ def top_10_kept(exact: Array, rough: Array, depth: int = 10) -> float:
 
     Both are [lists, candidates], or [lists, candidates, heads] for the worst head's share.
     """
-    if exact.ndim == 3:
+    if np.ndim(exact) == 3:
         return min(top_10_kept(exact[..., i], rough[..., i], depth) for i in range(exact.shape[2]))
     shares = []
     for truth, guess in zip(exact, rough, strict=True):

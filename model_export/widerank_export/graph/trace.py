@@ -2,11 +2,12 @@
 
 import logging
 import warnings
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import onnx_ir as ir
 import torch
-from onnx_ir import Graph
+from onnx_ir import Graph, Value
 from onnx_ir.passes import common
 from onnxscript.version_converter import convert_version
 from torch import nn
@@ -26,20 +27,31 @@ from widerank_export.graph.graph import (
 _OLDEST_OPSET = 15  # The passes add nodes in forms that earlier opsets lack.
 
 
+Adapter = Callable[[Builder, Mapping[str, Value]], Mapping[str, Value]]
+"""Makes a model's own inputs out of the contract's. Both are by name."""
+
+
 def trace(network: nn.Module, rows: Rows) -> Graph:
     """The graph shares its weights with the network."""
     example = tuple(map(torch.from_numpy, rows.resized(3)))
+    return from_model(to_onnx(network, example, example, list(rows.tensors)).model, rows)
+
+
+def to_onnx(
+    network: nn.Module, example: tuple[Any, ...], tensors: Sequence[torch.Tensor], names: list[str]
+) -> torch.onnx.ONNXProgram:
+    """`tensors` are those in the arguments `example`. Their first dimension is left open."""
     batch = torch.export.Dim("rows")
     shapes: Any = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
-    for tensor in example:
+    for tensor in tensors:
         shapes[tensor] = {0: batch}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
                 network,
-                example,
-                input_names=list(rows.tensors),
+                (*example, {}),  # Torch takes a last argument that is a dict for the keywords.
+                input_names=names,
                 dynamic_shapes=shapes.dynamic_shapes(network, example),
                 opset_version=OPSETS[""],
                 verbose=False,
@@ -48,11 +60,11 @@ def trace(network: nn.Module, rows: Rows) -> Graph:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise InputError(f"torch cannot export the network to ONNX: {cause}") from error
     assert program is not None
-    return from_model(program.model, rows)
+    return program
 
 
-def from_model(model: ir.Model, rows: Rows) -> Graph:
-    """Take over a model's graph. Its inputs become the tensors of `rows`, matched by name."""
+def from_model(model: ir.Model, rows: Rows, adapt: Adapter | None = None) -> Graph:
+    """Take over a model's graph. Its inputs become the tensors of `rows`, by default by name."""
     common.InlinePass()(model)
     common.RemoveInitializersFromInputsPass()(model)
     if model.opset_imports[""] < _OLDEST_OPSET:
@@ -73,10 +85,11 @@ def from_model(model: ir.Model, rows: Rows) -> Graph:
     graph.inputs.extend(inputs.values())
     # A loop's body reads a copy of an input, so that the split can repeat the copy's rows.
     build = Builder(graph, graph[0])
+    made = adapt(build, inputs) if adapt else inputs
     for name, original in originals.items():
         original.shape = None
-        if original.dtype == inputs[name].dtype:
-            replace(original, build.add("Identity", inputs[name]))
+        if adapt or original.dtype == inputs[name].dtype:
+            replace(original, build.add("Identity", made[name]))
         else:
             replace(original, build.add("Cast", inputs[name], to=original.dtype))
     trim(graph)

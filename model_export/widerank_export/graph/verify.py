@@ -1,5 +1,7 @@
 """Checks that the graphs compute what the network does."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from torch import nn
@@ -23,12 +25,23 @@ def verify(network: nn.Module, plain: Session, split: Graphs, rows: Rows, heads:
         (logits,) = plain.run(batch.tensors).values()
         _compare(f"the ONNX graph, on {size} rows,", logits.reshape(size, -1), expected)
         _compare(f"the split graph, on {size} rows,", split.logits(batch), expected)
+    for request in _requests(rows):
+        expected = _torch_logits(network, request.resized(request.size), heads)
+        _compare("the split graph, on one request,", split.logits(request), expected)
+
+
+def verify_split(plain: Session, split: Graphs, rows: Rows) -> None:
+    """Raise unless the split graph matches the plain one, on one row and with any sides shared."""
+    for batch in (rows.take(slice(1)), rows.take(slice(SIZES[2])), *_requests(rows)):
+        # Some exported graphs cannot take one row alone.
+        (expected,) = plain.run(batch.resized(SIZES[2]).tensors).values()
+        _compare("the split graph", split.logits(batch), expected[: batch.size], "the plain one")
+
+
+def _requests(rows: Rows) -> Iterator[Rows]:
     batch = rows.take(slice(SIZES[2]))
     for shared in ([Side.USER], [Side.IMPRESSION], [Side.USER, Side.IMPRESSION]):
-        single = {name: x[:1] for side in shared for name, x in batch.on(side).items()}
-        request = batch.replaced(single)
-        expected = _torch_logits(network, request.resized(batch.size), heads)
-        _compare("the split graph, on one request,", split.logits(request), expected)
+        yield batch.replaced({name: x[:1] for side in shared for name, x in batch.on(side).items()})
 
 
 def _torch_logits(network: nn.Module, rows: Rows, heads: int) -> Array:
@@ -43,11 +56,11 @@ def _torch_logits(network: nn.Module, rows: Rows, heads: int) -> Array:
     return logits.reshape(rows.size, heads)
 
 
-def _compare(what: str, logits: Array, expected: Array) -> None:
+def _compare(what: str, logits: Array, expected: Array, source: str = "torch") -> None:
     error = np.abs(logits - expected).max() if logits.shape == expected.shape else np.inf
     limit = TOLERANCE * max(1, np.abs(expected).max() / _EXACT_LOGITS)
     if not error <= limit:
         raise InputError(
-            f"{what} differs from torch by {error:.2g} on the logit (the limit is {limit:.2g}); "
+            f"{what} differs from {source} by {error:.2g} on the logit (the limit is {limit:.2g}); "
             "the network must score each row alone, with no branch on the batch size"
         )

@@ -41,6 +41,7 @@ _FASTEST_FIRST = (
     _Recipe(3e-5, 1e-4),
     _Recipe(1e-5, 6e-5),
     _Recipe(1e-5, 3e-5),
+    _Recipe(3e-6, 1e-5, everywhere=False),
     _Recipe(1e-5, 0),
     _Recipe(0, 0, everywhere=False),
 )
