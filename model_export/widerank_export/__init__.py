@@ -13,10 +13,11 @@ if "OMP_WAIT_POLICY" not in os.environ:
 
 if TYPE_CHECKING:
     from widerank_export.models.embeddings import Embeddings, joined
+    from widerank_export.release.imports import import_model
     from widerank_export.release.publish import Outcome
     from widerank_export.release.run import encoded, publish, train
 
-__all__ = ["Embeddings", "Outcome", "encoded", "joined", "publish", "train"]
+__all__ = ["Embeddings", "Outcome", "encoded", "import_model", "joined", "publish", "train"]
 
 _MODULES = {
     "Embeddings": "models.embeddings",
@@ -24,6 +25,7 @@ _MODULES = {
     "Outcome": "release.publish",
     "encoded": "release.run",
     "publish": "release.run",
+    "import_model": "release.imports",
     "train": "release.run",
 }
 

@@ -30,6 +30,7 @@ _COMMANDS = {
     "demo": (_TRAINING, "Train on a synthetic app-store log and serve the model."),
     "init": (_TRAINING, "Infer a log's features and write them as a config to edit."),
     "train": (_TRAINING, "Train a model on a log and add it to a repository."),
+    "import": (_TRAINING, "Add a model that was trained elsewhere, as an ONNX file."),
     "evaluate": (_TRAINING, "Measure the served model on a log."),
     "score": (_TRAINING, "Add the served model's score to each row of a log."),
     "export": (_TRAINING, "Write a version as one ordinary ONNX graph."),

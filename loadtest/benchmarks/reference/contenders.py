@@ -22,10 +22,10 @@ _COMMON = (
 )
 
 
-def _fastapi(name: str, env: dict[str, str]) -> Running:
+def fastapi_peer(name: str, env: dict[str, str], module: str = "on_fastapi") -> Running:
     pins = (f"{package}=={version(package)}" for package in ("fastapi", "uvicorn"))
     port, programs = free_port(), installed("fastapi", *pins, *_COMMON)
-    command = [programs / "uvicorn", "loadtest.benchmarks.peers.on_fastapi:app", "--host", HOST]
+    command = [programs / "uvicorn", f"loadtest.benchmarks.peers.{module}:app", "--host", HOST]
     command += ["--port", port, "--loop", "uvloop", "--http", "httptools"]
     command += ["--no-access-log", "--no-proxy-headers"]
     return serving(name, command, port, "/health/ready", env=env)
@@ -86,7 +86,7 @@ CONTENDERS = {
         Contender("mlserver-int8", "int8", _mlserver),
         Contender("bentoml", "fp32", _bentoml),
         Contender("bentoml-int8", "int8", _bentoml),
-        Contender("fastapi", "fp32", _fastapi),
-        Contender("fastapi-int8", "int8", _fastapi),
+        Contender("fastapi", "fp32", fastapi_peer),
+        Contender("fastapi-int8", "int8", fastapi_peer),
     )
 }

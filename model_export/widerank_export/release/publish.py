@@ -27,7 +27,7 @@ from widerank_export.evaluation.predictions import PER_USER
 from widerank_export.evaluation.scoring import Scored
 from widerank_export.evaluation.trained_rows import remember
 from widerank_export.evaluation.validation import score_validation
-from widerank_export.graph.export import export_version
+from widerank_export.graph.export import Imported, export_version
 from widerank_export.release.evidence import compare, measured
 from widerank_export.release.gate import FIRST_VERSION, judge, judge_first, other_label
 from widerank_export.release.record import Record
@@ -59,7 +59,7 @@ class Candidate:
     """What a version is made of."""
 
     name: str
-    network: nn.Module
+    network: nn.Module | Imported
     crosses: Sequence[Cross]
     record: Record
     fitted: Fitted | None = None

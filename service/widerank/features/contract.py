@@ -50,6 +50,8 @@ class Contract(msgspec.Struct, frozen=True):
     amounts: tuple[str, ...] = ()
     """The heads that predict a non-negative quantity. Their logit is the log of its expected
     value. Any other head's logit is the log-odds of its outcome."""
+    raw: tuple[str, ...] = ()
+    """The heads of an imported model whose output is served as it is, such as a regression's."""
 
 
 def input_name(side: Side, encoding: Encoding) -> str:

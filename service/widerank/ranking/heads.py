@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from widerank.features.contract import Contract, Logits
 
 Predictions = NDArray[np.float64]
-"""[rows, heads]: a probability, or an amount's expected value."""
+"""[rows, heads]: a probability, an amount's expected value, or a raw score."""
 
 _LARGEST_EXPONENT = 700  # A little more overflows a float64.
 
@@ -23,4 +23,7 @@ def predictions(contract: Contract, logits: Logits) -> Predictions:
     for name in contract.amounts:
         head = contract.heads.index(name)
         predicted[:, head] = np.exp(np.minimum(logits[:, head], _LARGEST_EXPONENT))
+    for name in contract.raw:
+        head = contract.heads.index(name)
+        predicted[:, head] = logits[:, head]
     return predicted

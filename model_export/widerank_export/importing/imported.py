@@ -1,0 +1,132 @@
+"""A model file and a sample, matched to each other and ready to export."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from onnx_ir import Graph
+
+from widerank.errors import InputError
+from widerank.features.contract import Array, Contract, Rows
+from widerank.features.spec import Head
+from widerank.ranking.heads import predictions, probabilities
+from widerank.runtime.graphs import Graphs
+from widerank_export.dataset.encoding import encode
+from widerank_export.graph.export import write_exact
+from widerank_export.graph.files import GraphFolder
+from widerank_export.graph.trace import from_model
+from widerank_export.importing import checks
+from widerank_export.importing.adapter import model_inputs
+from widerank_export.importing.columns import plan_columns
+from widerank_export.importing.feed import Wiring
+from widerank_export.importing.lookups import clamp_computed_lookups, find_lookups, probe_graph
+from widerank_export.importing.matching import match
+from widerank_export.importing.model_file import ModelFile
+from widerank_export.importing.options import ImportOptions
+from widerank_export.importing.outputs import end_in_logits, output_sources, read_outputs
+from widerank_export.importing.sample import Tables, checked_rows, prepared
+from widerank_export.importing.sample_files import SampleFiles
+from widerank_export.importing.work import describe_speed, describe_split
+
+_KNOWS_NAN = ("TreeEnsemble", "IsNaN", "Imputer")
+
+
+class ImportedModel:
+    """Making one checks all that can be checked on the original alone."""
+
+    def __init__(
+        self, model: ModelFile, files: SampleFiles, options: ImportOptions, scratch: Path
+    ) -> None:
+        self._model, probes = model, GraphFolder(scratch / "probes")
+
+        def length(column: str) -> int | None:
+            return (longest := files.list_length(column)) and (options.list_length or longest)
+
+        layout = match(model.inputs, options.inputs, files.columns, length)
+        lookups = find_lookups(model.model, layout, probes)
+        tables = Tables.gather(files, plan_columns(files, layout, lookups, options))
+        knows_nan = any(x.op_type.startswith(_KNOWS_NAN) for x in model.model.graph.all_nodes())
+        self.wiring = Wiring(layout, tables.columns, options, np.nan if knows_nan else 0)
+
+        self._batches = checked_rows(files)
+        parts = [tables.raw_values(files, batch) for batch in self._batches]
+        values = {name: [x for part in parts for x in part[name]] for name in tables.columns}
+        self._feed = self.wiring.feed(values)
+        scores = model.run(self._feed)
+        self._scores, self._widths = np.hstack(scores), [matrix.shape[1] for matrix in scores]
+        checks.check_finite(model, self._scores)
+        checks.check_rows_are_independent(model, self._feed)
+        checks.check_padding(model, self.wiring, values)
+
+        sources = output_sources(*probe_graph(model.model, self._feed), probes, self._widths)
+        names = [head.name for head in files.heads] or options.heads
+        self.outputs = read_outputs(
+            model.outputs, scores, sources, names, options.scores, bool(files.heads)
+        )
+        heads: Sequence[Head] = files.heads or [Head(output.name) for output in self.outputs]
+        self.data = prepared(files, tables, heads, scratch)
+        self.contract = Contract(
+            self.data.encoder.inputs,
+            tuple(head.name for head in heads),
+            raw=tuple(output.name for output in self.outputs if output.meaning == "raw"),
+        )
+        self.labelled = bool(files.heads)
+        self.findings: list[str] = []
+        """Lines for the user, once it has been exported."""
+
+    def export(self, folder: GraphFolder, rows: Rows) -> Graph:
+        """Write the exact graphs, once they reproduce the original, and return what was split.
+
+        The passes reorder sums. If that changes this model's scores, it is split without them.
+        """
+        adapt = partial(model_inputs, self.wiring, self.data.encoder)
+        for rewrite in (True, False):
+            graph = from_model(self._model.model.clone(), rows, adapt)
+            clamp_computed_lookups(graph)
+            end_in_logits(graph, self.outputs, self._widths)
+            try:
+                write_exact(folder, graph, rows, rewrite=rewrite)
+                gap = self._difference(Graphs(folder.path, "fp32"))
+                break
+            except Exception as error:  # A graph from elsewhere can fail a pass in any way.
+                if not rewrite:
+                    raise _not_servable(self._model, error) from error
+                self.findings.append(f"Its sums are not rewritten, which failed: {_brief(error)}.")
+                for file in folder.path.glob("*.onnx"):
+                    file.unlink()
+        folder.measure(graph, rows)
+        self.findings += [
+            f"In fp32 it matches the original within {gap:.1e} on {len(self._scores):,} rows.",
+            *describe_split(graph, self.data.encoder.varying_side),
+        ]
+        return graph
+
+    def speed(self, served: Graphs) -> str:
+        rows, varying = self.data.valid.rows(slice(1000)), self.data.encoder.varying_side
+        return describe_speed(self._model, self._feed, served, rows, varying)
+
+    def _difference(self, graphs: Graphs) -> float:
+        encoded = [encode(x, self.data.encoder, self.data.tables)[0] for x in self._batches]
+        logits = np.vstack([graphs.logits(rows) for rows in encoded]).astype(np.float64)
+        expected: list[Array] = []
+        for output in self.outputs:
+            scores = self._scores[:, output.column]
+            expected.append(probabilities(scores) if output.meaning == "logit" else scores)
+        gap = checks.difference(predictions(self.contract, logits), np.stack(expected, 1))
+        if gap > checks.TOLERANCE:
+            raise InputError(
+                f"its scores on the sample differ from the original's by {gap:.2g}, and the limit "
+                f"is {checks.TOLERANCE:g}"
+            )
+        return gap
+
+
+def _brief(error: Exception) -> str:
+    return " ".join(str(error).split())[:200] or type(error).__name__
+
+
+def _not_servable(model: ModelFile, error: Exception) -> Exception:
+    if isinstance(error, OSError):
+        return error
+    return InputError(f"no version can be made of {model.name}: {_brief(error)}")
