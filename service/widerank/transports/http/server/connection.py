@@ -1,4 +1,4 @@
-"""One client's connection: uvicorn's, with limits on what a client can make it hold or wait for.
+"""One client's connection: its answers, its timeouts, and its share of the worker's limits.
 
 It also tells the app what ASGI does not: when a request arrived, and whether its client has left.
 """
@@ -8,54 +8,29 @@ import socket
 from time import perf_counter
 from typing import Any, cast
 
-import httptools
-import msgspec
 from starlette.types import Scope
-from uvicorn.protocols.http.flow_control import FlowControl
-from uvicorn.protocols.http.httptools_impl import (
-    STATUS_LINE,
-    HttpToolsProtocol,
-    RequestResponseCycle,
-)
+from uvicorn.protocols.http.httptools_impl import RequestResponseCycle
 
 from widerank.transports.http.backoff import Backoff
-from widerank.transports.http.errors import ApiError, failure_of
+from widerank.transports.http.errors import ApiError
 from widerank.transports.http.request import SCOPE_KEY, RequestInfo, request_info
 from widerank.transports.http.server.pool import ConnectionPool
+from widerank.transports.http.server.reader import RequestReader
 from widerank.transports.http.server.unread import unread_seconds
-from widerank.transports.http.server.writer import AnswerWriter
+from widerank.transports.http.server.writer import AnswerWriter, last_answer
 
 _LAST_CALL_SECONDS = 0.5
-_MAX_HEAD = 64 << 10
-_HEADER_OVERHEAD = 128
-"""About the memory that a parsed header takes besides its text. It counts towards `_MAX_HEAD`."""
-_SLICE = 2048
-"""Bytes parsed at a time outside a body. One read can hold ten thousand pipelined requests."""
 
 
-class _Flow(FlowControl):
-    """uvicorn resumes reading whenever the app asks for a body, however far ahead the client is."""
-
-    unparsed = b""
-
-    def resume_reading(self) -> None:
-        if self.read_paused and not self.unparsed:
-            super().resume_reading()
-
-
-class Connection(HttpToolsProtocol):
+class Connection(RequestReader):
     # With these in its `__dict__` too, an instance would have over 30 attributes, and CPython
     # would read every one of them more slowly.
     __slots__ = (
         "_backoff",
-        "_body_size",
         "_buffered",
-        "_head_size",
-        "_in_body",
         "_last_active",
         "_pool",
         "_read_timer",
-        "_receiving",
         "_refused",
         "_running",
         "_socket",
@@ -63,20 +38,12 @@ class Connection(HttpToolsProtocol):
         "_writer",
     )
 
-    flow: _Flow
-
     def __init__(self, pool: ConnectionPool, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._pool = pool
         self._backoff = Backoff()
         self._running: RequestResponseCycle | None = None
         """The request that the app got last. `cycle` is the one parsed last."""
-        self._receiving = False
-        """Whether a request has begun to arrive and has not ended."""
-        self._in_body = False
-        self._head_size = 0
-        """Bytes since the last request or piece of body: the URL and headers, or trailers."""
-        self._body_size = 0
         self._buffered = 0
         self._last_active = perf_counter()
         self._refused = False
@@ -93,7 +60,6 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self.flow = _Flow(transport)
         # uvloop's own stand-in for the socket makes a real one for every call.
         self._socket = socket.socket(fileno=transport.get_extra_info("socket").fileno())
         self.timeout_keep_alive_task = self.loop.call_later(
@@ -126,10 +92,9 @@ class Connection(HttpToolsProtocol):
             return
         self._pool.mark_active(self)
         try:
-            self._parse(self.flow.unparsed + data)
-        except httptools.HttpParserError:
-            self._refuse(ApiError(400, "invalid_http", "the request is not valid HTTP/1.1"))
-        if self._refused:
+            self._parse(data)
+        except ApiError as error:
+            self._refuse(error)
             return
         if self.flow.unparsed:
             self.flow.pause_reading()
@@ -139,35 +104,6 @@ class Connection(HttpToolsProtocol):
         if self._buffered or self._receiving or self.flow.unparsed:
             self._report_buffered()
 
-    def _parse(self, data: bytes) -> None:
-        """Parse until the client is a request ahead of its answers, and keep the rest for later."""
-        start = 0
-        while start < len(data) and not self._client_is_ahead():
-            piece = data[start : start + (self._body_slice() if self._in_body else _SLICE)]
-            self._head_size += len(piece)
-            try:
-                self.parser.feed_data(piece)
-                start += len(piece)
-            except httptools.HttpParserUpgrade as upgrade:
-                start += upgrade.args[0]
-                self._decline_upgrade()
-            if self._head_size and self._head_memory() > _MAX_HEAD:
-                message = f"the URL and headers are over {_MAX_HEAD >> 10} KiB; send less"
-                status = 414 if self._receiving and not self.headers else 431
-                return self._refuse(ApiError(status, "too_large", message))
-        self.flow.unparsed = data[start:]
-        return None
-
-    def _client_is_ahead(self) -> bool:
-        return bool(self.pipeline) or (self.flow.write_paused and not self._in_body)
-
-    def _body_slice(self) -> int:
-        declared = int(dict(self.headers).get(b"content-length", 0))
-        return max(_SLICE, declared - self._body_size)
-
-    def _head_memory(self) -> int:
-        return self._head_size + _HEADER_OVERHEAD * len(self.headers if self._receiving else ())
-
     def _report_buffered(self) -> None:
         self._buffered = len(self.flow.unparsed)
         if self._receiving:
@@ -176,24 +112,8 @@ class Connection(HttpToolsProtocol):
                 self._buffered += self._body_size
         self._pool.set_buffered(self, self._buffered)
 
-    def _decline_upgrade(self) -> None:
-        """The parser skips the body of a request that offers another protocol, as Java's client
-        does with h2c. Parse the request again without the offer, and so answer it in HTTP/1.1."""
-        method, version = self.parser.get_method(), self.parser.get_http_version().encode()
-        if method == b"CONNECT":
-            raise httptools.HttpParserError
-        lines = [b"%b: %b\r\n" % header for header in self.headers if header[0] != b"upgrade"]
-        self.parser = httptools.HttpRequestParser(self)
-        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # As uvicorn's has.
-        self.parser.feed_data(
-            b"%b %b HTTP/%b\r\n%b\r\n" % (method, self.url, version, b"".join(lines))
-        )
-
-    # The parser's callbacks
-
     def on_message_begin(self) -> None:
         super().on_message_begin()
-        self._receiving = True
         unread = unread_seconds(self._socket)
         info = RequestInfo(
             perf_counter() - unread,
@@ -203,23 +123,10 @@ class Connection(HttpToolsProtocol):
         )
         cast(dict[str, Any], self.scope)[SCOPE_KEY] = info
 
-    def on_headers_complete(self) -> None:
-        if self.parser.should_upgrade():
-            return
-        self._in_body, self._head_size, self._body_size = True, 0, 0
-        super().on_headers_complete()
-
-    def on_body(self, body: bytes) -> None:
-        self._head_size = 0
-        self._body_size += len(body)
-        super().on_body(body)
-
     def on_message_complete(self) -> None:
-        if not self._in_body:
-            return  # It offers an upgrade, and is about to be parsed again.
-        self._receiving, self._in_body, self._head_size = False, False, 0
-        self._stop_read_timer()
         super().on_message_complete()
+        if self._read_timer and not self._receiving:
+            self._stop_read_timer()
 
     # Answering
 
@@ -309,12 +216,8 @@ class Connection(HttpToolsProtocol):
         if self.transport.is_closing():
             return
         if not answered:
-            lines = (f"{name}: {value}\r\n".lower() for name, value in error.headers.items())
-            headers = "".join(lines).encode() + b"connection: close"
             path = self.scope.get("path", "") if self._receiving else ""
-            body = msgspec.json.encode(failure_of(error, path))
-            head = STATUS_LINE[error.status] + headers + b"\r\ncontent-type: application/json"
-            self.transport.write(b"%b\r\ncontent-length: %d\r\n\r\n%b" % (head, len(body), body))
+            self.transport.write(last_answer(error, path))
         # Closing with data unread would reset the connection, and the client could lose the
         # answer. So what it still sends is read and dropped, for a while.
         self.transport.write_eof()

@@ -2,6 +2,11 @@
 
 import asyncio
 
+import msgspec
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE
+
+from widerank.transports.http.errors import ApiError, failure_of
+
 _CONTINUE = b"HTTP/1.1 100 "
 
 
@@ -34,3 +39,12 @@ class AnswerWriter:
 
     def is_closing(self) -> bool:
         return self._transport.is_closing()
+
+
+def last_answer(error: ApiError, path: str) -> bytes:
+    """The whole of an answer that ends a connection, and that does not come from the app."""
+    headers = "".join(f"{name}: {value}\r\n".lower() for name, value in error.headers.items())
+    head = STATUS_LINE[error.status] + headers.encode()
+    head += b"connection: close\r\ncontent-type: application/json"
+    body = msgspec.json.encode(failure_of(error, path))
+    return b"%b\r\ncontent-length: %d\r\n\r\n%b" % (head, len(body), body)
