@@ -102,6 +102,7 @@ def test_unfinished_bodies_are_limited_and_lock_nobody_out(serve, models, connec
 
     wait_for(lambda: sum(sender.readable() for sender in senders) == 12, timeout=20)
     assert memory(server) - before < 100 * MIB
+    wait_for(lambda: server.metric("widerank_requests_total", outcome="shed") == 12)
     status, refusal = senders[0].answer()
     assert (status, refusal["error"]["code"]) == (503, "overloaded")
     assert small.ask(request()[-5:])[0] == 200
@@ -141,3 +142,20 @@ def test_answers_with_no_body_are_sent_at_once(server, connect):
     assert client.ask(BODY)[0] == 200
     for headers in ({}, {"Connection": "close"}):
         assert server.http.head("/nowhere", headers=headers).is_client_error
+
+
+def test_a_body_that_times_out_is_logged_as_the_408_that_it_got(impatient, connect):
+    assert connect(impatient).ask(head(100, b"x-request-id: slow\r\n"))[0] == 408
+    (line,) = wait_for(lambda: [x for x in impatient.logs() if x.get("request_id") == "slow"])
+    assert (line["status"], line["error"]) == (408, "timeout")
+
+
+def test_a_client_that_is_refused_during_shutdown_does_not_delay_it(serve, models, connect):
+    server = serve(models, "--read-timeout-s", 600, "--drain-s", 0)
+    client = connect(server)
+    client.send(b"POST /v1/rank HTTP/1.1\r\nhost: localhost\r\ntransfer-encoding: chunked\r\n\r\n")
+    server.http.get("/health/live")  # Lets the server read it.
+    server.process.terminate()
+    wait_for(lambda: any("Waiting for connections" in line["message"] for line in server.logs()))
+    assert client.ask(b"not a chunk\r\n")[0] == 400
+    assert server.process.wait(30) == 0

@@ -203,6 +203,7 @@ def test_workers_share_metrics_and_a_dead_one_is_replaced(serve, models):
     os.kill(server.workers()[0], signal.SIGKILL)
     wait_for(lambda: len(server.workers()) == 3)
     assert wait_for(loaded) == 2
+    assert "it was killed by signal 9" in [line.get("cause") for line in server.logs()]
     assert server.metric("widerank_requests_total", outcome="ok") == 20
 
 

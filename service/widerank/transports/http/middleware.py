@@ -110,7 +110,7 @@ def _identify(info: RequestInfo, headers: Mapping[bytes, bytes]) -> None:
 
 
 def _refusal(raised: Exception, path: str, info: RequestInfo) -> Response:
-    error = as_api_error(raised, info.request_id)
+    error = info.refusal or as_api_error(raised, info.request_id)
     info.error_code = error.error.code
     if not is_public(path):
         count_refusal(error.status)

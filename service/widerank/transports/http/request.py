@@ -9,6 +9,7 @@ from widerank.ranking.result import Result
 from widerank.scheduling.caller import Caller
 from widerank.serving.service import Service
 from widerank.transports.http.backoff import Backoff
+from widerank.transports.http.errors import ApiError
 
 SCOPE_KEY = "widerank.info"
 
@@ -18,6 +19,8 @@ class RequestInfo(Caller):
     backoff: Backoff = field(default_factory=Backoff)
     """The connection's."""
     draining: bool = False
+    refusal: ApiError | None = None
+    """What the connection answered by itself. To the app, that looks like a client that left."""
     error_code: str | None = None
     result: Result | None = None
     """For the access log."""

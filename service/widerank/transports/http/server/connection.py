@@ -29,6 +29,7 @@ class Connection(RequestReader):
         "_backoff",
         "_buffered",
         "_last_active",
+        "_linger",
         "_pool",
         "_read_timer",
         "_refused",
@@ -47,6 +48,8 @@ class Connection(RequestReader):
         self._buffered = 0
         self._last_active = perf_counter()
         self._refused = False
+        self._linger = pool.read_timeout
+        """How long a refused client has to read its answer."""
         self._read_timer: asyncio.TimerHandle | None = None
         self._write_timer: asyncio.TimerHandle | None = None
 
@@ -76,6 +79,7 @@ class Connection(RequestReader):
         super().connection_lost(exc)
 
     def shutdown(self) -> None:
+        self._linger = _LAST_CALL_SECONDS
         if self._refused:
             self.transport.close()
         elif self.cycle is None:
@@ -210,6 +214,8 @@ class Connection(RequestReader):
             and running.response_started
             and (not running.response_complete or (self._receiving and running.scope is self.scope))
         )
+        if running and not running.response_started:
+            request_info(cast(Scope, running.scope)).refusal = error
         self._abandon()
         self._refused = True
         self._pool.set_buffered(self, 0)
@@ -222,7 +228,7 @@ class Connection(RequestReader):
         # answer. So what it still sends is read and dropped, for a while.
         self.transport.write_eof()
         self.flow.resume_reading()
-        self._read_timer = self.loop.call_later(self._pool.read_timeout, self.transport.abort)
+        self._read_timer = self.loop.call_later(self._linger, self.transport.abort)
 
     def _abandon(self) -> None:
         """Drop every request that has no answer yet, and what it holds."""

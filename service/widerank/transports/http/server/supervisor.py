@@ -112,8 +112,10 @@ class _Child:
             while self._pipe.poll():
                 self.started |= self._pipe.recv()
                 self._silent_checks = 0
-        if not self.process.is_alive():
-            return f"it exited with status {self.process.exitcode}"
+        if (code := self.process.exitcode) is not None:
+            return (
+                f"it was killed by signal {-code}" if code < 0 else f"it exited with status {code}"
+            )
         if self._silent_checks >= _FROZEN_CHECKS and self.stopped():
             return "it was stopped by a signal"
         if self._silent_checks >= _SILENT_CHECKS and self.started:
