@@ -124,6 +124,13 @@ def test_a_warm_start_carries_the_state_on_and_counts_nothing_twice(trained, tmp
         assert volume == pytest.approx(0.3 * np.log1p(count), abs=0.01)
 
 
+@pytest.mark.parametrize("change", [{"add_signals": ["weekday"]}, {"forbid_signals": ["history"]}])
+def test_a_warm_start_refuses_to_change_the_signals(trained, tmp_path, change):
+    models, log = shutil.copytree(trained[0], tmp_path / "models"), write(tmp_path / "log.csv", 2)
+    with pytest.raises(InputError, match="a warm start cannot add or drop signal:"):
+        widerank_export.train(log, models, warm_start=True, **QUICK, **change)
+
+
 def test_signals_are_left_out_when_they_cannot_help_or_are_not_wanted(prepared, tmp_path):
     log, noise = write(tmp_path / "log.csv", 0, 1), tmp_path / "noise.csv"
     news_log(0).with_columns(pl.col("click").shuffle(0)).write_csv(noise)

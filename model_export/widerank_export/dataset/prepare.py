@@ -135,7 +135,6 @@ def prepare(
 
 
 def _has_signals(data: Prepared, config: DataConfig, previous: Version | None) -> bool:
-    """A warm start keeps the inputs of the version that it starts from."""
     possible = Side.ITEM in data.tables and not (
         data.train.times is None or data.valid.times is None
     )
@@ -146,7 +145,7 @@ def _has_signals(data: Prepared, config: DataConfig, previous: Version | None) -
         )
     if config.add_signals and not possible:
         raise InputError("add_signals needs a log with an item id and a time for every row")
-    return previous.signals is not None if previous else possible and config.signals
+    return possible and config.signals
 
 
 def _without_leaks(

@@ -21,6 +21,7 @@ Count = Annotated[int, Meta(ge=1)]
 Buckets = Annotated[int, Meta(ge=2, le=4096)]
 Width = Annotated[int, Meta(ge=1, le=4096)]
 
+_KINDS = Kind.CATEGORY, Kind.NUMBER, Kind.MULTI, Kind.TEXT, Kind.VECTOR, Kind.DATE, Kind.SEQUENCE
 _LISTS = {"columns", "user_columns", "item_columns", "only", "ignore", "category", "amount"}
 
 
@@ -36,6 +37,12 @@ class FeatureConfig(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tru
     of: str | None = None
     allow_leak: bool = False
     """Train on the column even if it gives the label away."""
+
+    def __post_init__(self) -> None:
+        if self.kind and self.kind not in _KINDS:
+            raise ValueError(f"`kind` is one of {', '.join(_KINDS)}")
+        if self.side is Side.PAIR:
+            raise ValueError("`side` is user, item or impression")
 
 
 class DataConfig(Reading, frozen=True, kw_only=True, omit_defaults=True):

@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from widerank.errors import InputError
 from widerank.features.contract import FLOATS, Array
 from widerank.features.encoder import Encoder
 from widerank.features.spec import FIRST_KNOWN, Side
@@ -48,10 +49,17 @@ def derive(
 ) -> Derived | None:
     """None if no signal helps. A warm start keeps the signals of `previous`, and their state."""
     encoder = train.layout.encoder
-    if previous:
-        return _replayed(_with_heads(_carried(previous, encoder), train), train, valid, folder)
     added = named(encoder, config.add_signals, "add_signals")
     forbidden = named(encoder, config.forbid_signals, "forbid_signals")
+    if previous:
+        inherited = {HISTORY if name == POSITIVES else name for name in previous.encoder.derived}
+        if changed := sorted(added - inherited | forbidden & inherited):
+            raise InputError(
+                f"a warm start cannot add or drop {', '.join(changed)}; train without --warm-start"
+            )
+        if not previous.signals:
+            return None
+        return _replayed(_with_heads(_carried(previous, encoder), train), train, valid, folder)
     definition = _only(candidates(encoder, train, valid, added), lambda name: name not in forbidden)
     tried = _replayed(State.empty(definition, encoder.spec), train, valid, folder)
     kept = helpful(
