@@ -92,6 +92,8 @@ def test_options_override_the_file(tmp_path):
         ("[feature.a]", "unknown key 'feature'; did you mean features"),
         ("[features.a]\ncolour = 1", r"\[features.a\] has an unknown key 'colour'; it takes"),
         ('[features.a]\nkind = "words"', "choose from category, number, multi"),
+        ('[features.a]\nkind = "signal"', "cannot have 'signal' for kind; choose from category"),
+        ('[features.a]\nside = "pair"', "cannot have 'pair' for side; choose from user"),
         ("[features]\na = 1", "must be a table"),
         ("[data]\nmin_count = 0", ">= 1 for min_count"),
         ("[data]\nusers = 3", "for users"),

@@ -54,6 +54,7 @@ def test_a_warm_start_matches_ids_that_were_stored_as_floats(prepared, tmp_path)
     stored = SimpleNamespace(
         encoder=Encoder.open(first.encoder.spec, tmp_path / "encoder"),
         tables={Side.USER: replace(table, ids=Vocabulary.open(tmp_path / "ids"))},
+        signals=None,
         folder=tmp_path,
         number=1,
     )

@@ -30,7 +30,9 @@ def as_version(data, parent=None):
         data.encoder.save(folder / "vocabularies")
         for side, table in data.tables.items():
             table.save(folder / "tables" / side)
-    return SimpleNamespace(encoder=data.encoder, tables=data.tables, folder=folder, number=1)
+    return SimpleNamespace(
+        encoder=data.encoder, tables=data.tables, signals=data.signals, folder=folder, number=1
+    )
 
 
 def coin_flips(rows, seed=0):

@@ -40,9 +40,9 @@ class FeatureConfig(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=Tru
 
     def __post_init__(self) -> None:
         if self.kind and self.kind not in _KINDS:
-            raise ValueError(f"`kind` is one of {', '.join(_KINDS)}")
-        if self.side is Side.PAIR:
-            raise ValueError("`side` is user, item or impression")
+            raise ValueError(f"a column cannot have '{self.kind}' for kind")
+        if self.side and self.side not in LOG_SIDES:
+            raise ValueError(f"a column cannot have '{self.side}' for side")
 
 
 class DataConfig(Reading, frozen=True, kw_only=True, omit_defaults=True):
@@ -175,7 +175,7 @@ def _convert(table: Mapping[str, Any], kind: Any, where: str) -> Any:
         return msgspec.convert(table, kind, dec_hook=lambda _, value: Path(value))
     except msgspec.ValidationError as error:
         message = str(error).replace(" - at `$.", " for `").replace("`", "")
-        for name, choices in (("kind", Kind), ("side", LOG_SIDES)):
+        for name, choices in (("kind", _KINDS), ("side", LOG_SIDES)):
             if message.endswith(f" for {name}"):
                 message += f"; choose from {', '.join(choices)}"
         raise InputError(where + message) from None
