@@ -160,16 +160,16 @@ def _vocabulary(
     if Repository(large).routing().live != 2:
         number = add_users(_copy(demo, large), users)
         Repository(large).reroute(lambda routing: routing.promoted(number))
-    own = list(Repository(large).open(1).tables[Side.USER].ids.tokens)
+    tabled = list(Repository(large).open(1).tables[Side.USER].ids.tokens)
     rng, traffic, table = np.random.default_rng(0), Traffic(demo), []
-    extra = list(map(extra_user, rng.integers(users - len(own), size=300_000).tolist()))
-    for models, ids in ((demo, rng.choice(own, len(extra)).tolist()), (large, extra)):
+    extra = list(map(extra_user, rng.integers(users - len(tabled), size=300_000).tolist()))
+    for models, ids in ((demo, rng.choice(tabled, len(extra)).tolist()), (large, extra)):
         requests = [traffic.request(size, top_k=10, budget_ms=NO_BUDGET_MS) for _ in range(5000)]
         for request, user in zip(requests, ids, strict=False):
             request["context"]["user_id"] = user
         with widerank(models) as server, pinned(GENERATOR_CORE):
             memory = []
-            # Candidates that name their own users fill the worker's cache of ids quickly.
+            # Candidates that name their tabled users fill the worker's cache of ids quickly.
             for start in range(len(requests), len(ids), 1000):
                 columns = {"id": ["app1"] * 1000, "user_id": ids[start : start + 1000]}
                 body = {"candidates": columns, "top_k": 1, "budget_ms": NO_BUDGET_MS}
@@ -177,7 +177,7 @@ def _vocabulary(
                 memory.append(anonymous_mb(server.pid))
             bodies = list(map(msgspec.json.encode, requests))
             summary = offer(server.url, bodies, arrivals([(rate, seconds)])).summary()
-        known = users if models is large else len(own)
+        known = users if models is large else len(tabled)
         table.append((known, max(memory), summary.p50_ms, summary.p99_ms, percent(summary.ranked)))
     header = ["user ids", "most private MB", "p50 ms", "p99 ms", "answered"]
     results.table("A large vocabulary", header, table)

@@ -127,7 +127,9 @@ def live_values(models: Path) -> dict[Side, dict[str, dict[str, Any]]]:
 
 def store(port: int, values: dict[Side, dict[str, dict[str, Any]]]) -> None:
     for side, records in values.items():
-        call(port, "PUT", f"/v1/{side}s", [{"id": key, **each} for key, each in records.items()])
+        call(
+            port, "PUT", f"/v1/{side}s", [{"id": key, **record} for key, record in records.items()]
+        )
 
 
 @dataclass(frozen=True)
@@ -196,12 +198,12 @@ class Fleet:
                 rounds.append(offer(self._nginx.url, bodies, due, timeout=5))
             acting.result()
         answers = [
-            (each.body[n], msgspec.json.decode(each.content[n], type=Ranking))
-            for each in rounds
-            for n in np.flatnonzero(each.ranked)
+            (outcomes.body[n], msgspec.json.decode(outcomes.content[n], type=Ranking))
+            for outcomes in rounds
+            for n in np.flatnonzero(outcomes.ranked)
         ]
-        latency = np.concatenate([each.latency for each in rounds]) * 1000
-        shed = sum(int(np.count_nonzero(each.status == 503)) for each in rounds)
+        latency = np.concatenate([outcomes.latency for outcomes in rounds]) * 1000
+        shed = sum(int(np.count_nonzero(outcomes.status == 503)) for outcomes in rounds)
         wrong = [ranking for body, ranking in answers if self._is_wrong(body, ranking)]
         return Phase(
             len(latency),
@@ -247,7 +249,7 @@ class Fleet:
 def _nginx(ports: list[int]) -> Iterator[Server]:
     """Set up as docs/deployment.md advises."""
     port, config = free_port(), FOLDER / "nginx.conf"
-    servers = " ".join(f"server {HOST}:{each} max_fails=0;" for each in ports)
+    servers = " ".join(f"server {HOST}:{port} max_fails=0;" for port in ports)
     config.write_text(_NGINX.format(folder=FOLDER, servers=servers, host=HOST, port=port))
     command = ["nginx", "-e", "stderr", "-c", config]
     with serving("nginx", command, port, "/health/ready", cores=CORES, grace_seconds=5) as server:

@@ -31,7 +31,7 @@ def add_variant(models: Path, shift: float) -> int:
     for reference in version.manifest.references:
         rows = assembler.assemble(Query.of(reference.context, reference.candidates)).rows
         change = cross_logits(crosses, rows) - cross_logits(version.crosses, rows)
-        logits = {name: (change + each).tolist() for name, each in reference.logits.items()}
+        logits = {name: (change + before).tolist() for name, before in reference.logits.items()}
         references.append(msgspec.structs.replace(reference, logits=logits))
     with repository.draft() as draft:
         shutil.copytree(version.folder, draft, dirs_exist_ok=True)

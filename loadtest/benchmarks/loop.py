@@ -73,7 +73,7 @@ def _v2(request: dict[str, Any], item_id: str, binary: bool) -> Call:
         values = [str(value) for value in (rows[0] if nested else rows)]
         tensor = {"name": name, "datatype": "BYTES", "shape": [1] * nested + [len(values)]}
         if binary:
-            data = b"".join(struct.pack("<I", len(own)) + own for own in map(str.encode, values))
+            data = b"".join(struct.pack("<I", len(text)) + text for text in map(str.encode, values))
             tail += data
             tensors.append(tensor | {"parameters": {"binary_data_size": len(data)}})
         else:
@@ -90,7 +90,7 @@ def _throughputs(cases: dict[str, Case], rounds: int) -> dict[str, list[float]]:
     for _ in range(rounds + 1):
         for name, case in cases.items():
             rates[name].append(case.rate())
-    return {name: own[1:] for name, own in rates.items()}
+    return {name: rounds[1:] for name, rounds in rates.items()}
 
 
 def _join(logs: Path, rows: int) -> list[list[object]]:
@@ -145,17 +145,17 @@ def main(
     ):
         for size in options.integers(sizes):
             requests = [traffic.request(size) for _ in range(min(2000, _CANDIDATES // size))]
-            best, item_id = [_v1(each, top_k=TOP_K) for each in requests], manifest.spec.item_id
+            best, item_id = [_v1(body, top_k=TOP_K) for body in requests], manifest.spec.item_id
             cases = {
                 "plain": Case(plain, cycle(best)),
                 "logging": Case(logging, cycle(best)),
-                "v1": Case(plain, cycle([_v1(each) for each in requests])),
-                "binary": Case(plain, cycle([_v2(each, item_id, True) for each in requests])),
-                "json": Case(plain, cycle([_v2(each, item_id, False) for each in requests])),
+                "v1": Case(plain, cycle([_v1(body) for body in requests])),
+                "binary": Case(plain, cycle([_v2(body, item_id, True) for body in requests])),
+                "json": Case(plain, cycle([_v2(body, item_id, False) for body in requests])),
             }
             rates = _throughputs(cases, rounds)
             results.record(**{f"rates_{size}": rates})
-            rate = {name: statistics.median(own) for name, own in rates.items()}
+            rate = {name: statistics.median(rounds) for name, rounds in rates.items()}
             cost = percent(1 - rate["logging"] / rate["plain"])
             costs.append([size, rate["plain"], rate["logging"], cost])
             shares = [percent(rate[name] / rate["v1"]) for name in ("binary", "json")]

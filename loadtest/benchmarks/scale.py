@@ -64,12 +64,12 @@ def million(seconds: int) -> Figures:
     requests = [Requests(Traffic(workload.models()), 500) for workload in workloads]
     with ExitStack() as stack:
         servers = [
-            stack.enter_context(widerank(each.models(), "--no-access-log", name=each.name))
-            for each in workloads
+            stack.enter_context(widerank(workload.models(), "--no-access-log", name=workload.name))
+            for workload in workloads
         ]
         pairs = list(zip(requests, servers, strict=True))
         rounds = [
-            [own.send(server, seconds, connections=1).median_ms for own, server in pairs]
+            [workload.send(server, seconds, connections=1).median_ms for workload, server in pairs]
             for _ in range(_ROUNDS)
         ]
         times = [median(column) for column in zip(*rounds, strict=True)]

@@ -65,7 +65,7 @@ class Comparison:
         bare = {name: PlainModel(plain_graph(workload, kind)) for name, kind in BARE.items()}
         self._results.record(trials=exact.engine.version.manifest.trials)
         with ExitStack() as stack:
-            servers = [stack.enter_context(each.serve(workload)) for each in plan.contenders]
+            servers = [stack.enter_context(peer.serve(workload)) for peer in plan.contenders]
             for case in plan.cases:
                 requests = Requests(traffic, *CASES[case])
                 self._check(servers, requests, exact)

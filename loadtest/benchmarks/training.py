@@ -62,10 +62,10 @@ def _serving_ms(models: Path) -> float:
 
 def _row(runs: list[Run]) -> list[object]:
     def mean(name: str) -> float | None:
-        values = [getattr(each, name) for each in runs]
+        values = [getattr(trial, name) for trial in runs]
         return None if None in values else fmean(values)
 
-    areas = [each.auc for each in runs]
+    areas = [trial.auc for trial in runs]
     accuracy = f"{fmean(areas):.4f}", f"{max(areas) - min(areas):.4f}", f"{mean('logloss'):.4f}"
     times = mean("seconds"), mean("serving_ms")
     return [runs[0].model, len(runs), *accuracy, *times, percent(mean("first_pass_recall"))]
@@ -75,8 +75,8 @@ def _write(results: Results, runs: list[Run]) -> None:
     header = ["model", "seeds", "test AUC", "AUC range", "log loss", "training s"]
     header += ["ms for 500 candidates", "top 10 in the first pass's 50"]
     groups: dict[str, dict[str, list[Run]]] = {}
-    for each in runs:
-        groups.setdefault(each.split, {}).setdefault(each.model, []).append(each)
+    for trial in runs:
+        groups.setdefault(trial.split, {}).setdefault(trial.model, []).append(trial)
     for split, by_model in groups.items():
         results.table(split, header, map(_row, by_model.values()))
     results.record(runs=runs)

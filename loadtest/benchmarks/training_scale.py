@@ -54,10 +54,10 @@ def table(sizes: Sizes) -> Figures:
     """The default model on two logs of one length. In the second, every value is distinct."""
     rows, rates = sizes.table_rows // _TABLE_FEATURES, []
     names = [f"category_{index}" for index in range(_TABLE_FEATURES)]
-    own = {"kind": "category", "min_count": 1, "allow_leak": True}
+    feature = {"kind": "category", "min_count": 1, "allow_leak": True}
     config = {
         "data": {"label": "label"},
-        "features": dict.fromkeys(names, own),
+        "features": dict.fromkeys(names, feature),
         "model": _ONE_EPOCH | {"search_crosses": False},
     }
     for values in (_SMALL_VOCABULARY, rows):

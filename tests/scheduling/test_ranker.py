@@ -41,10 +41,10 @@ def test_items_come_best_first(ranker):
 
 
 def test_ties_keep_the_order_sent_and_ids_come_back_as_sent(ranker):
-    strangers = [f"new{n}" for n in range(50)] + [42, "42", "042", 2**80, 42]
-    ranking = ranker.rank(CONTEXT, strangers)
-    assert [item.id for item in ranking.items] == strangers
-    assert ranking.unknown_ids == strangers[:-1]
+    unknown = [f"new{n}" for n in range(50)] + [42, "42", "042", 2**80, 42]
+    ranking = ranker.rank(CONTEXT, unknown)
+    assert [item.id for item in ranking.items] == unknown
+    assert ranking.unknown_ids == unknown[:-1]
 
 
 def test_no_candidates_give_no_items(ranker):

@@ -15,7 +15,7 @@ from widerank import Ranker
 from widerank.errors import InputError
 from widerank.ranking.query import Query
 from widerank.ranking.signals import request_time
-from widerank_export.commands import evaluate, score
+from widerank_export.commands import evaluate, export, score
 
 QUICK = {"label": "click", "hidden": "32,16", "epochs": 4, "batch_size": 128, "precision": "fp32"}
 
@@ -129,6 +129,12 @@ def test_a_warm_start_refuses_to_change_the_signals(trained, tmp_path, change):
     models, log = shutil.copytree(trained[0], tmp_path / "models"), write(tmp_path / "log.csv", 2)
     with pytest.raises(InputError, match="a warm start cannot add or drop signal:"):
         widerank_export.train(log, models, warm_start=True, **QUICK, **change)
+
+
+def test_a_version_with_signals_is_not_exported_for_another_server(trained, tmp_path):
+    result = CliRunner().invoke(export.app, [str(trained[0]), "--plain", str(tmp_path / "m.onnx")])
+    assert "train one with --no-signals" in str(result.exception)
+    assert not list(tmp_path.iterdir())
 
 
 def test_signals_are_left_out_when_they_cannot_help_or_are_not_wanted(prepared, tmp_path):

@@ -34,7 +34,9 @@ class Features:
         rows = self._joined(train)
         self._known = {name: pd.Index(rows[name].unique()) for name in _CATEGORIES}
         self.train = self._encoded(rows)
-        self.columns = [SparseFeat(name, len(own) + 1, _DIM) for name, own in self._known.items()]
+        self.columns = [
+            SparseFeat(name, len(known) + 1, _DIM) for name, known in self._known.items()
+        ]
         genre = SparseFeat("genres", genres.shape[1] + 1, _DIM)
         self.columns.append(VarLenSparseFeat(genre, self._genres.shape[1]))
 
@@ -46,7 +48,7 @@ class Features:
         return rows.merge(self._users, on="user_id").merge(self._items, on="item_id")
 
     def _encoded(self, rows: pd.DataFrame) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        inputs = {name: own.get_indexer(rows[name]) + 1 for name, own in self._known.items()}
+        inputs = {name: known.get_indexer(rows[name]) + 1 for name, known in self._known.items()}
         return inputs | {"genres": self._genres[rows["row"]]}, rows["label"].to_numpy(copy=True)
 
 

@@ -71,7 +71,9 @@ class Calls:
                 return [Call("POST", "/v1/feedback", _encode(clicks))]
             case "put", sides:
                 side = sides.removesuffix("s")
-                return [Call("PUT", f"/v1/{sides}", _encode(each)) for each in self._of(side, size)]
+                return [
+                    Call("PUT", f"/v1/{sides}", _encode(batch)) for batch in self._of(side, size)
+                ]
         return [_FIXED[name]]
 
     def queries(self, form: str, size: int) -> list[dict[str, Any]]:
@@ -93,8 +95,8 @@ class Calls:
 
     def _of(self, side: str, size: int) -> list[list[dict[str, Any]]]:
         """Batches of `size` distinct ids, which get other values in each."""
-        own = cs.starts_with(f"{side}_", *["history"] * (side == "user"))
-        rows = self._rows.select(own).rename({f"{side}_id": "id"})
+        columns = cs.starts_with(f"{side}_", *["history"] * (side == "user"))
+        rows = self._rows.select(columns).rename({f"{side}_id": "id"})
         seen = rows["id"].unique(maintain_order=True)
         ids = pl.concat([seen, seen[0] + "-" + pl.int_range(size, eager=True).cast(pl.String)])
         return [

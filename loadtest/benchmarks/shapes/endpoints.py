@@ -101,7 +101,7 @@ def _endpoints(
         for name in names:
             size = Calls.SIZES[name]
             sizes = [size * scale for scale in _SCALES] if size else [0]
-            works = [[partial(send, call) for call in calls.of(name, each)] for each in sizes]
+            works = [[partial(send, call) for call in calls.of(name, size)] for size in sizes]
             # Before the others, so that what only a first call does is seen too.
             wait = _worst_wait(server, probe, works[-1])
             costs = [figure for work in works for figure in _cost(server.pid, work, seconds)]

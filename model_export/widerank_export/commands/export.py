@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from widerank.commands import new_app
+from widerank.errors import InputError
 from widerank.paths import local_path
 from widerank_export.commands import options
 
@@ -20,5 +21,11 @@ def export(
     from widerank.repository.repository import Repository
     from widerank_export.graph.plain import write_plain
 
-    description = write_plain(Repository(models).open(version), local_path(plain))
+    chosen = Repository(models).open(version)
+    if chosen.signals:
+        raise InputError(
+            f"version {chosen.number} needs signals, which another server cannot derive; "
+            "train one with --no-signals"
+        )
+    description = write_plain(chosen, local_path(plain))
     typer.echo(f"Wrote {plain} and {description}")

@@ -232,7 +232,7 @@ def _age(column: Judged) -> Feature | None:
     values = column.per_row(column.cells.try_numbers()[0])
     sides = [side for side in (Side.ITEM, Side.USER) if side in column.sample.repeats]
     for side in sides:
-        pairs = column.sample.repeats[side].strangers
+        pairs = column.sample.repeats[side].random_pairs
         pairs = pairs[:, np.isfinite(values[pairs]).all(0)]
         risen, passed = np.diff(values[pairs], axis=0)[0], np.diff(times[pairs], axis=0)[0]
         for unit, seconds in UNITS.items():

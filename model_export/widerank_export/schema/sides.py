@@ -10,7 +10,7 @@ from widerank_export.formats.cells import Doubles, Integers
 _EVIDENCE = 3
 """How many changes chance alone must predict, before their absence means anything."""
 _NEIGHBOURS = 0.1
-_STRANGERS = 0.6
+_RANDOM_PAIRS = 0.6
 
 
 class Repeats:
@@ -21,7 +21,7 @@ class Repeats:
         order = np.arange(len(ids)) if times is None else np.argsort(times, kind="stable")
         shuffled = np.random.default_rng(0).permutation(len(ids))
         self.neighbours = _pairs(ids, order, times)
-        self.strangers = _pairs(ids, shuffled, times)
+        self.random_pairs = _pairs(ids, shuffled, times)
 
     def change(self, values: Integers) -> float | None:
         """How often an id's value changes, relative to chance; None if too often to be its own.
@@ -32,8 +32,8 @@ class Repeats:
         neighbours = _change(values, self.neighbours)
         if neighbours is None or neighbours > _NEIGHBOURS:
             return None
-        strangers = _change(values, self.strangers)
-        return None if strangers is None or strangers > _STRANGERS else strangers
+        at_random = _change(values, self.random_pairs)
+        return None if at_random is None or at_random > _RANDOM_PAIRS else at_random
 
 
 def infer_side(values: Integers, repeats: Mapping[Side, Repeats]) -> Side:
