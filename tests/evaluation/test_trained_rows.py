@@ -52,7 +52,7 @@ def test_the_same_impressions_on_a_later_day_are_new(prepared, found, tmp_path):
 
 
 def test_a_filter_of_format_1_is_read_and_finds_no_fresh_id(prepared, found, tmp_path):
-    data, bits = prepared(day(0)), np.zeros(ROWS, np.uint8)
+    data, bits = prepared(day(0), signals=False), np.zeros(ROWS, np.uint8)
     for row in np.hstack(list(data.train.rows(slice(None)))).tolist():
         total = sum(code * xxh3_64_intdigest(b"%d" % n) for n, code in enumerate(row))
         high = total % 2**64 >> 32

@@ -146,13 +146,13 @@ def test_evaluate_says_how_much_of_a_file_was_trained_on(first, models, tmp_path
     assert "trained on" not in notes(write_log(tmp_path / "next.csv", day=1))
 
 
-def test_of_very_many_features_only_the_strongest_are_measured(first, monkeypatch):
+def test_of_very_many_features_only_the_strongest_are_measured(first, prepared, monkeypatch):
     model = Model(first[0].version)
-    with widerank_export.encoded(first[1], label="click") as data:
-        (everything,) = feature_importance(model, data.valid)
-        monkeypatch.setattr("widerank_export.release.importance.MOST_MEASURED", 4)
-        (strongest,) = feature_importance(model, data.valid)
-    assert (len(everything), len(strongest)) == (len(data.encoder.fields), 4)
+    data = prepared(first[1], label="click")
+    (everything,) = feature_importance(model, data.valid)
+    monkeypatch.setattr("widerank_export.release.importance.MOST_MEASURED", 4)
+    (strongest,) = feature_importance(model, data.valid)
+    assert (len(everything), len(strongest)) == (len(data.encoder.all_fields), 4)
     assert list(strongest.items())[:2] == list(everything.items())[:2]
 
 

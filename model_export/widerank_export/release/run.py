@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -71,13 +71,14 @@ def train(
     with join_workers() as workers, _prepared(logs, data_config, previous, live) as data:
         console = (console or Console(highlight=False)) if workers.leads else Console(quiet=True)
         print_summary(data, console)
+        is_new = not repository.root.exists()
         _create(repository, data_config.files(_paths(logs)), console)
         settings = sized_settings(table, len(data.encoder.fields), signals=bool(data.signals))
         job = Job(data, settings, workers, network, warm_start)
         origin = previous.manifest.checksums if previous else None
         run = fingerprint(data, settings, origin, getattr(network, "__qualname__", None))
         checkpoint = Checkpoint(repository.root, run)
-        with _numerics():
+        with _numerics(), _removed_if_refused(repository.root, is_new):
             fitted = fit(job, console, checkpoint)
         if not workers.leads:
             raise SystemExit(0)
@@ -148,6 +149,17 @@ def _create(repository: Repository, inputs: Sequence[Path], console: Console) ->
     except PermissionError:
         note = f"{root} is another user's folder, so it could not be made as private as the log."
         console.print(note, markup=False, soft_wrap=True)
+
+
+@contextmanager
+def _removed_if_refused(root: Path, is_new: bool) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        if is_new:
+            with suppress(OSError):  # It holds a checkpoint, or another run's files.
+                root.rmdir()
+        raise
 
 
 def _paths(logs: PathLike | Sequence[PathLike]) -> list[Path]:
