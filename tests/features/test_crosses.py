@@ -21,6 +21,7 @@ def test_a_row_weighs_the_sum_of_its_stored_pairs(monkeypatch, left, right, pair
     keys = np.array([a * KEY_BASE + b for a, b in stored], np.int64)
     cross = Cross(*fields, keys, np.array(list(stored.values()), np.float32))
 
+    of_heads = Cross(*fields, keys, cross.weights[:, None] * np.float32([1, -2]))
     for seed in range(8):
         rows = random_rows(ENCODER, 40, seed)
         if shared:
@@ -31,3 +32,4 @@ def test_a_row_weighs_the_sum_of_its_stored_pairs(monkeypatch, left, right, pair
             for ours, theirs in zip(lefts.tolist(), fields[1].of(rows).tolist(), strict=True)
         ]
         np.testing.assert_allclose(cross.logits(rows), expected, atol=1e-6)
+        np.testing.assert_allclose(of_heads.logits(rows), np.outer(expected, [1, -2]), atol=1e-5)

@@ -16,6 +16,9 @@ import widerank_export
 from tests.support.outcomes import HEADS, with_outcomes
 from widerank import Ranker
 from widerank.errors import InputError
+from widerank.features.crosses import cross_logits
+from widerank.ranking.explain import Explainer
+from widerank.ranking.model import Model
 from widerank.repository.verdict import Comparison, Estimate, Gains
 from widerank_export.commands.evaluate import app as evaluate_app
 from widerank_export.commands.score import app as score_app
@@ -102,6 +105,19 @@ def test_score_and_evaluate_agree_with_the_ranker(trained, folder, tmp_path):
     like = json.loads(run(evaluate_app, models, log, "--json", "--label", "like"))
     assert like["auc"] == measured["heads"]["like"]["auc"]
     assert "deviance" in run(evaluate_app, models, log, "--replay")
+
+
+def test_each_heads_explanation_has_its_own_crosses(trained, prepared, folder):
+    model = Model(trained[0].version)
+    assert model.version.crosses
+    rows = prepared(folder / "next.csv", previous=model.version, **HEADS).valid.rows(slice(1))
+    rows = rows.map(lambda codes: np.minimum(codes, 2))  # The commonest value of each feature.
+    explanations = Explainer(model, lambda: None).explain(rows).values()
+    assert [part.logit for part in explanations] == pytest.approx(model.logits(rows)[0], abs=1e-4)
+    listed = [
+        sum(cross.effect for cross in part.crosses) + part.other_crosses for part in explanations
+    ]
+    assert listed == pytest.approx(cross_logits(model.version.crosses, rows)[0])
 
 
 def test_evaluate_leaves_out_a_head_that_the_file_lacks(trained, folder, tmp_path):

@@ -81,10 +81,11 @@ class Explainer:
         effects = np.take_along_axis(np.diff(paths), self._turns[None], 2).mean(1)
         values = [field.codec.describe_row(field.of(row)[0].tolist()) for field in self._fields]
         names = [field.feature.name for field in self._fields]
-        fired = _largest_first([pair for cross in version.crosses for pair in _fired(cross, row)])
-        crossed = cross_logits(version.crosses, row).item()
+        crossings = np.broadcast_to(cross_logits(version.crosses, row)[0], len(paths)).tolist()
         explanations = {}
         for place, head in enumerate(version.manifest.contract.heads):
+            pairs = [pair for cross in version.crosses for pair in _fired(cross, row, place)]
+            fired, crossed = _largest_first(pairs), crossings[place]
             features = map(Effect, names, values, effects[place].tolist())
             explanations[head] = Explanation(
                 logit=paths.item(place, 0, -1) + crossed,
@@ -112,10 +113,11 @@ def _largest_first(crosses: list[CrossEffect]) -> list[CrossEffect]:
     return sorted(crosses, key=lambda share: -abs(share.effect))[:MOST_CROSSES]
 
 
-def _fired(cross: Cross, row: Rows) -> list[CrossEffect]:
+def _fired(cross: Cross, row: Rows, head: int) -> list[CrossEffect]:
     left, right = (field.of(row) for field in (cross.left, cross.right))
     keys = pair_keys(left[left != MISSING][None], right[right != MISSING][None])[0]
     weights = cross.lookup(keys)
+    weights = weights[:, head] if weights.ndim == 2 else weights
     names = cross.left.feature.name, cross.right.feature.name
     fired = []
     for place in np.argsort(-np.abs(weights), kind="stable")[:MOST_CROSSES].tolist():
