@@ -11,12 +11,8 @@ import torch
 from rich.console import Console
 from torch import nn
 
-from widerank.errors import InputError, RepositoryError, RequestError
+from widerank.errors import InputError, RepositoryError
 from widerank.paths import local_path
-from widerank.ranking.formula import parse_formula
-from widerank.ranking.scope import Scope
-from widerank.repository.manifest import Manifest
-from widerank.repository.policy import Policy
 from widerank.repository.repository import Repository
 from widerank.repository.version import Version
 from widerank.runtime.cores import usable_cores
@@ -24,6 +20,7 @@ from widerank_export.dataset.prepare import Prepared, prepare
 from widerank_export.dataset.summary import print_summary
 from widerank_export.formats.output import limit_readers
 from widerank_export.models.settings import Architecture
+from widerank_export.release.formula import check_names, check_syntax
 from widerank_export.release.publish import Candidate, Outcome, release
 from widerank_export.release.record import Record
 from widerank_export.schema.config import Config, DataConfig, load_config
@@ -204,25 +201,13 @@ def _prepared(
     live: Version | None = None,
 ) -> Iterator[Prepared]:
     score = previous.manifest.score if previous and config.score is None else config.score or None
-    try:
-        if score:
-            parse_formula(score)  # A mistyped one stops the run before the log is read.
-    except RequestError as error:
-        raise InputError(f"--{error}") from None
+    if score:
+        check_syntax(score)
     with scratch_folder() as scratch:
         data = replace(prepare(_paths(logs), config, scratch, previous, live), score=score)
         if score:
-            _check_names(score, data, scratch)
+            check_names(score, data)
         yield data
-
-
-def _check_names(score: str, data: Prepared, folder: Path) -> None:
-    """Checks a formula as a server will, against the version that is yet to be trained."""
-    manifest = Manifest(created="", model="", spec=data.encoder.spec, contract=data.contract)
-    try:
-        Scope(Version(folder, manifest, data.encoder, data.tables, ())).check(Policy(score))
-    except RequestError as error:
-        raise InputError(f"--score: {error}") from None
 
 
 @contextmanager
