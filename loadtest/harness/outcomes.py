@@ -52,7 +52,9 @@ class Outcomes:
 
     def between(self, start: float, end: float = np.inf) -> Self:
         """The requests that were due in this time."""
-        part = slice(*self.due.searchsorted([start, end]))
+        return self.only(slice(*self.due.searchsorted([start, end])))
+
+    def only(self, part: slice | NDArray[np.bool_]) -> Self:
         return type(self)(*(getattr(self, field.name)[part] for field in fields(self)))
 
     def answer(self, request: int) -> Answer:

@@ -66,7 +66,7 @@ def serving(
 
 @contextmanager
 def widerank(
-    models: Path,
+    models: Path | str,
     *options: object,
     name: str = "widerank",
     cores: Sequence[int] = SERVER_CORE,
@@ -74,7 +74,7 @@ def widerank(
 ) -> Iterator[Server]:
     """`widerank serve MODELS OPTIONS`, which sizes its workers and threads from `cores`."""
     port = free_port()
-    command = [*WIDERANK, "serve", models, "--host", HOST, "--port", port, "--drain-s", 0, *options]
+    command = [*WIDERANK, "serve", models, *options, "--host", HOST, "--port", port, "--drain-s", 0]
     if open_files:
         command = ["prlimit", f"--nofile={open_files}", *command]
     env = {"WIDERANK_API_KEY": ""}

@@ -21,6 +21,14 @@ class RequestError(WiderankError, ValueError):
         self.code = code
 
 
+class UnknownModelError(WiderankError):
+    """A request names a model that the server was not given."""
+
+
+class UnavailableError(WiderankError):
+    """A model has no version loaded. The same request may succeed once it has."""
+
+
 class ForbiddenError(WiderankError):
     """A request asks for something that its sender may not see."""
 

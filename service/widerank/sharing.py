@@ -5,10 +5,12 @@ open, and another worker opens the same block through /proc. So a block ends wit
 however that one ends. Where there is no /proc, every worker makes blocks of its own.
 """
 
+import errno
 import fcntl
 import mmap
 import os
 import tempfile
+import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -81,7 +83,18 @@ def locked(key: str, wait: bool = True) -> Iterator[None]:
     if _table is None:
         yield
         return
-    fcntl.lockf(_table.file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB), 1, _bucket(key))
+    while True:
+        try:
+            fcntl.lockf(
+                _table.file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB), 1, _bucket(key)
+            )
+            break
+        except OSError as error:
+            # The kernel knows only processes. It sees a deadlock where two workers each load one
+            # model on one thread, and wait for the other's model on another.
+            if error.errno != errno.EDEADLK:
+                raise
+            time.sleep(0.01)
     try:
         yield
     finally:

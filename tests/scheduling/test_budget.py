@@ -271,9 +271,9 @@ def test_expired_jobs_all_leave_the_queue_in_one_round(engine):
         shared, past = Scheduler(1), perf_counter() - 2
         tasks = [asyncio.create_task(shared.rank(job(engine, 5, 1, past))) for _ in range(50)]
         await asyncio.sleep(0)
-        counts = [shared.waiting]
+        counts = [shared.waiting()]
         await asyncio.sleep(0)
-        counts.append(shared.waiting)
+        counts.append(shared.waiting())
         await asyncio.gather(*tasks, return_exceptions=True)
         return counts
 

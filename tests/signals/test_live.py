@@ -43,7 +43,9 @@ class Worker:
         self.heads = Heads(Contract((), heads), [Contract((), names) for names in others])
 
     def batch(self, events, now=NOW):
-        return prepared([Feedback(**event) for event in events], 0, self.heads, now)[1]
+        return prepared(
+            [Feedback(**event) for event in events], range(len(events)), self.heads, now
+        )[1]
 
     def send(self, events, now=NOW):
         self.live.add([self.batch(events, now)])

@@ -24,10 +24,15 @@ class Setup:
     options: Sequence[object] = ()
 
     @contextmanager
-    def serve(self, workload: Workload, open_files: int | None = None) -> Iterator[Server]:
-        """Yields once every worker has started."""
-        models = workload.models()
-        with widerank(models, *self.options, cores=self.cores, open_files=open_files) as server:
+    def serve(
+        self, workload: Workload, open_files: int | None = None, names: Sequence[str] = ()
+    ) -> Iterator[Server]:
+        """Yields once every worker has started. With `names`, it serves the workload as each."""
+        path = workload.models()
+        models, *others = [f"{name}={path}" for name in names] or [str(path)]
+        with widerank(
+            models, *others, *self.options, cores=self.cores, open_files=open_files
+        ) as server:
             deadline = monotonic() + 300
             while not _all_started(server.log.read_text()):
                 if monotonic() > deadline:

@@ -5,6 +5,7 @@ from typer import Option, echo
 
 from widerank.commands import new_app
 from widerank.errors import InputError
+from widerank.store.prefix import DEFAULT_PREFIX
 from widerank_export.commands import options
 
 app = new_app(
@@ -16,6 +17,9 @@ app = new_app(
 RedisUrl = Annotated[
     str, Option(envvar="WIDERANK_REDIS_URL", metavar="URL", help="As for `widerank serve`.")
 ]
+RedisPrefix = Annotated[
+    str, Option(envvar="WIDERANK_REDIS_PREFIX", help="As for `widerank serve`.")
+]
 
 _TIMEOUT = 10
 
@@ -24,6 +28,7 @@ _TIMEOUT = 10
 @options.taking(options.READING)
 def load(
     redis_url: RedisUrl,
+    redis_prefix: RedisPrefix = DEFAULT_PREFIX,
     users: Annotated[Path | None, Option(metavar="PATH", help="A row per user.")] = None,
     items: Annotated[Path | None, Option(metavar="PATH", help="A row per item.")] = None,
     models: Annotated[
@@ -56,7 +61,7 @@ def load(
         raise InputError("there is nothing to load; give --users FILE, --items FILE or both")
     if users and items and reading["columns"]:
         raise InputError("--columns names one file's columns; load --users and --items separately")
-    connection = Connection(redis_url, _TIMEOUT)
+    connection = Connection(redis_url, _TIMEOUT, redis_prefix)
     schema = Schema.of(Repository(models)) if models else published_schema(connection)
     files = {Side.USER: (users, user_id), Side.ITEM: (items, item_id)}
     tables = {
@@ -86,6 +91,7 @@ def load(
 @app.command()
 def clear(
     redis_url: RedisUrl,
+    redis_prefix: RedisPrefix = DEFAULT_PREFIX,
     users: Annotated[bool, Option("--users", help="Every user's.")] = False,
     items: Annotated[bool, Option("--items", help="Every item's.")] = False,
 ) -> None:
@@ -96,17 +102,17 @@ def clear(
 
     if not users and not items:
         raise InputError("say what to delete: --users, --items or both")
-    connection = Connection(redis_url, _TIMEOUT)
+    connection = Connection(redis_url, _TIMEOUT, redis_prefix)
     for side in [Side.USER] * users + [Side.ITEM] * items:
         print(f"Deleted {Shards(connection, side).clear():,} {side}s.")
 
 
 @app.command()
-def restored(redis_url: RedisUrl) -> None:
+def restored(redis_url: RedisUrl, redis_prefix: RedisPrefix = DEFAULT_PREFIX) -> None:
     """Say that lost users are stored again. Answers then stop saying `store`."""
     from widerank.features.spec import Side
     from widerank.store.connection import Connection
     from widerank.store.shards import Shards
 
-    marked = Shards(Connection(redis_url, _TIMEOUT), Side.USER).unmark()
+    marked = Shards(Connection(redis_url, _TIMEOUT, redis_prefix), Side.USER).unmark()
     print("Answers are no longer marked for lost users." if marked else "No loss was recorded.")

@@ -12,6 +12,7 @@ from typing import Generic, NoReturn, TypeVar
 import msgspec
 
 from widerank.errors import InputError
+from widerank.journal.files import MODEL_FILE
 from widerank.journal.records import FORMAT, Answer, Reaction, Stream
 
 BLOCK_BYTES = 32 << 20
@@ -97,12 +98,20 @@ def _find(folders: Sequence[Path], stream: Stream) -> list[Path]:
     for folder in folders:
         if not folder.is_dir():
             raise InputError(f"{folder} is not a folder; name the one given to `serve --log-dir`")
+        models = set()
         for parent, _, names in os.walk(folder, onerror=_unreadable):
+            if MODEL_FILE in names:
+                models.add(Path(parent).name)
             paths += [
                 Path(parent, name)
                 for name in names
                 if name.startswith(f"{stream}-") and name.endswith((".jsonl", ".jsonl.gz"))
             ]
+        if len(models) > 1:
+            raise InputError(
+                f"{folder} has the logs of several models ({', '.join(sorted(models))}); "
+                f"name one model's folder, such as {folder / min(models)}"
+            )
     # A file is compressed only once it is finished.
     paths.sort(key=lambda path: (path.suffix == ".gz", path.stat().st_size))
     by_name = {path.name.removesuffix(".gz"): path for path in paths}

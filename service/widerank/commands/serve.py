@@ -13,7 +13,8 @@ app = new_app()
 def serve(
     context: typer.Context,
     models: Annotated[
-        Path | None, typer.Argument(metavar="MODELS", help="A model repository.")
+        list[str] | None,
+        typer.Argument(metavar="MODELS", help="A model repository, or NAME=REPOSITORY for each."),
     ] = None,
     host: Annotated[str | None, Option(help="Default: 127.0.0.1.")] = None,
     port: Annotated[int | None, Option(help="Default: 8000.")] = None,
@@ -33,6 +34,9 @@ def serve(
     redis_url: Annotated[
         str | None, Option(metavar="URL", help="A Redis server or cluster, for live features.")
     ] = None,
+    redis_prefix: Annotated[
+        str | None, Option(help="Keeps deployments on one Redis apart. Default: widerank.")
+    ] = None,
     user_cache_mb: Annotated[
         int | None, Option(help="Per worker, for users read from Redis. Default: 64.")
     ] = None,
@@ -50,7 +54,7 @@ def serve(
     drain_s: Annotated[int | None, Option(help="Serving on after SIGTERM. Default: 1.")] = None,
     access_log: Annotated[bool | None, Option(help="A log line per request. Default: on.")] = None,
 ) -> None:
-    """Serve a repository over HTTP.
+    """Serve one model or several over HTTP.
 
     Each option is also a variable, such as WIDERANK_BUDGET_MS. Set WIDERANK_API_KEY to require
     a bearer token.
@@ -58,4 +62,4 @@ def serve(
     from widerank.serving.settings import Settings
     from widerank.transports.http.server import run as server
 
-    server.serve(Settings.of(**context.params))
+    server.serve(Settings.of(**context.params | {"models": models or None}))

@@ -12,6 +12,9 @@ from widerank.journal.records import Stream
 MOST_BYTES = 128 << 20
 MOST_SECONDS = 3600
 
+MODEL_FILE = "model.txt"
+"""Marks a folder of one named model's logs, so that readers never mix two models'."""
+
 
 def prepare_folder(folder: Path) -> None:
     remedy = "name a folder that the server may write to"
@@ -21,6 +24,15 @@ def prepare_folder(folder: Path) -> None:
         raise InputError(f"--log-dir: cannot make {folder} ({error.strerror}); {remedy}") from None
     if not os.access(folder, os.W_OK | os.X_OK):
         raise InputError(f"--log-dir: {folder} is read-only; {remedy}")
+
+
+def model_folder(log_dir: Path, name: str) -> Path:
+    """Where a named model's logs go."""
+    prepare_folder(folder := log_dir / name)
+    # A full disk must not keep the server from starting.
+    with suppress(OSError), (folder / MODEL_FILE).open("x") as file:
+        file.write(f"{name}\n")
+    return folder
 
 
 class Files:

@@ -43,3 +43,4 @@ class Ranking(msgspec.Struct, gc=False, omit_defaults=True, repr_omit_defaults=T
     unmet_rules: Annotated[
         tuple[Rule, ...], Meta(description="The spreads and pins that the list does not keep.")
     ] = ()
+    model: Annotated[str | None, Meta(description="Its name, if it was given one.")] = None

@@ -67,15 +67,17 @@ class Budget:
         self._refused_at = now
         return True
 
-    def depth(self, job: Job, waiting: Sequence[CostEstimate], now: float, threads: int) -> int:
+    def depth(
+        self, job: Job, waiting: Sequence[CostEstimate], now: float, threads: int, rivals: int = 0
+    ) -> int:
         """How many more of an assembled job's candidates should get the full model.
 
         All of them, if it and every waiting job can end in time. Otherwise the time is shared
         evenly, so that each large job loses a little and small ones nothing. None, if the first
-        pass alone can barely keep up.
+        pass alone can barely keep up. `rivals` other models each take as much time as this one.
         """
         estimate = CostEstimate.of(job, threads)
-        seconds = time_left(job, now) - estimate.fixed
+        seconds = time_left(job, now) / (1 + rivals) - estimate.fixed
         horizon = job.deadline + job.budget
         jobs = [estimate, *(other for other in waiting if other.deadline <= horizon)]
         # Overload lasts for a budget after the last cut, since the queue can be short for a moment.

@@ -15,9 +15,11 @@ from widerank.errors import AbandonedError, OverloadedError
 from widerank.scheduling.budget import Budget, time_left
 from widerank.scheduling.estimates import LEAST_DEPTH, CostEstimate
 from widerank.scheduling.job import Finished, Job, Stage
+from widerank.scheduling.queues import FairQueues, Queue
 
 MAX_WAITING = 1024
 MAX_WAITING_CANDIDATES = 500_000
+"""Both are for a worker, and its models have equal parts."""
 
 _NO_ROOM = "there is more work waiting than fits the budget; retry later"
 _TOO_LATE = "the budget ran out before there was a ranking; retry later, or raise budget_ms"
@@ -28,57 +30,62 @@ _LEAST_PIECE = 0.0005  # Seconds of scoring that are worth waking a thread for.
 
 
 class Scheduler:
-    def __init__(self, threads: int, threads_under_load: int | None = None) -> None:
+    """Where a method takes a `model`, that is its place among the `models`, from 0."""
+
+    def __init__(
+        self, threads: int, threads_under_load: int | None = None, models: int = 1
+    ) -> None:
         """A job is scored on up to `threads`, or on `threads_under_load` while others wait."""
         self._threads = threads
         self._threads_under_load = threads_under_load or threads
         self._helpers = ThreadPoolExecutor(max(1, threads - 1), "widerank")
-        self._budget = Budget()
-        self._waiting: list[CostEstimate] = []
+        self._queues = FairQueues(models)
         self._tickets: dict[Job, asyncio.Future[bool]] = {}
         """Resolved with whether a waiting job gets a turn, or has expired."""
         self._dispatching = False
-        self._turn_ended: float | None = None
 
-    @property
-    def waiting(self) -> int:
-        return len(self._waiting)
+    def waiting(self, model: int = 0) -> int:
+        return len(self._queues.all[model].waiting)
 
-    def check_room(self) -> None:
-        """Raises while the queue is as long as when it last refused a job."""
-        if self._waiting and self._budget.is_full(len(self._waiting), perf_counter()):
+    def check_room(self, model: int = 0) -> None:
+        """Raises while a model's queue is as long as when it last refused a job."""
+        queue = self._queues.all[model]
+        if queue.waiting and queue.budget.is_full(len(queue.waiting), perf_counter()):
             raise OverloadedError(_NO_ROOM)
 
     def run(self, job: Job) -> Finished:
         """Finish a job on this thread, outside the queue. Any number of threads may call it."""
-        while not self._turn(job, []):
+        while not self._turn(job, self._queues.all[0].budget, []):
             pass
         return job.finish()
 
-    async def rank(self, job: Job) -> Finished:
+    async def rank(self, job: Job, model: int = 0) -> Finished:
         """Finish a job, or raise its error. All callers must be on one event loop."""
+        queue = self._queues.all[model]
         # A job that the loop reached late must queue, since only queued work is planned together.
         lag = perf_counter() - job.caller.arrival
         if self._dispatching or lag > min(job.budget / 5, _MOST_LAG):
-            self._admit(job)
-        elif self._turn(job, []):
+            self._admit(job, queue)
+        elif self._turn(job, queue.budget, []):
             return job.finish()
         while True:
-            await self._wait_for_turn(job)
+            await self._wait_for_turn(job, queue)
+            start = perf_counter()
             try:
-                if self._turn(job, self._waiting):
+                if self._turn(job, queue.budget, queue.waiting, self._queues.rivals(queue)):
                     return job.finish()
             finally:
-                self._turn_ended = perf_counter()
+                queue.turn_ended = perf_counter()
+                queue.served += queue.turn_ended - start
 
-    def _admit(self, job: Job) -> None:
-        if not self._waiting:
+    def _admit(self, job: Job, queue: Queue) -> None:
+        if not (waiting := queue.waiting):
             return
-        estimate = CostEstimate.of(job, self._threads_under_load)
+        estimate, models = CostEstimate.of(job, self._threads_under_load), len(self._queues.all)
         if (
-            not self._budget.admits(estimate, self._waiting, perf_counter())
-            or len(self._waiting) >= MAX_WAITING
-            or sum([other.job.size for other in self._waiting]) > MAX_WAITING_CANDIDATES
+            not queue.budget.admits(estimate, waiting, perf_counter())
+            or len(waiting) >= MAX_WAITING / models
+            or sum([other.job.size for other in waiting]) > MAX_WAITING_CANDIDATES / models
         ):
             raise OverloadedError(_NO_ROOM)
         job.caller.kept_waiting = True
@@ -86,18 +93,18 @@ class Scheduler:
         # that takes three times as long.
         job.assemble(0)
 
-    async def _wait_for_turn(self, job: Job) -> None:
+    async def _wait_for_turn(self, job: Job, queue: Queue) -> None:
         loop, estimate = asyncio.get_running_loop(), CostEstimate.of(job, self._threads_under_load)
-        insort(self._waiting, estimate, key=itemgetter(0))
+        insort(queue.waiting, estimate, key=itemgetter(0))
         self._tickets[job] = ticket = loop.create_future()
         if not self._dispatching:
             self._dispatching = True
             loop.call_soon(self._dispatch, loop)
         if not await ticket:
             raise OverloadedError(_TOO_LATE)
-        if self._turn_ended is not None:
-            self._budget.gap.learn(0, perf_counter() - self._turn_ended)
-            self._turn_ended = None
+        if queue.turn_ended is not None:
+            queue.budget.gap.learn(0, perf_counter() - queue.turn_ended)
+            queue.turn_ended = None
         if job.caller.gone:
             raise AbandonedError("the client closed the connection")
 
@@ -106,18 +113,21 @@ class Scheduler:
 
         Expired jobs all leave at once. One for each round would be fewer than arrive.
         """
-        while self._waiting:
-            first = self._waiting.pop(0)
+        while queue := self._queues.next():
+            first = queue.waiting.pop(0)
             ticket = self._tickets.pop(first.job)
             if not ticket.cancelled():
-                ticket.set_result(not self._budget.expired(first, self._waiting, perf_counter()))
+                ticket.set_result(not queue.budget.expired(first, queue.waiting, perf_counter()))
                 if ticket.result():
                     loop.call_soon(self._dispatch, loop)
                     return
-        self._dispatching, self._turn_ended = False, None
+        self._dispatching = False
 
-    def _turn(self, job: Job, waiting: list[CostEstimate]) -> bool:
-        """Do a job's next piece of work, and say whether it is ready to finish."""
+    def _turn(self, job: Job, budget: Budget, waiting: list[CostEstimate], rivals: int = 0) -> bool:
+        """Do a job's next piece of work, and say whether it is ready to finish.
+
+        `waiting` are the same model's other jobs, and `rivals` counts the other busy models.
+        """
         if job.stage < Stage.ASSEMBLED:
             job.assemble(_TURN)
         elif job.midway:
@@ -128,9 +138,9 @@ class Scheduler:
             return True
         now, whole = perf_counter(), job.costs.model.of(rest)
         # Cut midway, a job that is in the order sent would have spent its time on poor candidates.
-        at_risk = 2 * whole > time_left(job, now)
-        threads = self._threads_under_load if waiting else self._threads
-        count = self._budget.depth(job, waiting, now, threads) if waiting or at_risk else rest
+        at_risk = 2 * whole * (1 + rivals) > time_left(job, now)
+        threads = self._threads_under_load if waiting or rivals else self._threads
+        count = budget.depth(job, waiting, now, threads, rivals) if waiting or at_risk else rest
         most = max(LEAST_DEPTH, job.costs.model.rows_in(_TURN) * threads)
         if job.stage is Stage.ASSEMBLED and (count < rest or (at_risk and rest > most)):
             job.first_pass(_TURN)
@@ -142,7 +152,7 @@ class Scheduler:
         if count:
             self._score(job, count, threads)
         # With nobody waiting the plan is made again, in case the estimate was too gloomy.
-        return count in (0, rest) or bool(waiting)
+        return count in (0, rest) or bool(waiting or rivals)
 
     def _score(self, job: Job, count: int, threads: int) -> None:
         parts = min(threads, count, int(job.costs.model.of(count) / _LEAST_PIECE))

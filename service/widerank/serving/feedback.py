@@ -35,6 +35,7 @@ class Feedback(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     value: Annotated[float, Meta(ge=0, le=1e30, description="An amount.")] | None = None
     position: Annotated[int, Meta(ge=0, le=1_000_000, description="From 0.")] | None = None
     time: Annotated[float, Meta(ge=0, description="Unix time; else now.")] | None = None
+    model: Annotated[_Name | None, Meta(description="The one that ranked; else the first.")] = None
 
 
 class Heads:
@@ -79,15 +80,15 @@ class Heads:
 
 
 def prepared(
-    sent: Sequence[Feedback], first_place: int, heads: Heads, now: float
+    sent: Sequence[Feedback], places: Sequence[int], heads: Heads, now: float
 ) -> tuple[list[Reaction], Batch]:
     """The feedback that names a request, and the events of that which names a user.
 
-    `first_place` is where `sent` begins in the client's list.
+    `places` are their places in the client's list.
     """
     reactions = []
     users, items, rest = [], [], []
-    for place, feedback in enumerate(sent, first_place):
+    for place, feedback in zip(places, sent, strict=True):
         try:
             kind = heads.kind(feedback)
         except RequestError as error:

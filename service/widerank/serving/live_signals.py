@@ -4,7 +4,6 @@ A worker appends the events that it is sent to a log, and counts only what it re
 workers and replicas count the same events in the same order, and no request waits for any of it.
 """
 
-import logging
 import threading
 import time
 from collections import deque
@@ -21,6 +20,8 @@ from widerank.signals.event_log import EVENT, START, Batch, EventLog
 from widerank.signals.keyed_rows import Keys
 from widerank.signals.live import LiveState, Problem
 from widerank.signals.subjects import SubjectReader, Subjects
+from widerank.telemetry.logs import model_log
+from widerank.telemetry.metrics import NAME
 
 _POLL_SECONDS = 0.1
 _STEP_BYTES = 4096 * EVENT.itemsize  # In one entry of the log, and counted in one step.
@@ -30,15 +31,13 @@ _CLOSING_SECONDS = 5
 # state until it has caught up, since a rollback must not wait for a long log.
 _START_SECONDS, _SWITCH_SECONDS = 30, 2
 
-_DROPPED = Counter("widerank_events_dropped", "Events that waited too long to be shared.")
+_DROPPED = Counter("widerank_events_dropped", "Events that waited too long to be shared.", [NAME])
 _PROBLEMS = Gauge(
     "widerank_feedback_problem",
     "Whether the live version's feedback has this problem.",
-    ["problem"],
+    ["problem", NAME],
     multiprocess_mode="livemax",
 )
-
-_log = logging.getLogger(__name__)
 
 
 class SignalsInfo(msgspec.Struct):
@@ -101,7 +100,9 @@ class _Reader:
 class LiveSignals:
     """It opens no log and starts no thread until a version has signals or an event comes."""
 
-    def __init__(self, open_log: Callable[[], EventLog], traffic: Traffic) -> None:
+    def __init__(self, open_log: Callable[[], EventLog], traffic: Traffic, label: str = "") -> None:
+        self._label, self._log = label, model_log(__name__, label)
+        self._dropped = _DROPPED.labels(label)
         self._open_log = open_log
         self._traffic = traffic
         self._lock = threading.Lock()
@@ -134,7 +135,7 @@ class LiveSignals:
             while self._waiting_bytes > _MOST_WAITING_BYTES:
                 dropped = self._waiting.popleft()
                 self._waiting_bytes -= _size(dropped)
-                _DROPPED.inc(len(dropped.events) // EVENT.itemsize)
+                self._dropped.inc(len(dropped.events) // EVENT.itemsize)
 
     def info(self, engine: Engine) -> SignalsInfo | None:
         with self._lock:
@@ -157,7 +158,9 @@ class LiveSignals:
         if info or self._reported:
             self._reported = True
             for problem in Problem:
-                _PROBLEMS.labels(problem).set(info is not None and problem in info.problems)
+                _PROBLEMS.labels(problem, self._label).set(
+                    info is not None and problem in info.problems
+                )
 
     def close(self) -> None:
         """Shares what is still waiting."""
@@ -190,11 +193,11 @@ class LiveSignals:
             cause = getattr(error, "strerror", None) or error if expected else "an internal error"
             message = f"the log of events cannot be {action}: {cause}"
             if action not in self._failures:
-                _log.warning(message, exc_info=not expected)
+                self._log.warning(message, exc_info=not expected)
             self._failures[action] = message
             return False
         if self._failures.pop(action, None):
-            _log.info("the log of events can be %s again", action)
+            self._log.info("the log of events can be %s again", action)
         return bool(more)
 
     def _publish(self, log: EventLog) -> None:

@@ -1,6 +1,5 @@
 """Makes engines of a repository's versions, and remembers why it refused any."""
 
-import logging
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,13 +14,12 @@ from widerank.repository.repository import Repository
 from widerank.scheduling.warmup import WarmEngine
 from widerank.serving.observer import Observer
 from widerank.snapshot import Stamp, stamp
+from widerank.telemetry.logs import model_log
 
 if TYPE_CHECKING:
     from widerank.store.store import Store
 
 _RETRY_SECONDS = 300  # Even with its files unchanged: the cause may have been this host's.
-
-_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -40,7 +38,9 @@ class Loader:
         options: EngineOptions,
         store: "Store | None",
         observer: Observer,
+        label: str,
     ) -> None:
+        self._log = model_log(__name__, label)
         self._repository = repository
         self._options = options
         self._store = store
@@ -65,7 +65,7 @@ class Loader:
             raise RepositoryError(reason) from error
         self._refused.pop(number, None)
         precision, provider = engine.model.precision, self._options.provider
-        _log.info("version %d is loaded: %s on %s", number, precision, provider)
+        self._log.info("version %d is loaded: %s on %s", number, precision, provider)
         return engine
 
     def specs(self) -> dict[int, Spec]:

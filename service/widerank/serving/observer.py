@@ -1,10 +1,10 @@
-"""What a worker keeps of its traffic and feedback: the logs, signals, and a sample for drift."""
+"""What is kept of a model's traffic and feedback: the logs, signals, and a sample for drift."""
 
 import asyncio
 import time
 from collections.abc import Collection, Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import UNSET
 from prometheus_client import Counter
@@ -13,50 +13,65 @@ from widerank.errors import WiderankError
 from widerank.features.contract import Contract
 from widerank.journal.events import FolderEvents
 from widerank.journal.feedback import FeedbackLog
-from widerank.journal.files import Files, prepare_folder
+from widerank.journal.files import Files, model_folder, prepare_folder
 from widerank.journal.impressions import ImpressionLog
+from widerank.journal.records import Reaction
 from widerank.pacing import Traffic
 from widerank.ranking.engine import Engine
 from widerank.ranking.result import Result
 from widerank.serving.feedback import Feedback, Heads, prepared
 from widerank.serving.live_signals import LiveSignals
 from widerank.serving.memory_events import MemoryEvents
+from widerank.serving.names import ModelSource
 from widerank.serving.settings import Settings
-from widerank.signals.event_log import EventLog
+from widerank.signals.event_log import Batch, EventLog
 from widerank.telemetry.drift import DriftMonitor
+from widerank.telemetry.metrics import NAME
 
 if TYPE_CHECKING:
     from widerank.store.store import Store
 
 _AT_ONCE = 256  # Pieces of feedback, between which other requests have a turn.
 
-_DROPPED = Counter("widerank_impressions_dropped", "Returned items that could not be logged.")
-_FEEDBACK = Counter("widerank_feedback", "Pieces of feedback that were accepted.")
+_DROPPED = Counter(
+    "widerank_impressions_dropped", "Returned items that could not be logged.", [NAME]
+)
+_FEEDBACK = Counter("widerank_feedback", "Pieces of feedback that were accepted.", [NAME])
 
 
 class LoggingOffError(WiderankError):
     """Feedback is only for the logs, and there are none."""
 
 
+class CheckedFeedback(NamedTuple):
+    pieces: int
+    reactions: list[Reaction]
+    batches: list[Batch]
+
+
 class Observer:
     def __init__(
-        self, settings: Settings, store: "Store | None", traffic: Traffic, model: str = "ranker"
+        self, settings: Settings, source: ModelSource, store: "Store | None", traffic: Traffic
     ) -> None:
+        model, label = source.name, source.label
+        self._accepted, dropped = _FEEDBACK.labels(label), _DROPPED.labels(label)
         self._feedback: FeedbackLog | None = None
         self._impressions: ImpressionLog | None = None
-        self._drift = DriftMonitor() if settings.drift else None
+        self._drift = DriftMonitor(label) if settings.drift else None
         if folder := settings.log_dir:
             prepare_folder(folder)
+            if label:
+                folder = model_folder(folder, label)
             self._feedback = FeedbackLog(Files(folder, "feedback"))
             files = Files(folder, "impressions")
-            self._impressions = ImpressionLog(files, settings.collected, _DROPPED.inc)
+            self._impressions = ImpressionLog(files, settings.collected, dropped.inc)
 
         def open_log() -> EventLog:
             if store:
                 return store.event_log(model)
             return FolderEvents(folder, model) if folder else MemoryEvents(model)
 
-        self.signals = LiveSignals(open_log, traffic)
+        self.signals = LiveSignals(open_log, traffic, label)
         self.contracts: tuple[Contract, ...] = ()
         """Of the repository's versions. Feedback may name any of their heads."""
 
@@ -67,28 +82,36 @@ class Observer:
         if self._drift:
             self._drift.sample(result)
 
-    async def take_feedback(self, sent: Sequence[Feedback], live: Engine) -> None:
-        """Returns once what names a request is on disk. If it raises, no signal has moved."""
+    async def check_feedback(
+        self, sent: Sequence[Feedback], places: Sequence[int], live: Engine
+    ) -> CheckedFeedback:
+        """The feedback at these places of a client's list. Nothing is kept yet."""
         heads = _heads(live.version.manifest.contract, self.contracts)
-        now, reactions, batches = round(time.time(), 6), [], []
-        for start in range(0, len(sent), _AT_ONCE):
+        now, checked = round(time.time(), 6), CheckedFeedback(len(places), [], [])
+        for start in range(0, len(places), _AT_ONCE):
             if start:
                 await asyncio.sleep(0)
-            lines, batch = prepared(sent[start : start + _AT_ONCE], start, heads, now)
-            reactions += lines
-            batches.append(batch)
-        if self._feedback is None:
-            if any(feedback.user is UNSET for feedback in sent):
-                raise LoggingOffError(
-                    "this server keeps no logs, so feedback without a user would be lost; "
-                    "start it with --log-dir, or send `user` to move the signals"
-                )
-        elif reactions:
-            await self._feedback.append(reactions)
-        for batch in batches:
+            part = places[start : start + _AT_ONCE]
+            lines, batch = prepared([sent[place] for place in part], part, heads, now)
+            checked.reactions.extend(lines)
+            checked.batches.append(batch)
+        if self._feedback is None and any(sent[place].user is UNSET for place in places):
+            raise LoggingOffError(
+                "this server keeps no logs, so feedback without a user would be lost; "
+                "start it with --log-dir, or send `user` to move the signals"
+            )
+        return checked
+
+    async def log_feedback(self, checked: CheckedFeedback) -> None:
+        """Returns once what names a request is on disk."""
+        if self._feedback and checked.reactions:
+            await self._feedback.append(checked.reactions)
+
+    def count_feedback(self, checked: CheckedFeedback) -> None:
+        for batch in checked.batches:
             if batch.events:
                 self.signals.submit(batch)
-        _FEEDBACK.inc(len(sent))
+        self._accepted.inc(checked.pieces)
 
     def refresh(self, serving: Collection[int], live: Engine) -> None:
         self.signals.refresh(live)

@@ -21,7 +21,9 @@ _TURN = 0.001
 class LargeRequests:
     """One is parsed at a time, which bounds both memory and what they add to a loop's round."""
 
-    def __init__(self) -> None:
+    def __init__(self, models: int = 1) -> None:
+        """Each of a worker's `models` has one of these, with an equal part of the memory."""
+        self._most_bytes = _MOST_WAITING_BYTES // models
         self._lock = asyncio.Lock()
         self._bytes = 0
 
@@ -29,7 +31,7 @@ class LargeRequests:
         """`size` is the body's, in bytes."""
         if size < LARGE_BYTES:
             return await _run(steps, pause=False)
-        if self._bytes >= _MOST_WAITING_BYTES:
+        if self._bytes >= self._most_bytes:
             raise OverloadedError("too many large requests are waiting; retry later")
         self._bytes += size
         try:

@@ -1,30 +1,30 @@
 """The versions that this worker has loaded, kept in step with the repository's routing."""
 
-import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
 from prometheus_client import Gauge
 
-from widerank.errors import RepositoryError
+from widerank.errors import RepositoryError, UnavailableError
 from widerank.pacing import Traffic, enter_background, yield_to_requests
 from widerank.ranking.engine import Engine, EngineOptions
 from widerank.repository.repository import Repository
 from widerank.repository.routing import Routing
-from widerank.runtime.sessions import require
 from widerank.scheduling.warmup import WarmEngine
 from widerank.serving.lease import Loaded
 from widerank.serving.loader import Loader
 from widerank.serving.memory import release_unused
+from widerank.serving.names import ModelSource
 from widerank.serving.observer import Observer
 from widerank.serving.routes import Routes
 from widerank.serving.settings import Settings
 from widerank.store.schema import Schema
-from widerank.telemetry.metrics import count_loaded, forget
+from widerank.telemetry.logs import model_log
+from widerank.telemetry.metrics import NAME, count_loaded, forget
 
 if TYPE_CHECKING:
     from widerank.store.store import Store
@@ -36,10 +36,13 @@ _RETIRED_WITH_METRICS = 5  # So many stay in /metrics, for their last counts to 
 _REFUSALS = Gauge(
     "widerank_rollout_refusals",
     "Routed versions, or routing files, that a worker refuses at present.",
+    [NAME],
     multiprocess_mode="livemax",
 )
 
-_log = logging.getLogger(__name__)
+
+State = Literal["ready", "refusing", "unavailable"]
+"""A model that is `refusing` serves, but not all that its repository asks."""
 
 
 class Refusal(msgspec.Struct, frozen=True):
@@ -50,34 +53,63 @@ class Refusal(msgspec.Struct, frozen=True):
 
 
 class Rollout:
-    def __init__(self, settings: Settings, observer: Observer, store: "Store | None") -> None:
-        """Load what is routed, or raise."""
-        require(settings.provider)
-        self.repository = Repository(settings.models)
+    def __init__(
+        self, settings: Settings, source: ModelSource, observer: Observer, store: "Store | None"
+    ) -> None:
+        self.repository = Repository(source.path)
         self.refusals: tuple[Refusal, ...] = ()
         self.schema = Schema(collected=tuple(settings.collected))
-        options = EngineOptions(
-            settings.provider, settings.precision == "fp32", settings.item_cache_mb
-        )
-        self._store = store
-        self._loader = Loader(self.repository, options, store, observer)
+        cache_mb = settings.item_cache_mb // len(settings.sources)
+        options = EngineOptions(settings.provider, settings.precision == "fp32", cache_mb)
+        self._label = source.label
+        self._log = model_log(__name__, source.label)
+        self._loader = Loader(self.repository, options, store, observer, source.label)
+        self._routes: Routes | None = None
         self._retired: list[Loaded] = []
         self._past: list[int] = []
         self._unrouted: dict[int, Loaded] = {}
         """Versions that do not fit the policies, kept so that each poll need not load them."""
-        self.routes = self._with_policies(Loaded(self._last_good()), self.repository.routing())
-        self._switch(self.routes)
+
+    def start(self) -> None:
+        """Load what is routed, or raise. If it raises, `watching` goes on trying."""
+        try:
+            routes = self._with_policies(Loaded(self._last_good()), self.repository.routing())
+            self._switch(routes)
+        except (RepositoryError, OSError) as error:
+            self._report((Refusal(None, str(error)),))
+            # A row of live features may have this model's names beside another's.
+            with suppress(OSError):
+                self._accept_names(None)
+            raise RepositoryError(str(error)) from error
         self._follow_routing()
-        self._follow_names()
+
+    @property
+    def started(self) -> bool:
+        return self._routes is not None
+
+    @property
+    def routes(self) -> Routes:
+        if self._routes is None:
+            raise UnavailableError(
+                f"model {self._label!r} has no version loaded: {self.refusals[0].reason}"
+            )
+        return self._routes
+
+    @property
+    def state(self) -> State:
+        if not self.started:
+            return "unavailable"
+        return "refusing" if self.refusals else "ready"
 
     @property
     def live(self) -> Engine:
         return self.routes.live.engine
 
     @contextmanager
-    def watching(self, traffic: Traffic) -> Iterator[None]:
+    def watching(self, traffic: Traffic, share_names: Callable[[], None]) -> Iterator[None]:
+        """`share_names` is called whenever `schema` has been brought up to date."""
         stopped = threading.Event()
-        thread = threading.Thread(target=self._watch, args=[stopped, traffic], name="rollout")
+        thread = threading.Thread(None, self._watch, "rollout", [stopped, traffic, share_names])
         thread.start()
         try:
             yield
@@ -95,17 +127,26 @@ class Rollout:
                     return self._loader.engine(number)
             raise
 
-    def _watch(self, stopped: threading.Event, traffic: Traffic) -> None:
+    def _watch(
+        self, stopped: threading.Event, traffic: Traffic, share_names: Callable[[], None]
+    ) -> None:
         enter_background(traffic)
         polls = 0
         while not stopped.wait(_POLL_SECONDS):
             try:
-                self._free_retired()
-                self._follow_routing()
-                if (polls := polls + 1) % _POLLS_PER_LISTING == 0:
-                    self._follow_names()
+                listing = (polls := polls + 1) % _POLLS_PER_LISTING == 0
+                if self.started:
+                    self._free_retired()
+                    self._follow_routing()
+                elif listing:
+                    with suppress(RepositoryError):
+                        self.start()
+                if listing:
+                    if self.started:
+                        self._accept_names(self.routes)
+                    share_names()
             except Exception:
-                _log.exception("the repository could not be followed; trying again")
+                self._log.exception("the repository could not be followed; trying again")
 
     def _follow_routing(self) -> None:
         refusals = []
@@ -152,44 +193,44 @@ class Rollout:
 
     def _switch(self, routes: Routes) -> None:
         self._accept_names(routes)
-        earlier, self.routes = self.routes, routes
+        earlier, self._routes = self._routes or routes, routes
         for engine in routes.engines().values():
-            count_loaded(engine, loaded=True)
+            count_loaded(self._label, engine, loaded=True)
         for number, loaded in earlier.loaded().items():
             if number not in routes.engines():
-                count_loaded(loaded.engine, loaded=False)
+                count_loaded(self._label, loaded.engine, loaded=False)
                 self._retired.append(loaded)
                 self._past.append(number)
         self._past = [number for number in self._past if number not in routes.engines()]
         while len(self._past) > _RETIRED_WITH_METRICS:
-            forget(self._past.pop(0))
+            forget(self._label, self._past.pop(0))
         roles = routes.routing().roles().items()
         served = [f"version {number} as {role}" for role, number in roles]
         served += [f"policy {policy.number}" for policy in routes.policies()]
-        _log.info("serving %s", ", ".join(served))
+        self._log.info("serving %s", ", ".join(served))
 
     def _report(self, refusals: tuple[Refusal, ...]) -> None:
         for refusal in set(refusals).difference(self.refusals):
-            what = f"version {refusal.version}" if refusal.version else "the routing"
-            _log.error("refused %s: %s; version %d serves", what, refusal.reason, self.live.number)
+            if self.started:
+                what = f"version {refusal.version}" if refusal.version else "the routing"
+                serving = self.live.number
+                self._log.error("refused %s: %s; version %d serves", what, refusal.reason, serving)
+            elif self._label:  # With no name it is the only model, and the server exits.
+                self._log.error("no version can be loaded: %s", refusal.reason)
         self.refusals = refusals
-        _REFUSALS.set(len(refusals))
+        _REFUSALS.labels(self._label).set(len(refusals))
 
-    def _follow_names(self) -> None:
-        self._accept_names(self.routes)
-        if self._store:
-            self._store.renew(self.schema)
-
-    def _accept_names(self, routes: Routes) -> None:
-        loaded = {n: engine.version.manifest.spec for n, engine in routes.engines().items()}
+    def _accept_names(self, routes: Routes | None) -> None:
+        engines, policies = (routes.engines(), routes.policies()) if routes else ({}, [])
+        loaded = {n: engine.version.manifest.spec for n, engine in engines.items()}
         stored = sorted(self._loader.specs().items(), reverse=True)
         specs = (*loaded.values(), *(spec for number, spec in stored if number not in loaded))
-        routed = (name for policy in routes.policies() for name in policy.inputs)
+        routed = (name for policy in policies for name in policy.inputs)
         inputs = tuple(dict.fromkeys([*self.repository.policy_inputs(), *routed]))
         schema = Schema(specs, self.schema.collected, inputs)
-        if schema != self.schema or routes is not self.routes:
+        if schema != self.schema or routes is not self._routes:
             self.schema = schema
-            for engine in routes.engines().values():
+            for engine in engines.values():
                 engine.assembler.accept(self.schema.names())
 
     def _free_retired(self) -> None:

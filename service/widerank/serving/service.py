@@ -1,25 +1,19 @@
-"""One worker's state, and the one way from a query to a ranking that every protocol takes."""
+"""One worker's state: its models by name, and what they share."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
-from dataclasses import replace
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import ExitStack, asynccontextmanager
 from typing import TYPE_CHECKING, TypeVar
 
-from widerank.errors import RequestError
+from widerank.errors import RequestError, UnknownModelError, quoted
 from widerank.pacing import Traffic, background_thread
-from widerank.ranking.explain import ByHead
-from widerank.ranking.query import Options, Query
-from widerank.ranking.result import Result
-from widerank.scheduling.caller import Caller
+from widerank.runtime.sessions import require
 from widerank.scheduling.scheduler import Scheduler
-from widerank.scheduling.warmup import WarmEngine
-from widerank.serving.explanations import Explanations
-from widerank.serving.observer import Observer
-from widerank.serving.parsing import LargeRequests
-from widerank.serving.rollout import Rollout
+from widerank.serving.feedback import Feedback
+from widerank.serving.model import ServedModel
+from widerank.serving.names import require_any
 from widerank.serving.settings import Settings
-from widerank.serving.shadow import Shadow
+from widerank.store.schema import Schema
 from widerank.telemetry import metrics
 
 if TYPE_CHECKING:
@@ -32,30 +26,44 @@ _FLUSH_SECONDS = 0.5
 
 class Service:
     def __init__(self, settings: Settings) -> None:
+        """Loads every model that can be loaded, and raises if none can."""
+        require(settings.provider)
         self.settings = settings
-        self._traffic = Traffic()
         self.store = _open_store(settings)
-        self.observer = Observer(settings, self.store, self._traffic)
-        self.rollout = Rollout(settings, self.observer, self.store)
-        self.scheduler = Scheduler(settings.thread_count, settings.threads_under_load)
-        self.large_requests = LargeRequests()
-        self._explanations = Explanations(self._traffic)
-        self._shadow = Shadow(self._traffic)
-        self._background = background_thread("background", self._traffic)
-        self.recorder = metrics.Recorder()
+        traffic, count = Traffic(), len(settings.sources)
+        scheduler = Scheduler(settings.thread_count, settings.threads_under_load, count)
+        self.models = {
+            source.name: ServedModel(settings, place, scheduler, self.store, traffic)
+            for place, source in enumerate(settings.sources)
+        }
+        self.default = self.models[settings.sources[0].name]
+        self.has_several = count > 1
+        self.schema = Schema()
+        """What users' and items' live features may be, which is what any model knows."""
+        self._background = background_thread("background", traffic)
+        require_any(settings.sources, lambda source: self.models[source.name].rollout.start())
+        self._share_names()
         metrics.BUDGET.set(settings.budget_ms / 1000)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        flushing = asyncio.create_task(self._keep_metrics_current())
-        try:
-            with self.rollout.watching(self._traffic):
-                yield
-        finally:
-            flushing.cancel()
-            self.observer.close()
+        with ExitStack() as stack:
             if self.store:
-                self.store.close()
+                stack.callback(self.store.close)
+            for model in self.models.values():
+                stack.enter_context(model.running(self._share_names))
+            stack.callback(asyncio.create_task(self._keep_metrics_current()).cancel)
+            yield
+
+    def model(self, name: str | None) -> ServedModel:
+        """By default the first."""
+        if name is None:
+            return self.default
+        if model := self.models.get(name):
+            return model
+        known = ", ".join(map(repr, self.models))
+        hint = f"name one of {known}" if self.has_several else f"the only one is {known}"
+        raise UnknownModelError(f"there is no model {quoted(name)}; {hint}")
 
     def check_size(self, candidates: int, *, or_more: bool = False) -> None:
         """`or_more` says that the request has not been counted to its end."""
@@ -67,75 +75,37 @@ class Service:
                 "too_many_candidates",
             )
 
-    def admit(self) -> None:
-        """Raises if a request could not be ranked in time. Every protocol calls this before it
-        reads a body, so that shedding is cheap."""
-        self.scheduler.check_room()
-
-    async def rank(
-        self,
-        query: Query,
-        caller: Caller,
-        budget_ms: float | None,
-        *,
-        live: bool = False,
-        rules: bool = True,
-    ) -> Result:
-        """With `live`, the live version answers even if the user is in a canary.
-
-        Without `rules`, the policy's are not applied. That is for a protocol whose answer is a
-        score for each row, and so cannot drop or move any.
-        """
-        routes = self.rollout.routes
-        loaded = routes.live if live else routes.version_for(query.context)
-        query.policy = routes.policy_for(query.context)
-        if query.policy and not rules:
-            query.options = replace(query.options or Options(), rules=())
-        with loaded as engine:
-            result = await self._rank(engine, query, caller, budget_ms)
-        self.observer.observe(result)
-        if routes.shadow and loaded is routes.live:
-            self._shadow.offer(routes.shadow, result)
-        return result
-
-    async def explain(
-        self, query: Query, caller: Caller, budget_ms: float | None
-    ) -> tuple[Result, list[ByHead | None]]:
-        """No user sees this ranking, so it stays out of the impression log and of drift."""
-        self._explanations.check_room()
-        routes = self.rollout.routes
-        query.policy = routes.policy_for(query.context)
-        with routes.version_for(query.context) as engine:
-            result = await self._rank(engine, query, caller, budget_ms, is_traffic=False)
-            return result, await self._explanations.of(engine.model, result, caller)
+    async def take_feedback(self, sent: Sequence[Feedback]) -> None:
+        """Returns once what names a request is on disk. If it raises, no signal has moved."""
+        places: dict[ServedModel, list[int]] = {}
+        for place, feedback in enumerate(sent):
+            places.setdefault(self.model(feedback.model), []).append(place)
+        checked = {
+            model.observer: await model.observer.check_feedback(sent, chosen, model.rollout.live)
+            for model, chosen in places.items()
+        }
+        for observer, taken in checked.items():
+            await observer.log_feedback(taken)
+        for observer, taken in checked.items():
+            observer.count_feedback(taken)
 
     async def in_background(self, work: Callable[..., _T], *arguments: object) -> _T:
         """Run work that calls `yield_to_requests` often."""
         return await asyncio.wrap_future(self._background.submit(work, *arguments))
 
-    async def _rank(
-        self,
-        engine: WarmEngine,
-        query: Query,
-        caller: Caller,
-        budget_ms: float | None,
-        is_traffic: bool = True,
-    ) -> Result:
-        if is_traffic:
-            self._traffic.latest = caller.arrival
-        budget = (budget_ms or self.settings.budget_ms) / 1000
+    def _share_names(self) -> None:
+        """Each model's rollout calls this about once a second, on its own thread."""
+        schema = Schema.joined([model.rollout.schema for model in self.models.values()])
+        if schema != self.schema:
+            self.schema = schema
         if self.store:
-            query.stale = not await self.store.supply(engine, query, caller.arrival, budget)
-        result, timings = await self.scheduler.rank(engine.job(query, caller, budget))
-        self.recorder.record(result, timings, caller.parse_seconds, budget)
-        return result
+            self.store.renew(self.schema)
 
     async def _keep_metrics_current(self) -> None:
         while True:
             await asyncio.sleep(_FLUSH_SECONDS)
-            self.recorder.flush()
-            self.observer.refresh(self.rollout.routes.engines(), self.rollout.live)
-            metrics.WAITING.set(self.scheduler.waiting)
+            for model in self.models.values():
+                model.refresh_metrics()
 
 
 def _open_store(settings: Settings) -> "Store | None":
@@ -143,4 +113,6 @@ def _open_store(settings: Settings) -> "Store | None":
         return None
     from widerank.store.store import Store  # Only a server that uses Redis imports its client.
 
-    return Store(settings.redis_url.get_secret_value().strip(), settings.user_cache_mb)
+    return Store(
+        settings.redis_url.get_secret_value().strip(), settings.user_cache_mb, settings.redis_prefix
+    )

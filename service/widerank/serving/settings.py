@@ -2,15 +2,18 @@
 
 import ipaddress
 import re
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, SecretStr, ValidationError, field_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from widerank.errors import InputError
 from widerank.paths import local_path
 from widerank.runtime.cores import usable_cores
+from widerank.serving.names import ModelSource, model_sources, split_variable
+from widerank.store.prefix import DEFAULT_PREFIX
 
 MAX_BUDGET_MS = 60_000
 _MOST_WORKERS = 16
@@ -19,7 +22,7 @@ _MOST_WORKERS = 16
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="WIDERANK_", env_ignore_empty=True, frozen=True)
 
-    models: Path
+    models: Annotated[tuple[str, ...], NoDecode]
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
     path_prefix: str = ""
@@ -30,6 +33,7 @@ class Settings(BaseSettings):
     precision: Literal["auto", "fp32"] = "auto"
     item_cache_mb: int = Field(2048, ge=0)
     redis_url: SecretStr | None = None
+    redis_prefix: str = DEFAULT_PREFIX
     user_cache_mb: int = Field(64, ge=1)
     collect: str = ""
     log_dir: Path | None = None
@@ -42,6 +46,11 @@ class Settings(BaseSettings):
     keep_alive_s: int = Field(620, ge=1)
     drain_s: int = Field(1, ge=0)
     access_log: bool = True
+
+    @field_validator("models", mode="before")
+    @classmethod
+    def _split_models(cls, models: object) -> object:
+        return split_variable(str(models)) if isinstance(models, str | Path) else models
 
     @field_validator("path_prefix")
     @classmethod
@@ -65,9 +74,15 @@ class Settings(BaseSettings):
                 ) from None
             option = f"--{name.replace('_', '-')}"
             raise InputError(f"{option} (or WIDERANK_{name.upper()}): {first['msg']}") from None
-        for path in filter(None, (settings.models, settings.log_dir)):
-            local_path(path)
+        model_sources(settings.models)
+        if settings.log_dir:
+            local_path(settings.log_dir)
         return settings
+
+    @cached_property
+    def sources(self) -> tuple[ModelSource, ...]:
+        """The default model is the first."""
+        return model_sources(self.models)
 
     @property
     def worker_count(self) -> int:

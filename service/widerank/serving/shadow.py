@@ -14,7 +14,7 @@ from widerank.ranking.query import Query
 from widerank.ranking.result import Result
 from widerank.repository.policy import Policy
 from widerank.serving.lease import Loaded
-from widerank.telemetry.metrics import PER_VERSION
+from widerank.telemetry.metrics import BY_VERSION, PER_VERSION
 
 _PIECE = 256  # Candidates scored at a time.
 _TOP = 10
@@ -22,25 +22,26 @@ _TOP = 10
 _REQUESTS = Counter(
     "widerank_shadow_requests",
     "Requests that the shadow version scored, skipped for want of spare time, or failed on.",
-    ["outcome", "version"],
+    ["outcome", *BY_VERSION],
 )
 _OVERLAP = Histogram(
     "widerank_shadow_agreement",
     "The share of the live version's top 10 (or top half, if fewer) that is in the shadow's.",
-    ["version"],
+    BY_VERSION,
     buckets=(0.2, 0.4, 0.6, 0.8, 0.9, 1),
 )
 _DIFFERENCE = Histogram(
     "widerank_shadow_score_difference",
     "The mean absolute difference between a request's live and shadow scores.",
-    ["version"],
+    BY_VERSION,
     buckets=(1e-4, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3),
 )
 PER_VERSION.extend([_REQUESTS, _OVERLAP, _DIFFERENCE])
 
 
 class Shadow:
-    def __init__(self, traffic: Traffic) -> None:
+    def __init__(self, traffic: Traffic, label: str) -> None:
+        self._label = label
         self._thread = background_thread("shadow", traffic)
         self._busy = False
 
@@ -50,16 +51,16 @@ class Shadow:
             self._busy = True
             self._thread.submit(self._compare, shadow, answered)
         else:
-            _REQUESTS.labels("skipped", shadow.engine.number).inc()
+            _REQUESTS.labels("skipped", self._label, shadow.engine.number).inc()
 
     def _compare(self, shadow: Loaded, answered: Result) -> None:
         outcome = "failed"
         try:
             with shadow as engine:
-                _record(answered, _rank(engine, _with_same_formula(answered)))
+                _record(self._label, answered, _rank(engine, _with_same_formula(answered)))
             outcome = "scored"
         finally:
-            _REQUESTS.labels(outcome, shadow.engine.number).inc()
+            _REQUESTS.labels(outcome, self._label, shadow.engine.number).inc()
             yield_to_requests()
             self._busy = False
 
@@ -83,7 +84,7 @@ def _rank(engine: Engine, query: Query) -> Result:
     return pipeline.finish(pipeline.size, "")
 
 
-def _record(live: Result, shadow: Result) -> None:
+def _record(label: str, live: Result, shadow: Result) -> None:
     ours, theirs = live.scores(), shadow.scores()
     if live.by_formula is None:
         head = live.version.manifest.contract.heads[0]
@@ -91,7 +92,7 @@ def _record(live: Result, shadow: Result) -> None:
         theirs = shadow.predictions()[:, heads.index(head) if head in heads else 0]
     top = max(1, min(_TOP, live.ranking.scored // 2))
     shared = np.intersect1d(best_first(ours)[:top], best_first(theirs)[:top])
-    _OVERLAP.labels(shadow.version.number).observe(len(shared) / top)
+    _OVERLAP.labels(label, shadow.version.number).observe(len(shared) / top)
     differences = np.abs(ours - theirs)  # NaN where a filter dropped the candidate.
     if not np.isnan(differences).all():
-        _DIFFERENCE.labels(shadow.version.number).observe(float(np.nanmean(differences)))
+        _DIFFERENCE.labels(label, shadow.version.number).observe(float(np.nanmean(differences)))

@@ -21,7 +21,6 @@ from widerank.store.schema import Schema
 
 _LIFETIME = 3600
 _CHUNK = 1 << 18
-_SCHEMA = "widerank:schema"
 
 
 class Vocabularies:
@@ -39,7 +38,7 @@ class Vocabularies:
         """Index a version's vocabularies from Redis. If Redis fails, the engine uses the files."""
         wanted = list(_held_whole(version))
         for vocabulary in wanted:
-            self._keys[vocabulary] = _key(vocabulary.tokens)
+            self._keys[vocabulary] = self._key(vocabulary.tokens)
         with suppress(StoreError):
             for vocabulary in wanted if reachable else ():
                 copy = self._read(vocabulary)
@@ -60,6 +59,9 @@ class Vocabularies:
             if not exists:
                 self._write(vocabulary)
 
+    def _key(self, texts: Texts) -> str:
+        return f"{self._connection.prefix}:vocabulary:{_digest(texts)}"
+
     def _read(self, vocabulary: Vocabulary) -> Texts | None:
         tokens, key = vocabulary.tokens, self._keys[vocabulary]
         content = bytearray()
@@ -71,7 +73,7 @@ class Vocabularies:
             content += chunk
         offsets = np.frombuffer(content, np.int64, len(tokens.offsets))
         copy = Texts(np.frombuffer(content, np.uint8)[offsets.nbytes :], offsets)
-        return copy if _key(copy) == key else None
+        return copy if self._key(copy) == key else None
 
     def _write(self, vocabulary: Vocabulary) -> None:
         key = self._keys[vocabulary]
@@ -85,13 +87,13 @@ class Vocabularies:
 
 def publish_schema(connection: Connection, schema: Schema) -> None:
     with connection.using("schema") as client:
-        client.set(_SCHEMA, msgspec.json.encode(schema), ex=_LIFETIME)
+        client.set(f"{connection.prefix}:schema", msgspec.json.encode(schema), ex=_LIFETIME)
 
 
 def published_schema(connection: Connection) -> Schema | None:
     """What the servers on this Redis accept, if any has run lately."""
     with connection.using("schema") as client:
-        found = client.get(_SCHEMA)
+        found = client.get(f"{connection.prefix}:schema")
     return msgspec.json.decode(found, type=Schema) if found else None
 
 
@@ -113,8 +115,8 @@ def _chunks(texts: Texts) -> Iterator[memoryview]:
             yield array[start : start + _CHUNK].data
 
 
-def _key(texts: Texts) -> str:
+def _digest(texts: Texts) -> str:
     digest = hashlib.sha256(b"%d:" % len(texts))
     for chunk in _chunks(texts):
         digest.update(chunk)
-    return f"widerank:vocabulary:{digest.hexdigest()}"
+    return digest.hexdigest()

@@ -21,6 +21,7 @@ from redis.sentinel import MasterNotFoundError
 
 from widerank.errors import WiderankError, quoted
 from widerank.store import metrics
+from widerank.store.prefix import DEFAULT_PREFIX, checked_prefix
 from widerank.store.url import RedisUrl
 
 
@@ -35,7 +36,8 @@ class SettingsError(StoreError):
 class Connection:
     """For any number of threads. It connects when first used, and again whenever it must."""
 
-    def __init__(self, url: str, timeout: float = 1) -> None:
+    def __init__(self, url: str, timeout: float = 1, prefix: str = DEFAULT_PREFIX) -> None:
+        self.prefix = checked_prefix(prefix)
         self._url = RedisUrl.parse(url)
         self._defaults: dict[str, Any] = {
             "socket_timeout": timeout,

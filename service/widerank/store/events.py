@@ -25,7 +25,7 @@ class RedisEvents:
 
     def __init__(self, connection: Connection, model: str, most_bytes: int = MOST_BYTES) -> None:
         self._connection = connection
-        self._key = f"widerank:{{events:{model}}}:log"
+        self._key = f"{connection.prefix}:{{events:{model}}}:log"
         self._most_bytes = most_bytes
         self._furthest, self._bytes = START, 0
         self._marks: deque[tuple[Position, int]] = deque([(START, 0)])

@@ -1,7 +1,7 @@
 """The names and kinds that stored values must have, which are those of a repository's versions."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Self
 from unicodedata import normalize
@@ -35,6 +35,15 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
         live = repository.live()
         specs = {live: read_manifest(repository.folder(live)).spec} | repository.specs()
         return cls(tuple(specs.values()), inputs=repository.policy_inputs())
+
+    @classmethod
+    def joined(cls, schemas: Sequence[Self]) -> Self:
+        """Of several models that share records. The first to have a name decides its kind."""
+        return cls(
+            tuple(spec for schema in schemas for spec in schema.specs),
+            tuple(dict.fromkeys(name for schema in schemas for name in schema.collected)),
+            tuple(dict.fromkeys(name for schema in schemas for name in schema.inputs)),
+        )
 
     def names(self) -> list[str]:
         """Every name that a request may carry."""

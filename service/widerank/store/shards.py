@@ -81,8 +81,9 @@ class Shards:
         self.side = side
         self.count = _SHARDS[side]
         self.connection = connection
-        self.value_keys = [f"widerank:{{{side}s:{n}}}:values" for n in range(self.count)]
-        self.log_keys = [f"widerank:{{{side}s:{n}}}:changes" for n in range(self.count)]
+        stems = [f"{connection.prefix}:{{{side}s:{n}}}" for n in range(self.count)]
+        self.value_keys = [f"{stem}:values" for stem in stems]
+        self.log_keys = [f"{stem}:changes" for stem in stems]
 
     def shard_of(self, key: str) -> int:
         return xxh3_64_intdigest(key.encode()) % self.count

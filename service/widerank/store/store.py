@@ -1,6 +1,7 @@
 """One worker's use of Redis."""
 
 import asyncio
+import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -19,6 +20,7 @@ from widerank.store.connection import Connection, SettingsError, StoreError
 from widerank.store.events import RedisEvents
 from widerank.store.follower import Follower, Refresh
 from widerank.store.items import Items
+from widerank.store.prefix import DEFAULT_PREFIX
 from widerank.store.schema import Records, Schema, former_spelling
 from widerank.store.users import Users
 
@@ -30,12 +32,13 @@ _MOST_WRITES = 256
 
 
 class Store:
-    def __init__(self, url: str, user_cache_mb: int) -> None:
+    def __init__(self, url: str, user_cache_mb: int, prefix: str = DEFAULT_PREFIX) -> None:
         """Reads the live items. Raises for a wrong URL, password or ACL, but not for an outage."""
-        self._connection = Connection(url)
+        self._connection = Connection(url, prefix=prefix)
         self.users = Users(self._connection, user_cache_mb << 20)
         self.items = Items(self._connection)
         self._vocabularies = Vocabularies(self._connection)
+        self._cache_lock = threading.Lock()  # Each model loads its versions on its own thread.
         self._published: Schema | None = None
         self._renewed = 0.0
         self._writers = ThreadPoolExecutor(_WRITERS, "write")
@@ -59,14 +62,15 @@ class Store:
         return RedisEvents(self._connection, model)
 
     def hold_vocabularies(self, version: Version) -> None:
-        self._vocabularies.hold(version, reachable=self.items.current)
+        with self._cache_lock:
+            self._vocabularies.hold(version, reachable=self.items.current)
 
     def renew(self, schema: Schema) -> None:
         """Keep what this worker uses from expiring. To be called often, off the event loop."""
         due = schema is not self._published or monotonic() - self._renewed > _RENEW_SECONDS
         if due and self.items.current:
             self._published, self._renewed = schema, monotonic()
-            with suppress(StoreError):
+            with self._cache_lock, suppress(StoreError):
                 publish_schema(self._connection, schema)
                 self._vocabularies.renew()
 

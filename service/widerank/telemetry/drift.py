@@ -14,7 +14,7 @@ from widerank.features.contract import Rows
 from widerank.features.drift import Baseline, Counts
 from widerank.ranking.result import Result
 from widerank.repository.version import Version
-from widerank.telemetry.metrics import PER_VERSION
+from widerank.telemetry.metrics import BY_VERSION, PER_VERSION
 
 _MOST_SAMPLES = 100  # Between two refreshes, for one version in one worker.
 _HALF_LIFE = 1800
@@ -23,7 +23,7 @@ _KEPT_SAMPLES = 1000  # So many never fade, so that light traffic has a figure t
 _DRIFT = Gauge(
     "widerank_feature_drift",
     "Population stability index of recently returned items against the training rows.",
-    ["feature", "version"],
+    ["feature", *BY_VERSION],
     multiprocess_mode="livemostrecent",
 )
 PER_VERSION.append(_DRIFT)
@@ -32,11 +32,11 @@ PER_VERSION.append(_DRIFT)
 class _Watch:
     """One version's recent traffic. Workers pool it, since each sees other clients."""
 
-    def __init__(self, version: Version) -> None:
+    def __init__(self, label: str, version: Version) -> None:
         self.samples: list[Rows] = []
         self.baseline = Baseline(version.encoder, version.manifest.distributions)
-        self.gauges = [_DRIFT.labels(name, version.number) for name in self.baseline.names]
-        self._key = f"drift-{version.number}-{version.manifest.created}"
+        self.gauges = [_DRIFT.labels(name, label, version.number) for name in self.baseline.names]
+        self._key = f"drift-{label}-{version.number}-{version.manifest.created}"
         size = 8 * (1 + self.baseline.blank().size)
         self._state = np.frombuffer(sharing.block(self._key, size, mmap.ACCESS_WRITE))
 
@@ -62,7 +62,8 @@ class _Watch:
 class DriftMonitor:
     """For the event loop's thread only."""
 
-    def __init__(self) -> None:
+    def __init__(self, label: str) -> None:
+        self._label = label
         self._watches: dict[int, _Watch] = {}
 
     def sample(self, result: Result) -> None:
@@ -72,7 +73,7 @@ class DriftMonitor:
         if not len(result.order) or not version.manifest.distributions:
             return
         if (watch := self._watches.get(version.number)) is None:
-            watch = self._watches[version.number] = _Watch(version)
+            watch = self._watches[version.number] = _Watch(self._label, version)
         if len(watch.samples) < _MOST_SAMPLES:
             place = result.order.item(random.randrange(len(result.order)))
             watch.samples.append(result.assembled.rows.take(np.array([place])).map(np.copy))

@@ -30,8 +30,9 @@ class LogWriter(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         fields: dict[str, object] = {"pid": record.process}
-        if request_id := getattr(record, "request_id", None):
-            fields["request_id"] = request_id
+        for name in ("request_id", "model"):
+            if value := getattr(record, name, None):
+                fields[name] = value
         if record.exc_info and (error := record.exc_info[1]):
             # Not the exception's own message, which may quote a value.
             fields["exception"] = type(error).__name__
@@ -53,6 +54,11 @@ class LogWriter(logging.Handler):
             while self._lines and len(batch) + len(self._lines[0]) <= select.PIPE_BUF:
                 batch += self._lines.popleft()
             os.write(2, batch)
+
+
+def model_log(module: str, label: str) -> "logging.LoggerAdapter[logging.Logger]":
+    """A logger whose lines have the model's name, if it has one."""
+    return logging.LoggerAdapter(logging.getLogger(module), {"model": label})
 
 
 def start_logging() -> LogWriter:

@@ -28,92 +28,103 @@ _SECONDS = (
 _SCORES = (0.001, 0.003, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.99)
 _OUTCOMES = {401: "unauthorized", 499: "abandoned", 500: "failed", 503: "shed"}
 
-_BY_VERSION = ["version"]
-_REQUESTS = Counter("widerank_requests", "Requests, by outcome.", ["outcome", "version"])
-_DEGRADED = Counter("widerank_degraded", "Degraded answers, by reason.", ["reason", "version"])
-_MISSES = Counter("widerank_budget_misses", "Answers that were ready too late.", _BY_VERSION)
-_RECEIVED = Counter("widerank_candidates_received", "Candidates in answered requests.", _BY_VERSION)
-_SCORED = Counter("widerank_candidates_scored", "Candidates that got the full model.", _BY_VERSION)
+NAME = "model_name"
+"""The label for a model's name. With no name it is empty, which Prometheus takes as no label."""
+BY_VERSION = [NAME, "version"]
+_REQUESTS = Counter("widerank_requests", "Requests, by outcome.", ["outcome", *BY_VERSION])
+_DEGRADED = Counter("widerank_degraded", "Degraded answers, by reason.", ["reason", *BY_VERSION])
+_MISSES = Counter("widerank_budget_misses", "Answers that were ready too late.", BY_VERSION)
+_RECEIVED = Counter("widerank_candidates_received", "Candidates in answered requests.", BY_VERSION)
+_SCORED = Counter("widerank_candidates_scored", "Candidates that got the full model.", BY_VERSION)
 _TOOK = Histogram(
-    "widerank_request_seconds", "From arrival to answer.", _BY_VERSION, buckets=_SECONDS
+    "widerank_request_seconds", "From arrival to answer.", BY_VERSION, buckets=_SECONDS
 )
 _STAGES = Histogram(
-    "widerank_stage_seconds", "Time in each stage.", ["stage", "version"], buckets=_SECONDS
+    "widerank_stage_seconds", "Time in each stage.", ["stage", *BY_VERSION], buckets=_SECONDS
 )
 _SCORE = Histogram(
-    "widerank_score", "The score of one item of each answer.", _BY_VERSION, buckets=_SCORES
+    "widerank_score", "The score of one item of each answer.", BY_VERSION, buckets=_SCORES
 )
 _VALUES = Counter(
     "widerank_feature_values",
     "Encoded values: known, unknown or missing.",
-    ["feature", "state", "version"],
+    ["feature", "state", *BY_VERSION],
 )
 _MODEL = Gauge(
     "widerank_model_info",
     "The number of workers that have a version loaded.",
-    ["version", "model", "provider", "precision"],
+    [*BY_VERSION, "model", "provider", "precision"],
     multiprocess_mode="livesum",
 )
 BUDGET = Gauge("widerank_budget_seconds", "The default budget.", multiprocess_mode="livemax")
-WAITING = Gauge("widerank_waiting_requests", "Requests in the queue.", multiprocess_mode="livesum")
+WAITING = Gauge(
+    "widerank_waiting_requests", "Requests in the queue.", [NAME], multiprocess_mode="livesum"
+)
 
 PER_VERSION = [_REQUESTS, _DEGRADED, _MISSES, _RECEIVED, _SCORED, _VALUES, _MODEL]
 PER_VERSION += [_TOOK, _STAGES, _SCORE]
 
-_forgotten: set[str] = set()
-
-for _outcome in ("invalid", *_OUTCOMES.values()):
-    _REQUESTS.labels(_outcome, "")
+_forgotten: set[tuple[str, str]] = set()
 
 
-def count_refusal(status: int) -> None:
-    _REQUESTS.labels(_OUTCOMES.get(status, "invalid"), "").inc()
+def count_refusal(status: int, label: str = "") -> None:
+    _REQUESTS.labels(_OUTCOMES.get(status, "invalid"), label, "").inc()
 
 
-def count_loaded(engine: Engine, loaded: bool) -> None:
+def count_loaded(label: str, engine: Engine, loaded: bool) -> None:
     model = engine.model
     labels = (engine.number, model.version.manifest.model, model.graphs.provider, model.precision)
-    _MODEL.labels(*labels).set(loaded)
-    _forgotten.discard(str(engine.number))
-    _series(engine.number)
+    _MODEL.labels(label, *labels).set(loaded)
+    _forgotten.discard((label, str(engine.number)))
+    _series(label, engine.number)
 
 
-def forget(version: int) -> None:
+def forget(label: str, version: int) -> None:
     """Drop a retired version's series."""
     _series.cache_clear()
     if shared_values.is_shared():
-        _forgotten.add(str(version))  # The files that workers share cannot lose a series.
+        _forgotten.add((label, str(version)))  # The files that workers share cannot lose a series.
     else:
         for metric in PER_VERSION:
-            metric.remove_by_labels({"version": str(version)})
+            metric.remove_by_labels({NAME: label, "version": str(version)})
 
 
 class _Series:
     """One version's series, looked up once."""
 
-    def __init__(self, version: int) -> None:
-        self.ok, self.degraded = (_REQUESTS.labels(name, version) for name in ("ok", "degraded"))
-        self.reasons = {name: _DEGRADED.labels(name, version) for name in ("budget", "store")}
-        self.misses = _MISSES.labels(version)
-        self.received, self.scored = _RECEIVED.labels(version), _SCORED.labels(version)
-        self.took, self.score = _TOOK.labels(version), _SCORE.labels(version)
+    def __init__(self, label: str, version: int) -> None:
+        self.ok, self.degraded = (
+            _REQUESTS.labels(name, label, version) for name in ("ok", "degraded")
+        )
+        self.reasons = {
+            name: _DEGRADED.labels(name, label, version) for name in ("budget", "store")
+        }
+        self.misses = _MISSES.labels(label, version)
+        self.received, self.scored = (
+            _RECEIVED.labels(label, version),
+            _SCORED.labels(label, version),
+        )
+        self.took, self.score = _TOOK.labels(label, version), _SCORE.labels(label, version)
         names = ("queue", "parse", "encode", "first_pass", "model", "answer")
-        self.stages = [_STAGES.labels(name, version) for name in names]
+        self.stages = [_STAGES.labels(name, label, version) for name in names]
 
 
 _series = cache(_Series)
 
 
 class Recorder:
-    """Counts answered requests. For the event loop's thread only."""
+    """Counts one model's answered requests. For the event loop's thread only."""
 
-    def __init__(self) -> None:
+    def __init__(self, label: str) -> None:
+        self._label = label
+        for outcome in ("invalid", *_OUTCOMES.values()):
+            _REQUESTS.labels(outcome, label, "")
         self._answers = 0
         self._tallies: dict[int, Tally] = {}
 
     def record(self, result: Result, timings: Timings, parse_seconds: float, budget: float) -> None:
         ranking = result.ranking
-        series = _series(ranking.version)
+        series = _series(self._label, ranking.version)
         (series.degraded if ranking.degraded else series.ok).inc()
         for reason in ranking.degraded:
             series.reasons[reason].inc()
@@ -142,7 +153,7 @@ class Recorder:
         """Bring the per-feature counts up to date."""
         for version, tally in self._tallies.items():
             for name, state, count in tally.counts():
-                _VALUES.labels(name, state, version).inc(count)
+                _VALUES.labels(name, state, self._label, version).inc(count)
         self._tallies.clear()
 
 
@@ -156,6 +167,6 @@ class _AllWorkers:
             family.samples = [
                 sample
                 for sample in family.samples
-                if sample.labels.get("version") not in _forgotten
+                if (sample.labels.get(NAME), sample.labels.get("version")) not in _forgotten
             ]
             yield family

@@ -24,7 +24,7 @@ from widerank.transports.http.v2 import routes as inference
 
 
 def create_app(settings: Settings) -> FastAPI:
-    """Load the live version, or raise. The app must be served on `Connection`."""
+    """Load the models, or raise. The app must be served on `Connection`."""
     log = start_logging()
     service = Service(settings)
 
@@ -36,7 +36,10 @@ def create_app(settings: Settings) -> FastAPI:
 
     def openapi() -> dict[str, Any]:
         trusted = settings.api_key is None and is_loopback(settings.host)
-        example = rank.example_request(service.rollout.live.version, with_ids=trusted)
+        model = next(model for model in service.models.values() if model.rollout.started)
+        example = rank.example_request(model.rollout.live.version, with_ids=trusted)
+        if model.label:
+            example["model"] = model.label
         return describe(app, example, keyed=settings.api_key is not None)
 
     app = FastAPI(
@@ -55,7 +58,7 @@ def create_app(settings: Settings) -> FastAPI:
         RequestMiddleware,
         Access(settings),
         log if settings.access_log else None,
-        {"/v1/rank": rank.rank, inference.INFER_PATH: inference.infer},
+        {"/v1/rank": rank.rank, **inference.direct_paths(service.models)},
         settings.path_prefix,
         Rebalancer() if settings.worker_count > 1 else None,
     )

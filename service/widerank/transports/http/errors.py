@@ -8,7 +8,14 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from widerank.errors import AbandonedError, ForbiddenError, OverloadedError, RequestError
+from widerank.errors import (
+    AbandonedError,
+    ForbiddenError,
+    OverloadedError,
+    RequestError,
+    UnavailableError,
+    UnknownModelError,
+)
 from widerank.transports.http.backoff import RETRY_AFTER_SECONDS
 
 _log = logging.getLogger(__name__)
@@ -53,6 +60,10 @@ def as_api_error(error: Exception, request_id: str) -> ApiError:
             return ApiError(422, error.code, str(error))
         case ForbiddenError():
             return ApiError(401, "unauthorized", str(error), {"WWW-Authenticate": "Bearer"})
+        case UnknownModelError():
+            return ApiError(404, "unknown_model", str(error))
+        case UnavailableError():
+            return ApiError(503, "model_unavailable", str(error))
         case OverloadedError():
             return ApiError(503, "overloaded", str(error))
         case RequestValidationError():

@@ -78,7 +78,7 @@ class RequestMiddleware:
                 raise
             refusal = _refusal(raised, path, info)
         if refusal:
-            if info.error_code == "overloaded":
+            if info.error_code in ("overloaded", "model_unavailable"):
                 await info.backoff.hold()
             await refusal(scope, receive, send_with_id)
         else:
@@ -101,6 +101,7 @@ class RequestMiddleware:
                 version=result and result.ranking.version,
                 candidates=result and result.size,
                 scored=result and result.ranking.scored,
+                **({"model": info.model} if info.model else {}),
             )
 
 
@@ -113,5 +114,5 @@ def _refusal(raised: Exception, path: str, info: RequestInfo) -> Response:
     error = info.refusal or as_api_error(raised, info.request_id)
     info.error_code = error.error.code
     if not is_public(path):
-        count_refusal(error.status)
+        count_refusal(error.status, info.model)
     return json_response(failure_of(error, path), error.status, error.headers)

@@ -11,6 +11,8 @@ from fastapi.openapi.utils import get_openapi
 from widerank.transports.http.access import is_public
 from widerank.transports.http.errors import Failure
 
+NO_MODEL = {404: "There is no such model."}
+
 _SCHEMAS: dict[str, Any] = {}
 _FAILURES = {
     400: "The body is not JSON.",

@@ -7,6 +7,7 @@ from starlette.types import Scope
 
 from widerank.ranking.result import Result
 from widerank.scheduling.caller import Caller
+from widerank.serving.model import ServedModel
 from widerank.serving.service import Service
 from widerank.transports.http.backoff import Backoff
 from widerank.transports.http.errors import ApiError
@@ -24,6 +25,8 @@ class RequestInfo(Caller):
     error_code: str | None = None
     result: Result | None = None
     """For the access log."""
+    model: str = ""
+    """The chosen model's label, for the access log and metrics."""
 
 
 def request_info(scope: Scope) -> RequestInfo:
@@ -34,3 +37,10 @@ def request_info(scope: Scope) -> RequestInfo:
 def service_of(request: Request) -> Service:
     service: Service = request.scope["state"]["service"]
     return service
+
+
+def chosen_model(request: Request, name: str | None) -> ServedModel:
+    """By default the first. The request is logged and counted as that model's."""
+    model = service_of(request).model(name)
+    request_info(request.scope).model = model.label
+    return model

@@ -22,7 +22,7 @@ from widerank.repository.repository import Repository
 from widerank.repository.routing import Routing
 from widerank.repository.version import Version
 from widerank.transports.http.bodies import Parser, json_response, read_body
-from widerank.transports.http.request import service_of
+from widerank.transports.http.request import chosen_model
 
 router = APIRouter(include_in_schema=False)
 
@@ -56,6 +56,7 @@ class Versions(msgspec.Struct):
 
 class Pick(msgspec.Struct):
     user: Annotated[str, Meta(max_length=1024)] | None = None
+    model: str | None = None
 
 
 class Example(msgspec.Struct):
@@ -95,8 +96,8 @@ async def asset(name: str) -> Response:
 # which is how a server without a key tells its own console from another site.
 @router.post("/console/versions")
 async def versions(request: Request) -> Response:
-    _parse(await read_body(request, 1))  # Only a request with a body shows that nginx sent it.
-    rollout = service_of(request).rollout
+    # Only a request with a body shows that nginx sent it.
+    rollout = chosen_model(request, _parse(await read_body(request, 1)).model).rollout
     found = await asyncio.to_thread(_versions, rollout.repository, rollout.routes.routing())
     return json_response(found)
 
@@ -104,8 +105,10 @@ async def versions(request: Request) -> Response:
 @router.post("/console/example")
 async def example(request: Request) -> Response:
     """A request for one user, by default the first, and what the live version stores of them."""
-    version = service_of(request).rollout.live.version
-    user, spec = _parse(await read_body(request, 1)).user, version.encoder.spec
+    pick = _parse(await read_body(request, 1))
+    model = chosen_model(request, pick.model)
+    version = model.rollout.live.version
+    user, spec = pick.user, version.encoder.spec
     users, known, stored, context = [], False, {}, {}
     if spec.user_id:
         table = version.tables[Side.USER]
@@ -113,7 +116,8 @@ async def example(request: Request) -> Response:
         context[spec.user_id] = user = user or users[0]
         row = table.ids.code(user, id_token)
         known, stored = row >= FIRST_KNOWN, table.record(row)
-    body = {"context": context | _shared_values(version), "candidates": _candidates(version)}
+    body: dict[str, object] = {"model": model.label} if model.label else {}
+    body |= {"context": context | _shared_values(version), "candidates": _candidates(version)}
     return json_response(Example(users, user, known, stored, body | {"top_k": 5}))
 
 

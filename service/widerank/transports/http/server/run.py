@@ -5,6 +5,7 @@ import socket
 
 from widerank.errors import WiderankError
 from widerank.repository.repository import Repository
+from widerank.serving.names import require_any
 from widerank.serving.settings import Settings
 from widerank.telemetry.logs import start_logging
 from widerank.transports.http.server.supervisor import supervise
@@ -13,7 +14,7 @@ from widerank.transports.http.server.worker import Worker, exit_on_sigterm
 
 def serve(settings: Settings) -> None:
     """Serve until SIGTERM or SIGINT, then finish every request in flight."""
-    Repository(settings.models).live()
+    require_any(settings.sources, lambda source: Repository(source.path).live())
     exit_on_sigterm()
     os.environ.pop("PROMETHEUS_MULTIPROC_DIR", None)  # It would keep metrics in a folder.
     with _bind(settings) as listener:

@@ -11,8 +11,8 @@ from widerank.ranking.answer import Item, Ranking
 from widerank.ranking.explain import ByHead, Explanation
 from widerank.serving.explanations import MOST_EXPLAINED
 from widerank.transports.http.bodies import json_response
-from widerank.transports.http.openapi import documented
-from widerank.transports.http.request import request_info, service_of
+from widerank.transports.http.openapi import NO_MODEL, documented
+from widerank.transports.http.request import request_info
 from widerank.transports.http.v1.rank import read_query
 from widerank.transports.http.v1.rank_body import RankRequest
 
@@ -36,12 +36,14 @@ class ExplainedRanking(Ranking):
     items: list[ExplainedItem]  # type: ignore[assignment]
 
 
-@router.post("/v1/explain", openapi_extra=documented(ExplainedRanking, RankRequest))
+@router.post(
+    "/v1/explain", openapi_extra=documented(ExplainedRanking, RankRequest, others=NO_MODEL)
+)
 async def explain(request: Request) -> Response:
     """Rank, and give each feature's and each cross's share of the best items' logits."""
-    query, budget_ms = await read_query(request)
+    model, query, budget_ms = await read_query(request)
     info = request_info(request.scope)
-    result, explanations = await service_of(request).explain(query, info, budget_ms)
+    result, explanations = await model.explain(query, info, budget_ms)
     info.result = result
     items = starmap(_explained, zip_longest(result.ranking.items, explanations))
     return json_response(msgspec.structs.replace(result.ranking, items=list(items)))

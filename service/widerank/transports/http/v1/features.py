@@ -52,7 +52,7 @@ async def _put(request: Request, side: Side) -> Response:
         message = "live features need Redis; start the server with --redis-url"
         raise ApiError(422, "no_store", message)
     body = await read_body(request, service.settings.max_body_mb)
-    records, answer = await service.in_background(_checked, service.rollout.schema, side, body)
+    records, answer = await service.in_background(_checked, service.schema, side, body)
     if failure := await service.store.write(side, records):
         raise ApiError(503, "store_unavailable", failure)
     return json_response(answer)

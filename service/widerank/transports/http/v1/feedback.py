@@ -10,7 +10,7 @@ from widerank.serving.feedback import Feedback
 from widerank.serving.observer import LoggingOffError
 from widerank.transports.http.bodies import Parser, json_response, read_body
 from widerank.transports.http.errors import ApiError
-from widerank.transports.http.openapi import documented
+from widerank.transports.http.openapi import NO_MODEL, documented
 from widerank.transports.http.request import service_of
 
 router = APIRouter()
@@ -24,7 +24,7 @@ class Stored(msgspec.Struct):
 
 _Body = Feedback | Annotated[list[Feedback], Meta(max_length=MOST_AT_ONCE)]
 _parse: Parser[Feedback | list[Feedback]] = Parser(_Body)  # type: ignore[arg-type]
-_OTHERS = {409: "There is no `user`, and no --log-dir."}
+_OTHERS = NO_MODEL | {409: "There is no `user`, and no --log-dir."}
 
 
 @router.post("/v1/feedback", openapi_extra=documented(Stored, _Body, others=_OTHERS))
@@ -34,7 +34,7 @@ async def feedback(request: Request) -> Response:
     parsed = _parse(await read_body(request, service.settings.max_body_mb))
     sent = parsed if isinstance(parsed, list) else [parsed]
     try:
-        await service.observer.take_feedback(sent, service.rollout.live)
+        await service.take_feedback(sent)
     except LoggingOffError as error:
         raise ApiError(409, "logging_off", str(error)) from None
     return json_response(Stored(len(sent)))

@@ -48,7 +48,7 @@ def query_steps(body: bytes, service: Service) -> Steps[tuple[Query, float | Non
     envelope = _without_candidates(fields)
     context = envelope.context or {}
     yield
-    item_id = service.rollout.live.version.encoder.spec.item_id
+    item_id = service.model(envelope.model).rollout.live.version.encoder.spec.item_id
     if candidates[0] == ord("["):
         ids, columns = yield from _from_rows(candidates, service, item_id)
         query = Query(ids, context, columns, envelope.top_k)

@@ -1,5 +1,6 @@
 """POST /v1/rank."""
 
+from collections import defaultdict
 from time import perf_counter
 from typing import Any
 
@@ -9,39 +10,48 @@ from widerank.features.spec import Side
 from widerank.ranking.answer import Ranking
 from widerank.ranking.query import Query
 from widerank.repository.version import Version
+from widerank.serving.model import ServedModel
 from widerank.serving.parsing import LARGE_BYTES
 from widerank.serving.service import Service
 from widerank.transports.http.access import is_trusted
 from widerank.transports.http.bodies import json_response, read_body
-from widerank.transports.http.openapi import documented
-from widerank.transports.http.request import request_info, service_of
+from widerank.transports.http.openapi import NO_MODEL, documented
+from widerank.transports.http.request import chosen_model, request_info, service_of
 from widerank.transports.http.v1.large_body import query_steps
-from widerank.transports.http.v1.rank_body import RankParser, RankRequest
+from widerank.transports.http.v1.rank_body import RankParser, RankRequest, model_name
 
 router = APIRouter()
 
-_parse = RankParser()
+_parsers = defaultdict[str, RankParser](RankParser)
+"""By model, since a parser adapts to the features that it is sent."""
 
 
-async def read_query(request: Request) -> tuple[Query, float | None]:
-    """The query in a body for /v1/rank, and its budget in milliseconds."""
+async def read_query(request: Request) -> tuple[ServedModel, Query, float | None]:
+    """The model that a body for /v1/rank names, its query, and its budget in milliseconds."""
     service = service_of(request)
-    service.admit()
+    if not service.has_several:
+        model = chosen_model(request, None)
+        model.admit()
     body = await read_body(request, service.settings.max_body_mb)
     start = perf_counter()
+    if service.has_several:
+        model = chosen_model(request, model_name(body))
+        model.admit()
     if len(body) < LARGE_BYTES:
-        query, budget_ms = _query_of(body, service)
+        query, budget_ms = _query_of(body, service, model)
     else:
         steps = query_steps(body, service)
-        query, budget_ms = await service.large_requests.parse(steps, len(body))
+        query, budget_ms = await model.large_requests.parse(steps, len(body))
     if query.options:
         query.options.may_read_users = is_trusted(service.settings, request.scope["headers"])
     request_info(request.scope).parse_seconds = perf_counter() - start
-    return query, budget_ms
+    return model, query, budget_ms
 
 
-def _query_of(body: bytes, service: Service) -> tuple[Query, float | None]:
-    parsed = _parse(body)
+def _query_of(body: bytes, service: Service, model: ServedModel) -> tuple[Query, float | None]:
+    parsed = _parsers[model.name](body)
+    if parsed.model is not None:
+        service.model(parsed.model)  # With one model, the name has not been checked yet.
     candidates, context = parsed.candidates, parsed.context or {}
     columns = candidates.values() if isinstance(candidates, dict) else [candidates]
     service.check_size(max(map(len, columns), default=0))
@@ -49,18 +59,18 @@ def _query_of(body: bytes, service: Service) -> tuple[Query, float | None]:
         ids: Any = candidates  # With no other object in the body, none needs looking for.
         query = Query(ids, context, top_k=parsed.top_k)
     else:
-        item_id = service.rollout.live.version.encoder.spec.item_id
+        item_id = model.rollout.live.version.encoder.spec.item_id
         query = Query.of(context, candidates, parsed.top_k, item_id)
     query.options = parsed.options()
     return query, parsed.budget_ms
 
 
-@router.post("/v1/rank", openapi_extra=documented(Ranking, RankRequest))
+@router.post("/v1/rank", openapi_extra=documented(Ranking, RankRequest, others=NO_MODEL))
 async def rank(request: Request) -> Response:
     """Rank candidates, best first, within the budget."""
-    query, budget_ms = await read_query(request)
+    model, query, budget_ms = await read_query(request)
     info = request_info(request.scope)
-    info.result = result = await service_of(request).rank(query, info, budget_ms)
+    info.result = result = await model.rank(query, info, budget_ms)
     return json_response(result.ranking)
 
 

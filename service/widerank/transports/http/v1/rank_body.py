@@ -18,7 +18,7 @@ from widerank.transports.http.bodies import JsonId, JsonValue, Parser, check_val
 _NEEDS_ID = Meta(extra_json_schema={"required": ["id"]})
 OUTLINE = (
     "a body has candidates (ids, or objects with an id), and may have context (the user's id and "
-    "other shared features), top_k, budget_ms, score, rules and return"
+    "other shared features), model, top_k, budget_ms, score, rules and return"
 )
 _WORTH_A_SHAPE = 4096  # Bytes of body.
 _MOST_SHAPE_NAMES = 256
@@ -41,11 +41,26 @@ class RankRequest(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     returned: Annotated[
         Names | None, Meta(description="Names whose raw values to give back with each item.")
     ] = msgspec.field(default=None, name="return")
+    model: Annotated[str | None, Meta(description="Its name; by default the first.")] = None
 
     def options(self) -> Options | None:
         if self.score is None and self.rules is None and not self.returned:
             return None
         return Options(self.score, self.rules, self.returned or ())
+
+
+class _Addressed(msgspec.Struct, gc=False):
+    model: str | None = None
+
+
+_decode_addressed = msgspec.json.Decoder(_Addressed).decode
+
+
+def model_name(body: bytes) -> str | None:
+    """Far quicker than parsing the body. None for a bad one, so that parsing says what is wrong."""
+    with suppress(ValueError, RecursionError):
+        return _decode_addressed(body).model
+    return None
 
 
 _WholeFloat = Annotated[float, Meta(multiple_of=1, gt=-EXACT_FLOATS, lt=EXACT_FLOATS)]

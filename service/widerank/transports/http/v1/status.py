@@ -9,18 +9,20 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from widerank.features.spec import FIRST_KNOWN, Kind, Side
 from widerank.repository.routing import Routing
 from widerank.serving.live_signals import SignalsInfo
-from widerank.serving.rollout import Refusal
+from widerank.serving.rollout import Refusal, State
 from widerank.telemetry import metrics
 from widerank.transports.http.bodies import json_response
 from widerank.transports.http.errors import ApiError
-from widerank.transports.http.openapi import documented
-from widerank.transports.http.request import request_info, service_of
+from widerank.transports.http.openapi import NO_MODEL, documented
+from widerank.transports.http.request import chosen_model, request_info, service_of
 
 router = APIRouter()
 
 
-class Health(msgspec.Struct):
+class Health(msgspec.Struct, omit_defaults=True):
     status: str
+    models: dict[str, State] | None = None
+    """By name, if they were given names."""
 
 
 class FeatureInfo(msgspec.Struct):
@@ -33,6 +35,7 @@ class FeatureInfo(msgspec.Struct):
 
 
 class ModelInfo(msgspec.Struct):
+    name: str
     version: int
     model: str
     created: str
@@ -63,24 +66,31 @@ async def live() -> Response:
 
 @router.get("/health/ready", openapi_extra=documented(Health))
 async def ready(request: Request) -> Response:
-    """Whether to send traffic. A worker listens only once it is warm and has scored."""
+    """Whether to send traffic. A worker listens only once it is warm and has scored.
+
+    One model's trouble makes the status `degraded`, but must not take traffic from the others.
+    """
     if request_info(request.scope).draining:
         raise ApiError(503, "draining", "the server is shutting down; use another replica")
-    return json_response(Health("ready"))
+    models = service_of(request).models.values()
+    states = {model.label: model.rollout.state for model in models if model.label}
+    status = "ready" if set(states.values()) <= {"ready"} else "degraded"
+    return json_response(Health(status, states or None))
 
 
 @router.get("/metrics", response_class=Response)
 async def scrape(request: Request) -> Response:
     """Prometheus metrics."""
-    service_of(request).recorder.flush()
+    for model in service_of(request).models.values():
+        model.recorder.flush()
     return Response(await asyncio.to_thread(metrics.render), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
-@router.get("/v1/model", openapi_extra=documented(ModelInfo))
-async def model(request: Request) -> Response:
-    """The live version, its features and signals, and what is wrong with its feedback."""
-    service = service_of(request)
-    engine = service.rollout.live
+@router.get("/v1/model", openapi_extra=documented(ModelInfo, others=NO_MODEL))
+async def describe_model(request: Request, model: str | None = None) -> Response:
+    """A model's live version, its features and signals, and what is wrong with its feedback."""
+    service, served = service_of(request), chosen_model(request, model)
+    engine = served.rollout.live
     manifest, spec = engine.version.manifest, engine.version.manifest.spec
     sizes = {side: len(table.ids.tokens) for side, table in engine.version.tables.items()}
     features = [
@@ -88,6 +98,7 @@ async def model(request: Request) -> Response:
         for name, field in engine.version.encoder.fields.items()
     ]
     info = ModelInfo(
+        name=served.name,
         version=engine.number,
         model=manifest.model,
         created=manifest.created,
@@ -102,9 +113,9 @@ async def model(request: Request) -> Response:
         features=features,
         crosses=manifest.crosses,
         metrics=manifest.metrics,
-        routing=service.rollout.routes.routing(),
-        refused=service.rollout.refusals,
+        routing=served.rollout.routes.routing(),
+        refused=served.rollout.refusals,
         heads=manifest.contract.heads,
-        signals=service.observer.signals.info(engine),
+        signals=served.observer.signals.info(engine),
     )
     return json_response(info)

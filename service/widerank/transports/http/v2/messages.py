@@ -16,8 +16,6 @@ from widerank.transports.http.v2.tensors import InputTensor, values_of
 
 _MOST_INPUTS = 2_000
 
-MODEL = "ranker"
-
 
 class RequestParameters(msgspec.Struct, frozen=True):
     budget_ms: Annotated[float, Meta(gt=0, le=MAX_BUDGET_MS)] | None = None

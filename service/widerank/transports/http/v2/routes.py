@@ -1,5 +1,7 @@
 """The Open Inference Protocol v2 over HTTP, with the binary tensor extension."""
 
+from collections.abc import Iterable
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -11,14 +13,15 @@ from widerank.features.spec import Spec
 from widerank.ranking.engine import Engine
 from widerank.ranking.query import Query
 from widerank.ranking.result import Result
+from widerank.serving.model import ServedModel
+from widerank.serving.names import DEFAULT_NAME
 from widerank.serving.parsing import Steps
 from widerank.transports.http.bodies import json_response, read_body
 from widerank.transports.http.errors import ApiError, ProtocolFailure
-from widerank.transports.http.middleware import USABLE_ID
-from widerank.transports.http.openapi import documented
-from widerank.transports.http.request import request_info, service_of
+from widerank.transports.http.middleware import USABLE_ID, Endpoint
+from widerank.transports.http.openapi import NO_MODEL, documented
+from widerank.transports.http.request import chosen_model, request_info, service_of
 from widerank.transports.http.v2.messages import (
-    MODEL,
     AnswerParameters,
     InferRequest,
     InferResponse,
@@ -29,8 +32,6 @@ from widerank.transports.http.v2.messages import (
 from widerank.transports.http.v2.outputs import check_output, default_outputs, output_values
 
 router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
-
-INFER_PATH = f"/v2/models/{MODEL}/infer"
 
 _JSON_LENGTH = "inference-header-content-length"
 _MODEL = "/models/{model}"
@@ -58,18 +59,25 @@ class ModelMetadata(msgspec.Struct):
 
 
 def _documented(answer: Any, body: Any = None, *, named: bool = False) -> dict[str, Any]:
-    model = {"name": "model", "in": "path", "required": True, "schema": {"enum": [MODEL]}}
-    others = {404: "There is no such model."} if named else {}
+    model = {
+        "name": "model",
+        "in": "path",
+        "required": True,
+        "schema": {"type": "string"},
+        "example": DEFAULT_NAME,
+    }
+    others = NO_MODEL if named else {}
     extra = documented(answer, body, ProtocolFailure, others)
     return extra | {"parameters": [model] if named else []}
 
 
-def _engine(request: Request) -> Engine:
-    """The live version, if the path names nothing else."""
-    named, live = request.path_params, service_of(request).rollout.live
-    if named.get("model", MODEL) != MODEL:
-        message = f"there is no model {quoted(named['model'])}; the only one is {MODEL!r}"
-        raise ApiError(404, "not_found", message)
+def _named_model(request: Request) -> ServedModel:
+    return chosen_model(request, request.path_params["model"])
+
+
+def _engine(request: Request, model: ServedModel) -> Engine:
+    """The live version, if the path names no other."""
+    named, live = request.path_params, model.rollout.live
     if named.get("version", str(live.number)) != str(live.number):
         message = f"version {quoted(named['version'])} is not live; name {live.number}, or none"
         raise ApiError(404, "not_found", message)
@@ -87,12 +95,22 @@ def _parse(body: bytes, request: Request, spec: Spec) -> Steps[tuple[InferReques
 @router.post(_MODEL + "/infer", openapi_extra=_documented(InferResponse, InferRequest, named=True))
 async def infer(request: Request) -> Response:
     """Score each row, in the order sent. An input of one row is shared by all."""
-    service, info, live = service_of(request), request_info(request.scope), _engine(request)
-    service.admit()
+    return await _infer(request.path_params["model"], request)
+
+
+def direct_paths(names: Iterable[str]) -> dict[str, Endpoint]:
+    """`infer` for each model, by its path."""
+    return {f"/v2/models/{name}/infer": partial(_infer, name) for name in names}
+
+
+async def _infer(model_name: str, request: Request) -> Response:
+    service, model = service_of(request), chosen_model(request, model_name)
+    info, live = request_info(request.scope), _engine(request, model)
+    model.admit()
     body = await read_body(request, service.settings.max_body_mb)
     start = perf_counter()
     steps = _parse(body, request, live.version.encoder.spec)
-    parsed, query = await service.large_requests.parse(steps, len(body))
+    parsed, query = await model.large_requests.parse(steps, len(body))
     wanted = parsed.wanted()
     for name in wanted:
         check_output(name, live.scope.heads)
@@ -100,7 +118,7 @@ async def infer(request: Request) -> Response:
         info.request_id = parsed.id
     info.parse_seconds = perf_counter() - start
     pinned, budget_ms = "version" in request.path_params, parsed.parameters.budget_ms
-    info.result = result = await service.rank(query, info, budget_ms, live=pinned, rules=False)
+    info.result = result = await model.rank(query, info, budget_ms, live=pinned, rules=False)
     if not wanted:
         heads = result.version.manifest.contract.heads
         names = default_outputs(heads, result.by_formula is not None)
@@ -120,7 +138,13 @@ def _response(result: Result, identity: str, wanted: dict[str, bool]) -> Respons
         else:
             output.data = values.tolist()
     parameters = AnswerParameters(result.ranking.scored, ",".join(result.ranking.degraded))
-    answer = InferResponse(MODEL, str(result.ranking.version), identity, parameters, outputs)
+    answer = InferResponse(
+        result.ranking.model or DEFAULT_NAME,
+        str(result.ranking.version),
+        identity,
+        parameters,
+        outputs,
+    )
     if not binary:
         return json_response(answer)
     head = msgspec.json.encode(answer)
@@ -150,12 +174,14 @@ async def server_ready(request: Request) -> Response:
 @router.get(_MODEL + "/ready", openapi_extra=_documented(dict[str, str | bool], named=True))
 async def model_ready(request: Request) -> Response:
     """Whether the model takes requests."""
-    _engine(request)
-    return _readiness(request, name=MODEL)
+    model = _named_model(request)
+    if loaded := model.rollout.started:
+        _engine(request, model)
+    return _readiness(request, loaded, name=model.name)
 
 
-def _readiness(request: Request, **fields: str) -> Response:
-    ready = not request_info(request.scope).draining
+def _readiness(request: Request, loaded: bool = True, **fields: str) -> Response:
+    ready = loaded and not request_info(request.scope).draining
     # The protocol says no with a 4xx.
     return json_response({**fields, "ready": ready}, 200 if ready else 400)
 
@@ -164,7 +190,8 @@ def _readiness(request: Request, **fields: str) -> Response:
 @router.get(_MODEL, openapi_extra=_documented(ModelMetadata, named=True))
 async def model_metadata(request: Request) -> Response:
     """The live version's inputs. Each is optional, and may have another datatype."""
-    engine = _engine(request)
+    model = _named_model(request)
+    engine = _engine(request, model)
     encoder = engine.version.encoder
     in_log_order = [(f.name, encoder.fields[f.name]) for f in encoder.spec.features]
     inputs = [
@@ -175,9 +202,9 @@ async def model_metadata(request: Request) -> Response:
         )
         for name, field in in_log_order
     ]
-    policy = service_of(request).rollout.routes.policy
+    policy = model.rollout.routes.policy
     has_formula = bool(engine.version.manifest.score or (policy and policy.score))
     names = default_outputs(engine.scope.heads, has_formula)
     outputs = [TensorMetadata(name, "FP64", [-1]) for name in names]
     versions = [str(engine.number)]
-    return json_response(ModelMetadata(MODEL, versions, "onnxruntime_onnx", inputs, outputs))
+    return json_response(ModelMetadata(model.name, versions, "onnxruntime_onnx", inputs, outputs))

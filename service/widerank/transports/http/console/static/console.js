@@ -1,4 +1,4 @@
-import { bar, byId, element, post, setKey } from "./page.js";
+import { bar, byId, chosenModel, element, post, setKey } from "./page.js";
 import { showVersions, watch } from "./status.js";
 
 const OPEN_ITEMS = 2;
@@ -99,7 +99,7 @@ async function rank(current) {
 }
 
 async function load(current) {
-  const example = await post("console/example", JSON.stringify({ user: byId("user").value }));
+  const example = await post("console/example", JSON.stringify({ user: byId("user").value, model: chosenModel }));
   if (!current()) return;
   showUser(example);
   byId("request").value = pretty(example.request);

@@ -19,6 +19,9 @@ export function bar(label, kind, from, to, figure) {
   return element("div", "bar", label, track, element("span", "figure", figure));
 }
 
+/** The model that the page is about, as its address says. Undefined means the first. */
+export const chosenModel = new URLSearchParams(location.search).get("model") ?? undefined;
+
 // Kept in memory only, so that it does not outlive the page.
 let key = "";
 

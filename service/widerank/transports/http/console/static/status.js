@@ -1,6 +1,6 @@
 // Versions, latency and drift. The figures come from /metrics, which covers every worker.
 
-import { bar, byId, element, post } from "./page.js";
+import { bar, byId, chosenModel, element, post } from "./page.js";
 
 const PAUSE_MS = 2000;
 const WINDOW = 5;
@@ -100,7 +100,7 @@ function showDrift(samples, loaded) {
 }
 
 export async function showVersions() {
-  const { routing, versions } = await post("console/versions");
+  const { routing, versions } = await post("console/versions", JSON.stringify({ model: chosenModel }));
   const share = routing.canary?.share ?? 0;
   const percent = (part) => `${Number((100 * part).toFixed(2))}%`;
   const rows = versions.map(({ version, model, created, auc }) => {
@@ -114,8 +114,26 @@ export async function showVersions() {
   byId("versions").replaceChildren(...rows);
 }
 
+/** Links to each model's page, if they have names. Returns the name of this page's. */
+async function showModels() {
+  const { models = {} } = await (await fetch("health/ready")).json();
+  const shown = chosenModel ?? Object.keys(models)[0];
+  const links = Object.entries(models).map(([name, state]) => {
+    const link = element("a", "", state === "ready" ? name : `${name} (${state})`);
+    link.href = `?${new URLSearchParams({ model: name })}`;
+    link.ariaCurrent = name === shown ? "page" : null;
+    return link;
+  });
+  const markup = (nodes) => [...nodes].map((node) => node.outerHTML).join("");
+  // Replacing unchanged links would take the keyboard's focus from them.
+  if (markup(links) !== markup(byId("models").children)) byId("models").replaceChildren(...links);
+  return links.length ? shown : "";
+}
+
 async function refresh() {
-  const samples = parse(await (await fetch("metrics")).text());
+  const model = await showModels();
+  const all = parse(await (await fetch("metrics")).text());
+  const samples = all.filter(({ labels }) => (labels.model_name ?? model) === model);
   scrapes.push({ samples, time: performance.now() });
   if (scrapes.length > WINDOW + 1) scrapes.shift();
   const loaded = named(samples, "widerank_model_info").filter(({ value }) => value > 0);

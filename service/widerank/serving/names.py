@@ -1,0 +1,74 @@
+"""The models that `widerank serve` is given: one repository, or `NAME=REPOSITORY` for each."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from widerank.errors import InputError, RepositoryError, quoted
+from widerank.paths import local_path
+
+DEFAULT_NAME = "ranker"
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    path: Path
+    label: str = ""
+    """The name that it was given. A lone repository may have none, and then none is shown in
+    answers, metrics or logs."""
+
+    @property
+    def name(self) -> str:
+        return self.label or DEFAULT_NAME
+
+
+def split_variable(text: str) -> list[str]:
+    """The arguments that WIDERANK_MODELS stands for: a path, or `home=a,search=b`."""
+    return re.split(r"[,\s]+(?=[^,\s/=]+=)", text) if _is_named(text) else [text]
+
+
+def model_sources(arguments: Sequence[str]) -> tuple[ModelSource, ...]:
+    if len(arguments) == 1 and not _is_named(arguments[0]):
+        return (ModelSource(local_path(arguments[0])),)
+    sources: dict[str, ModelSource] = {}
+    for argument in arguments:
+        name, _, path = argument.partition("=")
+        if not path or "/" in name:
+            local_path(argument)
+            raise InputError(
+                f"{quoted(argument)} is not NAME=REPOSITORY; name every model, as in "
+                "`widerank serve home=models/home search=models/search`"
+            )
+        if not _NAME.fullmatch(name):
+            raise InputError(
+                f"{quoted(name)} cannot be a model's name; start with a letter or a digit, and "
+                "use up to 64 of those and . _ -"
+            )
+        # A name is also a log folder's, and some file systems ignore case.
+        if name.lower() in sources:
+            raise InputError(f"two models are named {quoted(name)}; give each a name of its own")
+        # A shell does not expand the ~ in `a-b=~/models`.
+        sources[name.lower()] = ModelSource(local_path(path).expanduser(), name)
+    return tuple(sources.values())
+
+
+def require_any(sources: Sequence[ModelSource], attempt: Callable[[ModelSource], object]) -> None:
+    """Attempt something for every model, and raise the causes if it fails for them all."""
+    causes = []
+    for source in sources:
+        try:
+            attempt(source)
+        except RepositoryError as error:
+            causes.append(f"{source.label}: {error}" if source.label else str(error))
+    if len(causes) == len(sources):
+        raise RepositoryError(". ".join(causes))
+
+
+def _is_named(argument: str) -> bool:
+    """A folder such as `day=2026-01-01` is a repository."""
+    name, equals, _ = argument.partition("=")
+    return bool(equals) and "/" not in name and not os.path.isdir(argument)  # noqa: PTH112  It may be too long for a path.
