@@ -1,6 +1,6 @@
 """Add a column of vectors from a sentence model to a CSV or Parquet file.
 
-    pip install tokenizers huggingface_hub
+    pip install 'tokenizers>=1' huggingface_hub
     python examples/sentence_vectors.py items.csv title items.parquet
     python examples/sentence_vectors.py log.csv query log.parquet
     widerank train log.parquet --label click --items items.parquet --out models
@@ -17,7 +17,7 @@ import numpy as np
 import onnxruntime
 import polars as pl
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
+from tokenizers import Padding, Tokenizer, Truncation
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 BATCH = 64
@@ -25,9 +25,9 @@ BATCH = 64
 
 class SentenceModel:
     def __init__(self) -> None:
-        self._tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-        self._tokenizer.enable_truncation(256)
-        self._tokenizer.enable_padding()
+        tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
+        tokenizer.truncation, tokenizer.padding = Truncation(256), Padding()
+        self._tokenizer = tokenizer.compile()
         self._session = onnxruntime.InferenceSession(hf_hub_download(MODEL, "onnx/model.onnx"))
 
     def vectors(self, texts: list[str]) -> np.ndarray:
