@@ -12,6 +12,8 @@ from widerank.features.kinds import CODECS
 from widerank.features.spec import Feature, Side
 from widerank.repository.repository import Repository
 
+_EXAMPLES = 50
+
 
 class Form(StrEnum):
     """How candidates are sent."""
@@ -40,13 +42,17 @@ class Traffic:
         self._values: dict[str, np.ndarray] = {}
         self._shares: dict[str, np.ndarray] = {}
         for feature in features:
-            if not CODECS[feature.kind].has_vocabulary:
+            codec = version.encoder.fields[feature.name].codec
+            if codec.is_ordered:
                 values = list(feature.edges) or [0.0]
+                weights = np.ones(len(values))
+            elif not codec.has_vocabulary:
+                values = list(map(codec.example, range(_EXAMPLES)))
                 weights = np.ones(len(values))
             else:
                 values = list(version.encoder.vocabularies[feature.name].tokens) or [None]
                 weights = 1 / np.arange(1, len(values) + 1)
-            self._values[feature.name] = np.array(values, object)
+            self._values[feature.name] = np.fromiter(values, object, len(values))
             self._shares[feature.name] = weights.cumsum() / weights.sum()
         # Without an item table, every feature is all that tells one candidate from another.
         self._per_candidate = [f for f in features if f.side is Side.ITEM or not spec.item_id]
@@ -90,7 +96,7 @@ class Traffic:
 
     def _drawn(self, feature: Feature, count: int) -> list[Any]:
         values, shares = self._values[feature.name], self._shares[feature.name]
-        if not CODECS[feature.kind].is_list:
+        if not (CODECS[feature.kind].is_list and CODECS[feature.kind].has_vocabulary):
             return values.take(shares.searchsorted(self._rng.random(count)), mode="clip").tolist()
         # Drawing more than fit leaves enough distinct values to fill the list.
         places = shares.searchsorted(self._rng.random((count, 4 * feature.width)))
