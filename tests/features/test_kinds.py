@@ -64,7 +64,7 @@ def test_a_vector_is_scaled_and_cut_however_it_is_spelt():
     [
         *(("vector", value) for value in (3, [1, 2], [1, None, 3], [1, 2, "x"], [1, 2, 10**400])),
         ("vector", [[1], [2], [3]]),
-        *(("born", value) for value in ("31/01/2025", 1e300, [NOON], "2025-13-01")),
+        *(("born", value) for value in ("31/01/2025", 3, 1995, 1e300, [NOON], "2025-13-01")),
         ("title", ["a", "b"]),
     ],
 )

@@ -13,7 +13,8 @@ from tests.support.logs import as_version, coin_flips, write_log
 from widerank.errors import InputError
 from widerank.features.spec import Kind, Side
 from widerank_export.dataset.prepare import prepare
-from widerank_export.schema.config import DataConfig, FeatureConfig
+from widerank_export.dataset.template import render
+from widerank_export.schema.config import DataConfig, FeatureConfig, load_config
 
 DAY, START, REQUESTS, LENGTH = 86_400, 1_700_000_000, 400, 3
 ROWS = REQUESTS * LENGTH
@@ -66,6 +67,10 @@ COLUMNS = {
     "unclear": ([f"{item % 9 + 1}/{item % 7 + 1}/2020" for item in ITEM], "month first"),
     "age_days": ((TIME - BORN) // DAY, "date item"),
     "hours_old": (((TIME - BORN) / 3600).round(2), "date item"),
+    "logged_days": (
+        np.where(USER % 9, spelt(BORN, "%Y-%m-%dT%H:%M:%SZ"), ((TIME - BORN) // DAY).astype(str)),
+        "date",
+    ),
     "days_since_launch": ((TIME - START) // DAY, "number impression"),
     "history": (item_lists(), "sequence user"),
     "f1": (windows(1), "sequence impression"),
@@ -93,6 +98,12 @@ def test_a_column_gets_its_kind_or_its_reason(inferred, name):
     spec = inferred.encoder.spec
     found = spec.left_out | {f.name: f"{f.kind} {f.side}" for f in spec.features}
     assert COLUMNS[name][1] in found[name]
+
+
+def test_the_written_config_gives_the_same_features(inferred, log, tmp_path):
+    (tmp_path / "w.toml").write_text(render(inferred, load_config(label="label"), tmp_path))
+    again = prepare([log], load_config(tmp_path / "w.toml", signals=False).data, tmp_path)
+    assert again.encoder.spec.features == inferred.encoder.spec.features
 
 
 def test_a_table_keeps_the_date_from_which_an_age_counts(inferred):

@@ -157,7 +157,7 @@ def _is_text(column: Judged) -> bool:
 
 def _is_known_before(column: Judged, feature: Feature) -> bool:
     """What differs among the items of one request is either the item's, or an outcome."""
-    if feature.side is not Side.IMPRESSION or column.words & _QUERIES:
+    if feature.side is not Side.IMPRESSION or feature.kind is Kind.DATE or column.words & _QUERIES:
         return True
     filled = np.where(column.cells.texts == "", np.nan, np.arange(len(column.cells.texts)))
     return bool(column.sample.is_shared(column.per_row(filled)))
@@ -192,7 +192,14 @@ def _real_times(sample: Sample) -> Doubles | None:
 
 def _date(column: Judged, *, asked: bool) -> Feature | str | None:
     times, cells = _real_times(column.sample), column.cells
-    if times is None or (column.side is Side.IMPRESSION and not asked):
+    if times is None:
+        return None
+    # An impression log has a table's date under `age_days`, beside the ages that requests sent.
+    spelt = column.texts.filter(column.texts.str.contains(r"^\d{4}-\d\d-\d\dT"))
+    units = [unit for unit in UNITS if f"{unit}s" in column.words]
+    if units and len(spelt):
+        return column.feature(Kind.DATE, width=2, unit=units[0])
+    if column.side is Side.IMPRESSION and not asked:
         return None
     if not (asked or are_dates(column.texts)):
         is_number = column.verdict.kind is Kind.NUMBER and names_time(column.name)

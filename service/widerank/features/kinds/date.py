@@ -139,6 +139,7 @@ def _seconds(text: str) -> float:
     seconds = float(text)
     for _ in ("ms", "us", "ns"):
         seconds = seconds / 1000 if abs(seconds) > 1e11 else seconds
-    if not _RANGE[0] < seconds < _RANGE[1]:
+    # A small number is a year or an age, and not a time in the first days of 1970.
+    if abs(seconds) < 1e6 or not _RANGE[0] < seconds < _RANGE[1]:
         raise ValueError(text)
     return seconds
