@@ -140,7 +140,6 @@ def _throughput(models: Path) -> Figures:
         until(lambda: _counted(one) == count, "the first replica")
         yield "events/s taken and counted by one worker", count / (time.perf_counter() - began)
         until(lambda: _counted(other) == count, "the second replica")
-        yield "seconds until the other has the last of them", time.perf_counter() - began
         delays = []
         for body in bodies[-20:]:
             began, count = time.perf_counter(), count + _BATCH

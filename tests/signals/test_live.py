@@ -177,6 +177,17 @@ def test_feedback_that_turns_one_sided_is_noticed_within_minutes(kept):
     assert noticed[-1]
 
 
+@pytest.mark.parametrize(("event", "count"), [("shown", 100), ("click", 10)])
+def test_thin_traffic_is_judged_over_many_days(event, count):
+    worker, found = Worker(), []
+    for day in range(40):
+        now = NOW + 86_400 * day
+        worker.send(crowd(event, count), now)
+        found.append(Problem.ONE_SIDED in worker.problems(now))
+
+    assert all(found[7:])
+
+
 def test_a_trending_item_is_not_one_sided():
     worker = Worker(rate=0.01)
     worker.send(crowd("shown", 5000, "hit") + crowd("click", 5000, "hit"))

@@ -10,7 +10,9 @@ import numpy as np
 
 from widerank.features.contract import Array
 
-_WINDOWS = (10, 60, 6 * 60, 24 * 60)  # Minutes.
+_DAY = 24 * 60
+_WINDOWS = (10, 60, 6 * 60, _DAY, 7 * _DAY, 30 * _DAY, 365 * _DAY)
+"""Minutes. Those over a day are for thin traffic, and are used only if the day shows too little."""
 _LEAST_POSITIVES = 50  # Seen or expected. Fewer may be one user's mood.
 _SHORTFALL = 10  # Positives count as missing at a tenth of the training log's rate.
 _MARGIN = 1.5  # Three standard errors of a Poisson count's square root.
@@ -25,14 +27,16 @@ class Imbalance(NamedTuple):
 
 
 class _ByMinute:
-    """Counts of each kind of event, over the longest window."""
+    """Counts of each kind of event, over the longest window. Beyond a day, they are by day."""
 
     def __init__(self, kinds: int) -> None:
         self.minutes = np.zeros(0, np.int64)
         self.counts: Array = np.zeros((kinds, 0))
 
     def add(self, times: Array, counts: Array, now: float) -> None:
-        minutes, places = np.unique(np.append(self.minutes, times // 60), return_inverse=True)
+        minutes = np.append(self.minutes, times // 60)
+        minutes -= minutes % _DAY * (minutes < now / 60 - _DAY - 1)
+        minutes, places = np.unique(minutes, return_inverse=True)
         sums = np.stack([np.bincount(places, row) for row in np.hstack([self.counts, counts])])
         kept = minutes >= now / 60 - _WINDOWS[-1] - 1
         self.minutes, self.counts = minutes[kept].astype(np.int64), sums[:, kept]
@@ -42,7 +46,9 @@ class _ByMinute:
         return sums
 
     def longest_pause(self, kind: int) -> int:
-        return int(np.diff(self.minutes[self.counts[kind] > 0]).max(initial=0))
+        """Within the last day."""
+        recent = (self.counts[kind] > 0) & (self.minutes >= self.minutes[-1] - _DAY)
+        return int(np.diff(self.minutes[recent]).max(initial=0))
 
 
 class Balance:
@@ -59,15 +65,18 @@ class Balance:
         self._arrived.add(received, counts, received.max())
         pauses = [self._arrived.longest_pause(kind) for kind in range(len(counts))]
         self.pause = 60.0 * max(pauses[:2])
-        for minutes in _WINDOWS:
-            shown, *positives = self._happened.since(clock / 60 - minutes)
-            for head, (count, rate) in enumerate(zip(positives, self._rates, strict=True)):
+        windows = {minutes: self._happened.since(clock / 60 - minutes) for minutes in _WINDOWS}
+        for head, rate in enumerate(self._rates):
+            for minutes, sums in windows.items():
                 # A client that uploads each kind now and then is judged over several uploads.
-                if minutes < min(2 * max(pauses[0], pauses[1 + head]), _WINDOWS[-1]):
+                if minutes < min(2 * max(pauses[0], pauses[1 + head]), _DAY):
                     continue
-                lacks_shown = _lacks_shown(shown, count, rate)
-                if lacks_shown or _lacks_positives(shown, count, rate):
-                    return Imbalance(head, minutes, int(shown), int(count), lacks_shown)
+                shown, positives = sums[0], sums[1 + head]
+                lacks_shown = _lacks_shown(shown, positives, rate)
+                if lacks_shown or _lacks_positives(shown, positives, rate):
+                    return Imbalance(head, minutes, int(shown), int(positives), lacks_shown)
+                if minutes >= _DAY and min(positives, shown * rate) >= _LEAST_POSITIVES:
+                    break
         return None
 
 
