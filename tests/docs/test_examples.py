@@ -27,6 +27,7 @@ NOT_RUN = {
     "export WIDERANK_API_KEY=": "only for Compose",
     "kubectl ": "needs a cluster; tests/deploy checks the files",
     "widerank serve models --provider cuda": "needs a GPU",
+    "widerank import ": "needs a model from elsewhere; tests/importing runs it",
     "torchrun ": "tests/training runs it, on a port of its own",
     "locust ": "a minute of load; tests/loadtest runs a shorter one",
     "python -m loadtest.": "minutes of load, with a verdict that depends on the machine",

@@ -187,6 +187,28 @@ def test_a_classifier_of_trees_gets_nan_for_a_missing_number(sample, tmp_path):
     assert "without --label it cannot be compared with version 1" in again.verdict.reason
 
 
+def test_a_graph_that_cannot_be_split_is_served_whole(sample, tmp_path):
+    """It numbers the rows by the user's side, which in a split graph has only one."""
+    file = write_model(
+        tmp_path / "model.onnx",
+        """(int64[N] user_id, float[N] price) => (float[N] y) {
+            count = Size(user_id)
+            places = Range(zero, count, one)
+            prices = Gather(price, places)
+            tastes = Gather(table, user_id)
+            y = Mul(prices, tastes)
+        }""",
+        zero=0,
+        one=1,
+        table=np.arange(20.0),
+    )
+    printed = io.StringIO()
+    import_model(file, sample, tmp_path / "models", console=Console(file=printed))
+    assert "It is served whole" in printed.getvalue()
+    items = Ranker.load(tmp_path / "models").rank({"user_id": 4}, ["app2", "app8", "app4"]).items
+    assert [(item.id, item.score) for item in items] == [("app8", 4), ("app4", 2), ("app2", 1)]
+
+
 def test_the_example(tmp_path, capsys):
     runpy.run_path(str(ROOT / "examples" / "import_model.py"))["main"](str(tmp_path))
     pairs = np.array(re.findall(r"served ([\d.]+), torch ([\d.]+)", capsys.readouterr().out), float)

@@ -15,9 +15,12 @@ from widerank_export.importing.matching import Slot
 
 
 def model_inputs(
-    wiring: Wiring, encoder: Encoder, build: Builder, tensors: Mapping[str, Value]
+    wiring: Wiring, encoder: Encoder, whole: bool, build: Builder, tensors: Mapping[str, Value]
 ) -> dict[str, Value]:
-    """By name. Each column is made apart from the others, so that it keeps its side."""
+    """By name. Each column is made apart from the others, so that it keeps its side.
+
+    With `whole`, every input is repeated for each candidate, so that nothing can be split off.
+    """
     inputs = {}
     for tensor, slots in wiring.layout.items():
         parts = []
@@ -26,6 +29,10 @@ def model_inputs(
             make = _indices if field.codec.has_vocabulary else _numbers
             parts.append(make(build, wiring, slot, field, tensors[field.input], tensor.dtype))
         matrix = build.add("Concat", *parts, axis=1) if parts[1:] else parts[0]
+        if whole:
+            counts = [build.add("Shape", build.columns(x, 0, 1), end=1) for x in tensors.values()]
+            rows = build.add("Concat", build.add("Max", *counts), build.integers(1), axis=0)
+            matrix = build.add("Expand", matrix, rows)
         shape = tensor.shape_for(sum(slot.width for slot in slots))
         inputs[tensor.name] = matrix if len(shape) == 1 else build.reshape(matrix, *shape)
     return inputs

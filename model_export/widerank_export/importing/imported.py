@@ -78,10 +78,10 @@ class ImportedModel:
     def export(self, folder: GraphFolder, rows: Rows) -> Graph:
         """Write the exact graphs, once they reproduce the original, and return what was split.
 
-        The passes reorder sums. If that changes this model's scores, it is split without them.
+        If the passes fail on this model, it is split without them, and failing that not at all.
         """
-        adapt = partial(model_inputs, self.wiring, self.data.encoder)
-        for rewrite in (True, False):
+        for rewrite, whole in ((True, False), (False, False), (False, True)):
+            adapt = partial(model_inputs, self.wiring, self.data.encoder, whole)
             graph = from_model(self._model.model.clone(), rows, adapt)
             clamp_computed_lookups(graph)
             end_in_logits(graph, self.outputs, self._widths)
@@ -89,10 +89,16 @@ class ImportedModel:
                 write_exact(folder, graph, rows, rewrite=rewrite)
                 gap = self._difference(Graphs(folder.path, "fp32"))
                 break
+            except OSError:
+                raise
             except Exception as error:  # A graph from elsewhere can fail a pass in any way.
-                if not rewrite:
-                    raise _not_servable(self._model, error) from error
-                self.findings.append(f"Its sums are not rewritten, which failed: {_brief(error)}.")
+                cause = " ".join(str(error).split()).partition(";")[0][:200] or repr(error)
+                if whole:
+                    raise InputError(
+                        f"no version can be made of {self._model.name}: {cause}"
+                    ) from error
+                fate = "split with no rewriting" if rewrite else "served whole"
+                self.findings = [f"It is {fate}, since otherwise: {cause}."]
                 for file in folder.path.glob("*.onnx"):
                     file.unlink()
         folder.measure(graph, rows)
@@ -120,13 +126,3 @@ class ImportedModel:
                 f"is {checks.TOLERANCE:g}"
             )
         return gap
-
-
-def _brief(error: Exception) -> str:
-    return " ".join(str(error).split())[:200] or type(error).__name__
-
-
-def _not_servable(model: ModelFile, error: Exception) -> Exception:
-    if isinstance(error, OSError):
-        return error
-    return InputError(f"no version can be made of {model.name}: {_brief(error)}")
