@@ -194,7 +194,7 @@ def test_the_example_serves_a_module_of_your_own(way, tmp_path):
 )
 def test_bad_input_writes_nothing(first, tmp_path, options, message):
     with pytest.raises(WiderankError, match=message):
-        widerank_export.train(first[1], tmp_path / "models", **QUICK | options)
+        widerank_export.train(first[1], tmp_path / "new/models", **QUICK | options)
     assert not list(tmp_path.iterdir())
 
 

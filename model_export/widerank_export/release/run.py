@@ -65,7 +65,11 @@ def train(
     previous = warm_start.version if warm_start else None
     table = _architecture(previous) | table
     live = previous or _live(repository)
-    with join_workers() as workers, _prepared(logs, data_config, previous, live) as data:
+    with (
+        _no_empty_folders(repository.root),
+        join_workers() as workers,
+        _prepared(logs, data_config, previous, live) as data,
+    ):
         console = (console or Console(highlight=False)) if workers.leads else Console(quiet=True)
         print_summary(data, console)
         is_new = not repository.root.exists()
@@ -128,6 +132,20 @@ def _repository(out: PathLike) -> Repository:
     repository = Repository(root)
     repository.routing()
     return repository
+
+
+@contextmanager
+def _no_empty_folders(root: Path) -> Iterator[None]:
+    """If the run fails, removes the folders that it made, unless they hold a checkpoint."""
+    root = root.absolute()
+    absent = [folder for folder in (root, *root.parents) if not folder.exists()]
+    try:
+        yield
+    except Exception:
+        with suppress(OSError):
+            for folder in absent:
+                folder.rmdir()
+        raise
 
 
 def _create(repository: Repository, inputs: Sequence[Path], console: Console) -> None:
