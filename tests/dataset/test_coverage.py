@@ -159,3 +159,15 @@ def test_the_files_of_a_folder_may_differ_in_values_but_not_in_spelling(prepared
     write_log(lake / "c.csv", item_id=spelt("0{}".format), city=["Bonn"] * 400, label=labels)
     with pytest.raises(MismatchError, match=r"c.csv, column 'item_id': .* where .*a.csv has '5"):
         prepared(lake)
+
+
+@pytest.mark.parametrize("way", ["zero-padded", "case", "prefix", "uuid"])
+def test_ids_that_change_their_spelling_within_a_file_stop(prepared, way):
+    before, after = (spelt(spell) for spell in RESPELLINGS[way])
+    with pytest.raises(MismatchError, match=r"latest rows of .* where the start of the log has"):
+        prepared({"item_id": before + after, "timestamp": range(800)})
+
+
+def test_ids_may_all_be_replaced_within_a_file(prepared):
+    news = [f"N{900 + row // 10}" for row in range(2000)]
+    assert prepared({"item_id": news, "timestamp": range(2000)}).distinct["item_id"] == 180

@@ -131,6 +131,8 @@ MOMENT = datetime(2024, 3, 25, 14, 5, tzinfo=UTC).timestamp()
         "3/25/2024 2:05 PM",
         "Mon, 25 Mar 2024 14:05:00 GMT",
         "March 25th, 2024 at 2:05pm",
+        "2024-03-25 15:05:00 +0100 CET",
+        "Mon Mar 25 2024 15:05:00 GMT+0100 (Central European Standard Time)",
         "20240325140500",
         f"{MOMENT:.0f}",
         f"{MOMENT:.0f}000",

@@ -84,6 +84,20 @@ def test_no_file_is_read_twice_or_passed_over_in_silence(tmp_path):
         sources_of(tmp_path / "pipe.csv")
 
 
+def test_a_file_beside_its_archive_is_read_only_if_both_are_named(tmp_path):
+    plain = put(tmp_path / "a.csv", "label\n1\n")
+    packed = put(tmp_path / "a.csv.gz", gzip.compress(plain.read_bytes()))
+    with pytest.raises(InputError, match=r"a\.csv\.gz is beside a\.csv"):
+        sources_of(tmp_path)
+    assert len(sources_of(plain, packed)) == 2
+
+
+def test_ids_that_were_wrapped_to_keep_their_zeros_in_a_spreadsheet(tmp_path):
+    lines = ["label,id", '1,="007"', '0,"=""0123"""', "1,=3+3", '0,"\'=""5"""']
+    texts = read_texts(put(tmp_path / "log.csv", "\n".join(lines)))
+    assert texts["id"] == ["007", "0123", "=3+3", '="5"']
+
+
 def test_a_table_in_shards_counts_an_identical_row_once(tmp_path, caplog):
     folder = tmp_path / "dt=2026-01-01"
     put(folder / "shop=a/0.csv", "id,price\n1,5\n2,6\n1,5\n")

@@ -125,6 +125,33 @@ def test_hours_and_durations_are_features(prepared, name, values):
     assert list(prepared({name: values}).encoder.fields) == [name]
 
 
+@pytest.mark.parametrize("time_format", ["%d/%b/%Y:%H:%M:%S %z", "%d-%b-%y %I.%M.%S %p"])
+def test_times_in_an_unknown_spelling_ask_for_their_format(prepared, time_format):
+    log = {"timestamp": spelt(time_format), "item_id": ITEM}
+    with pytest.raises(InputError, match=r"'timestamp'.* is not a time.*--time-format"):
+        prepared(log)
+    data = prepared(log, time_format=time_format)
+    assert [*data.train.times, *data.valid.times] == HOURS.tolist()
+
+
+def test_a_time_of_day_is_no_category_unless_it_is_a_slot(prepared):
+    clock = spelt("%H:%M:%S", START + 37 * np.arange(ROWS))
+    data = prepared({"date": spelt("%Y-%m-%d"), "time": clock, "slot": spelt("%H:%M")})
+    assert data.log.roles.time == "date"
+    assert list(data.encoder.fields) == ["slot"]
+
+
+def test_folders_for_the_year_month_and_day_are_one_date(prepared, tmp_path):
+    for day in range(1, 11):
+        folder = tmp_path / f"lake/year=2021/month=3/day={day:02}"
+        folder.mkdir(parents=True)
+        write_log(folder / "part.csv", item_id=ITEM[:200], label=coin_flips(200))
+    data = prepared(tmp_path / "lake", since="5d")
+    assert list(data.encoder.fields) == ["item_id"]
+    assert len(data.train) == 800
+    assert set(data.valid.times) == {START + 9 * 86_400}
+
+
 def test_serial_days_follow_the_dates_of_an_earlier_file(prepared):
     early = {"timestamp": spelt("%Y-%m-%d %H:%M", HOURS - 10**6), "item_id": ITEM}
     data = prepared(early, {"timestamp": HOURS / 86_400 + 25_569, "item_id": ITEM})

@@ -25,7 +25,7 @@ from widerank_export.dataset.matching import ALMOST_NOTHING, Match
 from widerank_export.dataset.matching import MismatchError as MismatchError
 from widerank_export.formats.cells import Cells, Mask, RawBatch
 from widerank_export.formats.table_file import TableFile
-from widerank_export.schema.log import Log
+from widerank_export.schema.log import Log, Part, sample_times
 
 T = TypeVar("T")
 
@@ -35,6 +35,7 @@ _FIRST_BATCHES = 2
 _BATCH_STEP = 8
 _SPREAD_ITEMS = 8
 _TABLE_SHARE = 0.9
+_END_SHARE = 0.1
 
 
 def check_coverage(version: Version, batches: Iterable[RawBatch]) -> list[str]:
@@ -114,6 +115,23 @@ def check_files(log: Log, features: Iterable[Feature]) -> None:
                 match.check_values()
 
 
+def check_ids_over_time(log: Log) -> None:
+    """Raise if the latest rows spell ids unlike the earliest, as after a change to the logging."""
+    parts = [part for part in log.parts if part.time_file]
+    if not parts:
+        return
+    early, late = np.quantile(sample_times(parts), [_END_SHARE, 1 - _END_SHARE])
+    earliest = [(part, rows) for part in parts if (rows := np.asarray(part.times()) < early).any()]
+    latest = [(part, rows) for part in parts if (rows := np.asarray(part.times()) > late).any()]
+    for name in log.roles.ids.values():
+        vocabulary = Vocabulary.of(_count_ids(earliest, name))
+        vocabulary.hold()
+        place = f"the latest rows of {log.sources[0].path}, column {quoted(name)}"
+        match = Match(place, "the start of the log", vocabulary, is_id=True)
+        match.add(_count_ids(latest, name))
+        match.check_spelling()
+
+
 def check_table(log: Log, side: Side, file: TableFile) -> list[str]:
     """A line if `--users` or `--items` lacks many of the log's ids. Raises if it lacks all."""
     name = log.roles.ids[side]
@@ -140,6 +158,13 @@ def _files(log: Log) -> list[tuple[RawBatch, Mask]]:
         for place in [places[0], *_spread(np.unique(places).tolist())[::-1]]:
             files.setdefault(paths[place], (part.batch, places == place))
     return list(files.values())
+
+
+def _count_ids(parts: Sequence[tuple[Part, Mask]], name: str) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for part, rows in _spread(parts):
+        counts += count_texts(_thinned(part.batch.take(rows)[name], _ROWS_OF_A_BATCH), id_token)
+    return counts
 
 
 def _counts(

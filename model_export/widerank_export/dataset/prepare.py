@@ -14,7 +14,7 @@ from widerank.features.spec import Feature, Side, Spec, fold
 from widerank.features.table import Table
 from widerank.repository.version import Version
 from widerank.signals.state import State
-from widerank_export.dataset.coverage import Coverage, check_files, check_table
+from widerank_export.dataset.coverage import Coverage, check_files, check_ids_over_time, check_table
 from widerank_export.dataset.examples import Examples
 from widerank_export.dataset.fitting import fit
 from widerank_export.dataset.last_seen import KEPT_DAYS, Calendar
@@ -182,6 +182,7 @@ def _check_inputs(
 ) -> list[str]:
     """Compares the files with each other, and with the version that a warm start continues."""
     check_files(log, features)
+    check_ids_over_time(log)
     notes = [note for side, file in files.items() for note in check_table(log, side, file)]
     if previous:
         coverage = Coverage.of(previous)

@@ -41,6 +41,9 @@ def _escaped(column: pl.Series) -> pl.Series:
 
 
 def _unescaped(texts: pl.Series) -> pl.Series:
+    # Exports for spreadsheets write `="007"` to keep the zeros.
+    if texts.str.starts_with('="').any():
+        texts = texts.str.replace(r'^="([^"]*)"$', "${1}")
     if not texts.str.starts_with("'").any():
         return texts
     return texts.str.replace(f"^'({_FORMULA})", "${1}")

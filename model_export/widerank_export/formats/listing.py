@@ -8,10 +8,12 @@ from urllib.parse import unquote
 
 from widerank.errors import InputError
 from widerank.paths import local_path
+from widerank_export.formats.reading import compression_of
 
 _MARKER = re.compile(r"[._~].*|.*\.crc|.*\$folder\$|.*manifest|success|readme.*", re.IGNORECASE)
 _PARTITION = re.compile(r"([^=]+)=(.*)")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_DATE_PARTS = ("year", "month", "day")
 _TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
 
 
@@ -32,6 +34,12 @@ def files_of(path: Path) -> list[Path]:
     files = {file for match in visible for file in _walk(root / match)}
     if not files:
         raise InputError(f"{path} has no files to read; check the path")
+    for file in files:
+        if compression_of(file.name) and file.with_suffix("") in files:
+            raise InputError(
+                f"{file} is beside {file.stem}, so the same rows may count twice; "
+                "move one away, or name the files to read"
+            )
     return sorted(files, key=_natural_order)
 
 
@@ -46,11 +54,20 @@ def is_marker(name: str) -> bool:
 
 
 def partitions_of(path: Path) -> dict[str, str | None]:
-    """The columns in the names of a file's folders, such as `dt=2026-01-31`."""
+    """The columns in the names of a file's folders, such as `dt=2026-01-31`.
+
+    `year=2026/month=1/day=31` gives that same one column.
+    """
     pairs = filter(None, map(_PARTITION.fullmatch, path.parts[:-1]))
-    return {
+    columns = {
         unquote(pair[1]): None if pair[2] == _NULL_PARTITION else unquote(pair[2]) for pair in pairs
     }
+    keys = {key.lower(): key for key in columns}
+    if keys.keys() >= set(_DATE_PARTS):
+        parts = [columns.pop(keys[name]) or "" for name in _DATE_PARTS]
+        date = "-".join(part.zfill(2) for part in parts) if all(parts) else None
+        columns.setdefault(keys.get("dt", "dt"), date)
+    return columns
 
 
 def _walk(path: Path) -> Iterator[Path]:

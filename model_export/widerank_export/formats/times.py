@@ -14,8 +14,11 @@ from widerank_export.formats.numeric_times import Notation, calendar_notation, u
 _MOMENT = (
     r"(?i)^(?<day>.*?)(?:[\sT,_]+(?:at\s)?(?<hour>\d{1,2}):(?<minute>\d\d)"
     r"(?::(?<second>\d\d(?:[.,]\d+)?))?\s*(?:(?<half>[ap])\.?m\.?)?\s*(?:Z|UTC|GMT)?"
-    r"(?:(?<sign>[+-])(?<zone_hour>\d\d):?(?<zone_minute>\d\d)?)?)?$"
+    # Go and JavaScript print the zone's name after its offset.
+    r"(?:(?<sign>[+-])(?<zone_hour>\d\d):?(?<zone_minute>\d\d)?(?:\s[A-Z]+|\s\(.*\))?)?)?$"
 )
+_TIME_OF_DAY = r"(?i)^\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?\s*(?:[ap]m|Z|[+-][\d:]+)?$"
+_FOUR_NUMBERS = r"\d(?:\D+\d+){3}"
 _NOISE = re.compile(r"(?i)^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(?:st|nd|rd|th)\b")
 _PLAIN = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%Y %b %d")
 _DAY_FIRST = (*_PLAIN, "%d %m %Y", "%d %m %y")
@@ -93,6 +96,18 @@ def are_dates(texts: pl.Series) -> bool:
         return False
     read = np.isfinite(_spelt(sample, _DAY_FIRST)) | np.isfinite(_spelt(sample, _MONTH_FIRST))
     return bool(read.mean() > 0.5)
+
+
+def are_times_of_day(texts: pl.Series) -> bool:
+    """Whether most of some distinct texts are like `14:05:00`, with no date."""
+    return bool(texts.str.contains(_TIME_OF_DAY).sum() > len(texts) / 2)
+
+
+def look_like_times(texts: pl.Series) -> bool:
+    """Whether most have the numbers of a date and a time of day, in whatever spelling."""
+    sample = texts.head(200)
+    has_numbers = sample.str.contains(_FOUR_NUMBERS).sum() > len(sample) / 2
+    return bool(has_numbers and not are_times_of_day(sample))
 
 
 def are_instants(numbers: Doubles) -> bool:

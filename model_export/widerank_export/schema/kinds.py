@@ -14,7 +14,7 @@ from widerank_export.formats.cells import Cells, Doubles
 from widerank_export.formats.lists import BRACKETED
 from widerank_export.formats.numbers import Mark
 from widerank_export.formats.numeric_times import unix_seconds
-from widerank_export.formats.times import are_dates, are_instants
+from widerank_export.formats.times import are_dates, are_instants, are_times_of_day
 from widerank_export.schema.names import (
     names_codes,
     names_quantity,
@@ -28,6 +28,7 @@ FREE_TEXT = "free text"
 PROSE = r"\S\s+\S+\s+\S"
 FRACTION = re.compile(r"-?\d+\.\d*[1-9]\d*|-?[\d.]+e-\d+")
 _LEVELS = 8
+_QUARTER_HOURS = 96
 _ENOUGH = 20
 """Fewer values than this can all differ by chance."""
 
@@ -85,6 +86,8 @@ def judge(cells: Cells, kind: Kind | None, *, owners: int, per: str, total: int)
     elif are_dates(given):
         if per == "row":
             return Verdict(objection=RAW_TIME)
+    elif per == "row" and len(given) > _QUARTER_HOURS and are_times_of_day(given):
+        return Verdict(objection="a time of day; add its hour to the log to use it")
     elif separator := _separator(given):
         return Verdict(Kind.MULTI, separator)
     elif len(given) >= max(_ENOUGH, owners / 2) and _share(given, PROSE) > 0.5:

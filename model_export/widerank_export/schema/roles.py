@@ -9,7 +9,7 @@ from widerank.errors import InputError, quoted
 from widerank.features.spec import Head, Side, Spec, fold
 from widerank_export.formats.cells import Cells, RawBatch
 from widerank_export.formats.files import Source
-from widerank_export.formats.times import Clock, are_dates, are_instants
+from widerank_export.formats.times import Clock, are_dates, are_instants, look_like_times
 from widerank_export.schema.bad_cells import BAD_SHARE, BadCells
 from widerank_export.schema.config import DataConfig
 from widerank_export.schema.groups import LIST_NUMBER, holds_groups
@@ -157,7 +157,8 @@ def _check_same_id(side: Side, given: str | None, was: Spec) -> None:
 
 
 def _holds_times(cells: Cells, config: DataConfig) -> bool:
-    if are_dates(cells.texts):
+    # Times in an unknown spelling then stop the run, which asks for --time-format.
+    if are_dates(cells.texts) or look_like_times(cells.texts):
         return True
     if config.time_format:
         # `hour` and `day` may be features beside the column that the format is for.
