@@ -57,6 +57,7 @@ def test_a_warm_start_matches_ids_that_were_stored_as_floats(prepared, tmp_path)
         signals=None,
         folder=tmp_path,
         number=1,
+        signals=None,
     )
     second = prepared({"user_id": USER.astype(float)}, previous=stored)
     assert list(second.encoder.vocabularies["user_id"].tokens) == list(ids.tokens)
@@ -187,7 +188,28 @@ def test_a_recbole_header_declares_the_kinds(prepared, tmp_path):
 
 def test_since_is_not_moved_by_a_row_from_the_future(prepared):
     data = prepared({"timestamp": [9e9, *HOURS[1:]], "item_id": ITEM}, since="2d")
-    assert data.log.rows == 481
+    assert data.log.rows == 480
+
+
+@pytest.mark.parametrize("wrong", [253_402_300_799, START + 86_400 * 365])
+def test_rows_dated_far_after_the_others_are_skipped(prepared, wrong):
+    times = np.where(np.arange(ROWS) % 500 == 7, wrong, HOURS)
+    data = prepared({"timestamp": times, "item_id": ITEM})
+    assert data.log.rows == ROWS - 4
+    assert data.valid.times.max() == HOURS[-1]
+    assert "4 of 2,000 rows are dated far after the others" in data.log.notes()[0]
+
+
+def test_many_placeholder_dates_are_an_error(prepared):
+    times = np.where(np.arange(ROWS) % 20 == 7, "9999-12-31", spelt("%Y-%m-%d"))
+    with pytest.raises(InputError, match=r"row 8: '9999-12-31' is far after"):
+        prepared({"timestamp": times, "item_id": ITEM})
+
+
+def test_a_log_may_trail_off_or_count_from_its_own_start(prepared):
+    trailing = [*HOURS[:-5], *(HOURS[-5:] + 86_400 * 5)]
+    for times in (trailing, np.arange(ROWS) * 10**7):
+        assert prepared({"timestamp": times, "item_id": ITEM}).log.rows == ROWS
 
 
 @pytest.mark.parametrize(

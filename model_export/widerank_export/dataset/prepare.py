@@ -29,6 +29,7 @@ from widerank_export.schema.config import DataConfig
 from widerank_export.schema.inference import Choice, choose_features
 from widerank_export.schema.leaks import find_leaks
 from widerank_export.schema.log import Log, read_log
+from widerank_export.schema.misdated import without_misdated_rows
 from widerank_export.schema.positive_leaks import outcome_columns
 from widerank_export.schema.sample import Sample
 
@@ -77,7 +78,7 @@ def prepare(
     scratch.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix="data-", dir=scratch))
     was = previous.encoder.spec if previous else None
-    log = split_log(read_log(logs, config, folder / "log", was), config)
+    log = split_log(without_misdated_rows(read_log(logs, config, folder / "log", was)), config)
     files = {
         side: TableFile.read(path, side, name)
         for side, name in log.roles.ids.items()

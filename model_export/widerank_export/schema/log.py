@@ -44,6 +44,12 @@ class Part:
     def times(self) -> Doubles | None:
         return None if self.time_file is None else np.fromfile(self.time_file)
 
+    def keep(self, rows: Mask) -> "Part":
+        """Only these rows. It rewrites the file of times, so this part must not be used again."""
+        if (times := self.times()) is not None:
+            times[rows].tofile(str(self.time_file))
+        return replace(self, batch=self.batch.take(rows), held=self.held[rows])
+
     def spread(self, share: float) -> Mask:
         """About `share` of the rows, evenly spread with no period; the same ones on any machine.
 
@@ -175,10 +181,8 @@ def _since(log: Log, since: str, first: float) -> Log:
     training = [part for part in log.parts if not part.held.all()]
     parts = []
     for part in training:
-        times = np.asarray(part.times())
-        if (kept := times >= first).any():
-            times[kept].tofile(str(part.time_file))
-            parts.append(replace(part, batch=part.batch.take(kept), held=part.held[kept]))
+        if (kept := np.asarray(part.times()) >= first).any():
+            parts.append(part.keep(kept))
     if not parts:
         raise InputError(
             f"{log.sources[0].path} has no row since {since}; give an earlier time, or a duration "
