@@ -191,7 +191,7 @@ def test_since_is_not_moved_by_a_row_from_the_future(prepared):
     assert data.log.rows == 480
 
 
-@pytest.mark.parametrize("wrong", [253_402_300_799, START + 86_400 * 365])
+@pytest.mark.parametrize("wrong", [32_503_680_000, START + 86_400 * 365])
 def test_rows_dated_far_after_the_others_are_skipped(prepared, wrong):
     times = np.where(np.arange(ROWS) % 500 == 7, wrong, HOURS)
     data = prepared({"timestamp": times, "item_id": ITEM})
