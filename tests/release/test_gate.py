@@ -182,6 +182,19 @@ def test_a_live_version_of_format_1_is_enough_to_judge_by(models, verdict, chang
     assert verdict(models, change(app_store_log(8000, day=1))).failed == failed
 
 
+def test_clicks_lost_on_one_device_are_noticed(tmp_path, verdict):
+    def with_device(day):
+        device = np.random.default_rng(day + 9).choice(["ios", "web"], 3000, p=[0.15, 0.85])
+        return log(day).with_columns(device=device)
+
+    models = tmp_path / "models"
+    train(with_device(0), models)
+    assert verdict(models, with_device(1)).failed is None
+    broken = with_device(1).with_columns(CLICK * (pl.col("device") != "ios"))
+    reason = "0.00% of its training rows in which 'device' is 'ios' are positive, against 4"
+    assert reason in verdict(models, broken).reason
+
+
 def test_clicks_lost_only_on_the_latest_day_are_noticed(shop, verdict):
     frame = pl.concat([log(1, 9000), lose_clicks(log(2, 1000))]).drop("request_id")
     assert "of its validation rows are positive" in verdict(shop, frame).reason

@@ -19,6 +19,7 @@ from widerank_export.evaluation.estimates import (
 from widerank_export.evaluation.predictions import AmountPredictions, Predictions
 from widerank_export.evaluation.scoring import Scored
 from widerank_export.evaluation.validation import score_validation
+from widerank_export.release.segments import segment_rates
 from widerank_export.training.batches import spread, weights_of
 
 _FEWEST_FRESH_ROWS = 100
@@ -27,13 +28,16 @@ _RATE_ROWS = 1_000_000
 
 def measured(manifest: Manifest, data: Prepared, scored: Scored) -> Manifest:
     """The manifest, with how its version did on the validation rows."""
-    metrics = scored.head_metrics()
+    metrics, segments = scored.head_metrics(), segment_rates(data.train)
     return replace(
         manifest,
         metrics=metrics[data.log.roles.label],
         head_metrics=metrics if len(metrics) > 1 else {},
         figures={
-            name: figures(rows.known(), _training_rate(data.train, head))
+            name: replace(
+                figures(rows.known(), _training_rate(data.train, head)),
+                segment_rates=segments[head],
+            )
             for head, (name, rows) in enumerate(scored.heads.items())
         },
         recognised=scored.recognised,

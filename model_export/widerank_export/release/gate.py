@@ -9,6 +9,7 @@ from widerank.repository.manifest import Manifest
 from widerank.repository.verdict import Comparison, Estimate, Figures, Gains, Verdict
 from widerank_export.release import checks
 from widerank_export.release.recognition import unrecognised
+from widerank_export.release.segments import segment_lost
 
 FIRST_VERSION = "no version was live"
 LEAST_RECALL = 0.5
@@ -85,7 +86,7 @@ def _findings(new: Manifest, live: Manifest | None, comparison: Comparison) -> F
 
 def _head_findings(now: Figures, before: Figures, gains: Gains, about: str) -> Findings:
     for name, reason in (
-        ("label rate", checks.rate_shifted(now, before)),
+        ("label rate", checks.rate_shifted(now, before) or segment_lost(now, before)),
         ("too few rows", checks.too_few_rows(now)),
         ("inverted", checks.inverted(now, before, gains)),
         ("worse", checks.worse_on_same_rows(gains, "deviance" if now.is_amount else "log loss")),

@@ -18,6 +18,8 @@ class Figures(msgspec.Struct, frozen=True, kw_only=True):
     training_rate: Estimate | None = None
     validation_rate: Estimate | None = None
     """The share of rows that are positive, or an amount's mean."""
+    segment_rates: dict[str, dict[str, Estimate]] = {}
+    """A label's training rate, by category and by each of its common values."""
     auc: Estimate | None = None
     list_auc: Estimate | None = None
     is_amount: bool = False
