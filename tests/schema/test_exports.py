@@ -57,7 +57,6 @@ def test_a_warm_start_matches_ids_that_were_stored_as_floats(prepared, tmp_path)
         signals=None,
         folder=tmp_path,
         number=1,
-        signals=None,
     )
     second = prepared({"user_id": USER.astype(float)}, previous=stored)
     assert list(second.encoder.vocabularies["user_id"].tokens) == list(ids.tokens)
