@@ -142,7 +142,6 @@ def test_a_review_is_kept_only_if_it_is_asked_for(prepared):
         (["a", "b"] * (ROWS // 2), {"kind": Kind.VECTOR}, "must hold lists of numbers"),
         (["2020-01-01", "the 4th"] * (ROWS // 2), {"kind": Kind.DATE}, "'the 4th' is not a date"),
         (["1|2", "2|3"] * (ROWS // 2), {"of": "user_id"}, "the ids that --item-id names"),
-        (["1|2", "2|3"] * (ROWS // 2), {"kind": Kind.SIGNAL}, "no kind of a column"),
     ],
 )
 def test_a_column_that_does_not_fit_its_kind_is_refused(prepared, values, settings, message):

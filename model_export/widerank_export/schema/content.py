@@ -109,8 +109,6 @@ def content_feature(column: Judged, items: TableFile | None) -> Feature | str | 
         return _required(column, found, "dates, and the log needs a time for every row")
     if kind is Kind.SEQUENCE:
         return _required(column, _sequence(column), "the ids that --item-id names")
-    if kind:
-        raise InputError(f"{quoted(column.name)} cannot be a {kind}, which is no kind of a column")
     if column.verdict.kind is Kind.MULTI and _is_history(column, items):
         return _sequence(column)
     found = _vector(column, asked=False) or _age(column) or _date(column, asked=False)
