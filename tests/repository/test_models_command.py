@@ -83,6 +83,20 @@ def test_list_shows_an_unreadable_version_too(repository):
     assert "cannot read" in listed[1]["error"]
 
 
+def test_list_warns_of_a_routed_version_that_is_missing(repository):
+    (repository.root / "1").rename(repository.root / "moved")
+    assert "the live version, 1, is missing" in run("models", "list", repository.root).stderr
+
+
+def test_a_version_that_may_not_be_read_is_not_called_damaged(repository, monkeypatch):
+    def refuse(path):  # File modes would not stop root.
+        raise PermissionError(path)
+
+    monkeypatch.setattr(type(repository.root), "read_bytes", refuse)
+    with pytest.raises(RepositoryError, match="needs permission"):
+        repository.open(1)
+
+
 def test_prune_spares_what_is_routed_open_or_next_in_a_rollback(repository, command):
     command("promote", 2)
     command("canary", 3)

@@ -168,3 +168,11 @@ def test_the_remedy_for_a_damaged_routing_file_works(own_models, content):
     assert run(*remedy[1:]).returncode == 0
     assert Repository(models).live() == 1
     assert (models / "routing.json.damaged").read_text() == content
+
+
+def test_a_repository_that_vanishes_is_reported_as_missing(serve, own_models):
+    server = serve(own_models)
+    own_models.rename(own_models.with_name("moved"))
+    (refusal,) = wait_for(lambda: server.http.get("/v1/model").json().get("refused"))
+    assert "routing.json is missing" in refusal["reason"]
+    assert server.rank(["app1"])["scored"] == 1

@@ -54,6 +54,10 @@ def list_versions(
         routing = Routing()
         print(f"warning: {error}", file=sys.stderr)
     versions = [_listed(repository, number, routing) for number in repository.versions()]
+    for role, number in routing.roles().items():
+        if number not in repository.versions():
+            remedy = "restore its folder, or route to another"
+            print(f"warning: the {role} version, {number}, is missing; {remedy}", file=sys.stderr)
     if as_json:
         print(msgspec.json.encode(versions).decode())
         return

@@ -94,6 +94,10 @@ def read_manifest(folder: Path) -> Manifest:
         if found == 1:
             return msgspec.convert(from_format_1(msgspec.json.decode(data)), Manifest)
         return msgspec.json.decode(data, type=Manifest)
+    except PermissionError as error:
+        raise RepositoryError(
+            f"cannot read {path}; this user needs permission to read it"
+        ) from error
     except (OSError, ValueError, KeyError) as error:
         raise RepositoryError(f"cannot read {path} ({error}); copy the version again") from error
 

@@ -12,7 +12,7 @@ from prometheus_client import Gauge
 from widerank.errors import RepositoryError, UnavailableError
 from widerank.pacing import Traffic, enter_background, yield_to_requests
 from widerank.ranking.engine import Engine, EngineOptions
-from widerank.repository.repository import Repository
+from widerank.repository.repository import ROUTING_FILE, Repository
 from widerank.repository.routing import Routing
 from widerank.scheduling.warmup import WarmEngine
 from widerank.serving.lease import Loaded
@@ -153,7 +153,9 @@ class Rollout:
         try:
             routing = self.repository.routing()
             if routing.live is None:
-                raise RepositoryError(f"{self.repository.root} names no live version any more")
+                path = self.repository.root / ROUTING_FILE
+                problem = "names no live version" if path.exists() else "is missing"
+                raise RepositoryError(f"{path} {problem}; restore it, or check the mount")
         except RepositoryError as error:
             routing = self.routes.routing()
             refusals.append(Refusal(None, str(error)))
