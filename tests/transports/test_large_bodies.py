@@ -101,8 +101,9 @@ BULK = ["app1"] * 200_000
         ({"candidates": [{"id": 1, "installed": BULK}, "app1"]}, "candidates[0]: an element"),
         ({"candidates": {"id": [1, 2], "installed": [[], BULK]}}, "candidates['installed'][1]: an"),
         ({"candidates": {f"c{n}": [] for n in range(100_000)}}, "candidates: there are over"),
+        ({"candidates": [dict.fromkeys(["id", *range(50_000)], 1)] * 3}, "candidates: there are"),
     ],
-    ids=["context", "return", "last", "first", "cell", "columns"],
+    ids=["context", "return", "last", "first", "cell", "columns", "names"],
 )
 def test_a_part_that_cannot_be_parsed_in_steps_is_refused(server, body, start):
     answer = server.http.post("/v1/rank", json=body)

@@ -26,6 +26,7 @@ from widerank.transports.http.v1.rank_body import OUTLINE, RankParser, RankReque
 _T = TypeVar("_T")
 
 _MOST_COLUMNS = 10_000
+_TOO_MANY_NAMES = f"candidates: there are over {_MOST_COLUMNS:,} feature names; send fewer"
 
 _Unparsed: Any = msgspec.defstruct(
     "_Unparsed",
@@ -81,6 +82,8 @@ def _from_rows(
         size = len(ids) + len(part.ids)
         service.check_size(size, or_more=True)
         names = dict.fromkeys([*columns, *part.columns])
+        if len(names) > _MOST_COLUMNS:
+            raise RequestError(_TOO_MANY_NAMES)
         if size * (len(names) + 1) > MAX_CELLS:
             raise RequestError(
                 f"{size:,} or more candidates with {len(names) + 1:,} feature names among them "
@@ -129,8 +132,7 @@ def _raw_columns(members: memoryview) -> dict[str, Raw]:
     try:
         columns = msgspec.json.decode(members, type=dict[_ColumnName, Raw], dec_hook=counted)
     except msgspec.ValidationError:
-        message = f"candidates: there are over {_MOST_COLUMNS:,} columns; send fewer"
-        raise RequestError(message) from None
+        raise RequestError(_TOO_MANY_NAMES) from None
     except ValueError:
         raise ApiError(400, "invalid_json", "a column's name is not valid UTF-8") from None
     return {str(name): raw for name, raw in columns.items()}
