@@ -35,7 +35,7 @@ def test_http_python_and_batch_scoring_agree(tmp_path, serve):
     server, ranker = serve(models), Ranker.load(models)
 
     for row in rows:
-        context = {name: row[name] for name in ("user_id", "device", "hour")}
+        context = {name: row[name] for name in ("user_id", "device", "hour", "timestamp")}
         (over_http,) = server.rank([row["item_id"]], context)["items"]
         (in_python,) = ranker.rank(context, [row["item_id"]]).items
         assert over_http["score"] == in_python.score == pytest.approx(float(row["score"]), abs=1e-6)
