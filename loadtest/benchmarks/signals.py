@@ -72,7 +72,7 @@ def _peer(name: str, split: Split, version: Version) -> float:
             "train_labels": data.train.labels.ravel(),
             "valid_labels": data.valid.labels.ravel(),
         }
-        write_signals = replay_file(version, batches, spec.label, None, LIVE_DELAY, Path(scratch))
+        write_signals = replay_file(version, batches, spec.heads, LIVE_DELAY, Path(scratch))
         tests = [encode(batch, encoder, version.tables)[0] for batch in batches]
         for batch, rows in zip(batches, tests, strict=True):
             write_signals(batch, rows, None)
