@@ -86,15 +86,15 @@ class HistoryAttention(nn.Module):
 
 
 @pytest.mark.parametrize(
-    ("kind", "products", "absent"),
+    ("kind", "products", "item_rows", "absent"),
     [
-        (SlicedMatrix, [(7, 1)], {"Cast", "Concat", "Expand", "Pow", "Slice"}),
-        (OneTableAndColumnVectors, [(3, 16)], {"MatMul"}),
-        (Experts, [(6, 1)], {"Expand"}),
-        (HistoryAttention, [(6, 1)], {"Expand", "ReduceMean", "ReduceSum", "Sqrt", "Sub"}),
+        (SlicedMatrix, [(7, 1)], 4, {"Cast", "Expand", "Pow", "Slice"}),
+        (OneTableAndColumnVectors, [(3, 16)], 4, {"MatMul"}),
+        (Experts, [(6, 1)], 4, {"Expand"}),
+        (HistoryAttention, [(6, 1)], 1, {"Expand", "ReduceMean", "ReduceSum", "Sqrt", "Sub"}),
     ],
 )
-def test_only_mixed_work_is_left_for_each_candidate(tmp_path, kind, products, absent):
+def test_only_mixed_work_is_left_for_each_candidate(tmp_path, kind, products, item_rows, absent):
     torch.manual_seed(0)
     network = kind().eval()
     write_exact(GraphFolder(tmp_path), trace(network, ROWS), ROWS, rewrite=True)
@@ -104,6 +104,7 @@ def test_only_mixed_work_is_left_for_each_candidate(tmp_path, kind, products, ab
     layers = [node for node in pair.node if node.op_type in ("Gemm", "MatMul")]
     assert [shapes[node.input[1]] for node in layers if node.input[1] in shapes] == products
     assert not absent & {node.op_type for node in pair.node}
+    assert sum(node.op_type == "Gather" for node in pair.node) <= item_rows
     request = ROWS.replaced(ROWS.take(slice(1)).without(Side.ITEM))
     for rows in (ROWS, request):
         expected = network(*map(torch.from_numpy, rows.resized(ROWS.size))).detach().numpy()

@@ -20,6 +20,7 @@ from widerank_export.graph.graph import (
     Builder,
     array,
     has_rows,
+    inherit_sides,
     is_constant,
     is_dense,
     is_mixed,
@@ -52,6 +53,7 @@ class _Rewriter:
         """For a sum, its terms."""
 
     def visit(self, node: Node) -> None:
+        inherit_sides(node)  # An input may have become one side's piece of a mixed value.
         if not (_variables(node) and all(map(has_rows, (*_variables(node), *node.outputs)))):
             return
         self.build = Builder(self.build.graph, node)

@@ -141,10 +141,10 @@ def trim(graph: Graph) -> None:
     """Remove what no output needs, and bring every value's sides up to date."""
     RemoveUnusedNodesPass()(ir.Model(graph, ir_version=IR_VERSION))
     for node in graph:
-        _inherit_sides(node)
+        inherit_sides(node)
 
 
-def _inherit_sides(node: Node) -> None:
+def inherit_sides(node: Node) -> None:
     inherited = frozenset[Side]().union(*map(sides, reads(node)))
     for output in node.outputs:
         output.meta["sides"] = inherited
@@ -175,7 +175,7 @@ class Builder:
         else:
             self.graph.insert_before(self.before, node)
         self.graph.opset_imports.setdefault(domain, OPSETS[domain])
-        _inherit_sides(node)
+        inherit_sides(node)
         return output
 
     def like(self, node: Node, *inputs: Value) -> Value:
