@@ -4,11 +4,13 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 from msgspec.structs import replace
 from rich.console import Console
 
 import widerank_export
+from tests.support.news import DAY, START, news_log
 from widerank import Ranker
 from widerank.repository.manifest import FORMAT, read_manifest, seal
 from widerank_export.dataset.synthetic import write_app_store_log
@@ -44,6 +46,23 @@ def test_a_stored_version_starts_a_new_one(tmp_path, number):
     assert (
         outcome.version.manifest.metrics["auc"] > outcome.verdict.comparison.metrics["auc"] - 0.01
     )
+
+
+def test_a_stored_version_with_signals_and_heads_scores_as_it_did_and_starts_a_new_one(tmp_path):
+    models = shutil.copytree(STORED / "format-2-signals", tmp_path / "models")
+    context = {"user_id": "u1", "timestamp": START + 2 * DAY}
+    items = Ranker.load(models).rank(context, ["a40", "a50", "new"]).items
+
+    assert [item.id for item in items] == ["new", "a50", "a40"]
+    scores = [item.scores[head] for head in ("click", "share") for item in items]
+    assert scores == pytest.approx([0.41739, 0.30170, 0.26412, 0.11281, 0.09729, 0.08272], abs=1e-5)
+
+    shared = pl.col("click") * (pl.int_range(pl.len()) % 3 == 0)
+    news_log(2).with_columns(share=shared).write_csv(log := tmp_path / "log.csv")
+    options = {"label": "click,share", "epochs": 1, "precision": "fp32", "warm_start": True}
+    outcome = widerank_export.train(log, models, console=Console(quiet=True), **options)
+    assert outcome.version.manifest.training["started_from"] == 1
+    assert outcome.version.manifest.signals == read_manifest(models / "1").signals
 
 
 def test_a_version_without_a_first_pass_ranks_in_the_order_sent_when_time_is_short(own_models):
