@@ -10,8 +10,8 @@ groups:
 
       - alert: WiderankFailing
         expr: >
-          sum(rate(widerank_requests_total{outcome="failed"}[5m]))
-          / sum(rate(widerank_requests_total[5m])) > 0.001
+          sum by (model_name) (rate(widerank_requests_total{outcome="failed"}[5m]))
+          / sum by (model_name) (rate(widerank_requests_total[5m])) > 0.001
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -19,8 +19,8 @@ groups:
 
       - alert: WiderankShedding
         expr: >
-          sum(rate(widerank_requests_total{outcome="shed"}[5m]))
-          / sum(rate(widerank_requests_total[5m])) > 0.01
+          sum by (model_name) (rate(widerank_requests_total{outcome="shed"}[5m]))
+          / sum by (model_name) (rate(widerank_requests_total[5m])) > 0.01
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -28,8 +28,8 @@ groups:
 
       - alert: WiderankLate
         expr: >
-          sum(rate(widerank_budget_misses_total[5m]))
-          / sum(rate(widerank_request_seconds_count[5m])) > 0.01
+          sum by (model_name) (rate(widerank_budget_misses_total[5m]))
+          / sum by (model_name) (rate(widerank_request_seconds_count[5m])) > 0.01
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -37,8 +37,8 @@ groups:
 
       - alert: WiderankShortOfTime
         expr: >
-          sum(rate(widerank_degraded_total{reason="budget"}[5m]))
-          / sum(rate(widerank_request_seconds_count[5m])) > 0.1
+          sum by (model_name) (rate(widerank_degraded_total{reason="budget"}[5m]))
+          / sum by (model_name) (rate(widerank_request_seconds_count[5m])) > 0.1
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -72,8 +72,8 @@ groups:
 
       - alert: WiderankUnknownValues
         expr: >
-          sum by (feature) (rate(widerank_feature_values_total{state="unknown"}[15m]))
-          / sum by (feature) (rate(widerank_feature_values_total[15m])) > 0.5
+          sum by (model_name, feature) (rate(widerank_feature_values_total{state="unknown"}[15m]))
+          / sum by (model_name, feature) (rate(widerank_feature_values_total[15m])) > 0.5
         for: 30m
         labels: {severity: warning}
         annotations:
@@ -81,7 +81,7 @@ groups:
 
       - alert: WiderankFeatureDrift
         # Recent traffic never has the hours and days of a whole log.
-        expr: max by (feature, version) (widerank_feature_drift{feature!~"(?i)(.*[ _-])?(hour|day|weekday|dow|week|month)([ _-].*)?"}) > 0.25
+        expr: max by (model_name, feature, version) (widerank_feature_drift{feature!~"(?i)(.*[ _-])?(hour|day|weekday|dow|week|month)([ _-].*)?"}) > 0.25
         for: 30m
         labels: {severity: warning}
         annotations:
@@ -90,8 +90,8 @@ groups:
       - alert: WiderankFeedbackProblem
         # A server may do without feedback, and none is due while nothing is ranked.
         expr: >
-          max by (problem) (widerank_feedback_problem{problem!="absent"}) > 0
-          and on () sum(rate(widerank_requests_total{outcome=~"ok|degraded"}[5m])) > 0
+          max by (model_name, problem) (widerank_feedback_problem{problem!="absent"}) > 0
+          and on (model_name) sum by (model_name) (rate(widerank_requests_total{outcome=~"ok|degraded"}[5m])) > 0
         for: 5m
         labels: {severity: warning}
         annotations:

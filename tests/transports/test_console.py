@@ -137,3 +137,16 @@ def test_another_site_cannot_read_users(server):
         answer = server.http.post(path, json={}, headers={"Origin": "https://example.com"})
         assert answer.status_code == 401
     assert server.http.get("/static/..%2Fapp.py").status_code == 404
+
+
+def test_each_of_several_models_has_its_page(visit, serve, models, tmp_path):
+    page = visit(serve(f"home={models}", f"search={models}", f"lost={tmp_path}"), "/console")
+    expect(page.locator("#models a")).to_have_text(["home", "search", "lost (unavailable)"])
+    expect(page.locator("#request")).to_have_value(re.compile('"model": "home"'))
+
+    page.get_by_role("link", name="search").click()
+
+    expect(page.locator("#request")).to_have_value(re.compile('"model": "search"'))
+    expect(page.locator("#models [aria-current]")).to_have_text("search")
+    expect(page.locator("#ranking li")).to_have_count(5)
+    expect(page.locator("#serving")).to_have_text(re.compile("^v1 [^·]*$"))
