@@ -45,6 +45,17 @@ def test_a_model_that_was_idle_goes_first_but_not_for_long(estimate):
     assert take_turns(queues, [0.003, 0.003], 6) == [1, 1, 1, 1, 1, 0]
 
 
+def test_a_model_skips_the_queue_only_until_it_has_had_its_share(estimate):
+    queues = FairQueues(2)
+    busy, quiet = queues.all
+    assert not queues.is_owed_a_turn(quiet)
+    busy.waiting.append(estimate)
+    take_turns(queues, [0.003], 1000)
+    assert queues.is_owed_a_turn(quiet)
+    quiet.served += 0.014
+    assert not queues.is_owed_a_turn(quiet)
+
+
 def test_a_job_is_planned_for_its_models_part_of_the_time(ranker):
     large = job(ranker.engine, 3000, 0.05, 0)
     assert Budget().depth(large, [], 0, 1) == 3000

@@ -46,6 +46,12 @@ class FairQueues:
         self._clock = max(self._clock, first.served)
         return first
 
+    def is_owed_a_turn(self, queue: Queue) -> bool:
+        """Whether an empty queue has had less time than every busy one, if there are any."""
+        queue.served = max(queue.served, self._clock - _MOST_CREDIT)
+        busy = [other.served for other in self.all if other.waiting]
+        return bool(busy) and queue.served < min(busy)
+
     def rivals(self, queue: Queue) -> int:
         """How many other models have a job waiting."""
         return sum([1 for other in self.all if other.waiting and other is not queue])

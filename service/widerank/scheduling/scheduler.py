@@ -65,18 +65,25 @@ class Scheduler:
         # A job that the loop reached late must queue, since only queued work is planned together.
         lag = perf_counter() - job.caller.arrival
         if self._dispatching or lag > min(job.budget / 5, _MOST_LAG):
-            self._admit(job, queue)
+            # Waiting for a turn takes two rounds of the loop, and other models make those long.
+            if queue.waiting or not self._queues.is_owed_a_turn(queue):
+                self._admit(job, queue)
+            elif self._counted_turn(job, queue):
+                return job.finish()
         elif self._turn(job, queue.budget, []):
             return job.finish()
         while True:
             await self._wait_for_turn(job, queue)
-            start = perf_counter()
-            try:
-                if self._turn(job, queue.budget, queue.waiting, self._queues.rivals(queue)):
-                    return job.finish()
-            finally:
-                queue.turn_ended = perf_counter()
-                queue.served += queue.turn_ended - start
+            if self._counted_turn(job, queue):
+                return job.finish()
+
+    def _counted_turn(self, job: Job, queue: Queue) -> bool:
+        start = perf_counter()
+        try:
+            return self._turn(job, queue.budget, queue.waiting, self._queues.rivals(queue))
+        finally:
+            queue.turn_ended = perf_counter()
+            queue.served += queue.turn_ended - start
 
     def _admit(self, job: Job, queue: Queue) -> None:
         if not (waiting := queue.waiting):
