@@ -29,11 +29,23 @@ from widerank_export.importing.model_file import ModelFile
 from widerank_export.importing.module import Example, input_names, write_onnx
 from widerank_export.importing.options import ImportOptions
 from widerank_export.importing.sample_files import SampleFiles
+from widerank_export.release.destination import (
+    create_private,
+    no_empty_folders,
+    writable_repository,
+)
 from widerank_export.release.gate import FIRST_VERSION
-from widerank_export.release.publish import Candidate, Outcome, _add, _fate, _with_policies, release
+from widerank_export.release.publish import (
+    Candidate,
+    Outcome,
+    add_version,
+    checked_against_policies,
+    describe_outcome,
+    release,
+)
 from widerank_export.release.record import Record
 from widerank_export.release.report import first_pass_lines
-from widerank_export.release.run import PathLike, _create, _paths, _repository
+from widerank_export.release.run import PathLike, as_paths
 from widerank_export.schema.config import DataConfig, load_config
 from widerank_export.scratch import scratch_folder
 from widerank_export.training.settings import parse_settings
@@ -68,10 +80,10 @@ def import_model(
 
     Bad input raises `InputError` before anything is written.
     """
-    repository, console = _repository(out), console or Console(highlight=False)
+    repository, console = writable_repository(out), console or Console(highlight=False)
     config, settings = _parsed(options)
-    paths = _paths(sample)
-    with scratch_folder() as scratch:
+    paths = as_paths(sample)
+    with no_empty_folders(repository.root), scratch_folder() as scratch:
         with console.status("Reading the model and the sample"):
             if isinstance(model, nn.Module):
                 name, path = type(model).__name__, scratch / "model.onnx"
@@ -85,7 +97,7 @@ def import_model(
                 files = SampleFiles(paths, config, columns, scratch / "log")
             imported = ImportedModel(file, files, settings, scratch)
         _print_columns(imported, console)
-        _create(repository, config.files(paths), console)
+        create_private(repository, config.files(paths), console)
         record = Record(settings=parse_settings({"precision": settings.precision}), rows=0)
         candidate = Candidate(name, imported, (), record)
         if imported.labelled:
@@ -136,11 +148,11 @@ def _release_unjudged(
             if (live := repository.routing().live) is not None:
                 reason = f"without --label it cannot be compared with version {live}, which is live"
                 verdict = Verdict(failed="cannot compare", reason=reason)
-            verdict = _with_policies(verdict, version, repository)
+            verdict = checked_against_policies(verdict, version, repository)
             promote = not (hold or verdict.failed)
             seal(draft, msgspec.structs.replace(version.manifest, verdict=verdict))
-            outcome = Outcome(_add(repository, draft, promote), verdict, promote)
-    _print([*first_pass_lines(version.manifest), *_fate(outcome, repository)], console)
+            outcome = Outcome(add_version(repository, draft, promote), verdict, promote)
+    _print([*first_pass_lines(version.manifest), *describe_outcome(outcome, repository)], console)
     return outcome
 
 

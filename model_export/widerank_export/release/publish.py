@@ -82,14 +82,14 @@ def release(
             while True:
                 live = repository.routing().live
                 verdict = _judge(version.manifest, scored, data, repository, live)
-                verdict = _with_policies(verdict, version, repository)
+                verdict = checked_against_policies(verdict, version, repository)
                 promote = not (hold or verdict.failed)
                 (draft / REPORT).write_text(report.page(verdict, promote), "utf-8")
                 seal(draft, msgspec.structs.replace(version.manifest, verdict=verdict))
                 with repository.lock():
                     # If another command has changed what is live, the verdict is void.
                     if repository.routing().live == live:
-                        outcome = Outcome(_add(repository, draft, promote), verdict, promote)
+                        outcome = Outcome(add_version(repository, draft, promote), verdict, promote)
                         break
     _announce(outcome, repository, console)
     return outcome
@@ -122,7 +122,7 @@ def _judge(
     return judge(new, manifest, compare(repository, live, data, rows))
 
 
-def _with_policies(verdict: Verdict, version: Version, repository: Repository) -> Verdict:
+def checked_against_policies(verdict: Verdict, version: Version, repository: Repository) -> Verdict:
     """Servers would refuse a version that cannot rank by the policies in force."""
     try:
         Scope(version).require(repository.policies_in(repository.routing()))
@@ -152,7 +152,7 @@ def _export(draft: Path, candidate: Candidate, data: Prepared) -> Version:
     return replace(version, manifest=manifest)
 
 
-def _add(repository: Repository, draft: Path, promote: bool) -> Version:
+def add_version(repository: Repository, draft: Path, promote: bool) -> Version:
     version = repository.open(repository.add(draft))
     if promote:
         repository.reroute(lambda routing: routing.promoted(version.number))
@@ -173,14 +173,14 @@ def _announce(outcome: Outcome, repository: Repository, console: Console) -> Non
         table.add_row(*(Text(printable(cell)) for cell in row))
     console.print(table)
     lines = [*(comparison.notes if comparison else ()), *first_pass_lines(version.manifest)]
-    lines += [f"Report: {outcome.report}", *_fate(outcome, repository)]
+    lines += [f"Report: {outcome.report}", *describe_outcome(outcome, repository)]
     if version.manifest.training["settings"]["precision"] == "int8" and not version.manifest.trials:
         lines += ["It is in fp32 because no layer that runs for each candidate is large enough."]
     for line in lines:
         console.print(Text(printable(line)), soft_wrap=True)
 
 
-def _fate(outcome: Outcome, repository: Repository) -> list[str]:
+def describe_outcome(outcome: Outcome, repository: Repository) -> list[str]:
     """What became of the version and, unless it is live, the command that serves it."""
     version, verdict = outcome.version, outcome.verdict
     name, place = f"Version {version.number}", f"{quote(str(repository.root))} {version.number}"

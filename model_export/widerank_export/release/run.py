@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -12,14 +12,17 @@ from rich.console import Console
 from torch import nn
 
 from widerank.errors import InputError, RepositoryError
-from widerank.paths import local_path
 from widerank.repository.repository import Repository
 from widerank.repository.version import Version
 from widerank.runtime.cores import usable_cores
 from widerank_export.dataset.prepare import Prepared, prepare
 from widerank_export.dataset.summary import print_summary
-from widerank_export.formats.output import limit_readers
 from widerank_export.models.settings import Architecture
+from widerank_export.release.destination import (
+    create_private,
+    no_empty_folders,
+    writable_repository,
+)
 from widerank_export.release.formula import check_names, check_syntax
 from widerank_export.release.publish import Candidate, Outcome, release
 from widerank_export.release.record import Record
@@ -59,27 +62,26 @@ def train(
     Bad input raises `InputError` before anything is written. Under `torchrun`, the processes other
     than the first exit when training ends.
     """
-    repository = _repository(out)
+    repository = writable_repository(out)
     data_config, table = _load(config, options | (_CODES_ONLY if network else {}))
     warm_start = _warm_start(repository) if parse_settings(table).warm_start else None
     previous = warm_start.version if warm_start else None
     table = _architecture(previous) | table
     live = previous or _live(repository)
     with (
-        _no_empty_folders(repository.root),
+        no_empty_folders(repository.root),
         join_workers() as workers,
         _prepared(logs, data_config, previous, live) as data,
     ):
         console = (console or Console(highlight=False)) if workers.leads else Console(quiet=True)
         print_summary(data, console)
-        is_new = not repository.root.exists()
-        _create(repository, data_config.files(_paths(logs)), console)
+        create_private(repository, data_config.files(as_paths(logs)), console)
         settings = sized_settings(table, len(data.encoder.fields), signals=bool(data.signals))
         job = Job(data, settings, workers, network, warm_start)
         origin = previous.manifest.checksums if previous else None
         run = fingerprint(data, settings, origin, getattr(network, "__qualname__", None))
         checkpoint = Checkpoint(repository.root, run)
-        with _numerics(), _removed_if_refused(repository.root, is_new):
+        with _numerics():
             fitted = fit(job, console, checkpoint)
         if not workers.leads:
             raise SystemExit(0)
@@ -116,68 +118,14 @@ def publish(
     record = Record(settings=parse_settings({"precision": precision}), rows=len(data.train))
     candidate = Candidate(type(network).__name__, network, (), record)
     console = console or Console(highlight=False)
-    repository = _repository(out)
-    _create(repository, [file for source in data.log.sources for file in source.files], console)
+    repository = writable_repository(out)
+    create_private(
+        repository, [file for source in data.log.sources for file in source.files], console
+    )
     return release(candidate, data, repository, console, hold=hold)
 
 
-def _repository(out: PathLike) -> Repository:
-    """Refuses, before the work and not after it, a place where no version could be added."""
-    root = local_path(out)
-    nearest = next(path for path in (root, *root.absolute().parents) if path.exists())
-    if not nearest.is_dir():
-        raise InputError(f"{nearest} is a file; give a folder as --out")
-    if not os.access(nearest, os.W_OK | os.X_OK):
-        raise InputError(f"cannot write to {nearest}; give another folder as --out")
-    repository = Repository(root)
-    repository.routing()
-    return repository
-
-
-@contextmanager
-def _no_empty_folders(root: Path) -> Iterator[None]:
-    """If the run fails, removes the folders that it made, unless they hold a checkpoint."""
-    root = root.absolute()
-    absent = [folder for folder in (root, *root.parents) if not folder.exists()]
-    try:
-        yield
-    except Exception:
-        with suppress(OSError):
-            for folder in absent:
-                folder.rmdir()
-        raise
-
-
-def _create(repository: Repository, inputs: Sequence[Path], console: Console) -> None:
-    """Versions hold users' ids and features, so a new repository is as private as its inputs.
-
-    One that is in use keeps its mode, which its owner may have set for a server.
-    """
-    root = repository.root
-    root.mkdir(parents=True, exist_ok=True)
-    if any(path.name != "lost+found" for path in root.iterdir()):
-        return
-    try:
-        if limit_readers(root, inputs):
-            note = f"{root} is as private as the log; a server run by another user needs access."
-            console.print(note, markup=False, soft_wrap=True)
-    except PermissionError:
-        note = f"{root} is another user's folder, so it could not be made as private as the log."
-        console.print(note, markup=False, soft_wrap=True)
-
-
-@contextmanager
-def _removed_if_refused(root: Path, is_new: bool) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        if is_new:
-            with suppress(OSError):  # It holds a checkpoint, or another run's files.
-                root.rmdir()
-        raise
-
-
-def _paths(logs: PathLike | Sequence[PathLike]) -> list[Path]:
+def as_paths(logs: PathLike | Sequence[PathLike]) -> list[Path]:
     return [Path(logs)] if isinstance(logs, str | os.PathLike) else list(map(Path, logs))
 
 
@@ -222,7 +170,7 @@ def _prepared(
     if score:
         check_syntax(score)
     with scratch_folder() as scratch:
-        data = replace(prepare(_paths(logs), config, scratch, previous, live), score=score)
+        data = replace(prepare(as_paths(logs), config, scratch, previous, live), score=score)
         if score:
             check_names(score, data)
         yield data
