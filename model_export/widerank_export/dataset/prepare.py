@@ -31,6 +31,7 @@ from widerank_export.schema.leaks import find_leaks
 from widerank_export.schema.log import Log, read_log
 from widerank_export.schema.misdated import without_misdated_rows
 from widerank_export.schema.positive_leaks import outcome_columns
+from widerank_export.schema.roles import dataset_time
 from widerank_export.schema.sample import Sample
 
 
@@ -110,6 +111,9 @@ def prepare(
         for feature in choice.features
     }
     spec = _spec(log, [result.feature for result in fitted.values()], choice.left_out, config)
+    if was and was.time and spec.time and spec.time == dataset_time(log.sources[0].__contains__):
+        # Requests and other files go on giving the time under the first log's name.
+        spec = msgspec.structs.replace(spec, time=was.time, time_format=was.time_format)
     if Side.ITEM in drafts:
         spec = msgspec.structs.replace(spec, extras=drafts[Side.ITEM].extras.names)
     vocabularies = {name: result.vocabulary for name, result in fitted.items() if result.vocabulary}

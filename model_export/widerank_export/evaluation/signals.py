@@ -22,6 +22,7 @@ from widerank_export.formats.cells import Doubles, Mask, RawBatch
 from widerank_export.formats.times import Clock
 from widerank_export.schema.groups import id_keys
 from widerank_export.schema.heads import read_outcomes
+from widerank_export.schema.roles import dataset_time
 
 SignalSource = Callable[[RawBatch, Rows, Doubles | None], None]
 """Writes the signals into a batch's rows. It is called for each batch in turn, with its times."""
@@ -66,8 +67,9 @@ class FrozenSignals:
 
 def times_of(batch: RawBatch, spec: Spec) -> Doubles | None:
     """None if the file has no times that can be read, and NaN for a row that has none."""
-    if spec.time and spec.time in batch:
-        cells = batch[spec.time]
+    name = spec.time if spec.time in batch else dataset_time(batch.__contains__)
+    if spec.time and name:
+        cells = batch[name]
         # The file need not spell its times as the training log did.
         for time_format in dict.fromkeys([spec.time_format, None]):
             with suppress(InputError):

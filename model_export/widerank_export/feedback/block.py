@@ -146,6 +146,10 @@ class Block:
         scores = chain.from_iterable(answer.scores for answer in self._answers)
         return pl.Series(list(scores), dtype=pl.Float64)
 
+    def request_times(self) -> pl.Series:
+        """The times that the rows were ranked as of, which a request may set."""
+        return self._each_row([answer.as_of or answer.time for answer in self._answers])
+
     def predictions(self, head: str | None = None) -> pl.Series:
         """A head's, by default the first. Null where the full model did not predict it."""
         lists = (_predictions(answer, head) for answer in self._answers)

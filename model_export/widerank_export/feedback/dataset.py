@@ -77,7 +77,8 @@ class Dataset:
         block = labelled.block
         self.positives += int(np.count_nonzero(labelled.labels[labelled.kept, 0]))
         request_ids = json_of(block.request_ids.to_list()) if as_json else block.request_ids
-        added = (request_ids, block.times, block.versions, labelled.positions, block.scores())
+        times = block.request_times()
+        added = (request_ids, times, block.versions, labelled.positions, block.scores())
         columns = dict(zip(self._added, added, strict=True))
         columns |= zip(self._heads, self._outcomes(labelled), strict=True)
         frame = pl.DataFrame(

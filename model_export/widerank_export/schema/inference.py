@@ -31,6 +31,7 @@ _USELESS = _OCCASION, _EMPTY, _CONSTANT = (
     "empty",
     "a constant",
 )
+_RECORD = "the ranker's own record of the request, unknown before it ranks"
 _ANSWERS = ("score", "version")
 
 
@@ -82,7 +83,8 @@ def _choose(
         known = {fold(feature.name) for feature in was.features}
         reasons = {fold(name): reason for name, reason in was.left_out.items()} | ignored
         for key in [key for key in others if key not in known]:
-            left_out[others[key]] = reasons.get(key, "new since the version started from")
+            new = _RECORD if _is_record(key, log) else "new since the version started from"
+            left_out[others[key]] = reasons.get(key, new)
         return Choice(list(was.features), was.left_out | left_out)
 
     features = [Feature(name, Kind.CATEGORY, side) for side, name in log.roles.ids.items()]
@@ -107,19 +109,20 @@ def _choose(
     return Choice(features, left_out)
 
 
+def _is_record(key: str, log: Log) -> bool:
+    """Whether `widerank dataset` added the column. It prefixes one whose name a feature has."""
+    logged = log.columns()
+    is_answer = key in _ANSWERS and "request_id" in logged and f"widerank_{key}" not in logged
+    return key in logged and (is_answer or key.startswith(("widerank_", SIGNAL_PREFIX)))
+
+
 def _infer(
     name: str, sample: Sample, files: Mapping[Side, TableFile], config: DataConfig
 ) -> Feature | str:
     """The feature, or why the column is none."""
-    key, logged, settings = fold(name), sample.log.columns(), asked_for(name, config)
-    # `widerank dataset` prefixes a column of its own where a feature has the plain name.
-    is_answer = key in _ANSWERS and "request_id" in logged and f"widerank_{key}" not in logged
-    if (
-        settings is None
-        and key in logged
-        and (is_answer or key.startswith(("widerank_", SIGNAL_PREFIX)))
-    ):
-        return "the ranker's own record of the request, unknown before it ranks"
+    key, settings = fold(name), asked_for(name, config)
+    if settings is None and _is_record(key, sample.log):
+        return _RECORD
     holders = [side for side, file in files.items() if key in file.columns]
     if len(holders) > 1:
         raise InputError(

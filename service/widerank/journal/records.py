@@ -47,6 +47,8 @@ class Answer(msgspec.Struct, gc=False, omit_defaults=True):
     predictions: dict[str, list[float | None]] = {}
     """By head, the first head first. Empty if there was one head and no formula, for `scores`
     then has its predictions."""
+    as_of: float | None = None
+    """When the dates' ages were taken: the time that the request gave, or else its arrival."""
 
 
 class Reaction(msgspec.Struct, gc=False, omit_defaults=True):

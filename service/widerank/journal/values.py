@@ -111,6 +111,7 @@ class LineEncoder:
             candidates,
             result.ranking.policy,
             _predictions(result),
+            result.assembled.as_of,
         )
         return _encode(answer) + b"\n"
 

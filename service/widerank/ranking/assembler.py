@@ -38,6 +38,8 @@ class Assembled:
     """Whether each candidate's item inputs are just its slot's row of the version's table."""
     one_request: bool
     """Whether the candidates share all their other inputs."""
+    as_of: float | None = None
+    """The Unix time at which the dates' ages were taken, if the version has any."""
 
 
 class _Values(NamedTuple):
@@ -134,9 +136,10 @@ class Assembler:
                 layers[Layer.LIVE_ITEM] = _Values(self._foreign(self.catalog, found.live), True)
             for layer, values in lowest_first(layers):
                 yield from self._write(tensors, layer, values, size)
+            as_of = None
             if self._encoder.ages and size:
-                now = request_time(context.get(self._spec.time or ""), _EARLIEST_TIME)
-                self._encoder.write_ages(tensors, now)
+                as_of = request_time(context.get(self._spec.time or ""), _EARLIEST_TIME)
+                self._encoder.write_ages(tensors, as_of)
             if self.signals and size:
                 items = self._item_ids(query.ids, columns.get(self._item_id))
                 subjects = self.signals.subjects(self.user_ids(query), items, found.slots, tensors)
@@ -150,7 +153,7 @@ class Assembler:
         rows = self._encoder.rows(tensors)
         one_request = max(map(len, rows.of_request().values())) == 1
         rows = rows if one_request else _with_even_sides(rows)
-        return Assembled(rows, found.slots, found.live, unknown_ids, as_tabled, one_request)
+        return Assembled(rows, found.slots, found.live, unknown_ids, as_tabled, one_request, as_of)
 
     def _write(self, tensors: Tensors, layer: Layer, values: _Values, size: int) -> Iterator[None]:
         stored = layer.is_stored
