@@ -21,7 +21,6 @@ from loadtest.harness.processes import WIDERANK, Command, run, started
 from loadtest.harness.results import Results
 from loadtest.harness.servers import HOST, free_port
 from widerank.journal.records import FORMAT, Source
-from widerank.repository.repository import Repository
 
 _FOLDER = WORK / "shapes" / "commands"
 _ITEMS_SHOWN = 10
@@ -141,8 +140,7 @@ def _on_repository(shape: Shape) -> Iterator[tuple[str, Cost]]:
     models = shutil.copytree(shape.models(), _FOLDER / "models")
     yield "models list", _measure(["models", "list", models])
     yield "models promote", _measure(["models", "promote", models, 1])
-    if not Repository(models).open().signals:
-        yield "export", _measure(["export", models, "--plain", _FOLDER / "plain.onnx"])
+    yield "export", _measure(["export", models, "--plain", _FOLDER / "plain.onnx"])
 
 
 @contextmanager

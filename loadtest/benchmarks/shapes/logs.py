@@ -71,7 +71,7 @@ class Shape:
         return repository
 
     def config(self) -> dict[str, object]:
-        return {"data": {"label": "click"}, "model": {"epochs": 1}}
+        return {"data": {"label": "click", "signals": False}, "model": {"epochs": 1}}
 
     def _batch(self, start: int, rows: int, seed: int) -> pl.DataFrame:
         rng = np.random.default_rng([seed, start])
