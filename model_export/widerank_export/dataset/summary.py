@@ -11,6 +11,7 @@ from rich.text import Text
 
 from widerank.features.encoder import Field
 from widerank.features.spec import Side
+from widerank.signals.words import duration
 from widerank_export.dataset.prepare import Prepared
 from widerank_export.schema.kinds import RAW_TIME
 from widerank_export.schema.names import may_be_id
@@ -45,7 +46,7 @@ def print_summary(data: Prepared, console: Console) -> None:
         )
     lines += [*data.log.notes(), *data.notes, *_id_hints(data), *_time_hint(data)]
     if data.signals and data.signals.definition.counters:
-        spans = ", ".join(map(_duration, data.signals.definition.half_lives))
+        spans = ", ".join(map(duration, data.signals.definition.half_lives))
         lines.append(f"Signals count with half-lives of {spans}.")
     logged = [name for name in data.encoder.fields if any(name in s for s in data.log.sources)]
     for source in data.log.sources:
@@ -58,12 +59,6 @@ def print_summary(data: Prepared, console: Console) -> None:
             lines.append(absence_note(source.path, lacking))
     for line in lines:
         console.print(_plain(line), soft_wrap=True)
-
-
-def _duration(seconds: float) -> str:
-    units = [(unit, name) for unit, name in ((86_400, "d"), (3600, "h")) if seconds >= unit]
-    unit, name = units[0] if units else (60, "min")
-    return f"{seconds / unit:.3g} {name}"
 
 
 def _size_lines(data: Prepared) -> Iterator[str]:

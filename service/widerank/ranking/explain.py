@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 
 from widerank.features.contract import DATES, Rows
 from widerank.features.crosses import KEY_BASE, Cross, cross_logits, pair_keys
-from widerank.features.spec import MISSING
+from widerank.features.encoder import Field
+from widerank.features.spec import MISSING, Kind
 from widerank.ranking.model import Model
+from widerank.signals.words import describe
 
 MOST_CROSSES = 20
 
@@ -79,13 +81,13 @@ class Explainer:
         version = self._model.version
         paths = np.stack([self._path(row, turns) for turns in self._turns], 1)
         effects = np.take_along_axis(np.diff(paths), self._turns[None], 2).mean(1)
-        values = [field.codec.describe_row(field.of(row)[0].tolist()) for field in self._fields]
         names = [field.feature.name for field in self._fields]
         crossings = np.broadcast_to(cross_logits(version.crosses, row)[0], len(paths)).tolist()
         explanations = {}
         for place, head in enumerate(version.manifest.contract.heads):
             pairs = [pair for cross in version.crosses for pair in _fired(cross, row, place)]
             fired, crossed = _largest_first(pairs), crossings[place]
+            values = [self._value(field, row, place) for field in self._fields]
             features = map(Effect, names, values, effects[place].tolist())
             explanations[head] = Explanation(
                 logit=paths.item(place, 0, -1) + crossed,
@@ -95,6 +97,12 @@ class Explainer:
                 other_crosses=round(crossed - sum(pair.effect for pair in fired), 9),
             )
         return explanations
+
+    def _value(self, field: Field, row: Rows, head: int) -> str:
+        signals, columns = self._model.version.signals, field.of(row)[0].tolist()
+        if signals and field.feature.kind is Kind.SIGNAL:
+            return describe(signals.definition, field.feature.name, columns, head)
+        return field.codec.describe_row(columns)
 
     def _path(self, row: Rows, turns: NDArray[np.intp]) -> NDArray[np.float64]:
         """[heads, 1 + features]: the logits with the first 0, 1, 2 … features filled in."""

@@ -9,11 +9,11 @@ from widerank.features.spec import Floats
 from widerank.signals.counters import FIRST, LATEST
 from widerank.signals.definition import HOUR, LAG, WEEKDAY, Definition
 
-_PERIODS = {HOUR: 86_400, WEEKDAY: 7 * 86_400}
+PERIODS = {HOUR: 86_400, WEEKDAY: 7 * 86_400}
 _PHASES = np.array([0, np.pi / 2, 0, np.pi / 2])
 _SPEEDS = np.array([1, 1, 2, 2]) * 2 * np.pi
-_MINUTE = 60
-_VOLUME_SCALE = 0.3
+MINUTE = 60
+VOLUME_SCALE = 0.3
 
 
 def counter_values(definition: Definition, rows: Floats, counts: Floats, now: Floats) -> Floats:
@@ -22,7 +22,7 @@ def counter_values(definition: Definition, rows: Floats, counts: Floats, now: Fl
     volume, *rates = values[:-2].reshape(counts.shape)
     shown = counts[0]
     np.log1p(shown, out=volume)
-    volume *= _VOLUME_SCALE
+    volume *= VOLUME_SCALE
     # The log odds beside the whole log's, after adding one positive and its share of negatives.
     for rate, positives, usual in zip(rates, counts[1:], definition.rates, strict=True):
         negatives = np.maximum(shown - positives, 0) * (usual / (1 - usual))
@@ -36,15 +36,15 @@ def counter_values(definition: Definition, rows: Floats, counts: Floats, now: Fl
 def time_values(definition: Definition, now: Array, clock: Array) -> dict[str, Array]:
     values = {LAG: _rounded(_duration(definition, (now - clock).astype(np.float32)))[:, None]}
     for name in definition.cycles:
-        turns = now[:, None] / _PERIODS[name] % 1
+        turns = now[:, None] / PERIODS[name] % 1
         values[name] = _rounded(np.sin(turns * _SPEEDS + _PHASES).astype(np.float32))
     return values
 
 
 def _duration(definition: Definition, seconds: Floats) -> Floats:
     """From 0 for none to 2 at the horizon, on a logarithmic scale."""
-    minutes = np.minimum(np.maximum(seconds, 0), definition.horizon) / _MINUTE
-    scaled: Array = np.log1p(minutes) * (2 / math.log1p(definition.horizon / _MINUTE))
+    minutes = np.minimum(np.maximum(seconds, 0), definition.horizon) / MINUTE
+    scaled: Array = np.log1p(minutes) * (2 / math.log1p(definition.horizon / MINUTE))
     return scaled
 
 

@@ -41,9 +41,6 @@ class SignalCodec(Codec):
     def summary(self, distinct: int) -> list[str]:
         return []
 
-    def describe_row(self, row: Sequence[float]) -> str:
-        return " ".join(f"{value:.2f}" for value in row) if any(row) else "(nothing known)"
-
 
 def _fits(value: object) -> bool:
     return isinstance(value, int | float) and abs(value) <= _LARGEST
