@@ -162,3 +162,13 @@ def test_a_requests_time_is_unix_time_in_any_unit_or_iso_8601(sent):
 @pytest.mark.parametrize("sent", [None, "15/06/2025", 20250615, 1e300, 10**400, [1], float("nan")])
 def test_any_other_time_means_now(sent):
     assert request_time(sent, START - DAY) == pytest.approx(request_time(None, 0), abs=60)
+
+
+def test_a_file_without_times_is_scored_as_of_now_and_says_so(trained, tmp_path):
+    log, note = tmp_path / "untimed.csv", "No times in 'timestamp'"
+    news_log(2, 500).drop("timestamp").write_csv(log)
+    arguments = [str(trained[0]), str(log), "--out", str(tmp_path / "out.csv")]
+
+    assert note in evaluated(trained[0], log)[1]
+    assert note in CliRunner().invoke(score.app, arguments).stderr
+    assert note not in evaluated(trained[0], write(tmp_path / "timed.csv", 2))[1]

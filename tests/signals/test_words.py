@@ -45,7 +45,7 @@ def test_a_log_of_only_positives_has_no_odds():
     assert words.startswith("3 positives (half-life 1 h); 5 positives (half-life 5 d)")
 
 
-@pytest.mark.parametrize(("lag", "words"), [(0, "just now"), (7200, "1.98 h ago")])
+@pytest.mark.parametrize(("lag", "words"), [(0, "just now"), (7200, "2 h ago")])
 def test_times(lag, words):
     now = np.array([datetime(2025, 1, 28, 18, tzinfo=UTC).timestamp()])
     values = time_values(TWO_HEADS, now, now - lag)

@@ -15,7 +15,13 @@ from widerank_export.evaluation.heads import heads_to_read
 from widerank_export.evaluation.negatives import needs_negatives, sampled_rows
 from widerank_export.evaluation.predictions import PER_USER, Predictions
 from widerank_export.evaluation.scoring import TimedBatch, score_rows
-from widerank_export.evaluation.signals import FrozenSignals, SignalSource, replay_file, times_of
+from widerank_export.evaluation.signals import (
+    FrozenSignals,
+    SignalSource,
+    replay_file,
+    times_of,
+    untimed_notes,
+)
 from widerank_export.formats.cells import Cells, Integers, RawBatch
 from widerank_export.formats.files import Source
 from widerank_export.metrics import Metrics
@@ -98,6 +104,7 @@ def evaluate(
             signals = replay_file(version, rows, heads, delay, scratch)
         scored = score_rows(version, batches(), roles, signals)
     notes = [*reader.bad_cells.notes(), *coverage.check()]
+    notes += [] if earliest_times else untimed_notes(version)
     notes += [RELATIVE.format(spec.negatives)] * samples
     logged = [label, *(head.name for head in heads if any(head.name in file for file in sources))]
     hidden = dict.fromkeys(PER_USER if delay is not None else ())

@@ -14,7 +14,13 @@ from widerank.repository.version import Version
 from widerank_export.dataset.coverage import Coverage
 from widerank_export.dataset.encoding import encode
 from widerank_export.evaluation.score_columns import ScoreColumns
-from widerank_export.evaluation.signals import FrozenSignals, SignalSource, replay_file, times_of
+from widerank_export.evaluation.signals import (
+    FrozenSignals,
+    SignalSource,
+    replay_file,
+    times_of,
+    untimed_notes,
+)
 from widerank_export.formats import parquet
 from widerank_export.formats.blocks import Block, Objects
 from widerank_export.formats.cells import Doubles, Integers, RawBatch
@@ -106,6 +112,7 @@ class _Scorer:
         self._reader = RowReader(version)
         self._coverage = Coverage.of(version)
         self._forms: set[bool] = set()
+        self._untimed: list[str] = []
 
     def scores(self, batch: RawBatch) -> list[pl.Series]:
         """The new columns: a number for each row, or a list for each if the rows are lists."""
@@ -117,6 +124,8 @@ class _Scorer:
             self._coverage.add(items)
             rows, places = encode(items, self._version.encoder, self._version.tables)
             times = times_of(items, self._version.encoder.spec)
+            if times is None and items.length:
+                self._untimed = untimed_notes(self._version)
             self._version.encoder.write_ages(rows.tensors, times)
             self._signals(items, rows, times)
             scores.append(self._columns.values(items, rows, places))
@@ -141,7 +150,7 @@ class _Scorer:
     def finish(self) -> list[str]:
         """Raises if too many cells were bad, or values look respelt. Otherwise gives the notes."""
         self._reader.bad_cells.check()
-        return [*self._reader.bad_cells.notes(), *self._coverage.check()]
+        return [*self._reader.bad_cells.notes(), *self._coverage.check(), *self._untimed]
 
 
 def _as_text(scores: pl.Series) -> pl.Series:

@@ -79,6 +79,13 @@ def times_of(batch: RawBatch, spec: Spec) -> Doubles | None:
     return None
 
 
+def untimed_notes(version: Version) -> list[str]:
+    """What to say of a file for which `times_of` gives None."""
+    if not (version.signals or version.encoder.ages):
+        return []
+    return [f"No times in {quoted(version.encoder.spec.time)}, so ages and signals are as of now."]
+
+
 def replay_file(
     version: Version,
     batches: Iterable[RawBatch],
