@@ -19,6 +19,7 @@ ROWS = {
     "tags": [["x", "y"], [], ["y"], None],
     "muted": [["acme", "7"]],
     "author": [2**60, 2**60 + 1, "x", None],
+    "day": ["2025-01-30", "2025-01-31T01:00:00+01:00", None, "2025-02-02 00:00:00"],
     "in_stock": [True, "no", "yes", None],
 }
 
@@ -49,6 +50,7 @@ def scores(text, rows=ROWS, size=4):
         ("log(a)", [math.log(2), *[-708.3964185] * 3]),
         ("1 + (brand == 'acme') + (b < 1)", [3, 1, 1, 2]),
         ("exp(1000) * a", [1e38, 0, 0, -1e38]),
+        ("coalesce((day - '2025-01-31') / 86400, 9)", [-1, 0, 9, 2]),
         ("\n 3 \n", [3] * 4),
     ],
 )
@@ -74,6 +76,8 @@ def test_formulas(text, expected):
         ("tags in ['x', 'z']", [0]),
         ("brand in muted", [0, 3]),
         (f"author == {2**60 + 1}", [1]),
+        ("day >= '2025-01-31'", [1, 3]),
+        ("day < 1738281600", [0]),
         ("in_stock", [0, 2]),
         ("in_stock == False", [1]),
         ("brand in []", []),
@@ -99,6 +103,7 @@ def test_filters(text, passing):
         ("min(*a)", "no function of 1"),
         ("min(a, **b)", "only a function takes"),
         ("a + 'x'", "'x' is no number"),
+        ("a < '2025-02-30'", "nor a date"),
         ("a in [b]", "a list of strings or numbers"),
         ("1 < (2 < a < 3) < 4", "chain"),
         ("-" * 300 + "a", "over 200 names"),

@@ -183,6 +183,20 @@ def test_an_age_in_the_log_goes_on_rising_in_the_table(trained):
     assert days(timestamp=END + 100 * DAY, account_days=300) == 300
 
 
+def test_formulas_and_filters_see_dates_and_ages_as_numbers(ranker):
+    def value(formula, candidate="500", **context):
+        context |= {"user_id": 50, "timestamp": END + 100 * DAY}
+        return ranker.rank(context, [candidate], score=formula).items[0].score
+
+    stored = ranker.rank({}, ["500"], return_features=["published"]).items[0].features
+    assert iso(value("published")) == stored["published"]
+    assert value("(now - published) / 86400", {"id": 1, "published": END * 1000}, now=iso(END)) == 0
+    assert value("account_days") == pytest.approx(7 * 50 + 60 + 100, abs=1)
+    assert value("account_days", account_days=300) == 300
+    newer = ranker.rank({}, [1, 599], rules=[{"filter": f"published > '{stored['published']}'"}])
+    assert [item.id for item in newer.items] == [599]
+
+
 def test_evaluation_sees_each_row_at_its_own_time(trained):
     log = trained.folder.parents[1] / "log.csv"
     sources = open_logs([log], trained.encoder.spec, Reading())

@@ -11,6 +11,7 @@ from msgspec import UNSET
 
 from widerank.features.contract import Array
 from widerank.features.kinds import CODECS
+from widerank.features.kinds.date import DateCodec, iso_seconds
 from widerank.features.spec import Feature, Kind
 from widerank.features.values import BadValueError, number, token, tokens
 
@@ -24,7 +25,7 @@ _PLAIN_NUMBERS = frozenset([int, float, bool, type(None)])
 
 class Form(IntEnum):
     NUMBER = 0
-    """float64, with NaN for a missing value."""
+    """float64, with NaN for a missing value. A date is its Unix time."""
     KEY = 1
     """int64: a category as `key_of` gives it, NO_KEY or SEVERAL. Comparing these is many times
     faster than comparing tokens. Where a column has any SEVERAL, its TOKENS are read too."""
@@ -61,11 +62,13 @@ class Converter:
         self.form = form
         self.dtype = _DTYPES.get(form, np.dtype(object))
         self._is_number = feature is not None and feature.kind is Kind.NUMBER
+        self._date = feature if feature and feature.kind is Kind.DATE else None
         self._separator = feature.separator if feature and CODECS[feature.kind].is_list else None
 
     def sent(self, values: Sequence[object]) -> Array:
         """Raises `BadValueError` for a value that has no such form."""
-        if self.form is Form.NUMBER and _PLAIN_NUMBERS.issuperset(map(type, values)):
+        is_plain = self.form is Form.NUMBER and not self._date
+        if is_plain and _PLAIN_NUMBERS.issuperset(map(type, values)):
             with suppress(OverflowError):
                 return np.array(values, np.float64)
         return np.fromiter(map(self._convert, values), self.dtype, len(values))
@@ -93,7 +96,7 @@ class Converter:
         if self.form is Form.RAW:
             return value
         if self.form is Form.NUMBER:
-            return number(value)
+            return DateCodec.parse(self._date, value)[0] if self._date else _number(value)
         if self.form is Form.TOKENS:
             return self._tokens(value)
         if self._length(value) > 1:
@@ -115,8 +118,13 @@ class Converter:
         return len(value) if isinstance(value, list | tuple) else 1
 
 
+def _number(value: object) -> float:
+    seconds = iso_seconds(value) if isinstance(value, str) else None
+    return number(value) if seconds is None else seconds
+
+
 def is_numeric(text: str) -> bool:
     try:
-        return not math.isnan(number(text))
+        return not math.isnan(_number(text))
     except BadValueError:
         return False

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from widerank.errors import RequestError, quoted
 from widerank.features.contract import Array
+from widerank.features.kinds.date import iso_seconds
 from widerank.features.values import token
 from widerank.ranking.columns import NO_KEY, SEVERAL, Columns, Form, Use, key_of
 from widerank.ranking.syntax import Constant, Name, parse
@@ -132,9 +133,14 @@ class _Compiler:
     def _atom_as_number(self, atom: Name | Constant, fill: bool) -> _Step:
         if isinstance(atom, Name):
             return _filled(self._column(atom, Form.NUMBER), fill)
+        if isinstance(atom, str) and (seconds := iso_seconds(atom)) is not None:
+            atom = seconds
         if atom is None or isinstance(atom, str):
             shown = "null" if atom is None else quoted(atom)
-            raise RequestError(f"{shown} is no number; compare a name with it, by == or in")
+            raise RequestError(
+                f"{shown} is no number, nor a date such as '2025-01-31'; write a number without "
+                "quotes, and compare text by == or in"
+            )
         constant = np.float64(atom)
         return lambda columns: constant
 

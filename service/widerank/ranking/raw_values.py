@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from widerank.errors import ForbiddenError, RequestError, quoted
 from widerank.features.contract import Array
+from widerank.features.kinds.date import DateCodec
 from widerank.features.names import Names
 from widerank.features.precedence import Layer, lowest_first
-from widerank.features.spec import Side
+from widerank.features.spec import Feature, Side
 from widerank.features.values import BadValueError, id_token
 from widerank.ranking.assembler import Assembled, Assembler
 from widerank.ranking.columns import Converter, Form, Use
@@ -59,6 +60,11 @@ class RawValues:
     ) -> Generator[None, None, Array]:
         """`use` has a name as the assembler spells it."""
         feature = self._features.get(use.name)
+        if feature and feature.unit and use.form is Form.NUMBER:
+            raw = yield from self.read(
+                Use(use.name, Form.RAW), sent, query, assembled, may_read_users
+            )
+            return (yield from _ages(feature, raw, assembled.as_of or 0))
         column = self._item_columns.get(use)
         converter, layers = column.converter if column else Converter(use.form, feature), {}
         if sent.shared is not UNSET or sent.column is not None:
@@ -141,6 +147,16 @@ def _sent_layers(
     except BadValueError as error:
         raise RequestError(f"{quoted(use.name)}: {error}") from None
     return layers
+
+
+def _ages(feature: Feature, raw: Array, now: float) -> Generator[None, None, Array]:
+    """Tables keep the date that an age counts from, so its number cannot be cached."""
+    ages = np.empty(len(raw))
+    for start in range(0, len(raw), _STEP):
+        part = slice(start, start + _STEP)
+        ages[part] = [DateCodec.age(feature, value, now) for value in raw[part]]
+        yield
+    return ages
 
 
 def _where_set(values: Sequence[object]) -> NDArray[np.bool_] | None:

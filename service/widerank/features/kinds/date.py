@@ -5,7 +5,9 @@ request, into an input of its own.
 """
 
 import math
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -21,6 +23,7 @@ from widerank.features.vocabulary import Vocabulary
 UNITS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_ISO_DAY = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _LONGEST = 2**31 - 1
 _YEAR = 31_557_600
 _RANGE = (-1968 * _YEAR, 8029 * _YEAR)  # Of years that have four digits.
@@ -52,6 +55,15 @@ class DateCodec(Codec):
             raise BadValueError(
                 f"expected a date such as 2025-01-31T14:05:00Z, or Unix time, not {quoted(value)}"
             ) from None
+
+    @classmethod
+    def age(cls, feature: Feature, value: object, now: float) -> float:
+        """For a feature with a `unit`, in that unit. NaN for a missing or a bad value."""
+        try:
+            seconds, age = cls.parse(feature, value)
+        except BadValueError:
+            return math.nan
+        return (now - seconds) / UNITS[feature.unit or "second"] if math.isnan(age) else age
 
     def one(self, value: object) -> Codes:
         return self.many([value])
@@ -130,6 +142,14 @@ class AgeCodec(DateCodec):
 
 def iso(seconds: float) -> str:
     return (_EPOCH + timedelta(seconds=seconds // 1)).isoformat().replace("+00:00", "Z")
+
+
+def iso_seconds(text: str) -> float | None:
+    """Unix time for text such as `2025-01-31` or `2025-01-31T14:05Z`, and None for any other."""
+    if _ISO_DAY.match(text := text.strip()):
+        with suppress(ValueError, OverflowError):
+            return _seconds(text)
+    return None
 
 
 def _seconds(text: str) -> float:
