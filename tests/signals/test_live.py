@@ -233,6 +233,12 @@ def test_each_version_counts_the_heads_that_it_has():
         assert worker.counts("a") == [0, *counts], heads
 
 
+def test_a_value_for_a_head_that_is_no_amount_is_refused():
+    worker = Worker(("click",))
+    with pytest.raises(RequestError, match=r"\[0\].value: 'click' is no amount"):
+        worker.send([{"user": "u", "id": "a", "event": "click", "value": 30}])
+
+
 def test_clients_keep_their_event_name_after_a_retrain_on_the_servers_logs():
     worker = Worker(("label",), others=[("click",)])
     worker.send(crowd("click", 3, "a"))

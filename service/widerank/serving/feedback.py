@@ -71,8 +71,16 @@ class Heads:
                 raise RequestError("event: `shown` takes no label or value; send the outcome apart")
         elif has_label and has_value:
             raise RequestError("value: send it or a label, not both")
-        elif not has_value and self._amounts and fold(self.name(kind)) in self._amounts:
-            raise RequestError(f"value: {quoted(self.name(kind))} is an amount, and needs one")
+        elif self._amounts and fold(self.name(kind)) in self._amounts:
+            if not has_value:
+                raise RequestError(f"value: {quoted(self.name(kind))} is an amount, and needs one")
+        elif has_value:
+            amounts = [name for name in self.names if fold(name) in self._amounts]
+            remedy = f"send it in an event of its own, named {' or '.join(amounts)}"
+            raise RequestError(
+                f"value: {quoted(self.name(kind))} is no amount, so the value would be lost; "
+                + (remedy if amounts else "leave it out")
+            )
         return kind
 
     def name(self, kind: int) -> str:
