@@ -187,6 +187,12 @@ def test_a_warm_start_takes_the_table_and_the_rule_from_before(prepared, tmp_pat
         prepared(log, previous=as_version(first), ignore=("colour",))
 
 
+def test_a_warm_start_cannot_make_a_head_of_a_feature(prepared):
+    log = PAIRS | {"label": [1, 0, 0, 1, 0] * 8, "f1": [0, 1] * 20}
+    with pytest.raises(InputError, match="'f1', so that column cannot become a head"):
+        prepared(log, previous=as_version(prepared(log)), label=("label", "f1"))
+
+
 @pytest.mark.parametrize(
     ("columns", "settings", "message"),
     [

@@ -79,7 +79,7 @@ def _choose(
     ignored |= dict.fromkeys(map(fold, config.ignore), "ignored")
     left_out = log.roles.left_out()
     if was:
-        _check_unchanged(was, columns, roles, config)
+        _check_unchanged(was, columns, log, config)
         known = {fold(feature.name) for feature in was.features}
         reasons = {fold(name): reason for name, reason in was.left_out.items()} | ignored
         for key in [key for key in others if key not in known]:
@@ -232,15 +232,16 @@ def _check_names(columns: dict[str, str], log: Log, config: DataConfig, was: Spe
             )
 
 
-def _check_unchanged(
-    was: Spec, columns: dict[str, str], roles: set[str], config: DataConfig
-) -> None:
+def _check_unchanged(was: Spec, columns: dict[str, str], log: Log, config: DataConfig) -> None:
+    roles = set(map(fold, log.roles.names()))
     remedy = "train without --warm-start to change the features"
     for feature in was.features:
         key, settings = fold(feature.name), config.feature(feature.name) or FeatureConfig()
         start = f"the version to start from has the feature {quoted(feature.name)}"
         if key not in columns and not was.id_column(feature.side):
             raise InputError(f"{start}, which the log lacks; add the column, or {remedy}")
+        if key in (fold(head.name) for head in log.roles.heads):
+            raise InputError(f"{start}, so that column cannot become a head; {remedy}")
         is_id = feature.name in (was.user_id, was.item_id)
         is_dropped = key in roles or not is_allowed(feature.name, config)
         if key in map(fold, config.ignore) or (is_dropped and not is_id):
