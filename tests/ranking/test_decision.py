@@ -172,6 +172,7 @@ def test_v2_puts_unscored_rows_below_a_formulas_negative_scores(several):
 
     assert (-output_values(result, "score")).argsort().tolist() == result.order.tolist()
     assert (output_values(result, "like") == -1).sum() == len(APPS) - 4
+    assert output_values(result, "Watch S").tolist() == output_values(result, "watch_s").tolist()
 
 
 @pytest.mark.parametrize(
@@ -182,6 +183,7 @@ def test_v2_puts_unscored_rows_below_a_formulas_negative_scores(several):
         ({"score": "click"}, "'bid' is not a known feature"),
         ({"score": "bid * note"}, "'note': expected a number, not 'cheap'"),
         ({"score": "like == 'x'"}, "is a head; compare it"),
+        ({"rules": [{"filter": "category == games"}]}, "'games' is not .* between quotes"),
         ({"score": 5}, "score: Expected `str"),
         ({"rules": [{"filter": "like > 0.1"}]}, "is a head, which only `score` can use"),
         ({"return_features": ["prise"]}, "did you mean 'price'"),

@@ -67,6 +67,7 @@ def test_a_short_budget_gives_a_marked_answer(server):
         (b'{"candidates": [], "topk": 1}', 422, "topk"),
         (b'{"candidates": [], "user_id": 1}', 422, "context (the user's id"),
         (b'{"candidates": [], "context": {"install": 1}}', 422, "did you mean 'installed'"),
+        (b'{"candidates": [], "rules": [{"cap": "a", "max": 1}]}', 422, "cap and most"),
         (b'{"candidates": [], "top_k": 0}', 422, "top_k"),
         (b'{"candidates": [], "budget_ms": 60001}', 422, "budget_ms"),
         (b'{"candidates": [1.5]}', 422, "candidates[0]"),

@@ -150,9 +150,12 @@ class _Compiler:
         if name in _OF_SEVERAL and len(arguments) > 1:
             steps = [self.number(node, fill and name != "coalesce") for node in arguments]
             return _filled(_combined(_OF_SEVERAL[name], *steps), fill and name == "coalesce")
+        if name in _OF_ONE or name in _OF_SEVERAL:
+            wanted = "one value" if name in _OF_ONE else "two or more values"
+            raise RequestError(f"{name} takes {wanted}, not {len(arguments)}")
         raise RequestError(
-            f"{quoted(name)} is no function of {len(arguments)} values; {', '.join(_OF_ONE)} "
-            f"take one, and {', '.join(_OF_SEVERAL)} take two or more"
+            f"{quoted(name)} is no function; there are {', '.join([*_OF_ONE, *_OF_SEVERAL])}, "
+            "and ** for a power or a root"
         )
 
     def _comparison(self, operator: ast.cmpop, left: ast.expr, right: ast.expr) -> _Step:

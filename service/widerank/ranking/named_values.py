@@ -32,14 +32,14 @@ class NamedValues:
         self._names = names = engine.assembler.names
         self._only_sent: set[str] = set()
         """Folded names that only the formula and the rules know."""
-        if others := [name for name, _ in needed if name != "id" and not names.get(name)]:
+        if others := [use for use in needed if use.name != "id" and not names.get(use.name)]:
             sent = {fold(name): name for name in chain(query.context, query.columns)}
-            self._only_sent = sent.keys() & map(fold, others)
-            for name in others if query.ids else ():
-                if fold(name) not in sent and fold(name) not in engine.scope.derived:
+            self._only_sent = sent.keys() & {fold(use.name) for use in others}
+            for use in others if query.ids else ():
+                if fold(use.name) not in sent and fold(use.name) not in engine.scope.derived:
                     known = ["id", *names.exact, *islice(sent.values(), _MOST_SUGGESTED)]
-                    remedy = "If not, send it, if only as null in the context"
-                    raise engine.scope.unknown(name, known, remedy)
+                    remedy = "If requests supply it, send it, if only as null in the context"
+                    raise engine.scope.unknown(use, known, remedy)
 
     def for_the_model(self) -> Query:
         """The query without the names that the assembler would refuse."""

@@ -11,7 +11,7 @@ from widerank.features.values import id_token
 from widerank.ranking.columns import Form, Use
 from widerank.ranking.formula import Expression, parse_filter
 from widerank.ranking.syntax import MOST_CHARACTERS
-from widerank.repository.policy import Rule
+from widerank.repository.policy import RULE_OUTLINE, Rule
 
 MOST_CAPS_AND_SPREADS = 8
 
@@ -94,7 +94,4 @@ def _parsed(place: int, rule: Rule) -> Expression | Cap | Spread | Diversify | P
             return Diversify(weight, tuple(Use(name, Form.KEY) for name in rule.by or ()))
         case {"pin": item, "at": at, **others} if not others:
             return Pin(id_token(item) or "", at, rule)
-    raise RequestError(
-        f"rules[{place}] has the keys {quoted(list(given))}; a rule has filter, or cap and most, "
-        "or spread and gap, or diversify (and by), or pin and at"
-    )
+    raise RequestError(f"rules[{place}] has the keys {quoted(list(given))}; {RULE_OUTLINE}")

@@ -73,7 +73,10 @@ class Scope:
             "diversify: the model has no categories of items to compare; name some in `by`"
         )
 
-    def unknown(self, name: str, others: Iterable[str], remedy: str) -> RequestError:
+    def unknown(self, use: Use, others: Iterable[str], remedy: str) -> RequestError:
+        name = use.name
+        if use.form is Form.TOKENS:  # As in `brand == Acme`.
+            remedy = f"If it is text, put it between quotes. {remedy}"
         if reason := why_not_derived(fold(name), self._spec):
             return RequestError(reason, "unknown_feature")
         known = {fold(other): other for other in (*others, *self.derived, *self.heads)}
@@ -97,7 +100,7 @@ class Scope:
         for use in uses:
             if fold(use.name) not in folded:
                 remedy = "If requests or live records supply it, list it in the policy's `inputs`"
-                raise self.unknown(use.name, known, remedy)
+                raise self.unknown(use, known, remedy)
 
     def require(self, policies: Iterable[Policy] = ()) -> None:
         """Raises `RepositoryError` unless the version can rank by its own formula and by these."""

@@ -34,6 +34,12 @@ _HINTS = {
     "!": "write not",
     **dict.fromkeys("'\"`", "close the quotes"),
 }
+_WORD_HINTS = {
+    **dict.fromkeys(["AND", "OR", "NOT", "IN"], "write and, or, not and in in lower case"),
+    **dict.fromkeys(["is", "IS"], "write == null or != null"),
+    "if": "a condition counts as 1 or 0, so multiply by it",
+}
+"""For words of SQL and Python. They are names here, so these apply only to text that fails."""
 
 
 class Name(NamedTuple):
@@ -64,10 +70,12 @@ def parse(text: str) -> Tree:
     try:
         return Tree(ast.parse(" ".join(source), mode="eval").body, atoms)
     except (SyntaxError, MemoryError):  # The second is how Python refuses deep nesting.
-        raise RequestError(
-            "it is not a whole expression; check its brackets and operators, and put a name "
-            "that has spaces between backticks"
-        ) from None
+        words = (word[0] for word in _WORD.finditer(text))
+        hint = next(
+            filter(None, map(_WORD_HINTS.get, words)),
+            "check its brackets and operators, and put a name that has spaces between backticks",
+        )
+        raise RequestError(f"it is not a whole expression; {hint}") from None
 
 
 def _atom(word: re.Match[str]) -> Name | Constant:

@@ -35,6 +35,9 @@ class Rule(
     at: Annotated[int, Meta(ge=0, le=1_000_000)] | None = None
 
 
+RULE_OUTLINE = (
+    "a rule has filter, or cap and most, or spread and gap, or diversify (and by), or pin and at"
+)
 Rules = Annotated[tuple[Rule, ...], Meta(max_length=MOST_RULES)]
 
 

@@ -13,6 +13,7 @@ from starlette.responses import Response
 
 from widerank.errors import RequestError, quoted
 from widerank.ranking.query import MAX_ID
+from widerank.repository.policy import RULE_OUTLINE
 from widerank.serving.parsing import Steps
 from widerank.transports.http.errors import ApiError
 
@@ -135,6 +136,8 @@ def _explained(problem: str, body: bytes, outline: str) -> str:
         with suppress(ValueError, StopIteration, RecursionError, LookupError):
             where = where.replace("...", next(_misfits(body, where.partition("[...]")[0])), 1)
         return f"{where}: {what}; a value is a string, a number, null, or a list of those"
+    if where.startswith("rules["):
+        outline = RULE_OUTLINE
     return f"{where or 'body'}: {what[:200]}; {outline}"
 
 

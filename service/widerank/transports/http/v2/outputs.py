@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from widerank.errors import RequestError, quoted
+from widerank.features.spec import fold
 from widerank.ranking.result import Result
 
 SCORE = "score"
@@ -17,7 +18,7 @@ def default_outputs(heads: Sequence[str], has_formula: bool) -> list[str]:
 
 
 def check_output(name: str, heads: Sequence[str]) -> None:
-    if name != SCORE and name not in heads:
+    if name != SCORE and fold(name) not in map(fold, heads):
         offered = " or ".join(map(quoted, default_outputs(heads, has_formula=False)))
         raise RequestError(f"there is no output {quoted(name)}; ask for {offered}")
 
@@ -28,7 +29,7 @@ def output_values(result: Result, name: str) -> NDArray[np.float64]:
         return _scores(result)
     heads = result.version.manifest.contract.heads
     check_output(name, heads)  # A canary may lack a head of the live version.
-    return np.nan_to_num(result.predictions()[:, heads.index(name)], nan=-1)
+    return np.nan_to_num(result.predictions()[:, list(map(fold, heads)).index(fold(name))], nan=-1)
 
 
 def _scores(result: Result) -> NDArray[np.float64]:
