@@ -54,6 +54,11 @@ def distil(
         folder.run(student, [x], rows)[0][x] if x else np.zeros((rows.size, 1), np.float32)
         for x, (_, rows) in zip(inputs, parties, strict=True)
     ]
+    # An imported model may take the log of a missing number, or the mean of an empty list.
+    for place, (x, matrix) in enumerate(zip(inputs, features, strict=True)):
+        if x and not np.isfinite(matrix).all():
+            inputs[place] = build.finite_or(x, 0)
+            features[place] = np.where(np.isfinite(matrix), matrix, 0)
     targets = [_block(requests, candidates, sampler, i).logits(teacher) for i in range(blocks)]
     towers, levels = distil_towers(features, np.stack(targets), seed)
     request, *parts = (_add_tower(build, x, tower) for x, tower in zip(inputs, towers, strict=True))

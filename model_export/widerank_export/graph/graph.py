@@ -163,6 +163,11 @@ class Builder:
         self.graph.register_initializer(value)
         return value
 
+    def finite_or(self, value: Value, fallback: object) -> Value:
+        """`value`, with `fallback` in place of NaN and infinities."""
+        is_finite = self.add("Less", self.add("Abs", value), self.constant(np.inf))
+        return self.add("Where", is_finite, value, self.constant(fallback))
+
     def integers(self, *values: int) -> Value:
         """A shape, some axes or a slice's bounds."""
         return self.constant(values, np.int64)

@@ -53,6 +53,26 @@ def check_finite(model: ModelFile, scores: Array) -> None:
         )
 
 
+def missing_value_warnings(
+    model: ModelFile, wiring: Wiring, values: Mapping[str, Sequence[Value]]
+) -> list[str]:
+    """Name the columns without which the model has no score. New users and items lack them."""
+    first = {name: list(column[:3]) for name, column in values.items()}
+    needed = [
+        quoted(name)
+        for name, column in first.items()
+        if not all(
+            np.isfinite(scores).all()
+            for scores in model.run(wiring.feed(first | {name: [None] * len(column)}))
+        )
+    ]
+    warning = (
+        f"The model's score is not finite when {' or '.join(needed)} is missing or empty. Such "
+        "a candidate gets the lowest score of the sample. This can also prevent compression."
+    )
+    return [warning] if needed else []
+
+
 def check_padding(model: ModelFile, wiring: Wiring, values: Mapping[str, Sequence[Value]]) -> None:
     """Unless it is given, the side on which lists are padded must not matter."""
     slots = (slot for slots in wiring.layout.values() for slot in slots)

@@ -58,6 +58,7 @@ class ImportedModel:
         checks.check_finite(model, self._scores)
         checks.check_rows_are_independent(model, self._feed)
         checks.check_padding(model, self.wiring, values)
+        self._warnings = checks.missing_value_warnings(model, self.wiring, values)
 
         sources = output_sources(*probe_graph(model.model, self._feed), probes, self._widths)
         names = [head.name for head in files.heads] or options.heads
@@ -105,6 +106,7 @@ class ImportedModel:
         self.findings += [
             f"In fp32 it matches the original within {gap:.1e} on {len(self._scores):,} rows.",
             *describe_split(graph, self.data.encoder.varying_side),
+            *self._warnings,
         ]
         return graph
 

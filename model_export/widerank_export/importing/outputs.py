@@ -1,5 +1,6 @@
 """What each column of a model's output means, and the nodes that make it a head's logit."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -42,6 +43,8 @@ class Output:
     from_sigmoid: bool
     other_class: int | None
     """The column of the negative class, if the model gives both."""
+    lowest: float
+    """Its lowest logit on the sample."""
 
 
 def output_sources(graph: Graph, rows: Rows, folder: GraphFolder, widths: Sequence[int]) -> Array:
@@ -93,13 +96,21 @@ def read_outputs(
                 f"the output {quoted(name)} runs from {values.min():.3g} to {values.max():.3g}, so "
                 "it is no probability; pass --scores logit or --scores raw"
             )
-        outputs.append(Output(head, meaning, column, source == _Source.SIGMOID, other))
+        lowest = float(values.min())
+        if meaning == "probability":
+            lowest = math.log(max(lowest, _SMALLEST_PROBABILITY)) - math.log(
+                max(1 - lowest, _SMALLEST_PROBABILITY)
+            )
+        outputs.append(Output(head, meaning, column, source == _Source.SIGMOID, other, lowest))
     return outputs
 
 
 def end_in_logits(graph: Graph, outputs: Sequence[Output], widths: Sequence[int]) -> None:
-    """Give the graph one output, [rows, heads]. A final sigmoid is removed, since in float32 it
-    ties small probabilities."""
+    """Give the graph one output, [rows, heads], which is always finite.
+
+    A final sigmoid is removed, since in float32 it ties small probabilities. Where the model has
+    no answer, as for the log of a missing price, a head gives its lowest logit on the sample.
+    """
     build = Builder(graph)
 
     def before_sigmoid(value: Value) -> Value:
@@ -125,8 +136,9 @@ def end_in_logits(graph: Graph, outputs: Sequence[Output], widths: Sequence[int]
             against = build.add("Sub", build.constant(1), score)
             against = against if output.other_class is None else column(scores, output.other_class)
             logits.append(build.add("Sub", log(score), log(against)))
+    joined = build.add("Concat", *logits, axis=1) if logits[1:] else logits[0]
     graph.outputs.clear()
-    graph.outputs.append(build.add("Concat", *logits, axis=1) if logits[1:] else logits[0])
+    graph.outputs.append(build.finite_or(joined, [output.lowest for output in outputs]))
     graph.outputs[0].dtype = ir.DataType.FLOAT
     trim(graph)
 

@@ -15,7 +15,7 @@ from widerank_export.graph.compress.layers import hidden_layers
 from widerank_export.graph.compress.prune import prune
 from widerank_export.graph.compress.quantise import quantisable, quantise
 from widerank_export.graph.files import GraphFolder
-from widerank_export.graph.graph import is_dense, weights
+from widerank_export.graph.graph import is_dense, operands, weights
 from widerank_export.graph.samples import Sampler
 from widerank_export.graph.split import write_split
 
@@ -57,7 +57,12 @@ def compress(
     count = min(len(sampler.data.train), _CALIBRATION_VALUES // inputs)
     rows = sampler.calibration(int(np.clip(count, *_CALIBRATION_ROWS)))
     hidden = [layer.output for layer in hidden_layers(graph)]
-    activations = list(folder.run(graph, hidden, rows)[0].values())
+    dense_inputs = [operands(node)[0] for node in graph if is_dense(node)]
+    seen = folder.run(graph, list(dict.fromkeys([*hidden, *dense_inputs])), rows)[0]
+    if not all(np.isfinite(values).all() for values in seen.values()):
+        return []  # An imported model may compute NaN or infinity, which int8 cannot hold.
+    activations = [seen[value] for value in hidden]
+    del seen
     gate = new_gate()
     trials, tried = [], []
     for recipe in _FASTEST_FIRST:
