@@ -58,7 +58,7 @@ def compress(
     rows = sampler.calibration(int(np.clip(count, *_CALIBRATION_ROWS)))
     hidden = [layer.output for layer in hidden_layers(graph)]
     dense_inputs = [operands(node)[0] for node in graph if is_dense(node)]
-    seen = folder.run(graph, list(dict.fromkeys([*hidden, *dense_inputs])), rows)[0]
+    seen = folder.run(graph, [*hidden, *dense_inputs], rows)[0]
     if not all(np.isfinite(values).all() for values in seen.values()):
         return []  # An imported model may compute NaN or infinity, which int8 cannot hold.
     activations = [seen[value] for value in hidden]
