@@ -2,12 +2,16 @@
 
 import numpy as np
 import onnx
+import polars as pl
 import pytest
 from rich.console import Console
+from typer.testing import CliRunner
 
 from tests.support.onnx_text import write_model
-from widerank.errors import InputError
+from widerank import Ranker
+from widerank.errors import InputError, RepositoryError
 from widerank_export import import_model
+from widerank_export.commands.evaluate import app as evaluate_app
 from widerank_export.importing.outputs import read_outputs
 
 PRICE = "(float[N] price) => (float[N] y) { %s }"
@@ -73,6 +77,27 @@ def refused(sample, tmp_path):
 def test_a_model_or_an_option_that_does_not_fit(refused, tmp_path, text, options, message):
     weights = {"table": np.arange(31.0), "places": np.arange(4.0), "yes": True}
     refused(write_model(tmp_path / "model.onnx", text, **weights), message, **options)
+
+
+def test_objects_in_place_of_the_model_or_the_sample(refused, sample, tmp_path):
+    refused({"weight": np.zeros(3)}, "state dict must be loaded into its module")
+    with pytest.raises(InputError, match="got a DataFrame; write the rows to"):
+        import_model("model.onnx", pl.read_csv(sample), tmp_path / "models")
+
+
+def test_serving_an_onnx_file_points_to_import(tmp_path):
+    with pytest.raises(RepositoryError, match=r"is a file.*`widerank import`"):
+        Ranker.load(write_model(tmp_path / "model.onnx", PRICE % "y = Relu(price)"))
+
+
+def test_a_labelled_import_does_not_claim_to_have_trained_on_its_sample(sample, tmp_path):
+    file = write_model(tmp_path / "model.onnx", PRICE % "y = Sigmoid(price)")
+    quiet = Console(quiet=True)
+    outcome = import_model(file, sample, tmp_path / "models", label="click", console=quiet)
+    evaluated = CliRunner().invoke(evaluate_app, [str(tmp_path / "models"), str(sample)])
+    assert evaluated.exit_code == 0
+    assert "trained on" not in evaluated.stderr
+    assert len(repr(outcome)) < 500
 
 
 @pytest.mark.parametrize("content", [b"", b"PK\x03\x04 a checkpoint", b"user_id,item_id\n"])

@@ -58,7 +58,10 @@ def to_onnx(
             )
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise InputError(f"torch cannot export the network to ONNX: {cause}") from error
+        raise InputError(
+            f"torch cannot export the network to ONNX: {cause}; check that forward takes any batch "
+            "size, and does not branch on a tensor's values"
+        ) from error
     assert program is not None
     return program
 

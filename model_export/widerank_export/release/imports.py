@@ -80,6 +80,11 @@ def import_model(
 
     Bad input raises `InputError` before anything is written.
     """
+    if not isinstance(model, nn.Module | str | os.PathLike):
+        raise InputError(
+            f"expected a torch module or the path of an ONNX file, but got {type(model).__name__}; "
+            "a state dict must be loaded into its module first"
+        )
     repository, console = writable_repository(out), console or Console(highlight=False)
     config, settings = _parsed(options)
     paths = as_paths(sample)

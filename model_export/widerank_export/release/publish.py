@@ -144,7 +144,8 @@ def _export(draft: Path, candidate: Candidate, data: Prepared) -> Version:
         contract=data.contract,
         labelled=not np.isnan(data.valid.labels).any(),
     )
-    remember(draft, data.train, data.valid)
+    if isinstance(candidate.network, nn.Module):  # An imported model did not train on its sample.
+        remember(draft, data.train, data.valid)
     if fitted := candidate.fitted:
         save_for_warm_start(draft, fitted.history.result, fitted.learner.pairs, data.encoder)
     training = msgspec.to_builtins(candidate.record)

@@ -126,7 +126,14 @@ def publish(
 
 
 def as_paths(logs: PathLike | Sequence[PathLike]) -> list[Path]:
-    return [Path(logs)] if isinstance(logs, str | os.PathLike) else list(map(Path, logs))
+    if isinstance(logs, str | os.PathLike):
+        return [Path(logs)]
+    if not hasattr(logs, "columns"):  # Iterating over a data frame gives its columns.
+        return list(map(Path, logs))
+    raise InputError(
+        f"expected the path of a log, or a list of paths, but got a {type(logs).__name__}; "
+        "write the rows to a Parquet or CSV file first"
+    )
 
 
 def _load(config: PathLike | None, options: dict[str, Any]) -> Config:

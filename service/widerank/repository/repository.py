@@ -56,6 +56,11 @@ class Repository:
         return folder
 
     def routing(self) -> Routing:
+        if self.root.is_file():
+            raise RepositoryError(
+                f"{self.root} is a file, not a model repository; to serve an ONNX file, make one "
+                "with `widerank import`"
+            )
         try:
             return self._read(ROUTING_FILE, Routing, Routing())
         except RepositoryError as error:

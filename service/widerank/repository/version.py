@@ -30,6 +30,9 @@ class Version:
     snapshot: Snapshot = field(default=Snapshot(Path(), {}), kw_only=True)
     """Empty for a version that is still being made."""
 
+    def __repr__(self) -> str:
+        return f"Version({str(self.folder)!r})"
+
     @classmethod
     def open(cls, folder: Path) -> Self:
         """Check every file against its checksum, and load the arrays. The result does not
