@@ -57,6 +57,7 @@ def test_feedback_ranks_items_that_training_never_saw(trained, tmp_path):
     assert "overlaps" not in notes
     assert live["gauc"] is None
     assert version.manifest.metrics["auc"] > version.manifest.metrics["no_feedback_auc"]
+    assert version.manifest.first_pass_recall > 0.95
     assert "recent impressions and positive rate by item_id" in printed
     assert "no feedback: AUC" in printed
     assert "signal:item_id" in (version.folder / "report.html").read_text()

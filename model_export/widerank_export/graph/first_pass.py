@@ -108,12 +108,13 @@ def _lookups(graph: Graph, varying: Side) -> list[Value]:
         looked_up = (x for node in graph for x in node.outputs if node.op_type == "Gather")
         means = [_mean(Builder(graph), x) for x in list(looked_up) if x in lists]
     # A value that is computed from other lookups alone adds nothing to them.
-    return means + [
+    computed = [
         value
         for node in graph
         for value in node.outputs
         if value in found and not found.issuperset(_variables(node))
     ]
+    return [*means, *(value for value in graph.inputs if value in found), *computed]
 
 
 def _reads_sequences(value: Value) -> bool:
