@@ -39,7 +39,7 @@ def test_lists_accumulate_and_init_writes_the_reading_options(log):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("train log.csv --out m --label a --label=b", "--label is given twice"),
+        ("train log.csv --out m --time a --time=b", "--time is given twice"),
         ("features load --users a --users b", "--users is given twice"),
         ("serve --drift --no-drift", "--no-drift is given twice"),
         ("init log.csv --label click --valid a.csv b.csv", "takes one path, but b.csv"),

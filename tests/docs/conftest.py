@@ -3,6 +3,7 @@
 import shutil
 
 import numpy as np
+import polars as pl
 import pytest
 
 from tests.support import journal
@@ -65,6 +66,10 @@ def folder(page, models, tmp_path):
     log = app_store_log(1000)
     for name in ("clicks", "log", "today", "test"):
         log.write_csv(tmp_path / f"{name}.csv")
+    views = log.rename({"click": "long_view"}).with_row_index("row")
+    watched, row = pl.col("long_view"), pl.col("row")
+    views = views.with_columns(like=watched * (row % 2), watch_s=watched * 20 + row % 9)
+    views.drop("row").write_csv(tmp_path / "views.csv")
     log.select("user_id", "country", "age").unique("user_id").write_csv(tmp_path / "users.csv")
     apps = log.select("item_id", "category", "price").unique("item_id")
     apps.write_csv(tmp_path / "apps.csv")

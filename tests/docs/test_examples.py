@@ -35,6 +35,7 @@ NOT_RUN = {
 NOT_COMMANDS = {
     "mermaid": "a diagram",
     "nginx": "a fragment that names other hosts",
+    "redis": "tests/store runs it",
 }
 OUTPUTS = {"json": shows_json, "text": shows_text}
 
