@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 import time
+from functools import cache
 
 import httpx
 import polars as pl
@@ -25,17 +26,25 @@ from widerank_export.feedback.period import Period
 from widerank_export.formats.files import Source
 from widerank_export.release.run import train
 
-NOW = int(time.time())
-CONTEXT = {"user_id": "u1", "device": "phone", "timestamp": NOW}
 APPS = ["new", *(f"app{number}" for number in range(10))]
 SIGNALS = ("item_id", "user_id", "user_id*category", "history")
+
+
+@cache
+def now():
+    """When the first of these tests began. Collection may be so long ago that events are late."""
+    return int(time.time())
+
+
+def context():
+    return {"user_id": "u1", "device": "phone", "timestamp": now()}
 
 
 @pytest.fixture(scope="module")
 def log():
     """It ends an hour ago."""
     rows = app_store_log(10_000, trends=0.2)
-    return rows.with_columns(pl.col("timestamp") + (NOW - 3600 - rows["timestamp"].max()))
+    return rows.with_columns(pl.col("timestamp") + (now() - 3600 - rows["timestamp"].max()))
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +66,7 @@ def redis(tmp_path):
 def trend(users=range(60)):
     """Everybody clicks `new`, and skips the next three."""
     return [
-        {"user": f"u{user}", "id": app, "event": event, "time": NOW - 120}
+        {"user": f"u{user}", "id": app, "event": event, "time": now() - 120}
         for user in users
         for app, event in [("new", "click"), *((app, "shown") for app in APPS[:4])]
     ]
@@ -77,7 +86,7 @@ def counted(server, events):
 
 
 def scores(server):
-    return {item["id"]: item["score"] for item in server.rank(APPS, CONTEXT)["items"]}
+    return {item["id"]: item["score"] for item in server.rank(APPS, context())["items"]}
 
 
 def test_every_worker_follows_feedback_with_neither_redis_nor_a_folder(models, serve):
@@ -93,7 +102,7 @@ def test_every_worker_follows_feedback_with_neither_redis_nor_a_folder(models, s
     after = scores(server)
 
     def agrees():
-        body = {"context": CONTEXT, "candidates": APPS}
+        body = {"context": context(), "candidates": APPS}
         answer = httpx.post(f"{server.url}/v1/rank", json=body, trust_env=False).json()
         return {item["id"]: item["score"] for item in answer["items"]} == pytest.approx(after)
 
@@ -112,9 +121,9 @@ def test_served_scores_are_those_of_a_replay_and_the_logs_reproduce_them(
 ):
     server, version = serve(models, "--log-dir", tmp_path / "logs"), Repository(models).open(1)
     past = log.head(300).select("user_id", "item_id", "click", timestamp=pl.int_range(300))
-    past = past.with_columns(pl.col("timestamp") + NOW - 1000)
+    past = past.with_columns(pl.col("timestamp") + now() - 1000)
     asked = pl.DataFrame({"item_id": APPS}).with_columns(
-        **{k: pl.lit(v) for k, v in CONTEXT.items()}
+        **{k: pl.lit(v) for k, v in context().items()}
     )
     pl.concat([past, asked], how="diagonal_relaxed").write_csv(tmp_path / "test.csv")
     score(version, [Source(tmp_path / "test.csv")], tmp_path / "replayed.csv", delay=60)
@@ -130,7 +139,7 @@ def test_served_scores_are_those_of_a_replay_and_the_logs_reproduce_them(
     assert [served[app] for app in APPS] == pytest.approx(replayed, abs=2e-3)
     wait_for(lambda: len(records(tmp_path / "logs", "impressions")) == 3)
     for name in ("rows.parquet", "rows.csv", "rows.jsonl"):
-        Dataset(Join([tmp_path / "logs"], Period(0, 0, 2 * NOW)), None).write(tmp_path / name)
+        Dataset(Join([tmp_path / "logs"], Period(0, 0, 2 * now())), None).write(tmp_path / name)
         score(version, [Source(tmp_path / name)], tmp_path / "again.csv", "again")
         rows = pl.read_csv(tmp_path / "again.csv")
         assert len(rows) == len(APPS) + 3

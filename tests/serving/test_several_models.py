@@ -203,7 +203,9 @@ def test_a_broken_model_stops_no_other_and_starts_once_mended(models, serve, tmp
     assert server.metric("widerank_rollout_refusals", model_name="home") == 0
 
     shutil.copytree(models, late)
-    wait_for(lambda: health()["status"] == "ready")
+    # Health is one worker's, and the metric covers both.
+    wait_for(lambda: server.metric("widerank_rollout_refusals", model_name="late") == 0)
+    assert health()["status"] == "ready"
     assert scores(server.rank(APPS, USER)) == expected(models)
 
     (late / "routing.json").write_text("{")
