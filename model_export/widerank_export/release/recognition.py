@@ -9,6 +9,7 @@ from widerank_export.release.checks import exceeds
 _USUALLY_KNOWN = 0.5
 _STEADY = 0.8
 _SHARE_OF_USUAL = 0.1
+_SHARE_OF_USUAL_AT_FIRST = 0.01
 
 
 def unrecognised(
@@ -20,10 +21,14 @@ def unrecognised(
     harmed = bool(
         area and before.auc and now.auc and exceeds(before.auc, Estimate(area, now.auc.error))
     )
+    # Until one retrain has shown the turnover, most users may be new each day. They look steady
+    # within one log, whose last visits run on into its validation rows.
+    least = _SHARE_OF_USUAL if _turnover(live) else _SHARE_OF_USUAL_AT_FIRST
     for name, usual in _usual_shares(live).items():
         share = comparison.recognised.get(name, usual)
         lost = usual >= _USUALLY_KNOWN and share < _SHARE_OF_USUAL * usual
-        if lost and (harmed or name in (live.spec.user_id, live.spec.item_id)):
+        is_id = name in (live.spec.user_id, live.spec.item_id)
+        if lost and (harmed or (is_id and share < least * usual)):
             return (
                 f"the live version recognises {quoted(name)} in {share:.0%} of these rows, "
                 f"where {usual:.0%} is usual"
@@ -31,13 +36,17 @@ def unrecognised(
     return None
 
 
+def _turnover(live: Manifest) -> dict[str, float]:
+    """By feature, what the version before `live` recognised of its validation rows, if any did."""
+    return live.verdict.comparison.recognised if live.verdict and live.verdict.comparison else {}
+
+
 def _usual_shares(live: Manifest) -> dict[str, float]:
     """By feature, the lesser of what `live` recognised of its own validation rows and what the
     version before it did. Only the second shows how much is new from one log to the next."""
     shares = dict(live.recognised) or _format_1_shares(live)
-    earlier = live.verdict.comparison if live.verdict else None
-    if earlier and earlier.recognised:
-        return {name: min(share, earlier.recognised.get(name, 1)) for name, share in shares.items()}
+    if earlier := _turnover(live):
+        return {name: min(share, earlier.get(name, 1)) for name, share in shares.items()}
     # Nothing yet says how much turns over. All of a news site's items may be new each day.
     items = {feature.name for feature in live.spec.on(Side.ITEM)}
     return {name: share for name, share in shares.items() if name not in items and share >= _STEADY}
