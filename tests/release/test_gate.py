@@ -212,6 +212,18 @@ def test_new_items_are_held_back_only_where_items_usually_stay(first, earlier, f
 
 
 @pytest.mark.parametrize(
+    ("earlier", "share", "failed"),
+    [(None, 0.04, None), (None, 0, "unrecognised"), (0.95, 0.04, "unrecognised")],
+)
+def test_few_returning_users_pass_unless_more_used_to_return(first, earlier, share, failed):
+    new = live = replace(first[0].version.manifest, recognised={"user_id": 0.9})
+    if earlier:
+        history = Comparison(live=1, recognised={"user_id": earlier})
+        live = replace(live, verdict=replace(live.verdict, comparison=history))
+    assert judge(new, live, level(new, recognised={"user_id": share})).failed == failed
+
+
+@pytest.mark.parametrize(
     ("new", "live", "failed"),
     [(0.3, 0.95, "first pass"), (0.8, 0.95, None), (0.3, 0.35, None), (None, 0.95, None)],
 )
