@@ -39,7 +39,7 @@ def _films(data: Path, seed: int) -> Days:
     """MovieLens has no regular days, so a day is the next 10,000 ratings."""
     folder = data / "ml-1m"
     rows = pl.read_csv(folder / "by-time" / "train.csv").rename({"label": "click"})
-    rows = rows.slice(200_000 * seed, 80_000)
+    rows = rows.slice(200_000 * seed % 700_000, 80_000)
     for side in ("user", "item"):
         table = pl.read_csv(folder / f"{side}s.csv", infer_schema=False)
         rows = rows.join(table, f"{side}_id", maintain_order="left")
