@@ -29,6 +29,10 @@ class UnavailableError(WiderankError):
     """A model has no version loaded. The same request may succeed once it has."""
 
 
+class UnauthorizedError(WiderankError):
+    """A request needs an API key, and has none that the server knows."""
+
+
 class ForbiddenError(WiderankError):
     """A request asks for something that its sender may not see."""
 

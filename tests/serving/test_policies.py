@@ -89,7 +89,7 @@ def test_a_client_behind_a_proxy_reads_no_users_features_without_a_key(site, ser
 
     keyless = site.serve(policy=2)
     for fields in ({"return": ["age"]}, {"score": "age"}, {"rules": [{"filter": "age > 9"}]}):
-        assert (status(keyless, **fields), status(keyed, **fields)) == (401, 200)
+        assert (status(keyless, **fields), status(keyed, **fields)) == (403, 200)
         keyless.rank(APPS, USER, **fields)
     assert status(keyless) == status(keyless, **{"return": ["price"]}) == 200
 

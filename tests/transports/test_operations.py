@@ -11,9 +11,11 @@ import httpx
 import pytest
 
 from tests.support.server import run, wait_for
+from widerank.errors import UnauthorizedError
+from widerank.serving.keys import Keys
 from widerank.serving.settings import Settings
-from widerank.transports.http.access import Access
-from widerank.transports.http.errors import ApiError
+from widerank.transports.http.access import check_access
+from widerank.transports.http.request import RequestInfo
 
 BODY = {"context": {"user_id": "u1"}, "candidates": ["app1", "app2"]}
 
@@ -86,14 +88,17 @@ def test_a_key_guards_all_but_health_metrics_and_pages(serve, models):
     ],
 )
 def test_without_a_key_only_this_machine_may_write(host, origin, allowed):
-    access = Access(Settings(models="models", host=host))
-    headers = {b"origin": origin} if origin else {}
-    access.check("/v1/rank", headers)
+    keys, headers = Keys(Settings(models="models")), {b"origin": origin} if origin else {}
+
+    def check(path):
+        check_access(keys, host, path, headers, RequestInfo(0))
+
+    check("/v1/rank")
     if allowed:
-        access.check("/v1/feedback", headers)
+        check("/v1/feedback")
     else:
-        with pytest.raises(ApiError):
-            access.check("/v1/feedback", headers)
+        with pytest.raises(UnauthorizedError):
+            check("/v1/feedback")
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,13 @@ def serve(
     path_prefix: Annotated[
         str | None, Option(metavar="/PATH", help="Also serve under it, for a proxy that keeps it.")
     ] = None,
+    keys_file: Annotated[
+        Path | None, Option(metavar="FILE", help="Named API keys, with their permissions.")
+    ] = None,
+    tls_cert: Annotated[
+        Path | None, Option(metavar="FILE", help="A PEM certificate chain, to serve over TLS.")
+    ] = None,
+    tls_key: Annotated[Path | None, Option(metavar="FILE", help="Its private key.")] = None,
     workers: Annotated[int | None, Option(help="Processes. Default: one per core.")] = None,
     threads: Annotated[int | None, Option(help="To score one request. Default: 2.")] = None,
     budget_ms: Annotated[float | None, Option(help="For requests with none. Default: 50.")] = None,

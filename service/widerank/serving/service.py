@@ -10,9 +10,11 @@ from widerank.pacing import Traffic, background_thread
 from widerank.runtime.sessions import require
 from widerank.scheduling.scheduler import Scheduler
 from widerank.serving.feedback import Feedback
+from widerank.serving.keys import Keys
 from widerank.serving.model import ServedModel
 from widerank.serving.names import require_any
 from widerank.serving.settings import Settings
+from widerank.serving.tls import watch_certificate
 from widerank.store.schema import Schema
 from widerank.telemetry import metrics
 
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 _T = TypeVar("_T")
 
 _FLUSH_SECONDS = 0.5
+_REREAD_SECONDS = 1
 
 
 class Service:
@@ -29,6 +32,8 @@ class Service:
         """Loads every model that can be loaded, and raises if none can."""
         require(settings.provider)
         self.settings = settings
+        self.keys = Keys(settings)
+        self.certificate = watch_certificate(settings)
         self.store = _open_store(settings)
         traffic, count = Traffic(), len(settings.sources)
         scheduler = Scheduler(settings.thread_count, settings.threads_under_load, count)
@@ -53,6 +58,8 @@ class Service:
             for model in self.models.values():
                 stack.enter_context(model.running(self._share_names))
             stack.callback(asyncio.create_task(self._keep_metrics_current()).cancel)
+            if self.settings.keys_file or self.certificate:
+                stack.callback(asyncio.create_task(self._keep_secrets_current()).cancel)
             yield
 
     def model(self, name: str | None) -> ServedModel:
@@ -106,6 +113,13 @@ class Service:
             await asyncio.sleep(_FLUSH_SECONDS)
             for model in self.models.values():
                 model.refresh_metrics()
+
+    async def _keep_secrets_current(self) -> None:
+        while True:
+            await asyncio.sleep(_REREAD_SECONDS)
+            await asyncio.to_thread(self.keys.refresh)
+            if self.certificate:
+                await asyncio.to_thread(self.certificate.refresh)
 
 
 def _open_store(settings: Settings) -> "Store | None":

@@ -39,6 +39,9 @@ class Settings(BaseSettings):
     log_dir: Path | None = None
     drift: bool = True
     api_key: SecretStr | None = None
+    keys_file: Path | None = None
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
     max_candidates: int = Field(10_000, ge=1)
     max_body_mb: int = Field(16, ge=1)
     read_timeout_s: float = Field(10, gt=0)

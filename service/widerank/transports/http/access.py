@@ -1,57 +1,72 @@
-"""Who may call what. A path that is not listed here is private."""
+"""Which permission each path needs. A path that is not listed here needs `inspect`."""
 
-import hmac
 import re
-from collections.abc import Iterable
 from contextlib import suppress
+from functools import lru_cache
 from itertools import pairwise
 from urllib.parse import urlsplit
 
-from widerank.serving.settings import Settings, is_loopback
-from widerank.transports.http.errors import ApiError
+from widerank.errors import UnauthorizedError
+from widerank.serving.keys import Keys, Permission
+from widerank.serving.settings import is_loopback
+from widerank.transports.http.request import RequestInfo
 
-_PUBLIC = {"/", "/health/live", "/health/ready", "/metrics", "/docs", "/openapi.json", "/console"}
-_PUBLIC_FORMS = re.compile(r"/static/.*|/v2/health/.*|/v2/models/[^/]+(/versions/[^/]+)?/ready")
-"""Need no key."""
-
-_SCORING = re.compile(r"/v1/rank|/v1/model|/v2|/v2/models/.*")
-"""Need the key if there is one. They neither write nor show users' stored features."""
+_PUBLIC = re.compile(
+    r"/|/health/live|/health/ready|/metrics|/docs|/openapi\.json|/console|/static/.*"
+    r"|/v2/health/.*|/v2/models/[^/]+(/versions/[^/]+)?/ready"
+)
+_PERMISSIONS = {
+    "/v1/rank": Permission.RANK,
+    "/v1/model": None,  # Any key will do: every kind of client needs the model's names.
+    "/v1/feedback": Permission.FEEDBACK,
+    "/v1/users": Permission.WRITE,
+    "/v1/items": Permission.WRITE,
+    "/v2": Permission.RANK,
+}
 
 _OF_PROXIES = frozenset([b"forwarded", b"via", b"x-forwarded-for", b"x-real-ip"])
 _BODY_HEADERS = (b"content-length", b"transfer-encoding")
 
 
+@lru_cache(64)
 def is_public(path: str) -> bool:
-    return path in _PUBLIC or bool(_PUBLIC_FORMS.fullmatch(path))
+    """Whether it needs no key."""
+    return bool(_PUBLIC.fullmatch(path))
 
 
-def is_trusted(settings: Settings, headers: Iterable[tuple[bytes, bytes]]) -> bool:
-    """Whether a request that has passed `Access.check` could also call a private path."""
-    if settings.api_key:
-        return True
-    return is_loopback(settings.host) and _from_this_machine(dict(headers))
+def permission_for(path: str) -> Permission | None:
+    """For a path that is not public. None means that any key will do."""
+    if path.startswith("/v2/"):
+        return Permission.RANK
+    return _PERMISSIONS.get(path, Permission.INSPECT)
 
 
-class Access:
-    def __init__(self, settings: Settings) -> None:
-        self._key = (
-            settings.api_key.get_secret_value().strip().encode() if settings.api_key else None
+def check_access(
+    keys: Keys, host: str, path: str, headers: dict[bytes, bytes], info: RequestInfo
+) -> None:
+    """Raises unless the request may call a path that is not public. Sets `info.client`."""
+    permission = permission_for(path)
+    if keys.required:
+        info.client = keys.identify(headers.get(b"authorization", b""))
+        if permission:
+            info.client.require(permission)
+    elif permission not in (Permission.RANK, None) and not _is_local(host, headers):
+        raise UnauthorizedError(
+            "without an API key, writes and users' stored features are for this machine "
+            "only, with no proxy between; start the server with WIDERANK_API_KEY set, and "
+            "send it as a bearer token"
         )
-        self._local = is_loopback(settings.host)
 
-    def check(self, path: str, headers: dict[bytes, bytes]) -> None:
-        if is_public(path):
-            return
-        if self._key is not None:
-            scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
-            if not (key and scheme.lower() == b"bearer" and hmac.compare_digest(key, self._key)):
-                raise _refusal("send the server's API key as `Authorization: Bearer KEY`")
-        elif not (_SCORING.fullmatch(path) or (self._local and _from_this_machine(headers))):
-            raise _refusal(
-                "without an API key, writes and users' stored features are for this machine "
-                "only, with no proxy between; start the server with WIDERANK_API_KEY set, and "
-                "send it as a bearer token"
-            )
+
+def may_inspect(host: str, headers: dict[bytes, bytes], info: RequestInfo) -> bool:
+    """Whether a request that has passed `check_access` may see users' stored features."""
+    if info.client:
+        return Permission.INSPECT in info.client.permissions
+    return _is_local(host, headers)
+
+
+def _is_local(host: str, headers: dict[bytes, bytes]) -> bool:
+    return is_loopback(host) and _from_this_machine(headers)
 
 
 def _from_this_machine(headers: dict[bytes, bytes]) -> bool:
@@ -76,7 +91,3 @@ def _written_by_nginx(headers: dict[bytes, bytes]) -> bool:
         for (name, value), (following, _) in pairwise(headers.items())
         if following in _BODY_HEADERS
     )
-
-
-def _refusal(message: str) -> ApiError:
-    return ApiError(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})

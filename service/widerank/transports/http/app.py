@@ -14,7 +14,6 @@ from starlette.exceptions import HTTPException
 from widerank.serving.service import Service
 from widerank.serving.settings import Settings, is_loopback
 from widerank.telemetry.logs import start_logging
-from widerank.transports.http.access import Access
 from widerank.transports.http.console import routes as console
 from widerank.transports.http.middleware import RequestMiddleware
 from widerank.transports.http.openapi import describe
@@ -35,12 +34,12 @@ def create_app(settings: Settings) -> FastAPI:
             yield {"service": service}
 
     def openapi() -> dict[str, Any]:
-        trusted = settings.api_key is None and is_loopback(settings.host)
+        trusted = not service.keys.required and is_loopback(settings.host)
         model = next(model for model in service.models.values() if model.rollout.started)
         example = rank.example_request(model.rollout.live.version, with_ids=trusted)
         if model.label:
             example["model"] = model.label
-        return describe(app, example, keyed=settings.api_key is not None)
+        return describe(app, example, keyed=service.keys.required)
 
     app = FastAPI(
         title="widerank",
@@ -56,7 +55,7 @@ def create_app(settings: Settings) -> FastAPI:
         app.include_router(routes.router)
     app.add_middleware(
         RequestMiddleware,
-        Access(settings),
+        service,
         log if settings.access_log else None,
         {"/v1/rank": rank.rank, **inference.direct_paths(service.models)},
         settings.path_prefix,

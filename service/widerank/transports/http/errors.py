@@ -13,6 +13,7 @@ from widerank.errors import (
     ForbiddenError,
     OverloadedError,
     RequestError,
+    UnauthorizedError,
     UnavailableError,
     UnknownModelError,
 )
@@ -59,6 +60,8 @@ def as_api_error(error: Exception, request_id: str) -> ApiError:
         case RequestError():
             return ApiError(422, error.code, str(error))
         case ForbiddenError():
+            return ApiError(403, "forbidden", str(error))
+        case UnauthorizedError():
             return ApiError(401, "unauthorized", str(error), {"WWW-Authenticate": "Bearer"})
         case UnknownModelError():
             return ApiError(404, "unknown_model", str(error))

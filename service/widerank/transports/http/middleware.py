@@ -9,9 +9,10 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from widerank.scheduling.caller import new_request_id
+from widerank.serving.service import Service
 from widerank.telemetry.logs import LogWriter
 from widerank.telemetry.metrics import count_refusal
-from widerank.transports.http.access import Access, is_public
+from widerank.transports.http.access import check_access, is_public
 from widerank.transports.http.bodies import check_not_compressed, json_response
 from widerank.transports.http.errors import as_api_error, failure_of
 from widerank.transports.http.rebalancing import Rebalancer
@@ -28,7 +29,7 @@ class RequestMiddleware:
     def __init__(
         self,
         app: ASGIApp,
-        access: Access,
+        service: Service,
         log: LogWriter | None,
         direct: Mapping[str, Endpoint],
         prefix: str,
@@ -38,7 +39,7 @@ class RequestMiddleware:
         Every path is also served under `prefix`."""
         self._direct = direct
         self._app = app
-        self._access = access
+        self._service = service
         self._log = log
         self._prefix = prefix
         self._rebalancer = rebalancer
@@ -66,7 +67,8 @@ class RequestMiddleware:
             await send(message)
 
         try:
-            self._access.check(path, headers)
+            if not is_public(path):
+                check_access(self._service.keys, self._service.settings.host, path, headers, info)
             check_not_compressed(headers)
             if scope["method"] == "POST" and (endpoint := self._direct.get(path)):
                 response = await endpoint(Request(scope, receive))
@@ -102,6 +104,7 @@ class RequestMiddleware:
                 candidates=result and result.size,
                 scored=result and result.ranking.scored,
                 **({"model": info.model} if info.model else {}),
+                **({"key": info.client.name} if info.client else {}),
             )
 
 
@@ -114,5 +117,5 @@ def _refusal(raised: Exception, path: str, info: RequestInfo) -> Response:
     error = info.refusal or as_api_error(raised, info.request_id)
     info.error_code = error.error.code
     if not is_public(path):
-        count_refusal(error.status, info.model)
+        count_refusal(401 if error.status == 403 else error.status, info.model)
     return json_response(failure_of(error, path), error.status, error.headers)

@@ -17,6 +17,7 @@ _SCHEMAS: dict[str, Any] = {}
 _FAILURES = {
     400: "The body is not JSON.",
     401: "The API key is needed, or wrong.",
+    403: "The API key does not have the permission.",
     413: "The body is too large.",
     415: "The body is compressed.",
     422: "The body is JSON, but not what this endpoint takes.",
@@ -36,7 +37,7 @@ def documented(
     answer: Any, body: Any = None, failure: Any = Failure, others: Mapping[int, str] = {}
 ) -> dict[str, Any]:
     """A route's `openapi_extra`. `others` are the failures that only this route has."""
-    common = _FAILURES if body else {status: _FAILURES[status] for status in (401, 503)}
+    common = _FAILURES if body else {status: _FAILURES[status] for status in (401, 403, 503)}
     failures = {**common, **others}
     responses = {"200": {"description": "Done.", "content": _content(answer)}} | {
         str(status): {"description": text, "content": _content(failure)}

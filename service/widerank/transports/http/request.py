@@ -7,6 +7,7 @@ from starlette.types import Scope
 
 from widerank.ranking.result import Result
 from widerank.scheduling.caller import Caller
+from widerank.serving.keys import Client
 from widerank.serving.model import ServedModel
 from widerank.serving.service import Service
 from widerank.transports.http.backoff import Backoff
@@ -20,6 +21,8 @@ class RequestInfo(Caller):
     backoff: Backoff = field(default_factory=Backoff)
     """The connection's."""
     draining: bool = False
+    client: Client | None = None
+    """Whose key it has."""
     refusal: ApiError | None = None
     """What the connection answered by itself. To the app, that looks like a client that left."""
     error_code: str | None = None

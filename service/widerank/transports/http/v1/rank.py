@@ -13,7 +13,7 @@ from widerank.repository.version import Version
 from widerank.serving.model import ServedModel
 from widerank.serving.parsing import LARGE_BYTES
 from widerank.serving.service import Service
-from widerank.transports.http.access import is_trusted
+from widerank.transports.http.access import may_inspect
 from widerank.transports.http.bodies import json_response, read_body
 from widerank.transports.http.openapi import NO_MODEL, documented
 from widerank.transports.http.request import chosen_model, request_info, service_of
@@ -42,9 +42,11 @@ async def read_query(request: Request) -> tuple[ServedModel, Query, float | None
     else:
         steps = query_steps(body, service)
         query, budget_ms = await model.large_requests.parse(steps, len(body))
+    info = request_info(request.scope)
     if query.options:
-        query.options.may_read_users = is_trusted(service.settings, request.scope["headers"])
-    request_info(request.scope).parse_seconds = perf_counter() - start
+        headers = dict(request.scope["headers"])
+        query.options.may_read_users = may_inspect(service.settings.host, headers, info)
+    info.parse_seconds = perf_counter() - start
     return model, query, budget_ms
 
 
