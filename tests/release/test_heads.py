@@ -112,7 +112,7 @@ def test_each_heads_explanation_has_its_own_crosses(trained, prepared, folder):
     assert model.version.crosses
     rows = prepared(folder / "next.csv", previous=model.version, **HEADS).valid.rows(slice(1))
     rows = rows.map(lambda codes: np.minimum(codes, 2))  # The commonest value of each feature.
-    explanations = Explainer(model, lambda: None).explain(rows).values()
+    explanations = Explainer(model, lambda: None).explain(rows)[0].values()
     assert [part.logit for part in explanations] == pytest.approx(model.logits(rows)[0], abs=1e-4)
     listed = [
         sum(cross.effect for cross in part.crosses) + part.other_crosses for part in explanations

@@ -8,10 +8,10 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
-from widerank.features.contract import DATES, Rows
+from widerank.features.contract import Rows, Tensors, take
 from widerank.features.crosses import KEY_BASE, Cross, cross_logits, pair_keys
 from widerank.features.encoder import Field
-from widerank.features.spec import MISSING, Kind
+from widerank.features.spec import MISSING, Codes, Kind, Side
 from widerank.ranking.model import Model
 from widerank.signals.words import describe
 
@@ -19,16 +19,16 @@ MOST_CROSSES = 20
 
 _ORDERS = 4
 _ROWS_AN_ITEM = 400  # A model with many features gets fewer orders, down to one.
-_PIECE = 32
+_PIECE = 256  # Rows in one run of a graph.
 
 
-class Effect(msgspec.Struct):
+class Effect(msgspec.Struct, gc=False):
     feature: str
     value: Annotated[str, Meta(description="As the model saw it: a number is its bucket.")]
     effect: float
 
 
-class CrossEffect(msgspec.Struct):
+class CrossEffect(msgspec.Struct, gc=False):
     text: Annotated[str, Meta(description="Such as `installed=chess × item_id=go: +0.8`.")]
     features: tuple[str, str]
     values: tuple[str, str]
@@ -58,67 +58,107 @@ class Explainer:
 
     def __init__(self, model: Model, pause: Callable[[], None]) -> None:
         """`pause` is called before each small piece of work."""
-        self._model = model
+        self._version, self._graphs = model.version, model.graphs
         self._pause = pause
         self._fields = fields = list(model.version.encoder.all_fields.values())
         count = min(_ORDERS, max(1, _ROWS_AN_ITEM // (2 * len(fields))))
         draw = np.random.default_rng(0)
-        turns = np.array([draw.permutation(len(fields)) for _ in range(count)])
-        self._turns = np.concatenate([turns, len(fields) - 1 - turns])
-        """[orders, features]: when each feature is filled in."""
-        self._owners = {
-            tensor.name: np.repeat(
-                np.arange(len(fields)),
-                [field.feature.width * (field.input == tensor.name) for field in fields],
-            )
-            for tensor in model.version.encoder.inputs
-            if not tensor.name.endswith(DATES)
-        }
-        """By input, the feature that each column belongs to."""
+        orders = np.array([draw.permutation(len(fields)).argsort() for _ in range(count)])
+        self._orders = np.concatenate([orders, orders[:, ::-1]])
+        """[orders, features]: indexes into the fields, in the order that they are filled in."""
 
-    def explain(self, row: Rows) -> ByHead:
-        """`row` has one row on each side."""
-        version = self._model.version
-        paths = np.stack([self._path(row, turns) for turns in self._turns], 1)
-        effects = np.take_along_axis(np.diff(paths), self._turns[None], 2).mean(1)
+    def explain(self, rows: Rows) -> list[ByHead]:
+        """An explanation of each row. It does not depend on which rows come with it."""
+        heads = self._version.manifest.contract.heads
+        effects = np.zeros((rows.size, len(self._fields), len(heads)))
+        # Filling in a feature that is missing changes nothing, so it needs no step.
+        present = np.array([field.of(rows).any() for field in self._fields])
+        for order in self._orders:
+            steps = order[present[order]]
+            path = self._path(rows, [self._fields[index] for index in steps])
+            effects[:, steps] += np.diff(path, axis=1) / len(self._orders)
+        crossed = np.broadcast_to(cross_logits(self._version.crosses, rows), path[:, 0].shape)
         names = [field.feature.name for field in self._fields]
-        crossings = np.broadcast_to(cross_logits(version.crosses, row)[0], len(paths)).tolist()
-        explanations = {}
-        for place, head in enumerate(version.manifest.contract.heads):
-            pairs = [pair for cross in version.crosses for pair in _fired(cross, row, place)]
-            fired, crossed = _largest_first(pairs), crossings[place]
-            values = [self._value(field, row, place) for field in self._fields]
-            features = map(Effect, names, values, effects[place].tolist())
-            explanations[head] = Explanation(
-                logit=paths.item(place, 0, -1) + crossed,
-                base=paths.item(place, 0, 0),
-                features=sorted(features, key=lambda share: -abs(share.effect)),
-                crosses=fired,
-                other_crosses=round(crossed - sum(pair.effect for pair in fired), 9),
-            )
+        explanations: list[ByHead] = [{} for _ in range(rows.size)]
+        for head, head_name in enumerate(heads):
+            values = zip(*(self._values(field, rows, head) for field in self._fields), strict=True)
+            for row, (by_head, described) in enumerate(zip(explanations, values, strict=True)):
+                self._pause()
+                features = map(Effect, names, described, effects[row, :, head].tolist())
+                fired = self._crosses(rows.take(slice(row, row + 1)), head)
+                listed = sum(cross.effect for cross in fired)
+                by_head[head_name] = Explanation(
+                    logit=path.item(row, -1, head) + crossed.item(row, head),
+                    base=path.item(row, 0, head),
+                    features=sorted(features, key=lambda share: -abs(share.effect)),
+                    crosses=fired,
+                    other_crosses=round(crossed.item(row, head) - listed, 9),
+                )
         return explanations
 
-    def _value(self, field: Field, row: Rows, head: int) -> str:
-        signals, columns = self._model.version.signals, field.of(row)[0].tolist()
-        if signals and field.feature.kind is Kind.SIGNAL:
-            return describe(signals.definition, field.feature.name, columns, head)
-        return field.codec.describe_row(columns)
+    def _path(self, rows: Rows, fields: list[Field]) -> NDArray[np.float64]:
+        """[rows, 1 + fields, heads]: the logits with the first 0, 1, 2 … fields filled in.
 
-    def _path(self, row: Rows, turns: NDArray[np.intp]) -> NDArray[np.float64]:
-        """[heads, 1 + features]: the logits with the first 0, 1, 2 … features filled in."""
-        logits = np.empty((len(turns) + 1, self._model.graphs.heads))
+        A step changes one side only. So the request's graph and the item's each run once for
+        each of their own side's steps, and the request's runs once for all rows that share it.
+        """
+        graphs = self._graphs
+        requests, request_places = _filled_in(rows.of_request(), fields, rows.size)
+        items, item_places = _filled_in(rows.on(Side.ITEM), fields, rows.size)
+        pairs, pair_places = _filled_in(rows.on(Side.PAIR), fields, rows.size)
+        requests = self._in_pieces(
+            lambda piece: graphs.request_side(Rows(piece, rows.sides)), requests
+        )
+        items = self._in_pieces(graphs.item_side, items)
+        logits = np.empty((len(item_places), graphs.heads))
         for start in range(0, len(logits), _PIECE):
             self._pause()
-            filled = np.arange(len(logits))[start : start + _PIECE, None]
-            masked = {
-                name: row[name] * (turns[owners] < filled) for name, owners in self._owners.items()
-            }
-            logits[start : start + _PIECE] = self._model.graphs.logits(row.replaced(masked))
-        return logits.T
+            piece = slice(start, start + _PIECE)
+            inputs = take(requests, request_places[piece]) | take(pairs, pair_places[piece])
+            logits[piece] = graphs.pair(inputs, items, item_places[piece])
+        return logits.reshape(rows.size, 1 + len(fields), graphs.heads)
+
+    def _in_pieces(self, graph: Callable[[Tensors], Tensors], inputs: Tensors) -> Tensors:
+        pieces = []
+        for start in range(0, max(map(len, inputs.values())), _PIECE):
+            self._pause()
+            pieces.append(graph(take(inputs, slice(start, start + _PIECE))))
+        return {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+
+    def _values(self, field: Field, rows: Rows, head: int) -> list[str]:
+        """Each row's value of one feature, in words."""
+        self._pause()
+        signals, columns = self._version.signals, field.of(rows).tolist()
+        if signals and field.feature.kind is Kind.SIGNAL:
+            words = [describe(signals.definition, field.feature.name, row, head) for row in columns]
+        else:
+            words = list(map(field.codec.describe_row, columns))
+        return words * rows.size if len(words) == 1 else words
+
+    def _crosses(self, row: Rows, head: int) -> list[CrossEffect]:
+        fired = [pair for cross in self._version.crosses for pair in _fired(cross, row, head)]
+        return sorted(fired, key=lambda share: -abs(share.effect))[:MOST_CROSSES]
 
 
-def _largest_first(crosses: list[CrossEffect]) -> list[CrossEffect]:
-    return sorted(crosses, key=lambda share: -abs(share.effect))[:MOST_CROSSES]
+def _filled_in(tensors: Tensors, fields: list[Field], rows: int) -> tuple[Tensors, Codes]:
+    """One side's inputs with none of its fields filled in, then one, then two, and so on.
+
+    Also gives, for each of `rows` and each step through all the `fields`, its row in the result.
+    """
+    on_side = [field for field in fields if field.input in tensors]
+    distinct, states = max(map(len, tensors.values()), default=1), 1 + len(on_side)
+    filled = {
+        name: np.zeros((distinct, states, tensor.shape[1]), tensor.dtype)
+        for name, tensor in tensors.items()
+    }
+    for state, field in enumerate(on_side, 1):
+        filled[field.input][:, state:, field.columns] = field.of(tensors)[:, None]
+    state_by_step = np.cumsum([0, *(field.input in tensors for field in fields)])
+    places = (np.arange(rows) % distinct * states)[:, None] + state_by_step
+    flat = {
+        name: tensor.reshape(distinct * states, tensor.shape[2]) for name, tensor in filled.items()
+    }
+    return flat, places.ravel().astype(np.int32)
 
 
 def _fired(cross: Cross, row: Rows, head: int) -> list[CrossEffect]:

@@ -1,6 +1,7 @@
 """Explains ranked requests in the background, one at a time."""
 
 import asyncio
+from itertools import cycle
 from time import perf_counter
 
 from widerank.errors import OverloadedError
@@ -35,12 +36,13 @@ class Explanations:
                 raise OverloadedError("there was no time to explain; lower top_k, or retry later")
 
         def explain() -> list[ByHead | None]:
-            explainer, rows = Explainer(model, pause), result.assembled.rows
-            first = zip(result.order[:MOST_EXPLAINED].tolist(), result.ranking.items, strict=False)
-            return [
-                None if item.score is None else explainer.explain(rows.take(slice(at, at + 1)))
-                for at, item in first
-            ]
+            scored = [item.score is not None for item in result.ranking.items[:MOST_EXPLAINED]]
+            if not any(scored):
+                return []
+            rows = result.assembled.rows.take(result.order[: len(scored)][scored])
+            # Candidates that differ in nothing share one row, and so one explanation.
+            explanations = cycle(Explainer(model, pause).explain(rows))
+            return [next(explanations) if has_score else None for has_score in scored]
 
         self._waiting += 1
         try:
