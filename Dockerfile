@@ -7,7 +7,8 @@ WORKDIR /src
 COPY pyproject.toml constraints.txt README.md ./
 COPY service service
 COPY model_export model_export
-RUN python -m venv /opt/widerank && /opt/widerank/bin/pip install --constraint constraints.txt .
+RUN python -m venv /opt/widerank \
+    && /opt/widerank/bin/pip install --constraint constraints.txt '.[s3,grpc,otel]'
 
 FROM build AS build-train
 RUN /opt/widerank/bin/pip install --constraint constraints.txt '.[train]'
@@ -30,6 +31,8 @@ ENTRYPOINT ["widerank"]
 
 FROM base AS train
 COPY --from=build-train /opt/widerank /opt/widerank
+# GKE mounts the GPU's driver here, and leaves it to the image to look for it.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 NVIDIA_DRIVER_CAPABILITIES=compute,utility
 CMD ["--help"]
 
 FROM base AS loadtest
@@ -48,7 +51,8 @@ CMD ["serve"]
 
 FROM server AS cuda
 COPY --from=build-cuda /opt/widerank /opt/widerank
-ENV WIDERANK_PROVIDER=cuda NVIDIA_DRIVER_CAPABILITIES=compute,utility
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 NVIDIA_DRIVER_CAPABILITIES=compute,utility
+ENV WIDERANK_PROVIDER=cuda
 
 FROM server AS serve
 COPY --from=build /opt/widerank /opt/widerank
