@@ -1,6 +1,7 @@
 import random
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
@@ -225,3 +226,16 @@ widerank.Ranker.load({str(models)!r}).rank(candidates=["app1"])
 print(sorted(sys.modules.keys() & {{"torch", "onnx", "polars", "pandas", "widerank_export"}}))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
+
+
+def test_warming_for_cuda_scores_on_every_thread_at_once(ranker, monkeypatch):
+    logits, together, threads = ranker.engine.full.logits, threading.Barrier(3), set()
+
+    def counted(*arguments):
+        threads.add(threading.get_ident())
+        together.wait(timeout=30)
+        return logits(*arguments)
+
+    monkeypatch.setattr(ranker.engine.full, "logits", counted)
+    ranker.engine.warm_threads(3)
+    assert len(threads) >= 3

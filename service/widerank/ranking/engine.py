@@ -24,6 +24,8 @@ class EngineOptions:
     item_cache_mb: int = 2048
     """The most memory for the full model's precomputed item rows; the first pass's take up to
     a quarter as much again."""
+    threads: int = 2
+    """How many may score at once. On CUDA, so many are warmed up."""
 
 
 class Engine:

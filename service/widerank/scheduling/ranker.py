@@ -76,10 +76,13 @@ class Ranker:
         repository = Repository(Path(models))
         routing = repository.routing() if version is None else Routing()
         policy = repository.policy(routing.policy) if routing.policy else None
-        engine = WarmEngine(repository.open(version), EngineOptions(provider, exact))
+        threads = threads or usable_cores()
+        engine = WarmEngine(
+            repository.open(version), EngineOptions(provider, exact, threads=threads)
+        )
         engine.scope.require([policy] if policy else [])
         engine.assembler.accept(repository.feature_names())
-        return cls(engine, threads or usable_cores(), policy)
+        return cls(engine, threads, policy)
 
     @property
     def version(self) -> int:

@@ -1,9 +1,11 @@
 """Runs a new engine before it takes traffic, so that its first request is not a slow one."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from dataclasses import astuple, replace
 from itertools import cycle, islice
+from threading import Barrier
 from time import perf_counter
 
 import numpy as np
@@ -26,6 +28,8 @@ class WarmEngine(Engine):
 
     def __init__(self, version: Version, options: EngineOptions) -> None:
         super().__init__(version, options)
+        if options.provider == "cuda":
+            self.warm_threads(options.threads)
         self._costs = {inline: self._measure(inline) for inline in (False, True)}
         # Formulas and rules add to every step but the model's, so their costs are learnt apart.
         self._costs_with_rules = {
@@ -36,6 +40,31 @@ class WarmEngine(Engine):
     def job(self, query: Query, caller: Caller, budget: float = math.inf) -> Job:
         costs = self._costs_with_rules if query.options or query.policy else self._costs
         return Job(self, costs[bool(query.columns)], query, caller, budget)
+
+    def warm_threads(self, threads: int) -> None:
+        """Score a request on so many threads at once.
+
+        On CUDA, each concurrent run needs a context of its own, which is slow to make. onnxruntime
+        keeps these in a pool for all threads, so the ones that will serve requests find them ready.
+        """
+        together = Barrier(threads)
+
+        def score(job: Job) -> None:
+            together.wait()
+            job.predict(job.claim(job.size))
+
+        for inline in (False, True):
+            jobs = [
+                self._assembled(_query(self.version, _SIZES[1], inline)) for _ in range(threads)
+            ]
+            with ThreadPoolExecutor(threads) as pool:
+                list(pool.map(score, jobs))
+
+    def _assembled(self, query: Query) -> Job:
+        yield_to_requests()
+        job = Job(self, Costs(Cost(), Cost(), Cost(), Cost()), query, Caller(perf_counter()))
+        job.assemble()
+        return job
 
     def _measure(self, inline: bool) -> Costs:
         """For candidates that have features of their own, or that are ids alone."""
@@ -48,9 +77,7 @@ class WarmEngine(Engine):
 
     def _time(self, query: Query) -> tuple[float, ...]:
         """The time of each step, in the order of `Costs`."""
-        yield_to_requests()
-        job = Job(self, Costs(Cost(), Cost(), Cost(), Cost()), query, Caller(perf_counter()))
-        job.assemble()
+        job = self._assembled(query)
         yield_to_requests()
         job.first_pass()
         job.predict(job.claim(job.size))
