@@ -5,7 +5,7 @@ from rich.console import Console
 from widerank_export.dataset.prepare import prepare
 from widerank_export.dataset.synthetic import app_store_log
 from widerank_export.schema.config import DataConfig
-from widerank_export.training.fit import Job, fit
+from widerank_export.training.fit import TrainingJob, fit
 from widerank_export.training.settings import parse_settings
 from widerank_export.training.workers import Workers
 
@@ -36,7 +36,7 @@ def fitted():
 
     def train(data, *, console=None, checkpoint=None, warm_start=None, **options):
         settings = parse_settings(QUICK | {"batch_size": 256} | options)
-        job = Job(data, settings, Workers(), warm_start=warm_start)
+        job = TrainingJob(data, settings, Workers(), warm_start=warm_start)
         return fit(job, console or Console(quiet=True), checkpoint)
 
     return train

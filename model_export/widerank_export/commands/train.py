@@ -26,6 +26,9 @@ NegativeRate = Annotated[
     float | None, option("--negative-rate", "SHARE", "Train on this share of the negative rows.")
 ]
 WarmStart = Annotated[bool, option("--warm-start", None, "Start from the live version.")]
+Device = Annotated[
+    str, option("--device", "auto|cpu|cuda", "auto uses a GPU if one works. cuda:1 names one.")
+]
 Hold = Annotated[bool, option("--hold", None, "Add the version, but do not make it live.")]
 
 
@@ -44,6 +47,7 @@ def train(
     negative_rate: NegativeRate = None,
     warm_start: WarmStart = False,
     hold: Hold = False,
+    device: Device = "auto",
     **data_options: Any,
 ) -> None:
     """Train a model on a log and add it to a repository.

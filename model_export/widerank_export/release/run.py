@@ -28,7 +28,8 @@ from widerank_export.release.publish import Candidate, Outcome, release
 from widerank_export.release.record import Record
 from widerank_export.schema.config import Config, DataConfig, load_config
 from widerank_export.scratch import scratch_folder
-from widerank_export.training.fit import Builder, Fitted, Job, fit
+from widerank_export.training.devices import choose_device
+from widerank_export.training.fit import Builder, Fitted, TrainingJob, fit
 from widerank_export.training.settings import parse_settings, sized_settings
 from widerank_export.training.state import Checkpoint, fingerprint
 from widerank_export.training.warm_start import WarmStart
@@ -49,6 +50,7 @@ def train(
     config: PathLike | None = None,
     network: Builder | None = None,
     hold: bool = False,
+    device: str = "auto",
     console: Console | None = None,
     **options: Any,
 ) -> Outcome:
@@ -57,27 +59,30 @@ def train(
     `options` are the keys of a config's `[data]` and `[model]` tables, such as `label="click"` or
     `hidden=(256, 128)`; those that are not None override the file `config`. `network` makes your
     own module from the encoder, in place of a built-in model. With `hold` the version is added
-    and compared, but not made live. Progress goes to `console`.
+    and compared, but not made live. `device` is auto, cpu, cuda or cuda:N. Progress goes to
+    `console`.
 
     Bad input raises `InputError` before anything is written. Under `torchrun`, the processes other
     than the first exit when training ends.
     """
     repository = writable_repository(out)
     data_config, table = _load(config, options | (_CODES_ONLY if network else {}))
+    chosen = choose_device(device)
     warm_start = _warm_start(repository) if parse_settings(table).warm_start else None
     previous = warm_start.version if warm_start else None
     table = _architecture(previous) | table
     live = previous or _live(repository)
     with (
         no_empty_folders(repository.root),
-        join_workers() as workers,
+        join_workers(chosen.torch) as workers,
         _prepared(logs, data_config, previous, live) as data,
     ):
         console = (console or Console(highlight=False)) if workers.leads else Console(quiet=True)
         print_summary(data, console)
         create_private(repository, data_config.files(as_paths(logs)), console)
         settings = sized_settings(table, len(data.encoder.fields), signals=bool(data.signals))
-        job = Job(data, settings, workers, network, warm_start)
+        console.print(chosen.description, markup=False, soft_wrap=True)
+        job = TrainingJob(data, settings, workers, network, warm_start)
         origin = previous.manifest.checksums if previous else None
         run = fingerprint(data, settings, origin, getattr(network, "__qualname__", None))
         checkpoint = Checkpoint(repository.root, run)
@@ -197,7 +202,7 @@ def _numerics() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def _record(job: Job, fitted: Fitted) -> Record:
+def _record(job: TrainingJob, fitted: Fitted) -> Record:
     bias = fitted.learner.positions.weight.detach()
     return Record(
         settings=job.settings,

@@ -37,7 +37,7 @@ _INHERITED_SHARE = 0.9
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainingJob:
     """All that decides what is learnt."""
 
     data: Prepared
@@ -57,7 +57,7 @@ class Fitted:
     wide_non_zero: int
 
 
-def fit(job: Job, console: Console, checkpoint: Checkpoint | None = None) -> Fitted:
+def fit(job: TrainingJob, console: Console, checkpoint: Checkpoint | None = None) -> Fitted:
     data, settings = job.data, job.settings
     torch.manual_seed(settings.seed)
     items = data.tables.get(Side.ITEM)
@@ -71,7 +71,8 @@ def fit(job: Job, console: Console, checkpoint: Checkpoint | None = None) -> Fit
     plan = trainer.plan
     console.print(
         f"Training on {len(data.train):,} rows, for up to {plan.epochs} "
-        f"epoch{'s' * (plan.epochs > 1)} in batches of {plan.batch_size}."
+        f"epoch{'s' * (plan.epochs > 1)} in batches of {plan.batch_size}.",
+        soft_wrap=True,
     )
     history = run_loop(trainer, data, console, checkpoint)
     learner = trainer.average.cpu()
@@ -91,7 +92,7 @@ def fit(job: Job, console: Console, checkpoint: Checkpoint | None = None) -> Fit
     return Fitted(learner, plan, history, total, non_zero)
 
 
-def _trainer(network: nn.Module, pairs: PairWeights, job: Job) -> Trainer:
+def _trainer(network: nn.Module, pairs: PairWeights, job: TrainingJob) -> Trainer:
     if not job.warm_start:
         start_from_co_occurrence(network, job.data)
     plan = Plan.of(job.data.train, job.settings)
@@ -110,7 +111,7 @@ def _trainer(network: nn.Module, pairs: PairWeights, job: Job) -> Trainer:
     return trainer
 
 
-def _start_from_fm(trainer: Trainer, job: Job, console: Console) -> None:
+def _start_from_fm(trainer: Trainer, job: TrainingJob, console: Console) -> None:
     """As in FNN (Zhang et al. 2016)."""
     console.print("Pre-training a factorisation machine.")
     settings = msgspec.structs.replace(job.settings, epochs=_FM_EPOCHS)

@@ -96,7 +96,7 @@ def run_loop(
                 _restore(best, trainer.result())
             if workers.leads and checkpoint:
                 checkpoint.offer(state)
-            console.print(_describe(checks[-1], data.encoder.spec))
+            console.print(_describe(checks[-1], data.encoder.spec), soft_wrap=True)
     _restore(trainer.result(), best)
     return History(checks, _best(checks), best)
 

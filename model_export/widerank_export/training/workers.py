@@ -1,6 +1,5 @@
 """The processes that train one model: one, or as many as `torchrun` started."""
 
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ T = TypeVar("T")
 
 # The others wait while the leader searches for crosses, validates or writes a checkpoint.
 _PATIENCE = timedelta(hours=2)
+_CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -22,18 +22,12 @@ class Workers:
 
     rank: int = 0
     count: int = 1
+    device: torch.device = _CPU
 
     @property
     def leads(self) -> bool:
         """Only the leader validates, prints and writes."""
         return self.rank == 0
-
-    @property
-    def device(self) -> torch.device:
-        if torch.cuda.is_available():
-            local = int(os.environ.get("LOCAL_RANK", 0))
-            return torch.device("cuda", local % torch.cuda.device_count())
-        return torch.device("cpu")
 
     def follow(self, tensors: Iterable[Tensor]) -> None:
         """Give everyone the leader's values."""
@@ -62,13 +56,13 @@ class Workers:
 
 
 @contextmanager
-def join_workers() -> Iterator[Workers]:
+def join_workers(device: torch.device) -> Iterator[Workers]:
     if not distributed.is_available() or not distributed.is_torchelastic_launched():
-        yield Workers()
+        yield Workers(device=device)
         return
     # Gloo, also on CUDA, because NCCL does not sum sparse gradients.
     distributed.init_process_group("gloo", timeout=_PATIENCE)
     try:
-        yield Workers(distributed.get_rank(), distributed.get_world_size())
+        yield Workers(distributed.get_rank(), distributed.get_world_size(), device)
     finally:
         distributed.destroy_process_group()
