@@ -99,7 +99,9 @@ class Encoder:
 
         self.fields = placed(codec_of(feature) for side in Side for feature in spec.on(side))
         """The log's features by name, in the order of the sides and then of their columns."""
-        self.ages = placed(filter(None, (field.codec.timed() for field in self.fields.values())))
+        timed = (field.codec.timed() for field in self.fields.values())
+        self._age_codecs = {codec.feature.name: codec for codec in timed if codec}
+        self.ages = placed(self._age_codecs.values())
         """By the name of each date, its age at the time of the request."""
         self.derived = placed(map(codec_of, spec.derived))
         """The features that widerank computes. In an input, they come after the log's."""
@@ -136,7 +138,7 @@ class Encoder:
         """`now` is in Unix seconds, for all rows or for each. None or NaN means the present."""
         for name, age in self.ages.items():
             times = time.time() if now is None else np.where(np.isnan(now), time.time(), now)
-            values = age.codec.at(self.fields[name].of(tensors), times)
+            values = self._age_codecs[name].at(self.fields[name].of(tensors), times)
             if len(tensors[age.input]) < len(values):
                 tensors[age.input] = tensors[age.input].repeat(len(values), 0)
             age.of(tensors)[:] = values

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
@@ -10,6 +10,9 @@ from widerank.features.contract import CODES, DATES, FLOATS, Array, Encoding
 from widerank.features.spec import FIRST_KNOWN, MISSING, UNKNOWN, Codes, Feature
 from widerank.features.values import Value
 from widerank.features.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from widerank.features.kinds.date import AgeCodec
 
 _RESERVED = {MISSING: "(missing)", UNKNOWN: "(unknown)"}
 _RAW_VALUES = 20
@@ -73,13 +76,9 @@ class Codec(ABC):
             return np.where(columns.any(1, keepdims=True), FIRST_KNOWN, MISSING)
         return columns
 
-    def timed(self) -> "Codec | None":
+    def timed(self) -> "AgeCodec | None":
         """For a kind that the model sees differently as time passes, the codec of what it sees."""
         return None
-
-    def at(self, dates: Codes, now: Array | float) -> Array:
-        """For a codec that `timed` gave: its columns at some time, from the feature's own."""
-        raise NotImplementedError
 
     @abstractmethod
     def summary(self, distinct: int) -> list[str]:
