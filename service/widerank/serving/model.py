@@ -9,7 +9,6 @@ from widerank.pacing import Traffic
 from widerank.ranking.explain import ByHead
 from widerank.ranking.query import Options, Query
 from widerank.ranking.result import Result
-from widerank.scheduling.caller import Caller
 from widerank.scheduling.scheduler import Scheduler
 from widerank.scheduling.warmup import WarmEngine
 from widerank.serving.explanations import Explanations
@@ -19,6 +18,7 @@ from widerank.serving.rollout import Rollout
 from widerank.serving.settings import Settings
 from widerank.serving.shadow import Shadow
 from widerank.telemetry import metrics
+from widerank.telemetry.record import RequestRecord
 
 if TYPE_CHECKING:
     from widerank.store.store import Store
@@ -66,7 +66,7 @@ class ServedModel:
     async def rank(
         self,
         query: Query,
-        caller: Caller,
+        caller: RequestRecord,
         budget_ms: float | None,
         *,
         live: bool = False,
@@ -90,7 +90,7 @@ class ServedModel:
         return result
 
     async def explain(
-        self, query: Query, caller: Caller, budget_ms: float | None
+        self, query: Query, caller: RequestRecord, budget_ms: float | None
     ) -> tuple[Result, list[ByHead | None]]:
         """No user sees this ranking, so it stays out of the impression log and of drift."""
         self._explanations.check_room()
@@ -110,7 +110,7 @@ class ServedModel:
         self,
         engine: WarmEngine,
         query: Query,
-        caller: Caller,
+        caller: RequestRecord,
         budget_ms: float | None,
         is_traffic: bool = True,
     ) -> Result:
@@ -121,5 +121,6 @@ class ServedModel:
             query.stale = not await self._store.supply(engine, query, caller.arrival, budget)
         result, timings = await self._scheduler.rank(engine.job(query, caller, budget), self._place)
         result.ranking.model = self.label or None
+        caller.result, caller.timings = result, timings
         self.recorder.record(result, timings, caller.parse_seconds, budget)
         return result

@@ -17,6 +17,7 @@ from widerank.serving.settings import Settings
 from widerank.serving.tls import watch_certificate
 from widerank.store.schema import Schema
 from widerank.telemetry import metrics
+from widerank.telemetry.traces import open_tracer
 
 if TYPE_CHECKING:
     from widerank.store.store import Store
@@ -34,6 +35,7 @@ class Service:
         self.settings = settings
         self.keys = Keys(settings)
         self.certificate = watch_certificate(settings)
+        self.tracer = open_tracer()
         self.store = _open_store(settings)
         traffic, count = Traffic(), len(settings.sources)
         scheduler = Scheduler(settings.thread_count, settings.threads_under_load, count)
@@ -53,6 +55,8 @@ class Service:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         with ExitStack() as stack:
+            if self.tracer:
+                stack.callback(self.tracer.close)
             if self.store:
                 stack.callback(self.store.close)
             for model in self.models.values():

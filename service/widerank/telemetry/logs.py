@@ -7,12 +7,14 @@ import threading
 import time
 import traceback
 from collections import deque
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import msgspec
 
 _MOST_WAITING = 50_000  # Lines. Past this the oldest are dropped.
 _PAUSE = 0.1
+_encode = msgspec.json.Encoder().encode
 
 
 class LogWriter(logging.Handler):
@@ -25,8 +27,11 @@ class LogWriter(logging.Handler):
 
     def write(self, level: str, message: str, **fields: object) -> None:
         """`fields` must hold no feature values."""
-        line = {"time": datetime.now(UTC), "level": level, "message": message, **fields}
-        self._lines.append(msgspec.json.encode(line) + b"\n")
+        self.put({"time": datetime.now(UTC), "level": level, "message": message, **fields})
+
+    def put(self, line: object) -> None:
+        """A whole line, which begins with its time, level and message."""
+        self._lines.append(_encode(line) + b"\n")
 
     def emit(self, record: logging.LogRecord) -> None:
         fields: dict[str, object] = {"pid": record.process}
@@ -53,7 +58,8 @@ class LogWriter(logging.Handler):
             # A write of up to this size is never interleaved with another worker's.
             while self._lines and len(batch) + len(self._lines[0]) <= select.PIPE_BUF:
                 batch += self._lines.popleft()
-            os.write(2, batch)
+            with suppress(OSError):  # The terminal may have been closed.
+                os.write(2, batch)
 
 
 def model_log(module: str, label: str) -> "logging.LoggerAdapter[logging.Logger]":

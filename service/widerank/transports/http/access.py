@@ -48,6 +48,7 @@ def check_access(
     permission = permission_for(path)
     if keys.required:
         info.client = keys.identify(headers.get(b"authorization", b""))
+        info.key_name = info.client.name
         if permission:
             info.client.require(permission)
     elif permission not in (Permission.RANK, None) and not _is_local(host, headers):

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Awaitable, Callable, Mapping
-from time import perf_counter
 
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
@@ -12,6 +11,7 @@ from widerank.scheduling.caller import new_request_id
 from widerank.serving.service import Service
 from widerank.telemetry.logs import LogWriter
 from widerank.telemetry.metrics import count_refusal
+from widerank.telemetry.record import access_line
 from widerank.transports.http.access import check_access, is_public
 from widerank.transports.http.bodies import check_not_compressed, json_response
 from widerank.transports.http.errors import as_api_error, failure_of
@@ -85,27 +85,22 @@ class RequestMiddleware:
             await refusal(scope, receive, send_with_id)
         else:
             info.backoff.reset()
-        self._note(info, path, status)
+        self._note(info, scope, path, status)
         info.result = None  # An idle connection must not keep a request's arrays, or its version.
         return None
 
-    def _note(self, info: RequestInfo, path: str, status: int) -> None:
-        if self._log and not is_public(path):
-            result = info.result if status == 200 else None
-            self._log.write(
-                "info" if status < 400 else "warning",
-                "request",
-                request_id=info.request_id,
-                path=path[:100],
-                status=status,
-                error=info.error_code,
-                ms=round((perf_counter() - info.arrival) * 1000, 3),
-                version=result and result.ranking.version,
-                candidates=result and result.size,
-                scored=result and result.ranking.scored,
-                **({"model": info.model} if info.model else {}),
-                **({"key": info.client.name} if info.client else {}),
-            )
+    def _note(self, info: RequestInfo, scope: Scope, path: str, status: int) -> None:
+        if is_public(path):
+            return
+        if tracer := self._service.tracer:
+            headers = dict(scope["headers"])
+            if tracer.sample(info, headers.get(b"traceparent", b"").decode("latin-1")):
+                method = scope["method"]
+                attributes = {"http.request.method": method, "http.response.status_code": status}
+                tracestate = headers.get(b"tracestate", b"").decode("latin-1")
+                tracer.export(info, method, attributes, status >= 500, tracestate)
+        if self._log:
+            self._log.put(access_line(info, path, status))
 
 
 def _identify(info: RequestInfo, headers: Mapping[bytes, bytes]) -> None:

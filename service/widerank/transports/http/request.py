@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 from starlette.requests import Request
 from starlette.types import Scope
 
-from widerank.ranking.result import Result
-from widerank.scheduling.caller import Caller
 from widerank.serving.keys import Client
 from widerank.serving.model import ServedModel
 from widerank.serving.service import Service
+from widerank.telemetry.record import RequestRecord
 from widerank.transports.http.backoff import Backoff
 from widerank.transports.http.errors import ApiError
 
@@ -17,7 +16,7 @@ SCOPE_KEY = "widerank.info"
 
 
 @dataclass(slots=True)
-class RequestInfo(Caller):
+class RequestInfo(RequestRecord):
     backoff: Backoff = field(default_factory=Backoff)
     """The connection's."""
     draining: bool = False
@@ -25,11 +24,6 @@ class RequestInfo(Caller):
     """Whose key it has."""
     refusal: ApiError | None = None
     """What the connection answered by itself. To the app, that looks like a client that left."""
-    error_code: str | None = None
-    result: Result | None = None
-    """For the access log."""
-    model: str = ""
-    """The chosen model's label, for the access log and metrics."""
 
 
 def request_info(scope: Scope) -> RequestInfo:

@@ -72,7 +72,7 @@ async def rank(request: Request) -> Response:
     """Rank candidates, best first, within the budget."""
     model, query, budget_ms = await read_query(request)
     info = request_info(request.scope)
-    info.result = result = await model.rank(query, info, budget_ms)
+    result = await model.rank(query, info, budget_ms)
     return json_response(result.ranking)
 
 
