@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.logs import coin_flips, write_log
+from tests.support.s3 import leave_real_clouds_alone
 from tests.support.server import Server
 from widerank import Ranker
 from widerank_export.commands import collect_rarely
@@ -11,6 +12,7 @@ from widerank_export.dataset.prepare import prepare
 from widerank_export.schema.config import DataConfig
 
 collect_rarely()
+leave_real_clouds_alone()
 
 STORED = Path(__file__).parent / "stored"
 

@@ -59,21 +59,23 @@ def test_a_single_log_may_follow_a_path_option(log):
 @pytest.mark.parametrize(
     "line",
     [
-        "train log.csv --label click --out s3://bucket/models",
-        "init gs://bucket/*.csv --label click",
-        "init log.csv --label click --valid s3://bucket/a.csv",
-        "init log.csv --label click --out s3://bucket/a.toml",
-        "init log.csv --config s3://bucket/a.toml",
+        "train log.csv --label click --out https://bucket/models",
+        "init ftp://bucket/*.csv --label click",
+        "init log.csv --label click --valid https://bucket/a.csv",
+        "init log.csv --label click --out https://bucket/a.toml",
+        "init log.csv --config https://bucket/a.toml",
         "init log.csv --config configs/url.toml",
-        "dataset logs --out s3://bucket/a.csv",
-        "dataset s3://bucket/logs --out a.csv",
-        "evaluate s3://bucket/models log.csv",
-        "models list s3://bucket/models",
+        "dataset logs --out https://bucket/a.csv",
+        "dataset https://bucket/logs --out a.csv",
+        "evaluate https://bucket/models log.csv",
+        "models list https://bucket/models",
     ],
 )
 def test_a_url_is_not_a_local_path(log, line):
     log.with_name("configs").mkdir()
-    (log.parent / "configs/url.toml").write_text('[data]\nlabel = "click"\nvalid = "s3://b/a.csv"')
+    (log.parent / "configs/url.toml").write_text(
+        '[data]\nlabel = "click"\nvalid = "https://b/a.csv"'
+    )
     with pytest.raises(InputError, match="is a URL"):
         run(line)
     assert {path.name for path in log.parent.iterdir()} == {"log.csv", "configs"}
@@ -81,9 +83,9 @@ def test_a_url_is_not_a_local_path(log, line):
 
 def test_a_url_is_refused_from_python_and_in_settings():
     with pytest.raises(InputError, match="is a URL"):
-        Ranker.load("s3://bucket/models")
+        Ranker.load("https://bucket/models")
     with pytest.raises(InputError, match="is a URL"):
-        Settings.of(models="models", log_dir="s3://bucket/logs")
+        Settings.of(models="models", log_dir="https://bucket/logs")
 
 
 def test_a_private_log_gives_a_private_repository_and_private_scores(log):

@@ -4,7 +4,7 @@ import subprocess
 
 from tests.support.logs import coin_flips, write_log
 from tests.support.server import COMMAND, run, wait_for
-from widerank_export.scratch import scratch_folder
+from widerank.scratch import scratch_folder
 
 
 def test_the_next_run_removes_a_killed_trainings_folder_but_not_a_running_ones(tmp_path):

@@ -13,6 +13,10 @@ class RepositoryError(WiderankError):
     """A model repository or one of its versions cannot be used."""
 
 
+class BucketError(WiderankError):
+    """An object store did not do what was asked. The message holds no credential."""
+
+
 class RequestError(WiderankError, ValueError):
     """A request cannot be answered as sent."""
 

@@ -8,7 +8,9 @@ PATH=$PATH:$folder/bin:/usr/sbin
 have() { command -v "$1" >/dev/null; }
 
 from_conda_forge() {
-    have micromamba && micromamba create --quiet --yes --prefix "$folder" -c conda-forge "$1"
+    local verb=create # It empties the folder, so a second package is installed instead.
+    [ -d "$folder/conda-meta" ] && verb=install
+    have micromamba && micromamba "$verb" --quiet --yes --prefix "$folder" -c conda-forge "$1"
 }
 
 from_debian() {
@@ -21,6 +23,7 @@ missing() { printf '\n*** %s is not installed: THE TESTS OF %s WILL BE SKIPPED.\
 have curl || from_debian curl
 have chromium || have chromium-browser || from_debian chromium || missing chromium "THE CONSOLE"
 have nginx || from_debian nginx-light || missing nginx "PROXIES"
+have weed || from_conda_forge seaweedfs || missing seaweedfs "OBJECT STORAGE"
 have redis-server || from_conda_forge redis-server || from_debian redis-server || {
     missing redis-server "LIVE FEATURES"
     [ -z "${CI:-}" ]

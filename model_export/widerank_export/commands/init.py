@@ -25,12 +25,12 @@ def init(
     **data_options: Any,
 ) -> None:
     """Infer a log's features and write them as a config to edit."""
+    from widerank.scratch import scratch_folder
     from widerank_export.dataset.prepare import prepare
     from widerank_export.dataset.summary import print_summary, printable
     from widerank_export.dataset.template import render
     from widerank_export.formats.output import draft_of
     from widerank_export.schema.config import load_config
-    from widerank_export.scratch import scratch_folder
 
     settings = load_config(config, **data_options)
     if local_path(out).exists() and any(map(out.samefile, settings.data.files(logs))):

@@ -9,6 +9,7 @@ from widerank.errors import InputError, quoted
 from widerank.features.spec import Side, Spec
 from widerank.features.values import token
 from widerank.repository.version import Version
+from widerank.scratch import scratch_folder
 from widerank_export.dataset.coverage import Coverage
 from widerank_export.dataset.negatives import RELATIVE
 from widerank_export.evaluation.heads import heads_to_read
@@ -29,7 +30,6 @@ from widerank_export.schema.config import DataConfig
 from widerank_export.schema.groups import LIST_NUMBER
 from widerank_export.schema.reader import RowReader
 from widerank_export.schema.roles import Roles, find_roles
-from widerank_export.scratch import scratch_folder
 
 MOST_SLICES = 1000
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 from widerank.errors import InputError, quoted
 from widerank.features.spec import fold
 from widerank.repository.version import Version
+from widerank.scratch import scratch_folder
 from widerank_export.dataset.coverage import Coverage
 from widerank_export.dataset.encoding import encode
 from widerank_export.evaluation.score_columns import ScoreColumns
@@ -28,7 +29,6 @@ from widerank_export.formats.files import Source
 from widerank_export.formats.output import output_format, write_rows
 from widerank_export.formats.reading import Format
 from widerank_export.schema.reader import RowReader
-from widerank_export.scratch import scratch_folder
 
 
 class Written(NamedTuple):

@@ -7,6 +7,7 @@ import numpy as np
 
 from widerank.features.contract import Array
 from widerank.repository.version import Version
+from widerank.scratch import scratch_folder
 from widerank.signals.replay import LIVE_DELAY
 from widerank_export.dataset.prepare import Prepared
 from widerank_export.evaluation.heads import in_version_order
@@ -20,7 +21,6 @@ from widerank_export.evaluation.signals import (
 )
 from widerank_export.schema.groups import Keys
 from widerank_export.schema.reader import RowReader
-from widerank_export.scratch import scratch_folder
 
 _REPLAYED_ROWS = 1_000_000
 

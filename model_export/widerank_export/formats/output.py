@@ -18,10 +18,10 @@ import pyarrow.parquet as pq
 
 from widerank.errors import InputError
 from widerank.paths import local_path
+from widerank.scratch import scratch_folder
 from widerank_export.formats import formulas
 from widerank_export.formats.blocks import Objects
 from widerank_export.formats.reading import Format, compression_of
-from widerank_export.scratch import scratch_folder
 
 _LEAST_GROUP_ROWS = 10_000
 

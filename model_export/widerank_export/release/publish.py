@@ -16,7 +16,7 @@ from widerank.errors import RepositoryError
 from widerank.features.crosses import Cross
 from widerank.ranking.engine import EngineOptions
 from widerank.ranking.scope import Scope
-from widerank.repository.manifest import Manifest, read_manifest, seal
+from widerank.repository.manifest import Manifest, seal
 from widerank.repository.repository import Repository
 from widerank.repository.verdict import Comparison, Verdict
 from widerank.repository.version import Version
@@ -86,6 +86,7 @@ def release(
                 promote = not (hold or verdict.failed)
                 (draft / REPORT).write_text(report.page(verdict, promote), "utf-8")
                 seal(draft, msgspec.structs.replace(version.manifest, verdict=verdict))
+                repository.stage(draft)  # A rollback must not wait for an upload.
                 with repository.lock():
                     # If another command has changed what is live, the verdict is void.
                     if repository.routing().live == live:
@@ -114,7 +115,7 @@ def _judge(
     if live is None:
         return judge_first(new)
     try:
-        manifest = read_manifest(repository.folder(live))
+        manifest = repository.manifest(live)
     except RepositoryError as error:
         return judge(new, None, Comparison(live=live, error=str(error)))
     if other_label(new.spec, manifest.spec):  # The live version's figures would mean nothing.
@@ -174,7 +175,8 @@ def _announce(outcome: Outcome, repository: Repository, console: Console) -> Non
         table.add_row(*(Text(printable(cell)) for cell in row))
     console.print(table)
     lines = [*(comparison.notes if comparison else ()), *first_pass_lines(version.manifest)]
-    lines += [f"Report: {outcome.report}", *describe_outcome(outcome, repository)]
+    report = repository.root / str(version.number) / REPORT
+    lines += [f"Report: {report}", *describe_outcome(outcome, repository)]
     if version.manifest.training["settings"]["precision"] == "int8" and not version.manifest.trials:
         lines += ["It is in fp32 because no layer that runs for each candidate is large enough."]
     for line in lines:

@@ -15,10 +15,12 @@ from widerank.errors import InputError, RepositoryError
 from widerank.repository.repository import Repository
 from widerank.repository.version import Version
 from widerank.runtime.cores import usable_cores
+from widerank.scratch import scratch_folder
 from widerank_export.dataset.prepare import Prepared, prepare
 from widerank_export.dataset.summary import print_summary
 from widerank_export.models.settings import Architecture
 from widerank_export.release.destination import (
+    checkpoint_folder,
     create_private,
     no_empty_folders,
     writable_repository,
@@ -27,7 +29,6 @@ from widerank_export.release.formula import check_names, check_syntax
 from widerank_export.release.publish import Candidate, Outcome, release
 from widerank_export.release.record import Record
 from widerank_export.schema.config import Config, DataConfig, load_config
-from widerank_export.scratch import scratch_folder
 from widerank_export.training.devices import choose_device
 from widerank_export.training.fit import Builder, Fitted, TrainingJob, fit
 from widerank_export.training.settings import parse_settings, sized_settings
@@ -85,7 +86,7 @@ def train(
         job = TrainingJob(data, settings, workers, network, warm_start)
         origin = previous.manifest.checksums if previous else None
         run = fingerprint(data, settings, origin, getattr(network, "__qualname__", None))
-        checkpoint = Checkpoint(repository.root, run)
+        checkpoint = Checkpoint(checkpoint_folder(repository), run)
         with _numerics():
             fitted = fit(job, console, checkpoint)
         if not workers.leads:

@@ -12,7 +12,6 @@ from typer import Argument, Option
 from widerank.commands import new_app
 from widerank.commands.policy import policy
 from widerank.errors import InputError, RepositoryError
-from widerank.repository.manifest import read_manifest
 from widerank.repository.repository import DamagedRoutingError, Repository
 from widerank.repository.routing import Canary, Routing
 from widerank.repository.verdict import Verdict
@@ -23,7 +22,7 @@ app = new_app(
     no_args_is_help=True,
 )
 
-Models = Annotated[Path, Argument(metavar="MODELS", help="A model repository.")]
+Models = Annotated[Path, Argument(metavar="MODELS", help="A model repository: a folder or a URL.")]
 Number = Annotated[int | None, Argument(metavar="VERSION", min=1, help="As `list` shows it.")]
 Off = Annotated[bool, Option("--off", help="End it.")]
 
@@ -53,9 +52,10 @@ def list_versions(
     except DamagedRoutingError as error:  # Its remedy needs a version from this list.
         routing = Routing()
         print(f"warning: {error}", file=sys.stderr)
-    versions = [_listed(repository, number, routing) for number in repository.versions()]
+    numbers = repository.versions()
+    versions = [_listed(repository, number, routing) for number in numbers]
     for role, number in routing.roles().items():
-        if number not in repository.versions():
+        if number not in numbers:
             remedy = "restore its folder, or route to another"
             print(f"warning: the {role} version, {number}, is missing; {remedy}", file=sys.stderr)
     if as_json:
@@ -183,7 +183,9 @@ def prune(
 def _repository(models: Path) -> Repository:
     repository = Repository(models)
     if not repository.versions():
-        raise RepositoryError(f"{models} has no versions; name the --out of `widerank train`")
+        raise RepositoryError(
+            f"{repository.root} has no versions; name the --out of `widerank train`"
+        )
     return repository
 
 
@@ -191,7 +193,7 @@ def _listed(repository: Repository, number: int, routing: Routing) -> Listed:
     roles = [role for role, routed in routing.roles().items() if routed == number]
     roles += ["previous"] * (number in routing.history[-1:])
     try:
-        found = read_manifest(repository.folder(number))
+        found = repository.manifest(number)
     except RepositoryError as error:
         return Listed(number, roles, error=str(error))
     return Listed(

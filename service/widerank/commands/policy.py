@@ -8,8 +8,9 @@ import msgspec
 from msgspec.structs import replace
 from typer import Argument, Option
 
+from widerank.buckets import read_text
 from widerank.errors import InputError, RepositoryError, RequestError
-from widerank.paths import local_path
+from widerank.paths import location
 from widerank.repository.policy import Policy
 from widerank.repository.repository import Repository
 from widerank.repository.routing import PolicyCanary, Routing
@@ -49,7 +50,7 @@ def _use(repository: Repository, file: Path, share: float | None) -> None:
     from widerank.ranking.scope import Scope
 
     is_number = str(file).isdecimal()
-    chosen = repository.policy(int(str(file))) if is_number else _read(file)
+    chosen = repository.policy(int(str(file))) if is_number else _read(location(file))
     with repository.lock():
         routing = repository.routing()
         for role, version in routing.roles().items():
@@ -74,9 +75,11 @@ def _use(repository: Repository, file: Path, share: float | None) -> None:
 def _read(path: Path) -> Policy:
     outline = "a policy is TOML with score, rules and inputs"
     try:
-        found = msgspec.convert(tomllib.loads(local_path(path).read_text("utf-8-sig")), Policy)
+        found = msgspec.convert(tomllib.loads(read_text(path)), Policy)
     except OSError as error:
         raise InputError(f"cannot read {path} ({error.strerror}); check its name") from None
+    except InputError:
+        raise
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: {error}; {outline}") from None
     if found.number:

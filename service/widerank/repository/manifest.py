@@ -112,12 +112,16 @@ def seal(folder: Path, manifest: Manifest) -> None:
 
 def verify_files(folder: Path, manifest: Manifest) -> None:
     for name, expected in manifest.checksums.items():
-        yield_to_requests()
         path = folder / name
         if not path.is_file():
             raise RepositoryError(f"{path} is missing; copy the version again")
-        if _sha256(path) != expected:
+        if not matches(path, expected):
             raise RepositoryError(f"{path} does not match its checksum; copy the version again")
+
+
+def matches(path: Path, checksum: str) -> bool:
+    yield_to_requests()
+    return path.is_file() and _sha256(path) == checksum
 
 
 def _sha256(path: Path) -> str:

@@ -1,34 +1,30 @@
-"""A folder of numbered versions and a routing file. Every change to it is atomic."""
+"""Numbered versions and a routing file, in a folder or a bucket. Every change is atomic."""
 
 import fcntl
 import os
 import shlex
-import shutil
-import uuid
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
-from filelock import FileLock, Timeout
 from msgspec.structs import replace
 
 from widerank.errors import RepositoryError
 from widerank.features.spec import Spec
-from widerank.paths import local_path
-from widerank.repository.manifest import FILE_NAME, read_manifest
+from widerank.paths import BucketPath, location
+from widerank.repository.manifest import FILE_NAME, Manifest, read_manifest
 from widerank.repository.policy import Policy
 from widerank.repository.routing import Routing
+from widerank.repository.storage import POLICIES_FILE, PRUNED_FILE, ROUTING_FILE, Storage
+from widerank.repository.storage.bucket import BucketStorage
+from widerank.repository.storage.folder import FolderStorage
 from widerank.repository.version import Version
 
-ROUTING_FILE = "routing.json"
-POLICIES_FILE = "policies.json"
-PRUNED_FILE = "pruned.json"
 _HIGHEST_FILE = ".highest"
-"""The highest number ever given, once that version has been removed."""
+"""The highest number ever given. Metrics and logs name versions, so none is given twice."""
 
 _T = TypeVar("_T")
 
@@ -37,48 +33,40 @@ class DamagedRoutingError(RepositoryError):
     """The routing file can be read, but holds no routing. It may be empty or cut short."""
 
 
-@dataclass(frozen=True)
 class Repository:
-    root: Path
+    """On a bucket, any method may also raise `BucketError`."""
 
-    def __post_init__(self) -> None:
-        local_path(self.root)
+    def __init__(self, root: str | os.PathLike[str], storage: Storage | None = None) -> None:
+        """`root` is a folder or a URL. A server passes its mirror of a bucket as `storage`."""
+        self.root = location(root)
+        kind = BucketStorage if isinstance(self.root, BucketPath) else FolderStorage
+        self._storage: Storage = storage or kind(self.root)
+
+    def __repr__(self) -> str:
+        return f"Repository({str(self.root)!r})"
 
     def versions(self) -> list[int]:
-        names = (path.name for path in self.root.glob("[1-9]*") if path.is_dir())
-        return sorted(int(name) for name in names if name.isascii() and name.isdecimal())
+        return self._storage.versions()
 
     def folder(self, number: int) -> Path:
-        folder = self.root / str(number)
-        if not folder.is_dir():
-            have = ", ".join(map(str, self.versions())) or "none"
-            raise RepositoryError(f"{self.root} has no version {number}; it has: {have}")
-        return folder
+        """A local folder. Of a version in a bucket it has only the manifest, except while the
+        result of `open` lives."""
+        if folder := self._storage.folder(number):
+            return folder
+        have = ", ".join(map(str, self.versions())) or "none"
+        raise RepositoryError(f"{self.root} has no version {number}; it has: {have}")
+
+    def manifest(self, number: int) -> Manifest:
+        return read_manifest(self.folder(number))
 
     def routing(self) -> Routing:
-        if self.root.is_file():
-            raise RepositoryError(
-                f"{self.root} is a file, not a model repository; to serve an ONNX file, make one "
-                "with `widerank import`"
-            )
-        try:
-            return self._read(ROUTING_FILE, Routing, Routing())
-        except RepositoryError as error:
-            if not isinstance(error.__cause__, ValueError):
-                raise
-            raise DamagedRoutingError(
-                f"{error}; restore it, or choose the live version again with "
-                f"`widerank models promote {shlex.quote(str(self.root))} VERSION`"
-            ) from error
+        return self._routing_in(self._storage.read(ROUTING_FILE))
 
     def live(self) -> int:
         if live := self.routing().live:
             return live
-        if not self.root.is_dir():
-            raise RepositoryError(
-                f"{self.root} is not a folder; name the --out of `widerank train`"
-            )
-        if (self.root / FILE_NAME).exists():
+        self._storage.check_root()
+        if self._storage.read(FILE_NAME) is not None:
             raise RepositoryError(f"{self.root} is one version; name the folder that holds it")
         remedy = (
             "choose one with `widerank models promote`"
@@ -88,13 +76,15 @@ class Repository:
         raise RepositoryError(f"{self.root} has no live version; {remedy}")
 
     def open(self, number: int | None = None) -> Version:
-        """A version, by default the live one. No process can remove it while the result lives."""
-        folder = self.folder(self.live() if number is None else number)
+        """A version, by default the live one. Its `folder` stays whole while the result lives."""
+        number = self.live() if number is None else number
+        folder = self.folder(number)
         with ExitStack() as lease:
             # A shared lock needs no write access, and ends with its process. `Version.open`
             # reports a missing manifest. On a mount without locks, we do without one.
             with suppress(OSError):
                 fcntl.flock(lease.enter_context((folder / FILE_NAME).open("rb")), fcntl.LOCK_SH)
+            self._storage.fetch(number)
             version = Version.open(folder)
             weakref.finalize(version, lease.pop_all().close)
         return version
@@ -104,7 +94,7 @@ class Repository:
         specs = {}
         for number in self.versions():
             with suppress(RepositoryError):
-                specs[number] = read_manifest(self.folder(number)).spec
+                specs[number] = self.manifest(number).spec
         with suppress(RepositoryError):
             specs = self.pruned_specs() | specs
         return dict(sorted(specs.items(), reverse=True))
@@ -141,141 +131,135 @@ class Repository:
 
     def add_policy(self, policy: Policy) -> int:
         """Its number, which is an earlier policy's if that is the same. It is not yet routed to."""
-        with self.lock():
-            policies = self.policies()
-            for number, earlier in policies.items():
-                if earlier == replace(policy, number=number):
-                    return number
-            added = replace(policy, number=max(policies, default=0) + 1)
-            content = msgspec.json.encode([*policies.values(), added])
-            self._write(POLICIES_FILE, msgspec.json.format(content))
-        return added.number
 
-    def lock(self) -> FileLock:
+        def with_added(content: bytes | None) -> bytes:
+            policies = self._decoded(POLICIES_FILE, content, list[Policy], [])
+            if any(earlier == replace(policy, number=earlier.number) for earlier in policies):
+                return _encoded(policies)
+            highest = max((earlier.number for earlier in policies), default=0)
+            return _encoded([*policies, replace(policy, number=highest + 1)])
+
+        with self.lock():
+            self._storage.update(POLICIES_FILE, with_added)
+            stored = self.policies().items()
+            return next(n for n, found in stored if found == replace(policy, number=n))
+
+    def lock(self) -> AbstractContextManager[object]:
         """Held by whoever changes the repository. Readers need no lock."""
-        return FileLock(self.root / ".lock", is_singleton=True)
+        return self._storage.lock()
 
     def reroute(self, change: Callable[[Routing], Routing], *, repair: bool = False) -> Routing:
         """With `repair`, a damaged routing file counts as none, and a copy of it is kept."""
-        with self.lock():
+        routing = Routing()
+
+        def changed(content: bytes | None) -> bytes:
+            nonlocal routing
             try:
-                routing = change(self.routing())
+                routing = change(self._routing_in(content))
             except DamagedRoutingError:
                 if not repair:
                     raise
                 routing = change(Routing())
-                shutil.copyfile(self.root / ROUTING_FILE, self.root / f"{ROUTING_FILE}.damaged")
-            self._write(ROUTING_FILE, msgspec.json.format(msgspec.json.encode(routing)))
+                self._storage.update(f"{ROUTING_FILE}.damaged", lambda _: content or b"")
+            return _encoded(routing)
+
+        with self.lock():
+            self._storage.update(ROUTING_FILE, changed)
         return routing
 
-    @contextmanager
-    def draft(self) -> Iterator[Path]:
-        """A hidden folder in which to build a version. It is removed unless `add` takes it."""
-        self.root.mkdir(parents=True, exist_ok=True)
+    def draft(self) -> AbstractContextManager[Path]:
+        """A local folder in which to build a version. It is removed unless `add` takes it."""
         self.sweep()
-        folder = self._draft_name()
-        try:
-            with FileLock(_claim(folder)):
-                folder.mkdir()
-                yield folder
-        finally:
-            _discard(folder)
+        return self._storage.draft()
+
+    def stage(self, draft: Path) -> None:
+        """Optional: upload or flush a draft's files now, so that `add` is quick under the lock."""
+        self._storage.stage(draft, self._next_number)
 
     def add(self, draft: Path) -> int:
         """Give a sealed draft the next number. It takes no traffic until it is routed to."""
-        for path in (*draft.rglob("*"), draft):
-            _flush(path)
-        with self.lock():
-            number = self._highest() + 1
-            draft.rename(self.root / str(number))
-            _flush(self.root)
-        return number
+        return self._storage.add(draft, self._next_number)
 
     def remove(self, number: int) -> str | None:
         """Remove a version for good, or say what keeps it in use."""
-        with self.lock(), ExitStack() as lease:
-            folder = self.folder(number)
+
+        def unlist() -> None:
+            self._keep_names(number)
+            self._raise_highest(by=0)
+            self.reroute(lambda routing: routing.without(number))
+
+        with self.lock():
+            self.folder(number)
             for role, routed in self.routing().roles().items():
                 if routed == number:
                     return f"it is the {role} version"
-            try:
-                with suppress(FileNotFoundError):
-                    # Open for writing, which NFS asks of an exclusive lock.
-                    manifest = lease.enter_context((folder / FILE_NAME).open("r+b"))
-                    fcntl.flock(manifest, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+            if not self._storage.remove(number, unlist):
                 return "a running server or command has it open"
-            self._keep_names(number)
-            # Metrics and logged impressions name versions, so a number is never given twice.
-            self._write(_HIGHEST_FILE, b"%d" % self._highest())
-            self.reroute(lambda routing: routing.without(number))
-            removed = folder.rename(self._draft_name())
-        _discard(removed)
         return None
 
     def sweep(self) -> None:
-        """Remove the drafts of commands that were killed."""
-        for folder in filter(Path.is_dir, self.root.glob(".draft-*")):
-            with suppress(Timeout, PermissionError), FileLock(_claim(folder), timeout=0):
-                _discard(folder)
+        """Remove the drafts and uploads of commands that were killed."""
+        self._storage.sweep()
 
     def _keep_names(self, number: int) -> None:
         """Clients may still send what only this version knew."""
         try:
-            spec = read_manifest(self.folder(number)).spec
+            spec = self.manifest(number).spec
         except RepositoryError:  # No server accepted its names either.
             return
         features = tuple(replace(feature, edges=()) for feature in spec.features)
-        # Nightly versions mostly know the same names, so the file hardly grows.
-        kept = {n: old for n, old in self.pruned_specs().items() if not _known(old) <= _known(spec)}
-        kept[number] = replace(spec, features=features)
-        self._write(PRUNED_FILE, msgspec.json.format(msgspec.json.encode(kept)))
 
-    def _draft_name(self) -> Path:
-        return self.root / f".draft-{uuid.uuid4().hex}"
+        def with_added(content: bytes | None) -> bytes:
+            specs = self._decoded(PRUNED_FILE, content, dict[int, Spec], {})
+            # Nightly versions mostly know the same names, so the file hardly grows.
+            kept = {n: old for n, old in specs.items() if not _known(old) <= _known(spec)}
+            return _encoded(kept | {number: replace(spec, features=features)})
 
-    def _highest(self) -> int:
-        path = self.root / _HIGHEST_FILE
-        return max([int(path.read_bytes()) if path.exists() else 0, *self.versions()])
+        self._storage.update(PRUNED_FILE, with_added)
+
+    def _next_number(self) -> int:
+        with self.lock():
+            return self._raise_highest(by=1)
+
+    def _raise_highest(self, by: int) -> int:
+        highest = 0
+
+        def raised(content: bytes | None) -> bytes:
+            nonlocal highest
+            highest = max([self._decoded(_HIGHEST_FILE, content, int, 0), *self.versions()]) + by
+            return _encoded(highest)
+
+        self._storage.update(_HIGHEST_FILE, raised)
+        return highest
+
+    def _routing_in(self, content: bytes | None) -> Routing:
+        try:
+            return self._decoded(ROUTING_FILE, content, Routing, Routing())
+        except RepositoryError as error:
+            raise DamagedRoutingError(
+                f"{error}; restore it, or choose the live version again with "
+                f"`widerank models promote {shlex.quote(str(self.root))} VERSION`"
+            ) from error
 
     def _read(self, name: str, kind: type[_T], absent: _T) -> _T:
-        path = self.root / name
+        return self._decoded(name, self._storage.read(name), kind, absent)
+
+    def _decoded(self, name: str, content: bytes | None, kind: type[_T], absent: _T) -> _T:
+        if content is None:
+            return absent
         try:
-            if not (content := path.read_bytes()).strip():
+            if not content.strip():
                 raise ValueError("it is empty")
             return msgspec.json.decode(content, type=kind)
-        except FileNotFoundError:
-            return absent
-        except (OSError, ValueError) as error:
-            raise RepositoryError(f"cannot read {path}: {error}") from error
+        except ValueError as error:
+            raise RepositoryError(f"cannot read {self.root / name}: {error}") from error
 
-    def _write(self, name: str, content: bytes) -> None:
-        draft = self.root / f".{name}.new"
-        draft.write_bytes(content + b"\n")
-        _flush(draft)
-        draft.replace(self.root / name)
-        _flush(self.root)
+
+def _encoded(value: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
 
 
 def _known(spec: Spec) -> set[object]:
     """All of a spec that decides whether a request or a stored record is accepted."""
     features = ((feature.name, feature.kind, feature.side) for feature in spec.features)
     return {*spec.names(), *features, (spec.user_id, spec.item_id)}
-
-
-def _claim(draft: Path) -> Path:
-    """The file that is locked for as long as a draft's command runs."""
-    return draft.with_suffix(".lock")
-
-
-def _discard(draft: Path) -> None:
-    shutil.rmtree(draft, ignore_errors=True)
-    _claim(draft).unlink(missing_ok=True)
-
-
-def _flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -12,8 +12,9 @@ from prometheus_client import Gauge
 from widerank.errors import RepositoryError, UnavailableError
 from widerank.pacing import Traffic, enter_background, yield_to_requests
 from widerank.ranking.engine import Engine, EngineOptions
-from widerank.repository.repository import ROUTING_FILE, Repository
+from widerank.repository.repository import Repository
 from widerank.repository.routing import Routing
+from widerank.repository.storage import ROUTING_FILE
 from widerank.scheduling.warmup import WarmEngine
 from widerank.serving.lease import Loaded
 from widerank.serving.loader import Loader

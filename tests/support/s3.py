@@ -1,0 +1,166 @@
+"""A real S3 server (SeaweedFS) on loopback, and a relay through which it can be cut off."""
+
+import json
+import os
+import select
+import shutil
+import socket
+import subprocess
+import threading
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import httpx
+
+from tests.support.server import wait_for
+
+BUCKET = "widerank-test"
+KEY_ID, SECRET = "TESTKEYID0123456789", "test-secret-0123456789abcdef"
+READER = {"AWS_ACCESS_KEY_ID": "TESTREADER0123456789", "AWS_SECRET_ACCESS_KEY": "reader-secret-01"}
+_NOWHERE = "http://127.0.0.1:9"
+
+
+def environment(endpoint=_NOWHERE):
+    """With keys given, obstore asks no metadata service. Its address is loopback all the same."""
+    return {
+        "AWS_ENDPOINT_URL": endpoint,
+        "AWS_ACCESS_KEY_ID": KEY_ID,
+        "AWS_SECRET_ACCESS_KEY": SECRET,
+        "AWS_REGION": "us-east-1",
+        "AWS_METADATA_ENDPOINT": _NOWHERE,
+    }
+
+
+def leave_real_clouds_alone():
+    """Replace the developer's own cloud settings, for this process and those that it starts."""
+    for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_", "AZURE_"))]:
+        del os.environ[name]
+    os.environ.update(environment())
+
+
+def _free_ports(count):
+    with ExitStack() as stack:
+        bound = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [listener.getsockname()[1] for listener in bound]
+
+
+def _identity(name, key, secret, actions):
+    return {
+        "name": name,
+        "credentials": [{"accessKey": key, "secretKey": secret}],
+        "actions": actions,
+    }
+
+
+class S3Server:
+    """It has one bucket, a user who may do anything, and a `READER`."""
+
+    def __init__(self, folder):
+        identities = [
+            _identity("owner", KEY_ID, SECRET, ["Admin", "Read", "List", "Write"]),
+            _identity("reader", *READER.values(), ["Read", "List"]),
+        ]
+        (folder / "s3.json").write_text(json.dumps({"identities": identities}))
+        parts = ("master", "volume", "filer", "s3")
+        names = [f"{part}.port{kind}" for part in parts for kind in ("", ".grpc")]
+        ports = dict(zip(names, _free_ports(len(names)), strict=True))
+        options = ports | {
+            "ip": "127.0.0.1",
+            "ip.bind": "127.0.0.1",
+            "dir": ".",
+            "master.telemetry": "false",
+            "master.raftHashicorp": "true",  # It elects itself sooner.
+            "master.volumeSizeLimitMB": 1024,
+            "volume.max": 32,
+            "volume.minFreeSpace": "0",
+            "filer.localSocket": "filer.sock",
+            "s3": "true",
+            "s3.config": "s3.json",
+            "s3.localSocket": "s3.sock",
+            "s3.port.iceberg": 0,
+        }
+        self.port, self._ports = ports["s3.port"], ports.values()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self._log = folder / "weed.log"
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(
+                ["weed", "-logtostderr", "server", *(f"-{k}={v}" for k, v in options.items())],
+                cwd=folder,
+                # A new master waits 15 s before it makes any volume but its first.
+                env=os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"},
+                stdout=log,
+                stderr=log,
+            )
+        try:
+            wait_for(lambda: self._create_bucket(ports["filer.port"]))
+        except BaseException:
+            self.kill()
+            raise
+
+    @staticmethod
+    def is_installed():
+        return bool(shutil.which("weed"))
+
+    def _create_bucket(self, filer_port):
+        """A bucket is a folder of the filer's. Writing a file also waits for the first volume."""
+        assert self.process.poll() is None, self._log.read_text()
+        with suppress(httpx.TransportError), httpx.Client(trust_env=False, timeout=30) as client:
+            client.get(self.url)
+            url = f"http://127.0.0.1:{filer_port}/buckets/{BUCKET}/ready"
+            return client.put(url, content=b"ready").is_success
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+        for port in self._ports:  # No option moves these sockets.
+            for leftover in Path("/tmp").glob(f"seaweedfs-*-grpc-{port}.sock"):
+                leftover.unlink()
+
+
+class Relay:
+    """Passes connections on to the server, and notes what is asked and how much comes back."""
+
+    def __init__(self, server):
+        self._port = server.port
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
+        self.requests = []
+        """Each is a method and a path."""
+        self.received = []
+        """The size of each piece that the server sent."""
+        self.is_down = lambda request: False
+        """Where this is true of a request, its connection is closed instead."""
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def cut(self):
+        self.is_down = lambda request: True
+
+    def mend(self):
+        self.is_down = lambda request: False
+
+    def close(self):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                client, _ = self._listener.accept()
+                threading.Thread(target=self._pass_on, args=[client], daemon=True).start()
+
+    def _pass_on(self, client):
+        with suppress(OSError), client, socket.create_connection(("127.0.0.1", self._port)) as s3:
+            for side in (client, s3):
+                side.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while True:
+                for side in select.select([client, s3], [], [])[0]:
+                    if not (data := side.recv(1 << 20)):
+                        return
+                    if side is s3:
+                        self.received.append(len(data))
+                    elif data.startswith((b"GET /", b"HEAD /", b"PUT /", b"POST /", b"DELETE /")):
+                        request = data.partition(b" HTTP/")[0].decode()
+                        if self.is_down(request):
+                            return
+                        self.requests.append(request)
+                    (client if side is s3 else s3).sendall(data)
