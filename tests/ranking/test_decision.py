@@ -14,7 +14,6 @@ from widerank.ranking.pipeline import Pipeline
 from widerank.ranking.query import Options, Query
 from widerank.repository.policy import Policy, Rule
 from widerank.scheduling.caller import Caller
-from widerank.transports.http.v2.outputs import output_values
 
 APPS = [f"app{number}" for number in range(40)]
 USER = {"user_id": "u1"}
@@ -160,19 +159,6 @@ def test_under_overload_the_first_pass_orders_by_the_formula_and_pins_are_scored
     assert (exact[6], "app38" in exact, ranking.degraded) == ("app0", False, ["budget"])
     unscored = [at for at, item in enumerate(ranking.items) if item.score is item.scores is None]
     assert unscored == [3, 4, 5, 7]
-
-
-def test_v2_puts_unscored_rows_below_a_formulas_negative_scores(several):
-    pipeline = Pipeline(several.engine, Query(APPS, USER, options=Options("-watch_s")))
-    for stage in (pipeline.assemble(), pipeline.first_pass(0)):
-        list(stage)
-    pipeline.predict(pipeline.in_line(slice(0, 4)))
-
-    result = pipeline.finish(4, "")
-
-    assert (-output_values(result, "score")).argsort().tolist() == result.order.tolist()
-    assert (output_values(result, "like") == -1).sum() == len(APPS) - 4
-    assert output_values(result, "Watch S").tolist() == output_values(result, "watch_s").tolist()
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,9 @@ import pytest
 import tritonclient.http as triton
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tritonclient.utils import InferenceServerException, np_to_triton_dtype
+from tritonclient.utils import InferenceServerException
+
+from tests.support.tensors import ranked, tensors_of
 
 INFER = "/v2/models/ranker/infer"
 APPS = ["app3", "é", "app1", "app3", "42"]
@@ -21,20 +23,10 @@ def client(server):
 
 
 def inputs(binary=True, **columns):
-    tensors = []
-    for name, values in columns.items():
-        array = np.asarray(values)
-        array = array.astype(object) if array.dtype.kind == "U" else array
-        tensors.append(triton.InferInput(name, array.shape, np_to_triton_dtype(array.dtype)))
-        tensors[-1].set_data_from_numpy(array, binary)
-    return tensors
-
-
-def ranked(server, context, **columns):
-    """What /v1/rank gives for these rows, in their order."""
-    count = len(next(iter(columns.values())))
-    items = server.rank({"id": list(range(count)), **columns}, context)["items"]
-    return [item["score"] for item in sorted(items, key=lambda item: item["id"])]
+    return [
+        triton.InferInput(*described).set_data_from_numpy(array, binary)
+        for described, array in tensors_of(columns)
+    ]
 
 
 def test_health_and_metadata(client):
@@ -107,6 +99,42 @@ def test_rows_cut_by_the_budget_sort_last(client):
     assert parameters == {"scored": 10_000 - len(cut), "degraded": "budget"}
     assert len(set(cut)) == len(cut) > 0
     assert cut.min() >= -1
+    assert result.get_output("score")["parameters"]["unscored_below"] == 0
+
+
+PRICE = {"name": "price", "shape": [1], "datatype": "FP64", "data": [2.5]}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"inputs": [PRICE], "parameters": None, "outputs": None, "id": None},
+        {"inputs": [PRICE | {"parameters": None}]},
+        {"inputs": [PRICE | {"parameters": {"content_type": "np"}}], "parameters": {"x": 1}},
+        {"inputs": [PRICE], "outputs": [{"name": "score", "parameters": None}]},
+        {"inputs": [PRICE], "outputs": [{"name": "score", "parameters": {"content_type": "np"}}]},
+        {"inputs": [PRICE | {"shape": []}]},
+        {"inputs": [PRICE | {"shape": [], "data": 2.5}]},
+    ],
+)
+def test_every_form_that_the_protocol_allows_is_taken(server, body):
+    answer = server.http.post(INFER, json=body).json()
+
+    expected = ranked(server, {"price": 2.5}, item_id=[None])
+    assert answer["outputs"] == [
+        {"name": "score", "datatype": "FP64", "shape": [1], "data": pytest.approx(expected)}
+    ]
+
+
+def test_a_scalar_is_shared_by_all_rows(client, server):
+    scores = client.infer("ranker", inputs(item_id=APPS, user_id="u1", hour=7)).as_numpy("score")
+
+    expected = ranked(server, {"user_id": "u1", "hour": 7}, item_id=APPS)
+    assert scores.tolist() == pytest.approx(expected, abs=1e-9)
+
+
+def test_the_servers_metadata_may_be_asked_for_with_a_slash(server):
+    assert server.http.get("/v2/").json() == server.http.get("/v2").json()
 
 
 @pytest.mark.parametrize(
@@ -120,6 +148,12 @@ def test_rows_cut_by_the_budget_sort_last(client):
         ("ranker", {"item_id": [1.0]}, {}, "BYTES or integers"),
         ("ranker", {"item_id": range(10_001)}, {}, "the limit is 10,000"),
         ("ranker", {"price": [1]}, {"outputs": [triton.InferRequestedOutput("p")]}, "no output"),
+        (
+            "ranker",
+            {"price": [1]},
+            {"outputs": [triton.InferRequestedOutput("score", class_count=2)]},
+            "classification is not supported",
+        ),
         ("ranker", {"price": [1]}, {"request_compression_algorithm": "gzip"}, "compressed"),
     ],
 )
@@ -152,7 +186,7 @@ def bodies(draw):
     tensor = {
         "name": draw(st.sampled_from(["item_id", "user_id", "price", "installed", ""])),
         "datatype": draw(st.sampled_from(["BYTES", "BYTES", "FP32", "INT8", "BOOL", "BF16"])),
-        "shape": draw(st.lists(count, min_size=1, max_size=2)),
+        "shape": draw(st.lists(count, max_size=2)),
     }
     pieces = st.sampled_from([struct.pack("<I", 1) + b"a", b"\xff" * 4, b"\0" * 4, b"\1"])
     binary = b"".join(draw(st.lists(pieces, max_size=3)))

@@ -1,1 +1,1 @@
-"""The Open Inference Protocol."""
+"""The Open Inference Protocol over HTTP."""

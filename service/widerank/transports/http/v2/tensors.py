@@ -1,26 +1,24 @@
-"""The Open Inference Protocol's tensors, in JSON or binary, as lists of raw values."""
+"""An input tensor in a request's JSON. Its data is there too, or follows in binary."""
 
-import math
-import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import chain
 from string import digits
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
-import numpy as np
-from msgspec import Meta, Raw
+from msgspec import Raw
 
-from widerank.errors import RequestError, quoted
-from widerank.serving.parsing import Steps
-from widerank.transports.http.bodies import MAX_LIST, MAX_TEXT, Text
-from widerank.transports.http.pieces import PIECE_BYTES, StringPool, array_pieces
-
-Datatype = Literal[
-    "BOOL", "BYTES", "FP16", "FP32", "FP64", "INT8", "INT16", "INT32", "INT64",
-    "UINT8", "UINT16", "UINT32", "UINT64",
-]  # fmt: skip
-Count = Annotated[int, Meta(ge=0, lt=1 << 62)]
+from widerank.transports.http.bodies import Text
+from widerank.transports.http.pieces import PIECE_BYTES, array_pieces
+from widerank.transports.inference.tensors import (
+    Count,
+    Datatype,
+    Name,
+    Pieces,
+    Shape,
+    Tensor,
+    binary_pieces,
+)
 
 _T = TypeVar("_T")
 _Data = list[_T | list[_T | None] | None]  # Flat, or a list for each row.
@@ -31,8 +29,6 @@ _DECODERS: dict[str, msgspec.json.Decoder[Any]] = {
     "INT": msgspec.json.Decoder(_Data[int]),
     "UINT": msgspec.json.Decoder(_Data[int]),
 }
-_PIECE_VALUES = 4096
-_length_at = struct.Struct("<I").unpack_from
 
 
 class InputParameters(msgspec.Struct, frozen=True):
@@ -40,99 +36,39 @@ class InputParameters(msgspec.Struct, frozen=True):
 
 
 class InputTensor(msgspec.Struct, gc=False):
-    name: Annotated[str, Meta(max_length=1024, description="A column of the training log.")]
-    shape: Annotated[list[Count], Meta(min_length=1, max_length=2)]
+    name: Name
+    shape: Shape
     datatype: Datatype
-    parameters: InputParameters = InputParameters()
+    parameters: InputParameters | None = None
     data: Raw = msgspec.field(default_factory=Raw)
 
+    @property
+    def binary_size(self) -> int | None:
+        return self.parameters.binary_data_size if self.parameters else None
 
-def values_of(tensor: InputTensor, binary: memoryview) -> Steps[list[Any]]:
-    """A value for each row: a list, if the tensor has more than one column."""
-    rows, width = (*tensor.shape, 1)[:2]
-    values: list[Any] = []
-    flat: list[Any] = []
-    count, strings = 0, StringPool()
-    try:
-        if width > MAX_LIST:
-            raise ValueError(f"rows of {width:,} values are over the limit of {MAX_LIST:,}")
-        for piece in _pieces(tensor, binary, rows * width):
-            flat += strings.shared(piece) if count else piece
-            count += len(piece)
-            if width > 1:
-                whole = len(flat) - len(flat) % width
-                values += [flat[start : start + width] for start in range(0, whole, width)]
-                del flat[:whole]
-            yield
-        if count != rows * width:
-            raise ValueError(f"it has {count} values, and the shape {tensor.shape}")
-    except (ValueError, RecursionError) as error:
-        cause = str(error)[:200]
-        raise RequestError(
-            f"input {quoted(tensor.name)}: {cause}; send data that fits its shape and datatype"
-        ) from None
-    if not width:
-        return [[] for _ in range(rows)]
-    return flat if width == 1 else values
+    def tensor(self, binary: memoryview) -> Tensor:
+        """`binary` is its part of the bytes after the JSON."""
+        if self.binary_size is None:
+            return Tensor(self.name, self.shape, self._json_pieces())
+        return Tensor(self.name, self.shape, binary_pieces(binary, self.datatype, self.shape))
 
-
-def _pieces(tensor: InputTensor, binary: memoryview, count: int) -> Iterator[list[Any]]:
-    """The tensor's values, row after row, a few thousand at a time."""
-    if tensor.parameters.binary_data_size is None:
-        return _from_json(tensor)
-    if tensor.datatype == "BYTES":
-        return _strings(bytes(binary), count)
-    return _numbers(binary, tensor.datatype)
-
-
-def _from_json(tensor: InputTensor) -> Iterator[list[Any]]:
-    data, decode = memoryview(tensor.data), _DECODERS[tensor.datatype.rstrip(digits)].decode
-    if not data:
-        raise ValueError("it has neither data nor binary_data_size")
-    arrays: Iterable[bytes | memoryview] = [data]
-    if len(data) > PIECE_BYTES and data[0] == ord("["):
-        arrays = (b"[%b]" % bytes(piece) for piece in array_pieces(data))
-    nested = None
-    for values in map(decode, arrays):
-        kinds = set(map(type, values))
-        nested = list in kinds if nested is None else nested
-        if not (nested or list in kinds):
-            yield values
-        elif (
-            nested and kinds == {list} and {(len(row),) for row in values} == {(*tensor.shape[1:],)}
-        ):
-            yield list(chain.from_iterable(values))
-        else:
-            raise ValueError(f"its rows are not of the shape {tensor.shape}")
-
-
-def _numbers(binary: memoryview, datatype: str) -> Iterator[list[Any]]:
-    array = np.frombuffer(
-        binary, np.dtype(datatype.lower().replace("fp", "float")).newbyteorder("<")
-    )
-    for start in range(0, len(array), _PIECE_VALUES):
-        piece = array[start : start + _PIECE_VALUES]
-        values: list[Any] = piece.tolist()
-        if array.dtype.kind == "f" and np.isinf(piece).any():
-            # As text an infinity means the same, and survives the JSON of the impression log.
-            values = [str(value) if math.isinf(value) else value for value in values]
-        yield values
-
-
-def _strings(binary: bytes, count: int) -> Iterator[list[str]]:
-    """Each is four bytes of length, then UTF-8."""
-    end = 0
-    try:
-        for first in range(0, count, _PIECE_VALUES):
-            strings = []
-            for _ in range(min(_PIECE_VALUES, count - first)):
-                start = end + 4
-                end = start + _length_at(binary, end)[0]
-                strings.append(binary[start:end].decode())
-            if len(binary) > MAX_TEXT and max(map(len, strings)) > MAX_TEXT:
-                raise ValueError(f"a string is over the limit of {MAX_TEXT:,} characters")
-            yield strings
-    except struct.error:
-        end = -1
-    if end != len(binary):
-        raise ValueError(f"its {len(binary)} bytes are not {count} strings, each after its length")
+    def _json_pieces(self) -> Pieces:
+        data, decode = memoryview(self.data), _DECODERS[self.datatype.rstrip(digits)].decode
+        if not data:
+            raise ValueError("it has neither data nor binary_data_size")
+        arrays: Iterable[bytes | memoryview] = [data]
+        if data[0] != ord("["):
+            if not self.shape:  # A scalar's value may be bare.
+                arrays = [b"[%b]" % bytes(data)]
+        elif len(data) > PIECE_BYTES:
+            arrays = (b"[%b]" % bytes(piece) for piece in array_pieces(data))
+        nested, row_shape = None, (*self.shape[1:],)
+        for values in map(decode, arrays):
+            kinds = set(map(type, values))
+            nested = list in kinds if nested is None else nested
+            if not (nested or list in kinds):
+                yield values
+            elif nested and kinds == {list} and {(len(row),) for row in values} == {row_shape}:
+                yield list(chain.from_iterable(values))
+            else:
+                raise ValueError(f"its rows are not of the shape {self.shape}")
