@@ -24,7 +24,8 @@ def is_server(command):
 
 
 class Reader(ExitStack):
-    """Runs commands as they are written, but for the ports 8000 and 6379, which become free ones.
+    """Runs commands as they are written, but for the ports 8000, 8001 and 6379, which become
+    free ones.
 
     `port` is that of a server which is running already.
     """
@@ -32,7 +33,7 @@ class Reader(ExitStack):
     def __init__(self, folder, port=None):
         super().__init__()
         self._folder = folder
-        self._ports = {"8000": port or free_port(), "6379": free_port()}
+        self._ports = {"8000": port or free_port(), "8001": free_port(), "6379": free_port()}
         self._environment = os.environ | {
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             "PYTHONPATH": str(ROOT),
@@ -88,7 +89,7 @@ class Reader(ExitStack):
         return result.stdout
 
     def _ported(self, text):
-        return re.sub(r"\b(8000|6379)\b", lambda found: str(self._ports[found[0]]), text)
+        return re.sub(r"\b(8000|8001|6379)\b", lambda found: str(self._ports[found[0]]), text)
 
 
 def shows_text(shown, printed):

@@ -69,6 +69,10 @@ class Server:
         lines = self._log.read_text().splitlines(keepends=True)
         return [json.loads(line) for line in lines if line[0] == "{" and line[-1] == "\n"]
 
+    @property
+    def grpc_address(self):
+        return f"127.0.0.1:{next(line['grpc_port'] for line in self.logs() if 'grpc_port' in line)}"
+
     def workers(self):
         """The id of each worker process that has started, oldest first."""
         started = "Application startup complete."

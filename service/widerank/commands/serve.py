@@ -18,6 +18,7 @@ def serve(
     ] = None,
     host: Annotated[str | None, Option(help="Default: 127.0.0.1.")] = None,
     port: Annotated[int | None, Option(help="Default: 8000.")] = None,
+    grpc_port: Annotated[int | None, Option(help="Also serve gRPC. Default: off.")] = None,
     path_prefix: Annotated[
         str | None, Option(metavar="/PATH", help="Also serve under it, for a proxy that keeps it.")
     ] = None,
@@ -61,7 +62,7 @@ def serve(
     drain_s: Annotated[int | None, Option(help="Serving on after SIGTERM. Default: 1.")] = None,
     access_log: Annotated[bool | None, Option(help="A log line per request. Default: on.")] = None,
 ) -> None:
-    """Serve one model or several over HTTP.
+    """Serve one model or several over HTTP, and over gRPC if asked.
 
     Each option is also a variable, such as WIDERANK_BUDGET_MS. Set WIDERANK_API_KEY to require
     a bearer token.

@@ -25,6 +25,7 @@ class Settings(BaseSettings):
     models: Annotated[tuple[str, ...], NoDecode]
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
+    grpc_port: int | None = Field(None, ge=0, le=65535)
     path_prefix: str = ""
     workers: int | None = Field(None, ge=1)
     threads: int | None = Field(None, ge=1)

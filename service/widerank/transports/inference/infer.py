@@ -9,11 +9,11 @@ from msgspec import Meta
 from widerank.features.spec import Spec
 from widerank.ranking.query import Query
 from widerank.ranking.result import Result
-from widerank.scheduling.caller import Caller
 from widerank.serving.model import ServedModel
 from widerank.serving.parsing import Steps
 from widerank.serving.service import Service
 from widerank.serving.settings import MAX_BUDGET_MS
+from widerank.telemetry.record import RequestRecord
 from widerank.transports.http.middleware import USABLE_ID
 from widerank.transports.inference.metadata import live_engine
 from widerank.transports.inference.outputs import Output, check_output, default_outputs, output_of
@@ -37,7 +37,7 @@ async def infer(
     service: Service,
     model: ServedModel,
     version: str | None,
-    caller: Caller,
+    caller: RequestRecord,
     decoding: Steps[Inference],
     size: int,
     deadline_ms: float | None = None,

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
-from msgspec import Meta
+from msgspec import Meta, Struct
 from numpy.typing import NDArray
 
 from widerank.errors import RequestError, quoted
@@ -14,13 +14,11 @@ from widerank.serving.parsing import Steps
 from widerank.transports.http.bodies import MAX_LIST, MAX_TEXT
 from widerank.transports.http.pieces import StringPool
 
-Name = Annotated[str, Meta(max_length=1024, description="A column of the training log.")]
 Datatype = Literal[
     "BOOL", "BYTES", "FP16", "FP32", "FP64", "INT8", "INT16", "INT32", "INT64",
     "UINT8", "UINT16", "UINT32", "UINT64",
 ]  # fmt: skip
 Count = Annotated[int, Meta(ge=0, lt=1 << 62)]
-Shape = Annotated[list[Count], Meta(max_length=2)]
 
 Pieces = Iterator[list[Any]]
 """A tensor's values, row after row, a few thousand at a time. They are decoded as they are asked
@@ -28,6 +26,12 @@ for, and data that cannot be decoded raises a `ValueError` then."""
 
 PIECE_VALUES = 4096
 _length_at = struct.Struct("<I").unpack_from
+
+
+class TensorHeader(Struct, gc=False):
+    name: Annotated[str, Meta(max_length=1024, description="A column of the training log.")]
+    shape: Annotated[list[Count], Meta(max_length=2)]
+    datatype: Datatype
 
 
 class Tensor(NamedTuple):

@@ -2,14 +2,15 @@
 
 import os
 import socket
+from contextlib import ExitStack
 
-from widerank.errors import WiderankError
 from widerank.repository.repository import Repository
 from widerank.serving.names import require_any
 from widerank.serving.settings import Settings
 from widerank.telemetry.logs import start_logging
 from widerank.transports.http.server.supervisor import supervise
 from widerank.transports.http.server.worker import Worker, exit_on_sigterm
+from widerank.transports.ports import bind
 
 
 def serve(settings: Settings) -> None:
@@ -17,7 +18,11 @@ def serve(settings: Settings) -> None:
     require_any(settings.sources, lambda source: Repository(source.path).live())
     exit_on_sigterm()
     os.environ.pop("PROMETHEUS_MULTIPROC_DIR", None)  # It would keep metrics in a folder.
-    with _bind(settings) as listener:
+    with _bind(settings) as listener, ExitStack() as stack:
+        if settings.grpc_port is not None:
+            from widerank.transports.grpc.port import reserved
+
+            settings = stack.enter_context(reserved(settings))
         if settings.worker_count == 1:
             Worker(settings).run([listener])
         else:
@@ -26,17 +31,8 @@ def serve(settings: Settings) -> None:
 
 def _bind(settings: Settings) -> socket.socket:
     """Bound at once, so that a port in use is reported before a model is loaded."""
-    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
-    bound = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
-    bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    try:
-        bound.bind((settings.host, settings.port))
-    except OSError as error:
-        raise WiderankError(
-            f"cannot listen on {settings.host}:{settings.port} ({error.strerror}); "
-            "choose another --host or --port"
-        ) from None
-    host = f"[{settings.host}]" if family == socket.AF_INET6 else settings.host
+    bound = bind(settings.host, settings.port, "--port")
+    host = f"[{settings.host}]" if bound.family == socket.AF_INET6 else settings.host
     start_logging().write(
         "info",
         "starting",

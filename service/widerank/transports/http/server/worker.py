@@ -1,5 +1,6 @@
 """One worker: the app on uvicorn, in this process."""
 
+import asyncio
 import signal
 import socket
 import sys
@@ -49,11 +50,26 @@ class Worker(uvicorn.Server):
         super().__init__(config)
         self._ticks = 0
         self._on_started = on_started
+        self._grpc = None
+        if settings.grpc_port is not None:
+            from widerank.transports.grpc.server import GrpcServer
+
+            self._grpc = GrpcServer()
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
+        if self._grpc and sockets:
+            await self._grpc.start(self.lifespan.state["service"], sockets[0].getsockname()[0])
         if self.started:
             self._on_started()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        if self._grpc:
+            stop = self._grpc.stop(self.config.timeout_lame_duck, FINISH_SECONDS)
+            # uvicorn waits for these tasks before it closes the models.
+            self.server_state.tasks.add(task := asyncio.create_task(stop))
+            task.add_done_callback(self.server_state.tasks.discard)
+        await super().shutdown(sockets)
 
     async def on_tick(self, counter: int) -> bool:
         self._ticks += 1

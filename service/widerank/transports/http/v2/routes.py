@@ -59,7 +59,6 @@ async def _infer(model_name: str, request: Request) -> Response:
     body = await read_body(request, service.settings.max_body_mb)
     decoding = messages.decode(body, request.headers.get(JSON_LENGTH))
     answer = await infer(service, model, version, info, decoding, len(body))
-    info.result = answer.result
     return messages.encode(answer, model.name)
 
 

@@ -12,11 +12,9 @@ from widerank.transports.http.bodies import Text
 from widerank.transports.http.pieces import PIECE_BYTES, array_pieces
 from widerank.transports.inference.tensors import (
     Count,
-    Datatype,
-    Name,
     Pieces,
-    Shape,
     Tensor,
+    TensorHeader,
     binary_pieces,
 )
 
@@ -35,10 +33,7 @@ class InputParameters(msgspec.Struct, frozen=True):
     binary_data_size: Count | None = None
 
 
-class InputTensor(msgspec.Struct, gc=False):
-    name: Name
-    shape: Shape
-    datatype: Datatype
+class InputTensor(TensorHeader):
     parameters: InputParameters | None = None
     data: Raw = msgspec.field(default_factory=Raw)
 
