@@ -1,11 +1,14 @@
 """A kind's fast path for many values gives what its path for one does."""
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec import UNSET
 
 from widerank.features.kinds import CODECS
 from widerank.features.spec import Feature, Kind, Side
+from widerank.features.values import BadValueError
 from widerank.features.vocabulary import Vocabulary
 
 
@@ -25,3 +28,11 @@ def test_a_missing_raw_number_is_not_zero():
     raw, expected = codec(Kind.RAW_NUMBER, 2), [[0, 1], [0, 0], [0, 0], [-2.5, 1]]
     for values in ([0, None, np.nan, -2.5], ["0", "", "n/a", "-2.5"]):
         assert raw.many(values).tolist() == list(map(raw.one, values)) == expected
+
+
+@pytest.mark.parametrize("kind", CODECS)
+@pytest.mark.parametrize("size", [1, 40])
+def test_every_kind_refuses_a_gap_in_a_column(kind, size):
+    """`Field.write_column` relies on it, to leave such a row as it is."""
+    with pytest.raises(BadValueError):
+        codec(kind, 2).many([None] * (size - 1) + [UNSET])

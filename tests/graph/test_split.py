@@ -145,7 +145,7 @@ def test_float_inputs_and_several_heads_are_split_and_cached_by_item(tmp_path):
     request = rows.map(np.copy).replaced(rows.take(slice(1)).without(Side.ITEM))
     request["item_floats"][::7] += 1  # These no longer match their cached rows.
     slots = np.arange(rows.size, dtype=np.int32)
-    logits = cache.logits(graphs.request_side(request), slots, request.on(Side.ITEM), False)
+    logits = cache.logits(graphs.request_side(request), slots, request.on(Side.ITEM))
 
     expected = network(*map(torch.from_numpy, request.resized(rows.size))).detach().numpy()
     np.testing.assert_allclose(logits, expected, atol=1e-4)

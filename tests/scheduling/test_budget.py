@@ -299,3 +299,22 @@ def test_a_large_job_is_scored_on_several_threads_at_once(engine):
     large.predict = lambda places: (both.wait(), predict(places))
     ranking = asyncio.run(Scheduler(2, 1).rank(large)).result.ranking
     assert ranking.items == Scheduler(1).run(job(engine, 400, 60)).result.ranking.items
+
+
+def test_steady_traffic_leaves_the_queue_again_after_a_late_request(engine):
+    scheduler, queued = Scheduler(1), []
+
+    async def client(first_arrival):
+        for arrival in [first_arrival] + [None] * 20:
+            latest = job(engine, 10, 30, arrival, row_cost=1e-6)
+            ranking = asyncio.create_task(scheduler.rank(latest))
+            await asyncio.sleep(0)
+            queued.append(not ranking.done())
+            await ranking
+
+    async def clients():
+        await asyncio.gather(*(client(perf_counter() - 1) for _ in range(4)))
+
+    asyncio.run(clients())
+    assert all(queued[:4])
+    assert not all(queued[4:])

@@ -109,6 +109,12 @@ def test_unknown_empty_and_extreme_values_score_finitely(ranker, context):
     assert all(0 < score < 1 for score in scores(ranker, ["app1", "new"], context).values())
 
 
+def test_an_answer_says_when_it_does_not_know_the_user(ranker):
+    contexts = [CONTEXT, {}, {"user_id": None}, {"user_id": "nobody"}, {"USER ID": 7, "age": 30}]
+    flags = [ranker.rank(context, APPS).unknown_user for context in contexts]
+    assert flags == [False, False, False, True, True]
+
+
 def test_only_bare_ids_are_reported_unknown(ranker):
     candidates = ["app1", "bare", {"id": "also bare"}, {"id": "described", "price": 1}]
     assert ranker.rank(CONTEXT, candidates).unknown_ids == ["bare", "also bare"]

@@ -32,6 +32,13 @@ def test_a_put_replaces_the_record_and_the_table_fills_the_rest(replicas, ranks_
     assert ranks_as(server, "app2", {})
 
 
+def test_a_new_user_is_known_while_they_have_a_record(replicas):
+    server, context = replicas[0], {"user_id": "newcomer"}
+    assert server.rank(["app1"], context=context)["unknown_user"]
+    put(server, "users", [{"id": "newcomer", "age": 30}])
+    assert "unknown_user" not in server.rank(["app1"], context=context)
+
+
 def test_a_new_item_is_known_until_it_is_deleted(replicas, ranks_as):
     server, odd = replicas[0], "{new} \n☃"
     put(server, "items", [{"id": odd, **CHEAP}, {"id": 77, **DEAR}])

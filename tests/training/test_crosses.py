@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from widerank.errors import InputError
-from widerank.features.crosses import KEY_BASE
+from widerank.features.crosses import KEY_BASE, cross_logits
 from widerank.features.spec import FIRST_KNOWN
 from widerank_export.dataset.synthetic import PLANTED_CROSSES, app_store_log
 from widerank_export.training.crosses.choice import resolve
@@ -86,5 +86,5 @@ def test_training_and_serving_add_up_the_same_pairs(store):
     pairs.weight.detach().normal_().relu_()
     rows, served = store.valid.rows(slice(None)), pairs.served()
     assert sum(len(cross.keys) for cross in served) == pairs.weight.count_nonzero()
-    expected = sum(cross.logits(rows) for cross in served)
+    expected = cross_logits(served, rows)[:, 0]
     np.testing.assert_allclose(pairs(rows).detach(), expected, atol=1e-5)

@@ -1,7 +1,9 @@
 """Cross-product features: a weight for each pair of two features' values."""
 
+import math
 import threading
-from collections.abc import Iterable
+from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -20,7 +22,7 @@ KEY_BASE = 1 << 32
 
 # Spreading one stored weight costs about this fraction of searching for one pair.
 _SPREAD_COST = 1 / 8
-_FEW_PAIRS = 100
+_FEW_STORED = 200  # Spreading so many costs less than starting a search.
 _MOST_PAIRS = 1 << 20  # In memory at once.
 
 
@@ -35,7 +37,7 @@ class Cross:
 
     `keys` are sorted, and none has a MISSING or UNKNOWN half. `left` comes before `right` in
     `Encoder.fields`, so that it is the one which a request's candidates share. `weights` are
-    [pairs, heads], or [pairs] if there is one head, and so is what the methods give for each row.
+    [pairs, heads], or [pairs] if there is one head.
     """
 
     def __init__(self, left: Field, right: Field, keys: Keys, weights: Floats) -> None:
@@ -64,44 +66,63 @@ class Cross:
         weights *= found if weights.ndim == found.ndim else found[..., None]
         return weights
 
-    def logits(self, rows: Rows) -> NDArray[np.float64]:
-        """The sum of the weights of the pairs in each row."""
-        left, right = self.left.of(rows), self.right.of(rows)
+    def add_to(self, logits: Logits, rows: Rows) -> None:
+        """Add the weights of the pairs in each row to that row's logits."""
+        left, right = self.left.of(rows.tensors), self.right.of(rows.tensors)
+        totals = logits if self.weights.ndim == 2 else logits[:, 0]
         if len(left) == 1:
-            left = left[:, : max(1, np.count_nonzero(left))]
-            if left.size * right.size > _FEW_PAIRS and (left.size > 1 or right.shape[1] > 1):
-                firsts = left[0].astype(np.int64) * KEY_BASE
-                starts = self.keys.searchsorted(firsts)
-                counts = self.keys.searchsorted(firsts + KEY_BASE) - starts
-                if counts.sum() * _SPREAD_COST < left.size * right.size:
-                    return self._spread(starts, counts, right)
+            stored = self._stored_pairs(
+                left[0], _FEW_STORED + left.size * right.size / _SPREAD_COST
+            )
+            if stored is not None:
+                if len(stored):
+                    totals += self._spread(stored, right)
+                return
         step = max(1, _MOST_PAIRS // (left.shape[1] * right.shape[1]))
-        if max(len(left), len(right)) > step:
-            parts = (rows.take(slice(at, at + step)) for at in range(0, rows.size, step))
-            return np.concatenate([self.logits(part) for part in parts])
-        sums: NDArray[np.float64] = self.lookup(pair_keys(left, right)).sum(1, dtype=np.float64)
-        return sums
+        for start in range(0, len(totals), step):
+            part = slice(start, start + step)
+            keys = pair_keys(
+                *(codes if len(codes) == 1 else codes[part] for codes in (left, right))
+            )
+            totals[part] += self.lookup(keys).sum(1, dtype=np.float64)
 
-    def _spread(
-        self, starts: NDArray[np.intp], counts: NDArray[np.intp], right: Codes
-    ) -> NDArray[np.float64]:
+    @cached_property
+    def _starts(self) -> NDArray[np.intp]:
+        """By left code, where its pairs start. The last two entries stand for any higher code."""
+        highest = self.keys.item(-1) // KEY_BASE if len(self.keys) else 0
+        return self.keys.searchsorted(np.arange(highest + 3) * KEY_BASE)
+
+    def _stored_pairs(self, codes: Codes, most: float) -> NDArray[np.intp] | None:
+        """The places of the pairs that have these left codes, unless they are over `most`."""
+        starts = self._starts
+        if len(codes) == 1:
+            code = min(codes.item(), len(starts) - 2)
+            start, stop = starts.item(code), starts.item(code + 1)
+            return np.arange(start, stop) if stop - start <= most else None
+        stops = starts[1:].take(codes, mode="clip")
+        counts = stops - starts.take(codes, mode="clip")
+        ends = counts.cumsum()
+        total = ends.item(-1)
+        return np.arange(total) + (stops - ends).repeat(counts) if total <= most else None
+
+    def _spread(self, places: NDArray[np.intp], right: Codes) -> NDArray[np.float64]:
         """Add up the shared values' weights by right code, once, and let each row read its own."""
         if not hasattr(self._scratch, "totals"):
             self._scratch.totals = np.zeros((self.right.codec.size, *self.weights.shape[1:]))
         totals: NDArray[np.float64] = self._scratch.totals
-        ends = counts.cumsum()
-        places = np.arange(ends[-1]) + (starts + counts - ends).repeat(counts)
         codes = self.keys.take(places) & (KEY_BASE - 1)
         np.add.at(totals, codes, self.weights.take(places, 0).astype(np.float64))
-        sums: NDArray[np.float64] = totals.take(right, 0).sum(1)
+        sums: NDArray[np.float64] = (
+            totals.take(right[:, 0], 0) if right.shape[1] == 1 else totals.take(right, 0).sum(1)
+        )
         totals[codes] = 0
         return sums
 
 
-def cross_logits(crosses: Iterable[Cross], rows: Rows) -> Logits:
+def cross_logits(crosses: Sequence[Cross], rows: Rows) -> Logits:
     """What all of a model's crosses add to each row's logits. With none, it is one column of 0."""
-    logits = np.zeros((rows.size, 1))
+    heads = math.prod(crosses[0].weights.shape[1:]) if crosses else 1
+    logits = np.zeros((rows.size, heads))
     for cross in crosses:
-        sums = cross.logits(rows)
-        logits = logits + (sums if sums.ndim == 2 else sums[:, None])
+        cross.add_to(logits, rows)
     return logits

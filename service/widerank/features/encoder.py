@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -42,8 +43,9 @@ class Field:
 
     def write_value(self, tensors: Mapping[str, Array], value: object) -> None:
         """Give every row the same value."""
+        code = self.codec.known.get(value) if type(value) is str else None
         try:
-            code = self.codec.one(value)
+            code = code or self.codec.one(value)
         except BadValueError as error:
             raise BadValueError(f"{self.feature.name}: {error}") from None
         rows = tensors[self.input]
@@ -54,12 +56,13 @@ class Field:
 
     def write_column(self, rows: Array, values: Sequence[object]) -> None:
         """Give each row of this field's input its value. Where that is UNSET, the row stays."""
+        # Every codec refuses UNSET, so a column with no gaps is never searched for one.
+        with suppress(BadValueError):
+            rows[:, self.columns] = self.codec.many(values)
+            return
+        given = [row for row, value in enumerate(values) if value is not UNSET]
         try:
-            if UNSET in values:
-                given = [row for row, value in enumerate(values) if value is not UNSET]
-                rows[given, self.columns] = self.codec.many([values[row] for row in given])
-            else:
-                rows[:, self.columns] = self.codec.many(values)
+            rows[given, self.columns] = self.codec.many([values[row] for row in given])
         except BadValueError as error:
             raise BadValueError(f"{self.feature.name}: {error}") from None
 

@@ -25,11 +25,6 @@ class Layer(IntEnum):
         """What is stored for a user never stands for an item's feature."""
         return not (self is Layer.LIVE_USER and feature.side is Side.ITEM)
 
-    @property
-    def is_stored(self) -> bool:
-        """A stored value that a version cannot read is missing. A sent one is an error."""
-        return self < Layer.CONTEXT
-
 
 def lowest_first(layers: Mapping[Layer, _T]) -> list[tuple[Layer, _T]]:
     """The order in which to apply the layers, each over the ones before."""

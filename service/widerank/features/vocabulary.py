@@ -24,8 +24,8 @@ CACHED = 200_000
 
 Tokenise = Callable[[object], str | None]
 
-_CACHED_IF_HELD = 1024  # A dict of the values in use answers one lookup faster than the index.
-_FEW = 12  # Below this, numpy's overhead outweighs it.
+_CACHED_IF_HELD = 16_384  # A dict of the values in use answers one lookup faster than the index.
+_FEW = {True: 3, False: 12}  # By whether it is held: so many are faster one by one than in numpy.
 
 
 def token_hash(token: str) -> int:
@@ -49,14 +49,15 @@ class Vocabulary:
         self.tokens = tokens
         self._hashes = hashes  # Sorted; `order` gives the place of each one's token.
         self._order = order
-        self._recent = DictIndex()
-        self._index: DictIndex | HashIndex = self._recent
+        self.recent = DictIndex()
+        """The codes of some tokens that were looked up lately. `code` tries this first."""
+        self._index: DictIndex | HashIndex = self.recent
         self.held = False
         few = len(tokens) <= MOST_BOOLEAN_TOKENS
         self._booleans = boolean_index(list(tokens)) if few else None
         # A version of format 1 may have taken `\N` for an id.
         self._null_id = self._search([MISSING_ID])[0] != UNKNOWN
-        self._recent.clear()
+        self.recent.clear()
 
     @classmethod
     def of(cls, tokens: Iterable[str]) -> Self:
@@ -107,14 +108,14 @@ class Vocabulary:
                 self._index, self.held = index, True
 
     def code(self, value: object, tokenise: Tokenise) -> int:
-        if type(value) is str and (code := self._recent.get(value)):
+        if type(value) is str and (code := self.recent.get(value)):
             return code
         if self._booleans and tokenise is not id_token:
             return self._boolean_code(self._booleans, value, tokenise)
         token = tokenise(value)
         if token is None:
             return MISSING
-        if code := self._recent.get(token):
+        if code := self.recent.get(token):
             return code
         if not self.held:
             return self._search([token])[0]
@@ -131,9 +132,9 @@ class Vocabulary:
 
     def codes(self, values: Sequence[object], tokenise: Tokenise) -> Codes:
         """The same as `code` for each value, many times faster."""
-        if len(values) <= _FEW:
-            return np.array([self.code(value, tokenise) for value in values], np.int32)
         held = self.held
+        if len(values) <= _FEW[held]:
+            return np.array([self.code(value, tokenise) for value in values], np.int32)
         booleans = self._booleans if tokenise is not id_token else None
         # Most values are tokens as they stand, or integers; the rest are looked up again.
         whole = type(values[0]) is int and set(map(type, values)) <= {int, str}
@@ -180,6 +181,6 @@ class Vocabulary:
 
     def _remember(self, token: str, code: int) -> None:
         """Only known tokens: the length of others is the caller's to choose."""
-        if len(self._recent) >= (_CACHED_IF_HELD if self.held else CACHED):
-            self._recent.clear()
-        self._recent[token] = code
+        if len(self.recent) >= (_CACHED_IF_HELD if self.held else CACHED):
+            self.recent.clear()
+        self.recent[token] = code

@@ -39,6 +39,9 @@ class Ranking(msgspec.Struct, gc=False, omit_defaults=True, repr_omit_defaults=T
         list[Id], Meta(description="Ids sent with no features and found in no table.")
     ]
     took_ms: float
+    unknown_user: Annotated[
+        bool, Meta(description="True if the user's id is in no table and has no live record.")
+    ] = False
     policy: Annotated[int | None, Meta(description="The policy in force, if there is one.")] = None
     unmet_rules: Annotated[
         tuple[Rule, ...], Meta(description="The spreads and pins that the list does not keep.")

@@ -4,17 +4,17 @@ import math
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from operator import length_hint
-from typing import NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 from msgspec import UNSET
 from numpy.typing import NDArray
 
 from widerank.errors import RequestError
-from widerank.features.contract import Rows, Tensors
+from widerank.features.contract import Rows, Tensors, blank
 from widerank.features.encoder import Field
 from widerank.features.names import Names
-from widerank.features.precedence import Layer, lowest_first
+from widerank.features.precedence import Layer
 from widerank.features.spec import FIRST_KNOWN, UNKNOWN, Codes, Side
 from widerank.features.values import BadValueError, id_token
 from widerank.ranking.query import Id, Query
@@ -23,6 +23,7 @@ from widerank.repository.version import Version
 from widerank.runtime.catalog import Catalog, Found, live_record
 
 _STEP_VALUES = 10_000  # Values of lists, or characters of lists sent as text, in one step.
+_SHORT_LIST = 200
 _EARLIEST_TIME = 1e8  # A smaller number, such as 20250131, is no Unix time.
 
 
@@ -40,12 +41,7 @@ class Assembled:
     """Whether the candidates share all their other inputs."""
     as_of: float | None = None
     """The Unix time at which the dates' ages were taken, if the version has any."""
-
-
-class _Values(NamedTuple):
-    by_name: Mapping[str, object]
-    per_candidate: bool
-    """Whether each entry is a column with a value for each candidate."""
+    unknown_user: bool = False
 
 
 class Assembler:
@@ -71,6 +67,14 @@ class Assembler:
             for name, field in encoder.fields.items()
             if name not in (spec.user_id, spec.item_id)
         }
+        self._live_user_fields = {
+            name: field
+            for name, field in self._fields.items()
+            if Layer.LIVE_USER.may_give(field.feature)
+        }
+        self._missing = {tensor.name: blank([tensor], 1)[tensor.name] for tensor in encoder.inputs}
+        """A row of missing values for each input, in the model's order."""
+        self._pair_inputs = [tensor for tensor in encoder.inputs if tensor.side is Side.PAIR]
 
     def accept(self, names: Iterable[str]) -> None:
         """Let requests carry these names too, which this version then ignores."""
@@ -114,28 +118,31 @@ class Assembler:
 
     def steps(self, query: Query) -> Generator[None, None, Assembled]:
         """`assemble`, which yields after each short piece of the work."""
+        context, size = self._names.respelt(query.context), len(query.ids)
+        columns = query.columns and self._names.respelt(query.columns)
+        tensors = {name: row.copy() for name, row in self._missing.items()}
         try:
-            context, columns = (
-                self._names.respelt(query.context),
-                self._names.respelt(query.columns),
-            )
             found = self._find_items(query.ids, columns.get(self._item_id))
             yield
-            size, users = len(query.ids), columns.get(self._user_id)
-            tensors = self._user_inputs(context, users)
-            tensors |= self._encoder.blank(Side.IMPRESSION, 1)
-            tensors |= self._encoder.blank(Side.PAIR, size)
             tensors |= found.tensors
-            layers = {Layer.CONTEXT: _Values(context, False)}
-            if columns:
-                layers[Layer.CANDIDATE] = _Values(columns, True)
+            if self._pair_inputs:
+                tensors |= blank(self._pair_inputs, size)
+            users = columns.get(self._user_id)
+            unknown_user = self._write_users(tensors, context.get(self._user_id), users)
+            # Each layer is written over the ones before it, in the order of `Layer`.
             if query.stored:
-                several = size > 1 and users is not None
-                layers[Layer.LIVE_USER] = _Values(self._names.known(query.stored), several)
+                stored: Mapping[str, Any] = self._names.known(query.stored)
+                if size > 1 and users is not None:
+                    yield from _write_stored_columns(tensors, self._live_user_fields, stored, size)
+                else:
+                    yield from _write_values(tensors, self._live_user_fields, stored, stored=True)
             if found.live is not None and self.catalog and self.catalog.foreign:
-                layers[Layer.LIVE_ITEM] = _Values(self._foreign(self.catalog, found.live), True)
-            for layer, values in lowest_first(layers):
-                yield from self._write(tensors, layer, values, size)
+                foreign = self._foreign(self.catalog, found.live)
+                yield from _write_stored_columns(tensors, self._fields, foreign, size)
+            yield from _write_values(tensors, self._fields, context)
+            for name, column in columns.items():
+                if field := self._fields.get(name):
+                    yield from _write_column(tensors, field, column, size)
             as_of = None
             if self._encoder.ages and size:
                 as_of = request_time(context.get(self._spec.time or ""), _EARLIEST_TIME)
@@ -146,36 +153,34 @@ class Assembler:
                 self.signals.write(tensors, subjects, context.get(self._spec.time or ""))
         except BadValueError as error:
             raise RequestError(str(error)) from None
-        described = [column for name, column in columns.items() if name in self._describing]
-        sent = not self._of_items.isdisjoint(context) or not self._of_items.isdisjoint(columns)
+        sent = not (self._of_items.isdisjoint(context) and self._of_items.isdisjoint(columns))
         as_tabled = self.catalog is not None and found.live is None and not sent
-        unknown_ids = _unknown_ids(query.ids, found.slots, described)
-        rows = self._encoder.rows(tensors)
+        rows = Rows(tensors, self._encoder.sides)
         one_request = max(map(len, rows.of_request().values())) == 1
-        rows = rows if one_request else _with_even_sides(rows)
-        return Assembled(rows, found.slots, found.live, unknown_ids, as_tabled, one_request, as_of)
+        return Assembled(
+            rows if one_request else _with_even_sides(rows),
+            found.slots,
+            found.live,
+            self._unknown_ids(query.ids, found.slots, columns),
+            as_tabled,
+            one_request,
+            as_of,
+            unknown_user and not query.stored,
+        )
 
-    def _write(self, tensors: Tensors, layer: Layer, values: _Values, size: int) -> Iterator[None]:
-        stored = layer.is_stored
-        for name, value in values.by_name.items():
-            field = self._fields.get(name)
-            if field is None or (stored and not layer.may_give(field.feature)):
-                continue
-            if values.per_candidate:
-                column = cast(Sequence[object], value)
-                column = list(map(field.readable, column)) if stored else column
-                yield from _write_column(tensors, field, column, size)
-                continue
-            try:
-                field.write_value(tensors, value)
-            except BadValueError:
-                if not stored:
-                    raise
-                field.write_value(tensors, None)
-            if field.codec.is_long:
-                yield
+    def _unknown_ids(
+        self, ids: Sequence[Id], slots: Codes, columns: Mapping[str, Sequence[object]]
+    ) -> list[Id]:
+        if not (places := (slots < FIRST_KNOWN).nonzero()[0].tolist()):
+            return []
+        for name in self._describing & columns.keys():
+            column = columns[name]
+            places = [place for place in places if column[place] is UNSET or column[place] is None]
+        return list(dict.fromkeys([ids[place] for place in places]))
 
-    def _foreign(self, catalog: Catalog, live: NDArray[np.object_]) -> Mapping[str, object]:
+    def _foreign(
+        self, catalog: Catalog, live: NDArray[np.object_]
+    ) -> Mapping[str, Sequence[object]]:
         """Live items' values for features that this version has on another side than the item's.
 
         The catalog has already encoded their other values.
@@ -200,22 +205,23 @@ class Assembler:
             return ids
         return [key if item is UNSET else item for key, item in zip(ids, column, strict=True)]
 
-    def _user_inputs(
-        self, context: Mapping[str, object], column: Sequence[object] | None
-    ) -> Tensors:
+    def _write_users(
+        self, tensors: Tensors, shared: object, column: Sequence[object] | None
+    ) -> bool:
+        """Write the users' rows of the table, and say whether the one user has none."""
         if self._users is None:
-            return self._encoder.blank(Side.USER, 1)
-        shared = context.get(self._user_id)
+            return False
         try:
-            if column is None:
-                row = self._users.ids.code(shared, id_token)
-                return {
-                    name: rows[row : row + 1].copy() for name, rows in self._users.tensors.items()
-                }
-            ids = [shared if user is UNSET else user for user in column]
-            return self._users.take(self._users.ids.codes(ids, id_token))
+            if column is not None:
+                ids = [shared if user is UNSET else user for user in column]
+                tensors |= self._users.take(self._users.ids.codes(ids, id_token))
+                return False
+            row = self._users.ids.code(shared, id_token)
         except BadValueError as error:
             raise BadValueError(f"{self._user_id}: {error}") from None
+        for name, rows in self._users.tensors.items():
+            tensors[name][0] = rows[row]
+        return row == UNKNOWN
 
 
 def _with_even_sides(rows: Rows) -> Rows:
@@ -223,6 +229,36 @@ def _with_even_sides(rows: Rows) -> Rows:
     longest = {side: max(map(len, rows.on(side).values())) for side in rows.sides.values()}
     short = [name for name, side in rows.sides.items() if len(rows[name]) < longest[side]]
     return rows.replaced({name: rows[name].repeat(longest[rows.sides[name]], 0) for name in short})
+
+
+def _write_values(
+    tensors: Tensors,
+    fields: Mapping[str, Field],
+    values: Mapping[str, object],
+    stored: bool = False,
+) -> Iterator[None]:
+    """A stored value that the version cannot read is missing. A sent one is an error."""
+    for name, value in values.items():
+        if field := fields.get(name):
+            try:
+                field.write_value(tensors, value)
+            except BadValueError:
+                if not stored:
+                    raise
+                field.write_value(tensors, None)
+            if field.codec.is_long and length_hint(value) > _SHORT_LIST:
+                yield
+
+
+def _write_stored_columns(
+    tensors: Tensors,
+    fields: Mapping[str, Field],
+    columns: Mapping[str, Sequence[object]],
+    size: int,
+) -> Iterator[None]:
+    for name, column in columns.items():
+        if field := fields.get(name):
+            yield from _write_column(tensors, field, list(map(field.readable, column)), size)
 
 
 def _write_column(
@@ -237,10 +273,3 @@ def _write_column(
         piece = slice(start, start + step)
         field.write_column(tensors[field.input][piece], values[piece])
         yield
-
-
-def _unknown_ids(ids: Sequence[Id], slots: Codes, features: list[Sequence[object]]) -> list[Id]:
-    places = (slots < FIRST_KNOWN).nonzero()[0].tolist()
-    for column in features:
-        places = [place for place in places if column[place] is UNSET or column[place] is None]
-    return list(dict.fromkeys([ids[place] for place in places]))

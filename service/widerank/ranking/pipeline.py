@@ -3,6 +3,7 @@
 It knows nothing of time or threads.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,9 +16,12 @@ from widerank.ranking.decision import Decision
 from widerank.ranking.engine import Engine
 from widerank.ranking.heads import predictions
 from widerank.ranking.order import Places, best_first, scored_first
-from widerank.ranking.predict import Predictor, crosses_in_steps, steps_over
+from widerank.ranking.predict import Predictor
 from widerank.ranking.query import Query
 from widerank.ranking.result import Result
+
+# Candidates in one step of the first pass, by whether they share a request side.
+_STEP = {True: 4096, False: 128}
 
 
 class Pipeline:
@@ -29,8 +33,6 @@ class Pipeline:
     """
 
     _assembled: Assembled
-    _crosses: Logits
-    _logits: Logits
 
     def __init__(self, engine: Engine, query: Query) -> None:
         self.size = len(query.ids)
@@ -39,6 +41,7 @@ class Pipeline:
         self._query = query
         self._line: Places | None = None
         self._predictor: Predictor | None = None
+        self._predicted: list[tuple[slice | Places, Logits]] = []
         is_plain = engine.is_plain and query.options is None and query.policy is None
         self._decision = None if is_plain else Decision(engine, query)
 
@@ -46,10 +49,6 @@ class Pipeline:
         engine, decision = self._engine, self._decision
         query = decision.values.for_the_model() if decision else self._query
         self._assembled = yield from engine.assembler.steps(query)
-        self._crosses = yield from crosses_in_steps(engine.version, self._assembled)
-        self._logits = np.full((self.size, len(engine.scope.heads)), np.nan)
-        if self._crosses.shape != self._logits.shape:
-            self._crosses = np.broadcast_to(self._crosses, self._logits.shape)
         if decision:
             self._line = yield from decision.kept(self._assembled)
             self.size = self.size if self._line is None else len(self._line)
@@ -60,15 +59,15 @@ class Pipeline:
         line = np.arange(self.size) if self._line is None else self._line.copy()
         first = max(first, decision.pinned) if decision else first
         if self._engine.first_pass:
-            predictor = Predictor(self._engine.first_pass, self._assembled, self._crosses)
-            rough = np.zeros(self._logits.shape)
-            for piece in steps_over(self._assembled, first):
-                if piece.start >= self.size:
-                    break
-                if piece.start > first:
+            assembled, engine = self._assembled, self._engine
+            predictor = Predictor(self._engine.first_pass, engine.version.crosses, assembled)
+            rough = np.zeros((len(assembled.slots), len(engine.scope.heads)))
+            step = _STEP[assembled.one_request]
+            for start in range(first, self.size, step):
+                if start > first:
                     yield
-                places = self.in_line(piece)
-                rough[places] = predictor.logits(places, self.size)
+                places = self.in_line(slice(start, start + step))
+                rough[places] = predictor.logits(places, step)
             merits = rough[:, 0]
             if decision and decision.formula:
                 merits = decision.scores(predictions(self._engine.version.manifest.contract, rough))
@@ -81,24 +80,24 @@ class Pipeline:
 
     def predict(self, places: slice | Places) -> int:
         """Run the full model on some candidates, and say how many they were."""
-        full = self._engine.full
-        self._predictor = self._predictor or Predictor(full, self._assembled, self._crosses)
-        logits = self._predictor.logits(places, full.graphs.chunk)
-        if not np.isfinite(logits).all():
-            raise FloatingPointError(
-                f"version {self._engine.number} gave a score that is not finite"
-            )
-        self._logits[places] = logits
+        engine = self._engine
+        if self._predictor is None:
+            self._predictor = Predictor(engine.full, engine.version.crosses, self._assembled)
+        logits = self._predictor.logits(places, engine.full.graphs.chunk)
+        if not math.isfinite(np.vdot(logits, logits)):
+            raise FloatingPointError(f"version {engine.number} gave a score that is not finite")
+        self._predicted.append((places, logits))
         return len(logits)
 
     def finish(self, scored: int, request_id: str) -> Result:
         """The first `scored` in line must have been predicted. The caller fills in `took_ms`."""
-        engine, query, decision, logits = self._engine, self._query, self._decision, self._logits
+        engine, query, decision, logits = self._engine, self._query, self._decision, self._logits()
         degraded: list[Degradation] = ["budget"] if scored < self.size else []
         if query.stale:
             degraded.append("store")
         unknown_ids = self._assembled.unknown_ids
         ranking = Ranking(request_id, engine.number, [], scored, degraded, unknown_ids, 0.0)
+        ranking.unknown_user = self._assembled.unknown_user
         contract, by_formula = engine.version.manifest.contract, None
         if decision:
             predicted = predictions(contract, logits)
@@ -115,6 +114,16 @@ class Pipeline:
             shown += [None] * (len(order) - len(shown))
             ranking.items = list(map(Item, map(query.ids.__getitem__, order.tolist()), shown))
         return Result(engine.version, query, self._assembled, logits, order, ranking, by_formula)
+
+    def _logits(self) -> Logits:
+        """By candidate, in the order sent; NaN where the full model did not run."""
+        shape = len(self._query.ids), len(self._engine.scope.heads)
+        if self._line is None and self._predicted and self._predicted[0][1].shape == shape:
+            return self._predicted[0][1]
+        logits = np.full(shape, np.nan)
+        for places, predicted in self._predicted:
+            logits[places] = predicted
+        return logits
 
     def _best_first(self, merits: Logits, scored: int) -> Places:
         if self._line is None:

@@ -1,6 +1,7 @@
 """A version's folder, opened."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -71,7 +72,7 @@ class Version:
             self.signals.save(self.folder / "signals")
         seal(self.folder, self.manifest)
 
-    @property
+    @cached_property
     def number(self) -> int:
         """0 until the version is added to a repository."""
         return int(self.folder.name) if self.folder.name.isdecimal() else 0

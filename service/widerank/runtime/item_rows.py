@@ -49,17 +49,20 @@ class ItemRows:
             if name != _SOURCE
         }
 
-    def logits(self, request: Tensors, slots: Codes, items: Tensors, as_tabled: bool) -> Floats:
-        """One chunk's logits. `request` has one row, or one for each slot.
+    def tabled_logits(self, request: Tensors, slots: Codes) -> Floats | None:
+        """`logits` for items whose inputs are the table's own rows, which saves comparing them.
 
-        `as_tabled` promises that `items` are the table's own rows, which saves comparing them.
+        None unless every slot holds its row of the table.
         """
-        writes = self._writes
-        if as_tabled and self._whole and not writes:
-            differs = np.zeros(0, np.bool_)
-        else:
-            slots = np.minimum(slots, self._capacity - 1)
-            differs = self._sources.take(slots, 0) != _source(items)
+        if self._whole and not self._writes:
+            logits = self.graphs.pair(request, self._feed, slots)
+            return None if self._writes else logits
+        return None
+
+    def logits(self, request: Tensors, slots: Codes, items: Tensors) -> Floats:
+        """One chunk's logits. `request` has one row, or one for each slot."""
+        writes, slots = self._writes, np.minimum(slots, self._capacity - 1)
+        differs = self._sources.take(slots, 0) != _source(items)
         if not np.count_nonzero(differs):
             logits = self.graphs.pair(request, self._feed, slots)
         else:

@@ -29,8 +29,6 @@ class Session:
         # The scheduler owns all parallelism; onnxruntime's pools ignore affinity and quota.
         options.intra_op_num_threads = 1
         options.log_severity_level = 3
-        # Patterns are planned and kept for each batch size ever seen.
-        options.enable_mem_pattern = False
         model: Path | bytes = path
         if snapshot := snapshot_of(path):
             model = bytes(snapshot.read(path))
@@ -45,6 +43,8 @@ class Session:
         else:
             self._session = ort.InferenceSession(model, options, ["CPUExecutionProvider"])
         self.outputs: list[str] = [output.name for output in self._session.get_outputs()]
+        # The public `run` first checks the feed in Python, which the call itself does again.
+        self._run = self._session._sess.run
 
     def width(self, output: str) -> int:
         """The columns of an output that is a matrix; 1 for a vector."""
@@ -52,7 +52,7 @@ class Session:
         return math.prod(columns)
 
     def run(self, feed: Mapping[str, object]) -> Tensors:
-        return dict(zip(self.outputs, self._session.run(self.outputs, feed), strict=True))
+        return dict(zip(self.outputs, self._run(self.outputs, feed, None), strict=True))
 
 
 def resident(array: NDArray[Any], provider: Provider) -> object:

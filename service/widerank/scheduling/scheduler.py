@@ -25,6 +25,7 @@ _NO_ROOM = "there is more work waiting than fits the budget; retry later"
 _TOO_LATE = "the budget ran out before there was a ranking; retry later, or raise budget_ms"
 
 _TURN = 0.003  # Seconds of work after which sockets and other jobs get their chance.
+_FEW = 16
 _MOST_LAG = 0.01  # Seconds since its arrival after which a job may not skip the queue.
 _LEAST_PIECE = 0.0005  # Seconds of scoring that are worth waking a thread for.
 
@@ -118,17 +119,27 @@ class Scheduler:
     def _dispatch(self, loop: asyncio.AbstractEventLoop) -> None:
         """Give out one turn for each round of the loop, so that sockets are served between.
 
-        Expired jobs all leave at once. One for each round would be fewer than arrive.
+        Expired jobs all leave at once. One for each round would be fewer than arrive. So do the
+        last few, or else steady traffic would never again find the queue empty.
         """
+        all_at_once = self._are_few()
         while queue := self._queues.next():
             first = queue.waiting.pop(0)
             ticket = self._tickets.pop(first.job)
             if not ticket.cancelled():
                 ticket.set_result(not queue.budget.expired(first, queue.waiting, perf_counter()))
-                if ticket.result():
+                if ticket.result() and not all_at_once:
                     loop.call_soon(self._dispatch, loop)
                     return
         self._dispatching = False
+
+    def _are_few(self) -> bool:
+        """Whether all the waiting jobs together take no longer than a turn, and need no plan."""
+        if len(self._tickets) > _FEW:
+            return False
+        waiting = [estimate for queue in self._queues.all for estimate in queue.waiting]
+        work, now = sum(estimate.fixed + estimate.model for estimate in waiting), perf_counter()
+        return work < _TURN and all(2 * work < time_left(other.job, now) for other in waiting)
 
     def _turn(self, job: Job, budget: Budget, waiting: list[CostEstimate], rivals: int = 0) -> bool:
         """Do a job's next piece of work, and say whether it is ready to finish.

@@ -1,8 +1,13 @@
 """Prometheus metrics. With several workers, every scrape covers them all."""
 
+import asyncio
+import math
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 
+import numpy as np
+from numpy.typing import NDArray
 from prometheus_client import (
     REGISTRY,
     Counter,
@@ -26,6 +31,7 @@ _SECONDS = (
     *(0.02, 0.025, 0.03, 0.04, 0.05, 0.075, 0.1, 0.25, 1, 10),
 )
 _SCORES = (0.001, 0.003, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.99)
+_LAG = 0.02  # Seconds.
 _OUTCOMES = {401: "unauthorized", 499: "abandoned", 500: "failed", 503: "shed"}
 
 NAME = "model_name"
@@ -108,53 +114,92 @@ class _Series:
         names = ("queue", "parse", "encode", "first_pass", "model", "answer")
         self.stages = [_STAGES.labels(name, label, version) for name in names]
 
+    def count(self, answers: list[tuple[float, ...]]) -> None:
+        """Each answer is a row of numbers, as `Recorder.record` makes it."""
+        columns = np.array(answers, np.float64).T
+        took, budget, received, scored, score, over_budget, stale, *work = columns
+        degraded = np.maximum(over_budget, stale).sum().item()
+        self.ok.inc(len(answers) - degraded)
+        self.degraded.inc(degraded)
+        self.reasons["budget"].inc(over_budget.sum().item())
+        self.reasons["store"].inc(stale.sum().item())
+        self.misses.inc((took > budget).sum().item())
+        self.received.inc(received.sum().item())
+        self.scored.inc(scored.sum().item())
+        _observe(self.took, took)
+        _observe(self.score, score[~np.isnan(score)])
+        queue = np.maximum(1e-9, took - sum(work))
+        for stage, seconds in zip(self.stages, (queue, *work), strict=True):
+            _observe(stage, seconds[seconds > 0])
+
+
+def _observe(histogram: Histogram, values: NDArray[np.float64]) -> None:
+    """`Histogram.observe` for many values, which prometheus_client does not offer."""
+    counts = np.bincount(np.searchsorted(histogram._upper_bounds, values)).tolist()
+    for bucket, count in zip(histogram._buckets, counts, strict=False):
+        if count:
+            bucket.inc(count)
+    histogram._sum.inc(values.sum().item())
+
 
 _series = cache(_Series)
 
 
 class Recorder:
-    """Counts one model's answered requests. For the event loop's thread only."""
+    """Counts one model's answered requests. For the event loop's thread only.
+
+    Counting many at once costs a fraction of counting each, so an answer may wait for `_LAG`.
+    """
 
     def __init__(self, label: str) -> None:
         self._label = label
         for outcome in ("invalid", *_OUTCOMES.values()):
             _REQUESTS.labels(outcome, label, "")
         self._answers = 0
+        self._uncounted = defaultdict[int, list[tuple[float, ...]]](list)
         self._tallies: dict[int, Tally] = {}
 
     def record(self, result: Result, timings: Timings, parse_seconds: float, budget: float) -> None:
-        ranking = result.ranking
-        series = _series(self._label, ranking.version)
-        (series.degraded if ranking.degraded else series.ok).inc()
-        for reason in ranking.degraded:
-            series.reasons[reason].inc()
-        took = ranking.took_ms / 1000
-        series.took.observe(took)
-        if took > budget:
-            series.misses.inc()
-        series.received.inc(result.size)
-        series.scored.inc(ranking.scored)
-        work = (timings.encode, timings.first_pass, timings.model, timings.answer)
-        queue = max(1e-9, took - parse_seconds - sum(work))
-        for stage, seconds in zip(series.stages, (queue, parse_seconds, *work), strict=True):
-            if seconds:
-                stage.observe(seconds)
+        ranking, score = result.ranking, math.nan
         self._answers += 1
         if scored := min(ranking.scored, len(ranking.items)):
             item = ranking.items[self._answers * 7919 % scored]
             # The first head's, since a formula's value may be on any scale.
-            prediction = next(iter(item.scores.values())) if item.scores else item.score
-            series.score.observe(prediction or 0)
+            score = (next(iter(item.scores.values())) if item.scores else item.score) or 0
+        if not self._uncounted:
+            asyncio.get_running_loop().call_later(_LAG, self._count)
+        self._uncounted[ranking.version].append(
+            (
+                ranking.took_ms / 1000,
+                budget,
+                len(result.query.ids),
+                ranking.scored,
+                score,
+                "budget" in ranking.degraded,
+                "store" in ranking.degraded,
+                parse_seconds,
+                timings.encode,
+                timings.first_pass,
+                timings.model,
+                timings.answer,
+            )
+        )
         if ranking.version not in self._tallies:
             self._tallies[ranking.version] = Tally(result.version.encoder)
         self._tallies[ranking.version].add(result.assembled.rows)
 
     def flush(self) -> None:
-        """Bring the per-feature counts up to date."""
+        """Bring every count up to date, each feature's too."""
+        self._count()
         for version, tally in self._tallies.items():
             for name, state, count in tally.counts():
                 _VALUES.labels(name, state, self._label, version).inc(count)
         self._tallies.clear()
+
+    def _count(self) -> None:
+        while self._uncounted:
+            version, answers = self._uncounted.popitem()
+            _series(self._label, version).count(answers)
 
 
 def render() -> bytes:

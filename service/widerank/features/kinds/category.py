@@ -16,6 +16,8 @@ class CategoryCodec(Codec):
         super().__init__(feature, vocabulary, is_id)
         self.size = vocabulary.size
         self._tokenise = id_token if is_id else token
+        if not self.is_list:
+            self.known = vocabulary.recent
 
     @classmethod
     def parse(cls, feature: Feature, value: object) -> object:

@@ -1,7 +1,7 @@
 """What each kind of feature must provide."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
@@ -45,6 +45,8 @@ class Codec(ABC):
         """`vocabulary` is empty for a kind that has none."""
         self.feature = feature
         self.vocabulary = vocabulary
+        self.known: Mapping[str, int] = {}
+        """What `one` gives for some strings. Looking here first saves a few calls."""
 
     @classmethod
     @abstractmethod

@@ -1,7 +1,7 @@
 """A multi-valued feature: a set of categories."""
 
 from collections.abc import Sequence
-from itertools import chain
+from itertools import chain, islice
 
 import numpy as np
 
@@ -67,9 +67,11 @@ class MultiCodec(CategoryCodec):
         return value if type(value) is list else tokens(value, self._separator)
 
     def _row(self, codes: list[int]) -> list[int]:
-        latest = dict.fromkeys(reversed(codes))
-        latest.pop(MISSING, None)
-        kept = sorted(list(latest)[: self._width])
+        distinct = set(codes) - {MISSING}
+        if len(distinct) > self._width:
+            latest = dict.fromkeys(filter(distinct.__contains__, reversed(codes)))
+            distinct = set(islice(latest, self._width))
+        kept = sorted(distinct)
         return kept + [MISSING] * (self._width - len(kept))
 
 

@@ -57,7 +57,8 @@ def _query_of(body: bytes, service: Service, model: ServedModel) -> tuple[Query,
     candidates, context = parsed.candidates, parsed.context or {}
     columns = candidates.values() if isinstance(candidates, dict) else [candidates]
     service.check_size(max(map(len, columns), default=0))
-    if body.count(b"{") == 1 + (parsed.context is not None) + len(parsed.rules or ()):
+    other_objects = 1 + (parsed.context is not None) + len(parsed.rules or ())
+    if type(candidates) is list and body.count(b"{") == other_objects:
         ids: Any = candidates  # With no other object in the body, none needs looking for.
         query = Query(ids, context, top_k=parsed.top_k)
     else:
