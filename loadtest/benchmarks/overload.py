@@ -34,7 +34,7 @@ class Point(msgspec.Struct, frozen=True):
 
     server: str
     load: float
-    """As a multiple of widerank's capacity."""
+    """As a multiple of widerank's capacity, or of the peer's that `--of-peer` names."""
     rate: float
     summary: Summary
     good: float
@@ -165,6 +165,7 @@ def main(
     api: Api = Api.V1,
     peers: Annotated[str, typer.Option(help="Such as mlserver,mlserver-int8.")] = "",
     loads: Annotated[str, typer.Option(help="Multiples of the capacity.")] = "0.5,1,1.5,2,5",
+    of_peer: Annotated[str, typer.Option(help="Take this peer's capacity, not widerank's.")] = "",
     size: Annotated[int, typer.Option(min=_TOP, help="Candidates a request.")] = 500,
     budget_ms: options.Budget = 50,
     seconds: Annotated[float, typer.Option(min=0.5, help="At each load.")] = 10,
@@ -173,7 +174,7 @@ def main(
     """Offer Poisson load at multiples of what widerank can fully score."""
     workload, chosen = options.chosen(model, WORKLOADS)[0], options.chosen(setup, SETUPS)[0]
     others = options.chosen(peers, CONTENDERS) if peers else []
-    if others and (setup, api) != ("one-core", Api.V1):
+    if (others or of_peer) and (setup, api) != ("one-core", Api.V1):
         raise typer.BadParameter("peers serve /v1/rank on one core; add --setup one-core")
     multiples = list(map(float, loads.split(",")))
     traffic, results, points = Traffic(workload.models()), Results(out, "overload"), []
@@ -187,6 +188,9 @@ def main(
     with chosen.serve(workload) as server:
         truths = [server.rank(body, api) for body in unbudgeted]
         most = chosen.capacity(server, traffic, size, api)
+        if of_peer:
+            with options.chosen(of_peer, CONTENDERS)[0].serve(workload) as yardstick:
+                most = capacity(yardstick, traffic, size, top_k=_TOP)
         results.record(capacity=most, seconds=seconds)
         experiment = Experiment(
             workload, chosen, api, traffic, size, budget_ms, seconds, most, bodies, truths
