@@ -37,8 +37,8 @@ class Server:
     """`widerank serve` on a free loopback port. Its default budget is long, so that a busy test
     machine degrades nothing."""
 
-    def __init__(self, folder, models, *options, env=None, wrapper=()):
-        """`wrapper` is a command that goes on to exec the server's."""
+    def __init__(self, folder, models, *options, env=None, wrapper=(), trust=True):
+        """`wrapper` is a command that goes on to exec the server's. `trust` is for TLS."""
         self._log = folder / "server.log"
         defaults = {"WIDERANK_DRAIN_S": "0", "WIDERANK_WORKERS": "1", "WIDERANK_BUDGET_MS": "30000"}
         with self._log.open("w") as log:
@@ -48,9 +48,9 @@ class Server:
                 env=os.environ | defaults | (env or {}),
             )
         try:
-            self.port = int(wait_for(self._url).rpartition(":")[2])
-            self.url = f"http://127.0.0.1:{self.port}"
-            self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
+            scheme, *_, port = wait_for(self._url).split(":")
+            self.port, self.url = int(port), f"{scheme}://127.0.0.1:{port}"
+            self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False, verify=trust)
             wait_for(self._ready)
         except BaseException:
             self.process.kill()

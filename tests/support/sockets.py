@@ -18,10 +18,20 @@ def request(body=BODY, headers=b"", path="/v1/rank"):
 
 
 class Client:
-    def __init__(self, port):
+    def __init__(self, port, trust=None):
+        """With `trust`, an SSL context, it speaks TLS."""
         self.socket = socket.create_connection(("127.0.0.1", port), timeout=30)
+        if trust:
+            self.socket = trust.wrap_socket(self.socket, server_hostname="127.0.0.1")
         self.file = self.socket.makefile("rb")
         self.send = self.socket.sendall
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.file.close()
+        self.socket.close()
 
     def answer(self):
         status = int(self.file.readline().split()[1])

@@ -8,11 +8,4 @@ from tests.support.sockets import Client
 @pytest.fixture
 def connect():
     with ExitStack() as stack:
-
-        def open_client(server):
-            client = Client(server.port)
-            stack.enter_context(client.socket)
-            stack.enter_context(client.file)
-            return client
-
-        yield open_client
+        yield lambda server: stack.enter_context(Client(server.port))

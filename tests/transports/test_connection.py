@@ -144,6 +144,28 @@ def test_answers_with_no_body_are_sent_at_once(server, connect):
         assert server.http.head("/nowhere", headers=headers).is_client_error
 
 
+def test_the_read_timeout_is_for_each_request_of_a_client_that_is_always_mid_request(
+    impatient, connect
+):
+    client, whole = connect(impatient), request()
+    client.send(whole[:20])
+    for _ in range(5):
+        time.sleep(0.3)
+        assert client.ask(whole[20:] + whole[:20])[0] == 200
+
+
+def test_a_trailer_is_not_taken_for_a_header(server, connect):
+    start = b"POST /v1/rank HTTP/1.1\r\nhost: localhost\r\ntransfer-encoding: chunked\r\n\r\n"
+    chunks = b"%x\r\n%b\r\n0\r\nx-request-id: late\r\n\r\n" % (len(BODY), BODY)
+    assert connect(server).ask(start + chunks)[1]["request_id"] != "late"
+
+
+def test_the_body_of_a_refused_request_is_skipped(server, connect):
+    client, size = connect(server), 17 * MIB
+    assert client.ask(head(size))[0] == 413
+    assert client.ask(b" " * size + request())[0] == 200
+
+
 def test_a_body_that_times_out_is_logged_as_the_408_that_it_got(impatient, connect):
     assert connect(impatient).ask(head(100, b"x-request-id: slow\r\n"))[0] == 408
     (line,) = wait_for(lambda: [x for x in impatient.logs() if x.get("request_id") == "slow"])

@@ -2,6 +2,7 @@ import gzip
 import json
 import os
 import signal
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -10,7 +11,7 @@ from http.client import HTTPConnection
 import httpx
 import pytest
 
-from tests.support.server import run, wait_for
+from tests.support.server import Server, run, wait_for
 from widerank.errors import UnauthorizedError
 from widerank.serving.keys import Keys
 from widerank.serving.settings import Settings
@@ -91,7 +92,10 @@ def test_without_a_key_only_this_machine_may_write(host, origin, allowed):
     keys, headers = Keys(Settings(models="models")), {b"origin": origin} if origin else {}
 
     def check(path):
-        check_access(keys, host, path, headers, RequestInfo(0))
+        info = RequestInfo(
+            0, path=path, headers=headers, body=None, wait_for_body=None, backoff=None
+        )
+        check_access(keys, host, info)
 
     check("/v1/rank")
     if allowed:
@@ -173,8 +177,12 @@ def test_a_flood_is_shed_with_whole_answers_on_connections_that_stay_usable(serv
     assert server.rank(["app1"])["scored"] == 1
 
 
-def test_sigterm_drains_without_a_failed_request(serve, models):
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_drains_without_a_failed_request(serve, models, ending):
+    # The tests themselves may run under `nohup`.
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)
     server = serve(models, "--drain-s", 1)
+    signal.signal(signal.SIGHUP, before)
     large = {"candidates": ["app1"] * 10_000, "top_k": 1}
 
     def keep_asking():
@@ -188,9 +196,20 @@ def test_sigterm_drains_without_a_failed_request(serve, models):
     with ThreadPoolExecutor(3) as pool:
         clients = [pool.submit(keep_asking) for _ in range(3)]
         wait_for(lambda: server.metric("widerank_requests_total", outcome="ok") > 10)
-        server.process.send_signal(signal.SIGTERM)
+        server.process.send_signal(ending)
         assert {status for client in clients for status in client.result()} == {200}
     assert server.process.wait(30) == 0
+
+
+def test_a_server_under_nohup_outlives_its_terminal(models, tmp_path):
+    server = Server(tmp_path, models, wrapper=["sh", "-c", 'trap "" HUP; exec "$@"', "sh"])
+    try:
+        server.process.send_signal(signal.SIGHUP)
+        with pytest.raises(subprocess.TimeoutExpired):
+            server.process.wait(0.7)
+        assert server.rank(["app1"])["scored"] == 1
+    finally:
+        server.stop()
 
 
 def test_workers_share_metrics_and_a_dead_one_is_replaced(serve, models):

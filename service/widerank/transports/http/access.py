@@ -23,6 +23,7 @@ _PERMISSIONS = {
     "/v1/items": Permission.WRITE,
     "/v2": Permission.RANK,
 }
+_OPEN_WITHOUT_KEYS = (Permission.RANK, None)
 
 _OF_PROXIES = frozenset([b"forwarded", b"via", b"x-forwarded-for", b"x-real-ip"])
 _BODY_HEADERS = (b"content-length", b"transfer-encoding")
@@ -34,6 +35,7 @@ def is_public(path: str) -> bool:
     return bool(_PUBLIC.fullmatch(path))
 
 
+@lru_cache(64)
 def permission_for(path: str) -> Permission | None:
     """For a path that is not public. None means that any key will do."""
     if path.startswith("/v2/"):
@@ -41,17 +43,15 @@ def permission_for(path: str) -> Permission | None:
     return _PERMISSIONS.get(path, Permission.INSPECT)
 
 
-def check_access(
-    keys: Keys, host: str, path: str, headers: dict[bytes, bytes], info: RequestInfo
-) -> None:
-    """Raises unless the request may call a path that is not public. Sets `info.client`."""
-    permission = permission_for(path)
+def check_access(keys: Keys, host: str, info: RequestInfo) -> None:
+    """Raises unless the request may call its path, which is not public. Sets `info.client`."""
+    permission, headers = permission_for(info.path), info.headers
     if keys.required:
         info.client = keys.identify(headers.get(b"authorization", b""))
         info.key_name = info.client.name
         if permission:
             info.client.require(permission)
-    elif permission not in (Permission.RANK, None) and not _is_local(host, headers):
+    elif permission not in _OPEN_WITHOUT_KEYS and not _is_local(host, headers):
         raise UnauthorizedError(
             "without an API key, writes and users' stored features are for this machine "
             "only, with no proxy between; start the server with WIDERANK_API_KEY set, and "
@@ -59,11 +59,11 @@ def check_access(
         )
 
 
-def may_inspect(host: str, headers: dict[bytes, bytes], info: RequestInfo) -> bool:
+def may_inspect(host: str, info: RequestInfo) -> bool:
     """Whether a request that has passed `check_access` may see users' stored features."""
     if info.client:
         return Permission.INSPECT in info.client.permissions
-    return _is_local(host, headers)
+    return _is_local(host, info.headers)
 
 
 def _is_local(host: str, headers: dict[bytes, bytes]) -> bool:

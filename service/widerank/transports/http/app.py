@@ -12,26 +12,23 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from widerank.serving.service import Service
-from widerank.serving.settings import Settings, is_loopback
-from widerank.telemetry.logs import start_logging
+from widerank.serving.settings import is_loopback
 from widerank.transports.http.console import routes as console
-from widerank.transports.http.middleware import RequestMiddleware
+from widerank.transports.http.middleware import Endpoint
 from widerank.transports.http.openapi import describe
-from widerank.transports.http.rebalancing import Rebalancer
 from widerank.transports.http.v1 import explain, features, feedback, rank, status
 from widerank.transports.http.v2 import routes as inference
 
 
-def create_app(settings: Settings) -> FastAPI:
-    """Load the models, or raise. The app must be served on `Connection`."""
-    log = start_logging()
-    service = Service(settings)
+def create_app(service: Service) -> FastAPI:
+    """Its lifespan runs the service. Requests must reach it through `RequestMiddleware`."""
+    settings = service.settings
 
     @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Service]]:
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         _tune_interpreter()
         async with service.running():
-            yield {"service": service}
+            yield
 
     def openapi() -> dict[str, Any]:
         trusted = not service.keys.required and is_loopback(settings.host)
@@ -49,19 +46,22 @@ def create_app(settings: Settings) -> FastAPI:
         redoc_url=None,
         redirect_slashes=False,
         exception_handlers=dict.fromkeys((HTTPException, RequestValidationError), _pass_on),
+        # FastAPI's own would record paths and errors' messages, which can hold users' values.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.openapi = openapi  # type: ignore[method-assign]
     for routes in (rank, inference, features, feedback, explain, status, console):
         app.include_router(routes.router)
-    app.add_middleware(
-        RequestMiddleware,
-        service,
-        log if settings.access_log else None,
-        {"/v1/rank": rank.rank, **inference.direct_paths(service.models)},
-        settings.path_prefix,
-        Rebalancer() if settings.worker_count > 1 else None,
-    )
     return app
+
+
+def direct_endpoints(service: Service) -> dict[str, Endpoint]:
+    """By path, those that take the bulk of the traffic. They need nothing that FastAPI adds."""
+    return {
+        "/v1/rank": rank.rank,
+        "/v1/feedback": feedback.feedback,
+        **inference.direct_paths(service.models),
+    }
 
 
 async def _pass_on(_: Request, error: Exception) -> Response:

@@ -1,6 +1,5 @@
 """JSON in and out, through msgspec: FastAPI's own path is some thirty times slower."""
 
-import io
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -16,6 +15,7 @@ from widerank.ranking.query import MAX_ID
 from widerank.repository.policy import RULE_OUTLINE
 from widerank.serving.parsing import Steps
 from widerank.transports.http.errors import ApiError
+from widerank.transports.http.request import request_info
 
 MAX_TEXT = 65_536
 MAX_LIST = 10_000
@@ -52,25 +52,26 @@ def json_response(
 
 
 def check_not_compressed(headers: Mapping[bytes, bytes]) -> None:
-    if (
-        headers.get(b"content-encoding", b"").lower() not in (b"", b"identity")
-        or headers.get(b"transfer-encoding", b"chunked").lower() != b"chunked"
+    content, transfer = headers.get(b"content-encoding"), headers.get(b"transfer-encoding")
+    if (content and content.lower() != b"identity") or (
+        transfer is not None and transfer.lower() != b"chunked"
     ):
         raise ApiError(415, "compressed", "a compressed body is not taken; send it as it is")
 
 
 async def read_body(request: Request, limit_mb: int) -> bytes:
-    limit = limit_mb << 20
-    body = io.BytesIO()  # Unlike joining the chunks, it never holds a large body twice.
-    declared = int(dict(request.scope["headers"]).get(b"content-length", 0))
-    while max(body.tell(), declared) <= limit:
-        message = await request.receive()
-        if message["type"] != "http.request":
-            raise ClientDisconnect
-        body.write(message["body"])
-        if not message["more_body"] and body.tell() <= limit:
-            return body.getvalue()
-    raise ApiError(413, "too_large", f"the body is over {limit_mb} MiB; send less at a time")
+    """Call it once for a request."""
+    info, limit = request_info(request.scope), limit_mb << 20
+    while body := info.body:
+        if body.tell() > limit or (not info.is_whole and info.declared_size() > limit):
+            raise ApiError(
+                413, "too_large", f"the body is over {limit_mb} MiB; send less at a time"
+            )
+        if info.is_whole:
+            info.body = None
+            return body.getvalue()  # Unlike joining pieces, this never holds a large body twice.
+        await info.wait_for_body()
+    raise ClientDisconnect
 
 
 def check_value_count(body: bytes) -> None:

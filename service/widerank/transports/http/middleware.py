@@ -1,22 +1,23 @@
-"""What happens around every request: its id, access, errors as answers, and the access log."""
+"""What happens around every request: its id, access, errors as answers, its log line and span."""
 
 import re
 from collections.abc import Awaitable, Callable, Mapping
 
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Scope
 
 from widerank.scheduling.caller import new_request_id
 from widerank.serving.service import Service
-from widerank.telemetry.logs import LogWriter
+from widerank.telemetry.logs import start_logging
 from widerank.telemetry.metrics import count_refusal
 from widerank.telemetry.record import access_line
+from widerank.telemetry.traces import Tracer
 from widerank.transports.http.access import check_access, is_public
-from widerank.transports.http.bodies import check_not_compressed, json_response
-from widerank.transports.http.errors import as_api_error, failure_of
+from widerank.transports.http.bodies import check_not_compressed, json_response, read_body
+from widerank.transports.http.errors import ApiError, as_api_error, failure_of
 from widerank.transports.http.rebalancing import Rebalancer
-from widerank.transports.http.request import RequestInfo, request_info
+from widerank.transports.http.request import SCOPE_KEY, RequestInfo
 
 USABLE_ID = re.compile(rb"[!-~]{1,200}")
 
@@ -24,93 +25,99 @@ Endpoint = Callable[[Request], Awaitable[Response]]
 
 
 class RequestMiddleware:
-    """The innermost of the app's middleware, so that any other sees every request and answer."""
+    """Stands between the connections and the endpoints."""
 
-    def __init__(
-        self,
-        app: ASGIApp,
-        service: Service,
-        log: LogWriter | None,
-        direct: Mapping[str, Endpoint],
-        prefix: str,
-        rebalancer: Rebalancer | None,
-    ) -> None:
-        """POSTs to the `direct` paths skip FastAPI's routing, which small requests would feel.
-        Every path is also served under `prefix`."""
-        self._direct = direct
-        self._app = app
-        self._service = service
-        self._log = log
-        self._prefix = prefix
-        self._rebalancer = rebalancer
+    def __init__(self, service: Service, app: ASGIApp, direct: Mapping[str, Endpoint]) -> None:
+        """POSTs to the `direct` paths skip the `app`, whose layers small requests would feel."""
+        settings = service.settings
+        self._service, self._app, self._direct = service, app, direct
+        self._state = {"service": service}
+        self._host, self._prefix = settings.host, settings.path_prefix
+        self._log = start_logging() if settings.access_log else None
+        self._rebalancer = Rebalancer() if settings.worker_count > 1 else None
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await self._app(scope, receive, send)
+    async def respond(self, info: RequestInfo) -> Response:
+        """Every error becomes an answer. Call `note` once the answer has been sent."""
+        headers = info.headers
+        given = headers.get(b"x-request-id")
+        usable = given and USABLE_ID.fullmatch(given)
+        info.request_id = usable[0].decode() if usable else new_request_id()
         if prefix := self._prefix:
-            if scope["path"] == prefix:
-                return await RedirectResponse(f"{prefix}/")(scope, receive, send)
-            if scope["path"].startswith(f"{prefix}/"):
-                scope["path"] = scope["path"].removeprefix(prefix)
-        info, headers, path = request_info(scope), dict(scope["headers"]), scope["path"]
-        _identify(info, headers)
-        status, refusal = 0, None
-
-        async def send_with_id(message: Message) -> None:
-            nonlocal status
-            if message["type"] == "http.response.start":
-                status = message["status"]
-                identity = (b"x-request-id", info.request_id.encode())
-                message["headers"] = [*message.get("headers", ()), identity]
-                if self._rebalancer and self._rebalancer.should_close(info):
-                    message["headers"].append((b"connection", b"close"))
-            await send(message)
-
+            if info.path == prefix:
+                info.path = "/"
+                return RedirectResponse(f"{prefix}/")
+            if info.path.startswith(f"{prefix}/"):
+                info.path = info.path.removeprefix(prefix)
+        scope = {"type": "http", "headers": headers.items(), "state": self._state, SCOPE_KEY: info}
         try:
-            if not is_public(path):
-                check_access(self._service.keys, self._service.settings.host, path, headers, info)
+            if not is_public(info.path):
+                check_access(self._service.keys, self._host, info)
             check_not_compressed(headers)
-            if scope["method"] == "POST" and (endpoint := self._direct.get(path)):
-                response = await endpoint(Request(scope, receive))
-                await response(scope, receive, send_with_id)
+            if info.method == "POST" and (endpoint := self._direct.get(info.path)):
+                response = await endpoint(Request(scope))
             else:
-                await self._app(scope, receive, send_with_id)
+                response = await self._through_app(scope, info)
         except Exception as raised:
-            if status:
-                raise
-            refusal = _refusal(raised, path, info)
-        if refusal:
-            if info.error_code in ("overloaded", "model_unavailable"):
-                await info.backoff.hold()
-            await refusal(scope, receive, send_with_id)
-        else:
+            response = _refusal(raised, info)
+        if info.error_code in ("overloaded", "model_unavailable"):
+            await info.backoff.hold()
+        elif not info.error_code:
             info.backoff.reset()
-        self._note(info, scope, path, status)
-        info.result = None  # An idle connection must not keep a request's arrays, or its version.
-        return None
+        if self._rebalancer and self._rebalancer.should_close(info):
+            info.keep_alive = False
+        return response
 
-    def _note(self, info: RequestInfo, scope: Scope, path: str, status: int) -> None:
-        if is_public(path):
+    def note(self, info: RequestInfo, status: int) -> None:
+        if is_public(info.path):
             return
         if tracer := self._service.tracer:
-            headers = dict(scope["headers"])
-            if tracer.sample(info, headers.get(b"traceparent", b"").decode("latin-1")):
-                method = scope["method"]
-                attributes = {"http.request.method": method, "http.response.status_code": status}
-                tracestate = headers.get(b"tracestate", b"").decode("latin-1")
-                tracer.export(info, method, attributes, status >= 500, tracestate)
+            traceparent = info.headers.get(b"traceparent", b"").decode("latin-1")
+            if tracer.sample(info, traceparent):
+                self._export(tracer, info, status)
         if self._log:
-            self._log.put(access_line(info, path, status))
+            self._log.put(access_line(info, info.path, status))
+
+    def _export(self, tracer: Tracer, info: RequestInfo, status: int) -> None:
+        attributes: dict[str, str | int] = {
+            "http.request.method": info.method,
+            "http.response.status_code": status,
+        }
+        # Any other path is the client's text, and could hold a user's id.
+        if route := info.path if info.path in self._direct else info.route:
+            attributes["http.route"] = route
+        tracestate = info.headers.get(b"tracestate", b"").decode("latin-1")
+        tracer.export(info, f"{info.method} {route}".strip(), attributes, status >= 500, tracestate)
+
+    async def _through_app(self, scope: Scope, info: RequestInfo) -> Response:
+        """The app's whole answer. No endpoint streams."""
+        scope.update(method=info.method, path=info.path, query_string=info.query)
+        sent: list[Message] = []
+
+        async def receive() -> Message:
+            body = await read_body(Request(scope), self._service.settings.max_body_mb)
+            return {"type": "http.request", "body": body}
+
+        async def send(message: Message) -> None:
+            sent.append(message)
+
+        try:
+            await self._app(scope, receive, send)
+        finally:
+            info.route = getattr(scope.get("route"), "path", "")
+        start, *parts = sent
+        response = Response(b"".join(part.get("body", b"") for part in parts), start["status"])
+        response.raw_headers += [pair for pair in start["headers"] if pair[0] != b"content-length"]
+        return response
 
 
-def _identify(info: RequestInfo, headers: Mapping[bytes, bytes]) -> None:
-    given = headers.get(b"x-request-id", b"")
-    info.request_id = given.decode() if USABLE_ID.fullmatch(given) else new_request_id()
+def error_response(error: ApiError, path: str) -> Response:
+    return json_response(failure_of(error, path), error.status, error.headers)
 
 
-def _refusal(raised: Exception, path: str, info: RequestInfo) -> Response:
+def _refusal(raised: Exception, info: RequestInfo) -> Response:
     error = info.refusal or as_api_error(raised, info.request_id)
     info.error_code = error.error.code
-    if not is_public(path):
+    info.body = None  # The answer may be held back, and nothing would bound the bodies that wait.
+    if not is_public(info.path):
         count_refusal(401 if error.status == 403 else error.status, info.model)
-    return json_response(failure_of(error, path), error.status, error.headers)
+    return error_response(error, info.path)

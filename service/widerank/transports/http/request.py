@@ -1,6 +1,8 @@
 """What the connection, the middleware and an endpoint know of one HTTP request."""
 
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from io import BytesIO
 
 from starlette.requests import Request
 from starlette.types import Scope
@@ -15,15 +17,32 @@ from widerank.transports.http.errors import ApiError
 SCOPE_KEY = "widerank.info"
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class RequestInfo(RequestRecord):
-    backoff: Backoff = field(default_factory=Backoff)
+    headers: dict[bytes, bytes]
+    """By lower-case name, in the order sent. Of a repeated one, the last value."""
+    body: BytesIO | None
+    """What has arrived of it. None once it has been taken, or is not wanted."""
+    wait_for_body: Callable[[], Awaitable[None]]
+    """Ends when more has arrived, or the client is gone."""
+    backoff: Backoff
     """The connection's."""
+    method: str = ""
+    path: str = ""
+    query: bytes = b""
+    route: str = ""
+    """The pattern that the app found for the path."""
+    is_whole: bool = False
+    keep_alive: bool = False
     draining: bool = False
     client: Client | None = None
     """Whose key it has."""
     refusal: ApiError | None = None
-    """What the connection answered by itself. To the app, that looks like a client that left."""
+    """What the connection answered by itself. To an endpoint, the client seems to have left."""
+
+    def declared_size(self) -> int:
+        """The body's, or 0 if it comes in chunks. The parser has checked that it is a number."""
+        return int(self.headers.get(b"content-length", b"").lstrip(b"0") or 0)
 
 
 def request_info(scope: Scope) -> RequestInfo:

@@ -1,10 +1,13 @@
 """What one worker's connections share: its settings, its open files and its memory for requests."""
 
 import resource
+import socket
 from collections import OrderedDict
 from contextlib import suppress
 from time import perf_counter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
+
+from uvicorn.server import ServerState
 
 from widerank.serving.settings import Settings
 
@@ -22,7 +25,14 @@ class ConnectionPool:
     """Keeps within its limits by dropping an old connection. Refusing the new one would let idle
     or slow clients lock everybody else out."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(
+        self, settings: Settings, server_state: ServerState, listener: socket.socket
+    ) -> None:
+        self.server_state = server_state
+        self._open = cast(set[Any], server_state.connections)
+        """At shutdown, uvicorn tells each of these and waits for them to go."""
+        self._listener = listener
+        self.keep_alive = settings.keep_alive_s
         self.read_timeout = settings.read_timeout_s
         files = _raise_file_limit()
         self._most_connections = files - min(_RESERVED_FILES, files // 2)
@@ -35,6 +45,11 @@ class ConnectionPool:
 
     def add(self, connection: "Connection") -> None:
         self._idlest_first[connection] = None
+        self._open.add(connection)
+        if self.server_state.lame_duck:
+            connection.retire(0)
+        if self._listener.fileno() < 0:  # Its TLS handshake outlasted the server's listening.
+            connection.shutdown()
         if len(self._idlest_first) > self._most_connections:
             # The new connection is not working, so there always is one.
             idlest = next(other for other in self._idlest_first if not other.working)
@@ -43,6 +58,7 @@ class ConnectionPool:
 
     def remove(self, connection: "Connection") -> None:
         self._idlest_first.pop(connection, None)
+        self._open.discard(connection)
         self.set_buffered(connection, 0)
 
     def set_buffered(self, connection: "Connection", size: int) -> None:

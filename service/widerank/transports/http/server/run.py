@@ -5,8 +5,10 @@ import socket
 from contextlib import ExitStack
 
 from widerank.repository.repository import Repository
+from widerank.serving.keys import Keys
 from widerank.serving.names import require_any
 from widerank.serving.settings import Settings
+from widerank.serving.tls import watch_certificate
 from widerank.telemetry.logs import start_logging
 from widerank.transports.http.server.supervisor import supervise
 from widerank.transports.http.server.worker import Worker, exit_on_sigterm
@@ -14,8 +16,11 @@ from widerank.transports.ports import bind
 
 
 def serve(settings: Settings) -> None:
-    """Serve until SIGTERM or SIGINT, then finish every request in flight."""
+    """Serve until SIGTERM, SIGINT or SIGHUP, then finish every request in flight."""
     require_any(settings.sources, lambda source: Repository(source.path).live())
+    # Each worker reads these for itself, but a mistake is reported once, and at once.
+    Keys(settings)
+    watch_certificate(settings)
     exit_on_sigterm()
     os.environ.pop("PROMETHEUS_MULTIPROC_DIR", None)  # It would keep metrics in a folder.
     with _bind(settings) as listener, ExitStack() as stack:
@@ -36,7 +41,7 @@ def _bind(settings: Settings) -> socket.socket:
     start_logging().write(
         "info",
         "starting",
-        url=f"http://{host}:{bound.getsockname()[1]}",
+        url=f"{'https' if settings.tls_cert else 'http'}://{host}:{bound.getsockname()[1]}",
         workers=settings.worker_count,
         threads=settings.thread_count,
     )

@@ -1,4 +1,4 @@
-"""One worker: the app on uvicorn, in this process."""
+"""One worker, in this process. uvicorn runs its loop, its start and its graceful shutdown."""
 
 import asyncio
 import signal
@@ -6,12 +6,13 @@ import socket
 import sys
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import uvicorn
 
 from widerank.serving.settings import Settings
+from widerank.telemetry.logs import start_logging
 from widerank.transports.http.server.pool import ConnectionPool
+from widerank.transports.http.server.tls import tls_options
 
 FINISH_SECONDS = 70
 """For requests in flight at shutdown. It is above the longest budget."""
@@ -20,30 +21,33 @@ FINISH_SECONDS = 70
 def exit_on_sigterm() -> None:
     """uvicorn raises the signal again once it has drained; exit in a way that cleans up."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    # Closing a terminal sends SIGHUP, unless `nohup` has had it ignored.
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
 
 
 class Worker(uvicorn.Server):
     def __init__(self, settings: Settings, on_started: Callable[[], None] = lambda: None) -> None:
         """Load the live version, or raise."""
         # Imported here: a worker must share its metrics before any of them is made.
-        from widerank.transports.http.app import create_app
-        from widerank.transports.http.server.connection import Connection
+        from widerank.serving.service import Service
+        from widerank.transports.http.app import create_app, direct_endpoints
+        from widerank.transports.http.middleware import RequestMiddleware
 
-        app = create_app(settings)
-        connection: Any = partial(Connection, ConnectionPool(settings))
+        start_logging()
+        self._service = service = Service(settings)
+        app = create_app(service)
+        self._middleware = RequestMiddleware(service, app, direct_endpoints(service))
         config = uvicorn.Config(
             app,
             workers=1,
             loop="uvloop",
-            http=connection,
+            http="httptools",
             ws="none",
             lifespan="on",
             interface="asgi3",
             log_config=None,
-            access_log=False,
-            proxy_headers=False,
             server_header=False,
-            timeout_keep_alive=settings.keep_alive_s,
             timeout_lame_duck=settings.drain_s,
             timeout_graceful_shutdown=FINISH_SECONDS,
         )
@@ -57,11 +61,25 @@ class Worker(uvicorn.Server):
             self._grpc = GrpcServer()
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        await super().startup(sockets)
+        await super().startup([])
         if self._grpc and sockets:
-            await self._grpc.start(self.lifespan.state["service"], sockets[0].getsockname()[0])
+            await self._grpc.start(self._service, sockets[0].getsockname()[0])
+        for listener in sockets or ():
+            self.servers.append(await self._listen(listener))
         if self.started:
             self._on_started()
+
+    async def _listen(self, listener: socket.socket) -> asyncio.Server:
+        from widerank.transports.http.server.connection import Connection
+
+        settings = self._service.settings
+        pool = ConnectionPool(settings, self.server_state, listener)
+        return await asyncio.get_running_loop().create_server(
+            partial(Connection, pool, self._middleware),
+            sock=listener,
+            backlog=self.config.backlog,
+            **tls_options(self._service.certificate, settings.read_timeout_s),
+        )
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         if self._grpc:

@@ -44,8 +44,7 @@ async def read_query(request: Request) -> tuple[ServedModel, Query, float | None
         query, budget_ms = await model.large_requests.parse(steps, len(body))
     info = request_info(request.scope)
     if query.options:
-        headers = dict(request.scope["headers"])
-        query.options.may_read_users = may_inspect(service.settings.host, headers, info)
+        query.options.may_read_users = may_inspect(service.settings.host, info)
     info.parse_seconds = perf_counter() - start
     return model, query, budget_ms
 
