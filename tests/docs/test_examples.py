@@ -32,6 +32,8 @@ NOT_RUN = {
     "locust ": "a minute of load; tests/loadtest runs a shorter one",
     "python -m loadtest.": "minutes of load, with a verdict that depends on the machine",
 }
+# tests/buckets and tests/serving/test_wait.py run such commands, against servers of their own.
+NEEDS_OTHER_HOSTS = re.compile(r"(s3|gs|az)://|--wait ")
 NOT_COMMANDS = {
     "mermaid": "a diagram",
     "nginx": "a fragment that names other hosts",
@@ -41,7 +43,7 @@ OUTPUTS = {"json": shows_json, "text": shows_text}
 
 
 def is_run(command):
-    return not command.startswith(tuple(NOT_RUN))
+    return not (command.startswith(tuple(NOT_RUN)) or NEEDS_OTHER_HOSTS.search(command))
 
 
 def commands_of(page):

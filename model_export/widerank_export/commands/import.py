@@ -5,6 +5,8 @@ from typing import Annotated, Any
 import typer
 
 from widerank.commands import new_app
+from widerank.commands.wait import DEFAULT_SECONDS, Servers, Wait, WaitSeconds
+from widerank.repository.repository import Repository
 from widerank_export.commands import collect_rarely, options
 from widerank_export.commands.options import option, text
 from widerank_export.commands.train import HELD_BACK, Hold, Out, Precision
@@ -51,14 +53,20 @@ def import_(
     out: Out,
     precision: Precision = None,
     hold: Hold = False,
+    wait: Wait = None,
+    wait_s: WaitSeconds = DEFAULT_SECONDS,
     **given: Any,
 ) -> None:
     """Add a model that was trained elsewhere to a repository, split and compressed.
 
     If the gate cannot vouch for it, it is held back and the exit status is 3.
     """
+    servers = Servers(wait, wait_s)
     collect_rarely()
     from widerank_export.release.imports import import_model
 
-    if import_model(model, sample, out, precision=precision, hold=hold, **given).held_back:
+    outcome = import_model(model, sample, out, precision=precision, hold=hold, **given)
+    if outcome.held_back:
         raise typer.Exit(HELD_BACK)
+    if outcome.live:
+        servers.wait_for(Repository(out))

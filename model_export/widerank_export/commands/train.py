@@ -4,6 +4,8 @@ from typing import Annotated, Any
 import typer
 
 from widerank.commands import new_app
+from widerank.commands.wait import DEFAULT_SECONDS, Servers, Wait, WaitSeconds
+from widerank.repository.repository import Repository
 from widerank_export.commands import collect_rarely, options
 from widerank_export.commands.options import option
 from widerank_export.models.settings import ModelName
@@ -48,6 +50,8 @@ def train(
     warm_start: WarmStart = False,
     hold: Hold = False,
     device: Device = "auto",
+    wait: Wait = None,
+    wait_s: WaitSeconds = DEFAULT_SECONDS,
     **data_options: Any,
 ) -> None:
     """Train a model on a log and add it to a repository.
@@ -57,10 +61,14 @@ def train(
     """
     given: dict[str, Any] = locals() | {"warm_start": warm_start or None}
     given |= given.pop("data_options")
+    servers = Servers(given.pop("wait"), given.pop("wait_s"))
     if config is None and options.CONFIG.is_file():
         typer.echo(f"{options.CONFIG} is not used; to use it, pass it as --config.", err=True)
     collect_rarely()
     from widerank_export.release import run
 
-    if run.train(**given).held_back:
+    outcome = run.train(**given)
+    if outcome.held_back:
         raise typer.Exit(HELD_BACK)
+    if outcome.live:
+        servers.wait_for(Repository(out))

@@ -11,6 +11,7 @@ from typer import Argument, Option
 
 from widerank.commands import new_app
 from widerank.commands.policy import policy
+from widerank.commands.wait import DEFAULT_SECONDS, Servers, Wait, WaitSeconds
 from widerank.errors import InputError, RepositoryError
 from widerank.repository.repository import DamagedRoutingError, Repository
 from widerank.repository.routing import Canary, Routing
@@ -99,19 +100,24 @@ def _escaped(text: str) -> str:
 
 
 @app.command()
-def promote(models: Models, version: Number = None) -> None:
+def promote(
+    models: Models, version: Number = None, wait: Wait = None, wait_s: WaitSeconds = DEFAULT_SECONDS
+) -> None:
     """Make a version live, even one that was held back. Default: the canary, else the newest."""
-    repository = _repository(models)
+    repository, servers = _repository(models), Servers(wait, wait_s)
     number = version or repository.routing().roles().get("canary") or repository.versions()[-1]
     _route(repository, "live", lambda routing: routing.promoted(number), repair=bool(version))
     print(f"Version {number} is live.")
+    servers.wait_for(repository)
 
 
 @app.command()
-def rollback(models: Models) -> None:
+def rollback(models: Models, wait: Wait = None, wait_s: WaitSeconds = DEFAULT_SECONDS) -> None:
     """Return to the version that was live before. Run it again to go further back."""
-    routing = _route(_repository(models), "live", Routing.rolled_back)
+    repository, servers = _repository(models), Servers(wait, wait_s)
+    routing = _route(repository, "live", Routing.rolled_back)
     print(f"Version {routing.live} is live.")
+    servers.wait_for(repository)
 
 
 @app.command()
@@ -120,11 +126,13 @@ def canary(
     version: Number = None,
     share: Annotated[float, Option(help="Of users, over 0 and up to 1.")] = 0.05,
     off: Off = False,
+    wait: Wait = None,
+    wait_s: WaitSeconds = DEFAULT_SECONDS,
 ) -> None:
     """Send a share of users to a version. They are the same users on every replica."""
     if not 0 < share <= 1:
         raise InputError(f"--share is {share:g}; give more than 0 and at most 1, such as 0.05")
-    repository = _repository(models)
+    repository, servers = _repository(models), Servers(wait, wait_s)
 
     def change(routing: Routing) -> Routing:
         number = _beside_live(repository, version, off)
@@ -132,18 +140,26 @@ def canary(
 
     _route(repository, "canary", change)
     print("There is no canary." if off else f"Version {version} takes {share * 100:g}% of users.")
+    servers.wait_for(repository)
 
 
 @app.command()
-def shadow(models: Models, version: Number = None, off: Off = False) -> None:
+def shadow(
+    models: Models,
+    version: Number = None,
+    off: Off = False,
+    wait: Wait = None,
+    wait_s: WaitSeconds = DEFAULT_SECONDS,
+) -> None:
     """Score requests with a version too. It uses spare capacity; /metrics shows how it agrees."""
-    repository = _repository(models)
+    repository, servers = _repository(models), Servers(wait, wait_s)
     _route(
         repository,
         "shadow",
         lambda routing: replace(routing, shadow=_beside_live(repository, version, off)),
     )
     print("There is no shadow." if off else f"Version {version} shadows the live one.")
+    servers.wait_for(repository)
 
 
 app.command()(policy)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from typer import Argument, Option
 
 from widerank.buckets import read_text
+from widerank.commands.wait import DEFAULT_SECONDS, Servers, Wait, WaitSeconds
 from widerank.errors import InputError, RepositoryError, RequestError
 from widerank.paths import location
 from widerank.repository.policy import Policy
@@ -26,13 +27,15 @@ def policy(
         bool, Option("--end-canary", help="Give all users the live policy again.")
     ] = False,
     off: Annotated[bool, Option("--off", help="Rank with no policy.")] = False,
+    wait: Wait = None,
+    wait_s: WaitSeconds = DEFAULT_SECONDS,
 ) -> None:
     """Set the formula and the rules for requests that send none."""
     if (file is not None) + end_canary + off > 1 or (share is not None and file is None):
         raise InputError("give one of: a POLICY, perhaps with --share; --end-canary; --off")
     if share is not None and not 0 < share <= 1:
         raise InputError(f"--share is {share:g}; give more than 0 and at most 1, such as 0.05")
-    repository = Repository(models)
+    repository, servers = Repository(models), Servers(wait, wait_s)
     repository.live()
     if file is not None:
         _use(repository, file, share)
@@ -44,6 +47,7 @@ def policy(
         print("There is no canary policy.")
     else:
         _list(repository)
+    servers.wait_for(repository)
 
 
 def _use(repository: Repository, file: Path, share: float | None) -> None:

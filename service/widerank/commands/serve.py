@@ -54,6 +54,9 @@ def serve(
     log_dir: Annotated[
         Path | None, Option(help="Log impressions, with users' data, and feedback. Default: off.")
     ] = None,
+    mirror_dir: Annotated[
+        Path | None, Option(help="Keeps copies of a bucket's versions. Default: temporary.")
+    ] = None,
     drift: Annotated[bool | None, Option(help="Measure features' drift. Default: on.")] = None,
     max_candidates: Annotated[int | None, Option(help="Default: 10000.")] = None,
     max_body_mb: Annotated[int | None, Option(help="Default: 16.")] = None,
@@ -67,7 +70,10 @@ def serve(
     Each option is also a variable, such as WIDERANK_BUDGET_MS. Set WIDERANK_API_KEY to require
     a bearer token.
     """
+    from widerank.serving.mirrors import start_mirrors
     from widerank.serving.settings import Settings
     from widerank.transports.http.server import run as server
 
-    server.serve(Settings.of(**context.params | {"models": models or None}))
+    settings = Settings.of(**context.params | {"models": models or None})
+    start_mirrors(settings)
+    server.serve(settings)

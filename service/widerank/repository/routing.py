@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 import msgspec
 from msgspec.structs import replace
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64_intdigest, xxh32_intdigest
 
 from widerank.errors import RepositoryError
 
@@ -53,6 +53,11 @@ class Routing(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fi
         """Those in force. Every version that has a role must be able to rank by each of them."""
         canary = self.policy_canary.policy if self.policy_canary else None
         return [number for number in (self.policy, canary) if number]
+
+    def checksum(self, created: str = "") -> int:
+        """Of all that decides what is served. The time at which the live version was `created`
+        tells this routing from the same one in another repository."""
+        return xxh32_intdigest(msgspec.json.encode([replace(self, history=()), created])) + 1
 
     def with_policy(self, number: int) -> Self:
         ends = self.policy_canary and self.policy_canary.policy == number

@@ -6,12 +6,13 @@ from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from widerank.errors import RepositoryError, WiderankError
+from widerank.errors import BucketError, RepositoryError, WiderankError
 from widerank.features.spec import Spec
 from widerank.ranking.engine import Engine, EngineOptions
 from widerank.repository.manifest import FILE_NAME, Manifest, read_manifest
 from widerank.repository.repository import Repository
 from widerank.scheduling.warmup import WarmEngine
+from widerank.serving.names import ModelSource
 from widerank.serving.observer import Observer
 from widerank.snapshot import Stamp, stamp
 from widerank.telemetry.logs import model_log
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from widerank.store.store import Store
 
 _RETRY_SECONDS = 300  # Even with its files unchanged: the cause may have been this host's.
+_BUCKET_RETRY_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,9 @@ class _Refused:
     reason: str
     files: dict[Path, Stamp]
     at: float
+    pause: float
+    """The seconds until the next attempt."""
+    by_bucket: bool
 
 
 class Loader:
@@ -38,9 +43,10 @@ class Loader:
         options: EngineOptions,
         store: "Store | None",
         observer: Observer,
-        label: str,
+        source: ModelSource,
     ) -> None:
-        self._log = model_log(__name__, label)
+        self._log = model_log(__name__, source.label)
+        self._source = source
         self._repository = repository
         self._options = options
         self._store = store
@@ -51,22 +57,28 @@ class Loader:
     def engine(self, number: int) -> WarmEngine:
         """A verified, warm engine with the live items and signals. Raises the reason if it is
         refused. It is then tried again when its files change, as they do while it is copied."""
-        folder = self._repository.root / str(number)
+        folder = self._source.path / str(number)
         files = {path: stamp(path) for path in folder.rglob("*")}
         earlier = self._refused.get(number)
-        if earlier and earlier.files == files and monotonic() - earlier.at < _RETRY_SECONDS:
+        if earlier and earlier.files == files and monotonic() - earlier.at < earlier.pause:
             raise RepositoryError(earlier.reason)
         try:
             engine = self._load(number)
         except Exception as error:  # Whatever a version holds, the worker must go on serving.
             known = isinstance(error, WiderankError)
             reason = str(error) if known else f"{folder} cannot be loaded ({error!r:.300})"
-            self._refused[number] = _Refused(reason, files, monotonic())
+            by_bucket = isinstance(error, BucketError)
+            pause = self._pause(earlier, by_bucket)
+            self._refused[number] = _Refused(reason, files, monotonic(), pause, by_bucket)
             raise RepositoryError(reason) from error
         self._refused.pop(number, None)
         precision, provider = engine.model.precision, self._options.provider
         self._log.info("version %d is loaded: %s on %s", number, precision, provider)
         return engine
+
+    def awaits_bucket(self, number: int) -> bool:
+        """Whether the version was refused only because it could not be downloaded."""
+        return number in self._refused and self._refused[number].by_bucket
 
     def specs(self) -> dict[int, Spec]:
         """Of every readable version, pruned ones included."""
@@ -86,9 +98,18 @@ class Loader:
                 f"{engine.version.folder} was replaced after it was loaded; restart the server"
             )
 
+    def _pause(self, earlier: _Refused | None, by_bucket: bool) -> float:
+        """A mirror does not show when a bucket's files change. So a version in a bucket is tried
+        again soon, and less and less often if the fault is its own."""
+        if not self._source.url:
+            return _RETRY_SECONDS
+        if by_bucket or not earlier:
+            return _BUCKET_RETRY_SECONDS
+        return min(2 * earlier.pause, _RETRY_SECONDS)
+
     def _manifest(self, number: int) -> Manifest | None:
         """Read only when the file is new, and kept without its bulky parts."""
-        folder = self._repository.root / str(number)
+        folder = self._source.path / str(number)
         written = stamp(folder / FILE_NAME)
         if number not in self._manifests or self._manifests[number][0] != written:
             try:
@@ -103,8 +124,6 @@ class Loader:
 
     def _load(self, number: int) -> WarmEngine:
         version = self._repository.open(number)
-        if self._store:
-            self._store.hold_vocabularies(version)
         engine = WarmEngine(version, self._options)
         if self._store:
             self._store.items.attach(engine)

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from widerank.errors import InputError, RepositoryError, quoted
-from widerank.paths import local_path
+from widerank.paths import BucketPath, location
+from widerank.repository.storage.copies import folder_for
+from widerank.scratch import process_scratch
 
 DEFAULT_NAME = "ranker"
 
@@ -17,9 +19,12 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 @dataclass(frozen=True)
 class ModelSource:
     path: Path
+    """The folder that workers read: the repository, or this server's mirror of it."""
     label: str = ""
     """The name that it was given. A lone repository may have none, and then none is shown in
     answers, metrics or logs."""
+    url: Path | None = None
+    """The repository, if it is in a bucket."""
 
     @property
     def name(self) -> str:
@@ -31,14 +36,16 @@ def split_variable(text: str) -> list[str]:
     return re.split(r"[,\s]+(?=[^,\s/=]+=)", text) if _is_named(text) else [text]
 
 
-def model_sources(arguments: Sequence[str]) -> tuple[ModelSource, ...]:
+def model_sources(
+    arguments: Sequence[str], mirror_dir: Path | None = None
+) -> tuple[ModelSource, ...]:
     if len(arguments) == 1 and not _is_named(arguments[0]):
-        return (ModelSource(local_path(arguments[0])),)
+        return (_source(arguments[0], "", mirror_dir),)
     sources: dict[str, ModelSource] = {}
     for argument in arguments:
         name, _, path = argument.partition("=")
         if not path or "/" in name:
-            local_path(argument)
+            location(argument)  # A URL with a password is refused without being shown.
             raise InputError(
                 f"{quoted(argument)} is not NAME=REPOSITORY; name every model, as in "
                 "`widerank serve home=models/home search=models/search`"
@@ -51,8 +58,7 @@ def model_sources(arguments: Sequence[str]) -> tuple[ModelSource, ...]:
         # A name is also a log folder's, and some file systems ignore case.
         if name.lower() in sources:
             raise InputError(f"two models are named {quoted(name)}; give each a name of its own")
-        # A shell does not expand the ~ in `a-b=~/models`.
-        sources[name.lower()] = ModelSource(local_path(path).expanduser(), name)
+        sources[name.lower()] = _source(path, name, mirror_dir)
     return tuple(sources.values())
 
 
@@ -66,6 +72,13 @@ def require_any(sources: Sequence[ModelSource], attempt: Callable[[ModelSource],
             causes.append(f"{source.label}: {error}" if source.label else str(error))
     if len(causes) == len(sources):
         raise RepositoryError(". ".join(causes))
+
+
+def _source(given: str, label: str, mirror_dir: Path | None) -> ModelSource:
+    if isinstance(root := location(given), BucketPath):
+        return ModelSource(folder_for(root, mirror_dir or process_scratch()), label, root)
+    # A shell does not expand the ~ in `a-b=~/models`.
+    return ModelSource(root.expanduser() if label else root, label)
 
 
 def _is_named(argument: str) -> bool:

@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 import msgspec
-from prometheus_client import Gauge
 
 from widerank.errors import RepositoryError, UnavailableError
 from widerank.pacing import Traffic, enter_background, yield_to_requests
@@ -15,17 +14,20 @@ from widerank.ranking.engine import Engine, EngineOptions
 from widerank.repository.repository import Repository
 from widerank.repository.routing import Routing
 from widerank.repository.storage import ROUTING_FILE
+from widerank.repository.storage.mirror import Mirror
 from widerank.scheduling.warmup import WarmEngine
 from widerank.serving.lease import Loaded
 from widerank.serving.loader import Loader
 from widerank.serving.memory import release_unused
+from widerank.serving.mirrors import vocabulary_cache
 from widerank.serving.names import ModelSource
 from widerank.serving.observer import Observer
 from widerank.serving.routes import Routes
 from widerank.serving.settings import Settings
 from widerank.store.schema import Schema
 from widerank.telemetry.logs import model_log
-from widerank.telemetry.metrics import NAME, count_loaded, forget
+from widerank.telemetry.metrics import count_loaded, forget
+from widerank.telemetry.rollouts import WorkerRouting, count_refusals, publish_routing
 
 if TYPE_CHECKING:
     from widerank.store.store import Store
@@ -33,13 +35,6 @@ if TYPE_CHECKING:
 _POLL_SECONDS = 0.25
 _POLLS_PER_LISTING = 4
 _RETIRED_WITH_METRICS = 5  # So many stay in /metrics, for their last counts to be scraped.
-
-_REFUSALS = Gauge(
-    "widerank_rollout_refusals",
-    "Routed versions, or routing files, that a worker refuses at present.",
-    [NAME],
-    multiprocess_mode="livemax",
-)
 
 
 State = Literal["ready", "refusing", "unavailable"]
@@ -57,14 +52,17 @@ class Rollout:
     def __init__(
         self, settings: Settings, source: ModelSource, observer: Observer, store: "Store | None"
     ) -> None:
-        self.repository = Repository(source.path)
+        self._vocabularies = vocabulary_cache(settings, source)
+        cache = self._vocabularies.fill if self._vocabularies else None
+        self._mirror = Mirror(source.url, source.path.parent, cache) if source.url else None
+        self.repository = Repository(source.url or source.path, self._mirror)
         self.refusals: tuple[Refusal, ...] = ()
         self.schema = Schema(collected=tuple(settings.collected))
         cache_mb = settings.item_cache_mb // len(settings.sources)
         options = EngineOptions(settings.provider, settings.precision == "fp32", cache_mb)
-        self._label = source.label
+        self._label, self._folder = source.label, source.path
         self._log = model_log(__name__, source.label)
-        self._loader = Loader(self.repository, options, store, observer, source.label)
+        self._loader = Loader(self.repository, options, store, observer, source)
         self._routes: Routes | None = None
         self._retired: list[Loaded] = []
         self._past: list[int] = []
@@ -74,6 +72,8 @@ class Rollout:
     def start(self) -> None:
         """Load what is routed, or raise. If it raises, `watching` goes on trying."""
         try:
+            if (problem := self._refresh_mirror()) and not self.repository.routing().live:
+                raise RepositoryError(problem)
             routes = self._with_policies(Loaded(self._last_good()), self.repository.routing())
             self._switch(routes)
         except (RepositoryError, OSError) as error:
@@ -145,18 +145,20 @@ class Rollout:
                 if listing:
                     if self.started:
                         self._accept_names(self.routes)
+                        self._renew_vocabularies()
                     share_names()
             except Exception:
                 self._log.exception("the repository could not be followed; trying again")
 
     def _follow_routing(self) -> None:
-        refusals = []
+        problem = self._refresh_mirror()
+        refusals = [Refusal(None, problem)] if problem else []
         try:
             routing = self.repository.routing()
             if routing.live is None:
-                path = self.repository.root / ROUTING_FILE
-                problem = "names no live version" if path.exists() else "is missing"
-                raise RepositoryError(f"{path} {problem}; restore it, or check the mount")
+                path = self._folder / ROUTING_FILE
+                fault = "names no live version" if path.exists() else "is missing"
+                raise RepositoryError(f"{path} {fault}; restore it, or check the mount")
         except RepositoryError as error:
             routing = self.routes.routing()
             refusals.append(Refusal(None, str(error)))
@@ -184,6 +186,25 @@ class Rollout:
         if routes != self.routes:
             self._switch(routes)
         self._report(tuple(refusals))
+        # An outage of the bucket is no answer to a rollout, so `--wait` must go on waiting.
+        is_outage = problem or any(map(self._loader.awaits_bucket, routing.roles().values()))
+        self._publish(refused=routing if refusals and not is_outage else None)
+
+    def _refresh_mirror(self) -> str | None:
+        """Why the mirror may be out of date, if there is one and it may be."""
+        try:
+            return self._mirror.refresh() if self._mirror else None
+        except OSError as error:
+            return f"cannot update {self._folder} ({error.strerror}); check its disk"
+
+    def _renew_vocabularies(self) -> None:
+        if self._vocabularies:
+            engines = self.routes.engines().values()
+            self._vocabularies.renew(engine.version.manifest for engine in engines)
+
+    def _publish(self, refused: Routing | None) -> None:
+        served = self.routes.routing().checksum(self.live.version.manifest.created)
+        publish_routing(self._label, WorkerRouting(served, refused.checksum() if refused else 0))
 
     def _with_policies(self, live: Loaded, routing: Routing) -> Routes:
         """Raises if the routed policies cannot be read, or the version cannot rank by them."""
@@ -221,7 +242,7 @@ class Rollout:
             elif self._label:  # With no name it is the only model, and the server exits.
                 self._log.error("no version can be loaded: %s", refusal.reason)
         self.refusals = refusals
-        _REFUSALS.labels(self._label).set(len(refusals))
+        count_refusals(self._label, len(refusals))
 
     def _accept_names(self, routes: Routes | None) -> None:
         engines, policies = (routes.engines(), routes.policies()) if routes else ({}, [])

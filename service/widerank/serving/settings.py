@@ -38,6 +38,7 @@ class Settings(BaseSettings):
     user_cache_mb: int = Field(64, ge=1)
     collect: str = ""
     log_dir: Path | None = None
+    mirror_dir: Path | None = None
     drift: bool = True
     api_key: SecretStr | None = None
     keys_file: Path | None = None
@@ -78,15 +79,17 @@ class Settings(BaseSettings):
                 ) from None
             option = f"--{name.replace('_', '-')}"
             raise InputError(f"{option} (or WIDERANK_{name.upper()}): {first['msg']}") from None
-        model_sources(settings.models)
-        if settings.log_dir:
-            local_path(settings.log_dir)
+        for folder in filter(None, (settings.log_dir, settings.mirror_dir)):
+            local_path(folder)
+        for source in model_sources(settings.models, settings.mirror_dir):
+            if source.url:  # A temporary folder is chosen here, once for all workers.
+                settings = settings.model_copy(update={"mirror_dir": source.path.parent})
         return settings
 
     @cached_property
     def sources(self) -> tuple[ModelSource, ...]:
         """The default model is the first."""
-        return model_sources(self.models)
+        return model_sources(self.models, self.mirror_dir)
 
     @property
     def worker_count(self) -> int:

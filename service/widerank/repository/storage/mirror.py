@@ -59,9 +59,8 @@ class Mirror(FolderStorage):
 
     def refresh(self, *, now: bool = False) -> str | None:
         """Call it often. Returns why the mirror may be out of date, if it may be."""
-        syncing = FileLock(self.root / ".syncing", timeout=-1 if now else 0)
         if now or _is_older(self._state().read, _ROUTING_SECONDS):
-            with suppress(Timeout), syncing:
+            with suppress(Timeout), FileLock(self.root / ".syncing", timeout=-1 if now else 0):
                 state = _State() if now else self._state()
                 if _is_older(state.read, _ROUTING_SECONDS):
                     try:
