@@ -19,6 +19,7 @@ from widerank_export.dataset.synthetic import app_store_log
 from widerank_export.evaluation.validation import score_validation
 from widerank_export.release.evidence import compare, measured
 from widerank_export.release.gate import judge, judge_first, other_label
+from widerank_export.release.units import scale_factor
 
 QUICK = {"label": "click", "model": "wide", "epochs": 2, "precision": "fp32", "crosses": []}
 CLICK = pl.col("click")
@@ -180,6 +181,29 @@ def test_a_broken_log_is_held_back(shop, verdict, change, failed):
 @pytest.mark.parametrize(("change", "failed"), FAULTS)
 def test_a_live_version_of_format_1_is_enough_to_judge_by(models, verdict, change, failed):
     assert verdict(models, change(app_store_log(8000, day=1))).failed == failed
+
+
+@pytest.mark.parametrize("factor", [100, 0.001])
+def test_a_number_in_another_unit_on_the_latest_day_is_held_back(shop, verdict, factor):
+    today = log(2).with_columns(pl.col("price") * factor)
+    judged = verdict(shop, pl.concat([log(1), today]))
+    assert judged.failed == "cannot compare"
+    assert "'price' is about" in judged.reason
+
+
+def test_so_is_one_in_the_item_table_after_a_warm_start(shop, tmp_path):
+    items = log(1).select("item_id", pl.col("price") * 100).unique()
+    items.write_csv(tmp_path / "items.csv")
+    outcome, _ = train(log(1).drop("price"), shop, items=tmp_path / "items.csv", warm_start=True)
+    assert "'price' is about 100 times larger" in outcome.verdict.reason
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [(range(8, 15), range(359, 366)), (range(359, 366), range(1, 8)), (range(9), range(0, 45, 5))],
+)
+def test_days_of_the_year_and_growth_are_no_change_of_unit(old, new):
+    assert scale_factor(np.array(old) + 0.5, np.array(new) + 0.5) is None
 
 
 def test_clicks_lost_on_one_device_are_noticed(tmp_path, verdict):

@@ -20,6 +20,7 @@ from widerank_export.evaluation.predictions import AmountPredictions, Prediction
 from widerank_export.evaluation.scoring import Scored
 from widerank_export.evaluation.validation import score_validation
 from widerank_export.release.segments import segment_rates
+from widerank_export.release.units import check_units
 from widerank_export.training.batches import spread, weights_of
 
 _FEWEST_FRESH_ROWS = 100
@@ -62,6 +63,7 @@ def compare(repository: Repository, live: int, data: Prepared, new: Scored) -> C
     try:
         version = repository.open(live)
         notes = check_coverage(version, data.log.validation())
+        check_units(version.encoder.spec, data)
         scored = score_validation(version, data)
     except WiderankError as error:
         return Comparison(live=live, error=str(error))
