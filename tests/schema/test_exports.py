@@ -12,6 +12,7 @@ from widerank.errors import InputError
 from widerank.features.encoder import Encoder
 from widerank.features.spec import Side
 from widerank.features.vocabulary import Vocabulary
+from widerank_export.evaluation.signals import times_of
 
 ROWS = 2000
 draw = np.random.default_rng(5)
@@ -137,8 +138,50 @@ def test_times_in_an_unknown_spelling_ask_for_their_format(prepared, time_format
 def test_a_time_of_day_is_no_category_unless_it_is_a_slot(prepared):
     clock = spelt("%H:%M:%S", START + 37 * np.arange(ROWS))
     data = prepared({"date": spelt("%Y-%m-%d"), "time": clock, "slot": spelt("%H:%M")})
-    assert data.log.roles.time == "date"
+    assert data.log.roles.time == "date+time"
     assert list(data.encoder.fields) == ["slot"]
+
+
+@pytest.mark.parametrize(
+    ("columns", "time_format"),
+    [
+        ({"Date": "%Y-%m-%d", "Time": "%H:%M:%S"}, None),
+        ({"event_date": "%d %b %Y", "event_time": "%I:%M %p"}, None),
+        ({"date": "%Y-%m-%d 00:00:00", "time": "%H:%M"}, None),
+        ({"date": "%d/%m/%Y", "time": "%H:%M:%S"}, "%d/%m/%Y"),
+        ({"date": "%d/%m/%Y", "time": "%H:%M"}, "%d/%m/%Y %H:%M"),
+        ({"dt": "%Y%m%d", "hour": "%H"}, None),
+    ],
+)
+def test_a_date_and_its_time_of_day_are_one_time(prepared, columns, time_format):
+    log = {name: spelt(spelling) for name, spelling in columns.items()} | {"item_id": ITEM}
+    data = prepared(log, time_format=time_format)
+    spec = data.encoder.spec
+    assert spec.time == "+".join(columns)
+    assert [*data.train.times, *data.valid.times] == HOURS.tolist()
+    assert next(iter(columns)) not in data.encoder.fields
+    assert spec.names() > columns.keys()
+    assert times_of(next(data.log.sources[0].batches()), spec).tolist() == HOURS.tolist()
+    assert prepared(log, time=spec.time, time_format=time_format).encoder.spec == spec
+
+
+@pytest.mark.parametrize(
+    ("log", "settings"),
+    [
+        ({"date": spelt("%Y-%m-%d %H:%M"), "hour": spelt("%H")}, {}),
+        ({"date": spelt("%Y-%m-%d"), "time": ITEM % 24}, {}),
+        ({"date": spelt("%Y-%m-%d"), "time": spelt("%H:%M")}, {"time": "date"}),
+    ],
+)
+def test_a_whole_time_a_duration_and_a_named_date_are_not_joined(prepared, log, settings):
+    assert prepared(log, **settings).log.roles.time == "date"
+
+
+def test_texts_are_counted_over_all_the_training_rows(prepared):
+    def log(first):
+        return {"query": [f"cheap red shoes {first + row % 50}" for row in range(ROWS)]}
+
+    assert prepared(log(0), log(50)).distinct["query"] == 100
 
 
 def test_folders_for_the_year_month_and_day_are_one_date(prepared, tmp_path):

@@ -31,8 +31,9 @@ def print_summary(data: Prepared, console: Console) -> None:
         kind, side, distinct = field.feature.kind, field.feature.side, f"{data.distinct[name]:,}"
         table.add_row(*map(_plain, (name, kind, side, distinct, describe(data, field))))
     for name, reason in data.encoder.spec.left_out.items():
-        style = None if name in data.leaks else "dim"
-        table.add_row(*map(_plain, (name, "left out", "", "", reason)), style=style)
+        if name not in data.encoder.derived:  # A logged signal is derived again, and listed below.
+            style = None if name in data.leaks else "dim"
+            table.add_row(*map(_plain, (name, "left out", "", "", reason)), style=style)
     for name, field in data.encoder.derived.items() if data.signals else ():
         assert data.signals
         words = data.signals.definition.in_words(name)

@@ -22,6 +22,7 @@ from widerank_export.formats.cells import Doubles, Mask, RawBatch
 from widerank_export.formats.times import Clock
 from widerank_export.schema.groups import id_keys
 from widerank_export.schema.heads import read_outcomes
+from widerank_export.schema.joined_time import with_joined_time
 from widerank_export.schema.roles import dataset_time
 
 SignalSource = Callable[[RawBatch, Rows, Doubles | None], None]
@@ -67,6 +68,7 @@ class FrozenSignals:
 
 def times_of(batch: RawBatch, spec: Spec) -> Doubles | None:
     """None if the file has no times that can be read, and NaN for a row that has none."""
+    batch = with_joined_time(batch, spec.time)
     name = spec.time if spec.time in batch else dataset_time(batch.__contains__)
     if spec.time and name:
         cells = batch[name]

@@ -18,6 +18,7 @@ _MOMENT = (
     r"(?:(?<sign>[+-])(?<zone_hour>\d\d):?(?<zone_minute>\d\d)?(?:\s[A-Z]+|\s\(.*\))?)?)?$"
 )
 _TIME_OF_DAY = r"(?i)^\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)?\s*(?:[ap]m|Z|[+-][\d:]+)?$"
+_HOUR_DIRECTIVE = r"%-?[HIklsTRXrc+]"
 _FOUR_NUMBERS = r"\d(?:\D+\d+){3}"
 _NOISE = re.compile(r"(?i)^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(?:st|nd|rd|th)\b")
 _PLAIN = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%Y %b %d")
@@ -80,8 +81,11 @@ class Clock:
 
     def try_seconds(self, cells: Cells) -> Doubles:
         """Each distinct text as a time, or as NaN."""
-        if self._format:
+        if self._format and re.search(_HOUR_DIRECTIVE, self._format):
             seconds = _formatted(cells.texts, self._format)
+        elif self._format:  # It is for the date, which a time of day may follow.
+            parts = _split(cells.texts)
+            seconds = _formatted(parts["day"], self._format) + _since_midnight(parts)
         elif (numbers := _as_numbers(cells)) is not None:
             seconds = self._notation(numbers)
         else:
@@ -145,6 +149,12 @@ def _split(texts: pl.Series) -> pl.DataFrame:
 def _spelt(texts: pl.Series, formats: tuple[str, ...]) -> Doubles:
     parts = _split(texts)
     midnights = {day: _midnight(day, formats) for day in parts["day"].drop_nulls().unique()}
+    days = parts["day"].replace_strict(midnights, default=None, return_dtype=pl.Float64)
+    return np.asarray(days.to_numpy() + _since_midnight(parts))
+
+
+def _since_midnight(parts: pl.DataFrame) -> Doubles:
+    """In seconds, less the zone's offset. `parts` are from `_split`."""
 
     def part(name: str) -> pl.Expr:
         return pl.col(name).str.replace(",", ".").cast(pl.Float64, strict=False).fill_null(0)
@@ -152,11 +162,9 @@ def _spelt(texts: pl.Series, formats: tuple[str, ...]) -> Doubles:
     afternoon = pl.col("half").str.to_lowercase() == "p"
     hour = (part("hour") % 12 + 12 * afternoon).fill_null(part("hour"))
     zone = 3600 * part("zone_hour") + 60 * part("zone_minute")
-    seconds = (
-        pl.col("day").replace_strict(midnights, default=None, return_dtype=pl.Float64)
-        + (3600 * hour + 60 * part("minute") + part("second"))
-        - pl.when(pl.col("sign") == "-").then(-zone).otherwise(zone)
-    )
+    seconds = (3600 * hour + 60 * part("minute") + part("second")) - pl.when(
+        pl.col("sign") == "-"
+    ).then(-zone).otherwise(zone)
     on_clock = (hour <= 24) & (part("minute") < 60) & (part("second") < 61)
     return parts.select(pl.when(on_clock).then(seconds)).to_series().to_numpy()
 

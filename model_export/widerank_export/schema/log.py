@@ -20,6 +20,7 @@ from widerank_export.schema.bad_cells import BadCells
 from widerank_export.schema.config import DataConfig
 from widerank_export.schema.groups import Keys, group_keys
 from widerank_export.schema.heads import read_outcomes, with_prerequisites, with_rule
+from widerank_export.schema.joined_time import with_joined_time
 from widerank_export.schema.list_rows import ListRows
 from widerank_export.schema.positives import as_positives
 from widerank_export.schema.roles import Roles, find_roles
@@ -141,7 +142,8 @@ def _read(paths: Sequence[Path], config: DataConfig, scratch: Path, was: Spec | 
     for place, reader in enumerate(readers):
         files.append([])
         for number, (batch, _) in enumerate(chain.from_iterable(map(list_rows.expand, reader))):
-            spooled, size = spool(batch, scratch / f"{place}-{number}")
+            timed = with_joined_time(batch, roles.time)
+            spooled, size = spool(timed, scratch / f"{place}-{number}")
             if place == number == 0 and not first_head.is_amount:
                 check_first_labels(spooled[roles.label], config.positive or first_head.positive)
             check_ids(spooled, roles.ids.values())

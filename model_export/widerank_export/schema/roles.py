@@ -9,11 +9,18 @@ from widerank.errors import InputError, quoted
 from widerank.features.spec import Head, Side, Spec, fold
 from widerank_export.formats.cells import Cells, RawBatch
 from widerank_export.formats.files import Source
-from widerank_export.formats.times import Clock, are_dates, are_instants, look_like_times
+from widerank_export.formats.times import (
+    Clock,
+    are_dates,
+    are_instants,
+    are_times_of_day,
+    look_like_times,
+)
 from widerank_export.schema.bad_cells import BAD_SHARE, BadCells
 from widerank_export.schema.config import DataConfig
 from widerank_export.schema.groups import LIST_NUMBER, holds_groups
 from widerank_export.schema.heads import named_heads
+from widerank_export.schema.joined_time import joined_name, time_columns, with_joined_time
 from widerank_export.schema.list_rows import ListRows
 from widerank_export.schema.names import TIME_UNITS
 from widerank_export.schema.outcomes import parse_positions
@@ -41,6 +48,8 @@ class Roles:
     position: str | None
     group: str | None = None
     """The column that says which rows were shown as one list."""
+    date: str | None = None
+    """If `time` is two columns joined, the first."""
 
     @property
     def label(self) -> str:
@@ -50,6 +59,7 @@ class Roles:
     def left_out(self) -> dict[str, str]:
         reasons = [
             (self.time, "the time, which orders the rows"),
+            (self.date, "the date, which is part of the time"),
             (self.weight, "the weight of each row"),
             (self.position, "the position: a bias in training, and unknown when ranking"),
             (self.group, "the group: which rows were shown as one list"),
@@ -113,7 +123,8 @@ def find_roles(
 
     def inherited(given: str | None, earlier: str | None) -> str | None:
         """A warm start keeps a role, unless the log has lost its column or it is now ignored."""
-        kept = earlier in first and fold(earlier or "") not in map(fold, config.ignore)
+        is_logged = earlier in with_joined_time(first, earlier)
+        kept = is_logged and fold(earlier or "") not in map(fold, config.ignore)
         return earlier if given is None and kept else given
 
     weight = inherited(config.weight, was.weight if was else None)
@@ -122,6 +133,12 @@ def find_roles(
     group = inherited(config.group, was.group if was else None)
     if time is None:
         time = found(_TIME_NAMES, lambda cells: unclaimed(cells) and _holds_times(cells, config))
+        time = time and joined_name(time, first, config.time_format)
+    time_parts = [
+        str(named(name, "--time ('' for none)", logs))
+        for name in time_columns(time or "", first.__contains__)
+        if name
+    ]
     if position is None:
         names = ["widerankposition", "position"]
         position = found(names, lambda cells: unclaimed(cells) and _holds_places(cells))
@@ -134,12 +151,14 @@ def find_roles(
     roles = Roles(
         heads,
         ids,
-        named(time, "--time ('' for none)", logs),
+        "+".join(time_parts) or None,
         named(weight, "--weight", logs),
         named(position, "--position", logs[:1]),
         group,
+        time_parts[0] if len(time_parts) > 1 else None,
     )
-    keys = [fold(name or "") for name in (*outcomes, *ids.values(), time, weight, position, group)]
+    names = [*outcomes, *ids.values(), *time_parts]
+    keys = [fold(name or "") for name in (*names, weight, position, group)]
     for name in roles.names():
         if keys.count(fold(name)) > 1:
             raise InputError(f"column {quoted(name)} is given two roles; give each its own column")
@@ -171,7 +190,7 @@ def _holds_times(cells: Cells, config: DataConfig) -> bool:
         return True
     if config.time_format:
         # `hour` and `day` may be features beside the column that the format is for.
-        is_part = fold(cells.origin.column) in ("hour", "day")
+        is_part = fold(cells.origin.column) in ("hour", "day") or are_times_of_day(cells.texts)
         return not is_part or not np.isnan(Clock((), config.time_format).try_seconds(cells)).all()
     numbers, problems = cells.try_numbers()
     if len(problems) > len(numbers) / 2 or np.isnan(numbers).all():

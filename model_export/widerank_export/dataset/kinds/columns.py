@@ -5,8 +5,10 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import msgspec
+import polars as pl
 
 from widerank.features.contract import Array
 from widerank.features.encoder import Field
@@ -37,16 +39,17 @@ class TrainingValues:
     """Up to so many rows of each batch: their cells or their table values, and their times."""
 
     def sample(self) -> tuple[list[Value], int]:
-        """Some of the distinct values, and a lower bound on how many there are."""
+        """Some of the values, and how many distinct ones the training rows have."""
         tabled: list[Value] = [value for value in self.tabled if value is not None]
         sample = tabled[:: len(tabled) // _SAMPLED_VALUES + 1]
-        distinct = len({hash(msgspec.json.encode(value)) for value in tabled})
+        used = (value for value in compress(self.tabled, self.uses) if value is not None)
+        in_table, in_log = {hash(msgspec.json.encode(value)) for value in used}, []
         for cells in self.logged():
             texts = cells.texts.filter(cells.texts != "")
-            distinct = max(distinct, len(texts))
+            in_log.append(texts.hash())
             if len(sample) < _SAMPLED_VALUES:
                 sample += texts.sort().gather_every(len(texts) // _SAMPLED_VALUES + 1).to_list()
-        return sample, distinct
+        return sample, max(len(in_table), pl.concat(in_log).n_unique() if in_log else 0)
 
 
 @dataclass(frozen=True)
