@@ -36,8 +36,12 @@ def train(folder, *, with_items, **settings):
         click=(draw.random(3000) < 0.1 + items / 50).astype(int),
     )
     if with_items:
-        table = write_log(folder / "items.csv", item_id=ITEMS, **EXTRAS)
-        settings |= {"items": table, "ignore": list(EXTRAS)}
+        mixed = {
+            "brand": ["3", "101", "7", "acme", "zeta"] * 6,
+            "stars": ["4", "5", "unrated"] * 10,
+        }
+        table = write_log(folder / "items.csv", item_id=ITEMS, **EXTRAS, **mixed)
+        settings |= {"items": table, "ignore": list(EXTRAS), "category": list(mixed)}
     quick = {"model": "wide", "epochs": 1, "search_crosses": False, "console": Console(quiet=True)}
     return widerank_export.train(log, folder / "models", label="click", **quick, **settings)
 
@@ -65,6 +69,17 @@ def test_they_are_kept_as_written_and_rules_may_name_them(trained):
     items = ranker.rank({}, ITEMS, 3, score="margin", rules=rules).items
     assert [item.id for item in items] == ["i29", "i27", "i26"]
     assert Schema.of(Repository(trained)).records("item", [{"id": "i1", "margin": 3}])
+
+
+@pytest.mark.parametrize("name", ["title", "brand", "tags"])
+def test_words_are_no_factor_even_if_some_look_like_numbers(trained, name):
+    with pytest.raises(RequestError, match=f"'{name}' is not a number"):
+        Ranker.load(trained, 1).rank({}, ITEMS, score=f"click * {name}")
+
+
+def test_numbers_with_one_word_among_them_are_a_factor(trained):
+    items = Ranker.load(trained, 1).rank({}, ["i0", "i1", "i2"], score="stars").items
+    assert [item.score for item in items] == [5, 4, 0]
 
 
 def test_seen_is_whether_the_user_was_shown_the_item(trained, ranker):

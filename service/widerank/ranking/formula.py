@@ -4,6 +4,7 @@ import ast
 import math
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, reduce
 from itertools import pairwise
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 
 from widerank.errors import RequestError, quoted
 from widerank.features.contract import Array
-from widerank.features.kinds.date import iso_seconds
+from widerank.features.kinds.date import iso, iso_seconds
 from widerank.features.values import token
 from widerank.ranking.columns import NO_KEY, SEVERAL, Columns, Form, Use, key_of
 from widerank.ranking.syntax import Constant, Name, parse
@@ -192,6 +193,7 @@ class _Compiler:
 
     def _is_any(self, name: Name, wanted: frozenset[str]) -> _Step:
         keys, as_tokens = self._column(name, Form.KEY), Use(name.text, Form.TOKENS)
+        wanted = wanted.union(*map(_date_spellings, wanted))
         # SEVERAL matches nothing here, since a column that has it is compared by its tokens.
         options = np.sort([*map(key_of, wanted)] or [SEVERAL])
 
@@ -222,6 +224,15 @@ class _Compiler:
         use = Use(name.text, form)
         self.uses[use] = None
         return lambda columns: columns[use]
+
+
+def _date_spellings(text: str) -> list[str]:
+    """If `text` is a date, the other ways in which a table or a request writes that instant."""
+    if (seconds := iso_seconds(text)) is not None:
+        with suppress(OverflowError):
+            stored = iso(seconds)
+            return [stored, stored.removesuffix("T00:00:00Z"), str(int(seconds))]
+    return []
 
 
 def _has_comparison(node: ast.expr) -> bool:

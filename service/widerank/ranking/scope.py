@@ -2,11 +2,14 @@
 
 import difflib
 from collections.abc import Iterable
-from itertools import islice
+
+import msgspec
 
 from widerank.errors import RepositoryError, RequestError, quoted
+from widerank.features.arrays import Texts
 from widerank.features.kinds import CODECS
 from widerank.features.spec import Side, fold
+from widerank.features.values import MISSING_NUMBERS
 from widerank.ranking.columns import Form, Use, is_numeric
 from widerank.ranking.derived import derived_values, why_not_derived
 from widerank.ranking.formula import Expression, parse_formula
@@ -14,7 +17,8 @@ from widerank.ranking.rules import RuleSet, parse_rules
 from widerank.repository.policy import Policy
 from widerank.repository.version import Version
 
-_TOKENS_TRIED = 20
+_VALUES_TRIED = 200
+_MOST_WORDS = 0.05
 _MOST_REMEMBERED = 256
 
 
@@ -35,10 +39,7 @@ class Scope:
             if CODECS[feature.kind].has_vocabulary and feature.name != spec.item_id
         )
         self._texts = {fold(f.name) for f in spec.features if CODECS[f.kind].is_list} | {
-            fold(name)
-            for name, vocabulary in version.encoder.vocabularies.items()
-            if vocabulary.tokens
-            and not any(map(is_numeric, islice(vocabulary.tokens, _TOKENS_TRIED)))
+            fold(name) for name, values in _sampled_values(version).items() if _are_words(values)
         }
 
     def head(self, name: str) -> int | None:
@@ -122,3 +123,24 @@ class Scope:
             if form is Form.NUMBER and folded in self._texts:
                 raise RequestError(f"{quoted(name)} is not a number; compare it by == or in")
         return uses
+
+
+def _sampled_values(version: Version) -> dict[str, set[str]]:
+    """Some distinct values of each category, and of each column that only rules use."""
+    vocabularies, table = version.encoder.vocabularies, version.tables.get(Side.ITEM)
+    values = {name: set(_spread(vocabulary.tokens)) for name, vocabulary in vocabularies.items()}
+    for record in _spread(table.extras) if table and table.extras else ():
+        for name, value in msgspec.json.decode(record).items():
+            values.setdefault(name, set()).add(str(value))
+    return values
+
+
+def _spread(texts: Texts) -> list[str]:
+    return [texts[place] for place in range(0, len(texts), len(texts) // _VALUES_TRIED + 1)]
+
+
+def _are_words(values: set[str]) -> bool:
+    """Numbers may have one word among them, such as `unknown`, or a few stray ones."""
+    given = [value for value in values if value.lower() not in MISSING_NUMBERS]
+    words = sum(not is_numeric(value) for value in given)
+    return words > max(1, _MOST_WORDS * len(given)) or 0 < len(given) <= 2 * words
