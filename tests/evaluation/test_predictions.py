@@ -6,6 +6,7 @@ from sklearn.metrics import roc_auc_score
 
 from tests.support.predictions import predictions, world
 from widerank_export.evaluation.estimates import auc_estimate, gains, label_rate
+from widerank_export.evaluation.predictions import Predictions, of_head
 
 
 def test_rows_without_a_user_or_a_list_form_no_group():
@@ -51,3 +52,17 @@ def test_a_user_who_repeats_one_answer_counts_once():
     labels, users = np.arange(100).repeat(25) % 2, np.arange(1, 101).repeat(25)
     assert label_rate(labels, np.ones(2500), []).error == pytest.approx(0.01)
     assert label_rate(labels, np.ones(2500), [users]).error == pytest.approx(0.05)
+
+
+def test_a_raw_score_is_judged_by_its_order_alone():
+    labels, ratings = np.tile([0, 1], 50), np.tile([2.0, 4.5], 50)
+    rows = Predictions(labels, ratings, np.ones(100), *np.zeros((3, 100), np.uint64))
+    raw = of_head(rows, is_amount=False, is_raw=True)
+    assert raw.known().row_metrics() == {
+        "rows": 100,
+        "auc": 1,
+        "logloss": None,
+        "calibration": None,
+    }
+    assert gains(raw, rows).logloss is None
+    assert gains(rows, rows).logloss.value == 0

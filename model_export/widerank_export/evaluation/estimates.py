@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from widerank.repository.verdict import Estimate, Gains
-from widerank_export.evaluation.predictions import Predictions
+from widerank_export.evaluation.predictions import Predictions, RawPredictions
 from widerank_export.metrics import Array, Doubles, group_aucs, group_ndcgs
 
 _FEWEST_LISTS = 20  # With fewer, a standard error is itself mostly noise.
@@ -37,11 +37,12 @@ def gains(new: Predictions, old: Predictions) -> Gains:
 
     before = old.losses()
     scale = max(float(np.average(before, weights=old.weights)), 1e-9)
+    saved = _weighted_mean((before - new.losses()) / scale, new.weights, _clusters(new))
     return Gains(
         auc=_auc_mean(new, _wins(new) - _wins(old)),
         list_auc=over_lists(_list_aucs),
         list_ndcg=over_lists(_list_ndcgs),
-        logloss=_weighted_mean((before - new.losses()) / scale, new.weights, _clusters(new)),
+        logloss=None if RawPredictions in (type(new), type(old)) else saved,
     )
 
 

@@ -116,9 +116,16 @@ class AmountPredictions(Predictions):
         }
 
 
-def of_head(rows: Predictions, is_amount: bool) -> Predictions:
+class RawPredictions(Predictions):
+    """An imported model's scores that are no log-odds, so only their order can be judged."""
+
+    def row_metrics(self) -> Metrics:
+        return super().row_metrics() | {"logloss": None, "calibration": None}
+
+
+def of_head(rows: Predictions, is_amount: bool, is_raw: bool) -> Predictions:
     """`rows.labels` are the head's outcomes as they were read."""
     if not is_amount:
-        return rows
+        return RawPredictions(**vars(rows)) if is_raw else rows
     labels = classes(rows.labels, is_amount=True)
     return AmountPredictions(**vars(rows) | {"labels": labels}, amounts=rows.labels)

@@ -76,11 +76,12 @@ def score_rows(
         for name, field in encoder.fields.items():
             if field.codec.encoding == CODES:
                 known[name] += int((field.of(rows) >= FIRST_KNOWN).any(1).sum())
-    joined, heads = Predictions.join(parts), {}
+    joined, heads, contract = Predictions.join(parts), {}, version.manifest.contract
     for place, column in output_columns(version, roles.heads).items():
         head = roles.heads[place]
         of_one = replace(joined, labels=joined.labels[:, place], logits=joined.logits[:, column])
-        heads[head.name] = of_head(of_one, head.is_amount)
+        is_raw = contract.heads[column] in contract.raw
+        heads[head.name] = of_head(of_one, head.is_amount, is_raw)
     return Scored(
         heads,
         {side: np.concatenate(masks) for side, masks in new.items()},
