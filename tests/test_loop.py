@@ -39,7 +39,7 @@ def test_feedback_makes_a_better_version_which_takes_over(own_models, serve, tmp
     wait_for(lambda: len(records(logs, "impressions")) == VISITS)
 
     joined = run("dataset", logs, "--out", rows, "--until", "2999-01-01")
-    assert f"{12 * VISITS:,} rows to {rows}; {clicks:,} have the label 1" in joined.stdout
+    assert f"{12 * VISITS:,} rows to {rows}; positives: {clicks:,} for click" in joined.stdout
     before = clicks_on_the_top_3(server, version=1)
 
     trained = run("train", rows, "--label", "label", "--out", own_models, "--warm-start")

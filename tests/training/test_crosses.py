@@ -5,12 +5,13 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
+from rich.console import Console
 
 from widerank.errors import InputError
 from widerank.features.crosses import KEY_BASE, cross_logits
 from widerank.features.spec import FIRST_KNOWN
 from widerank_export.dataset.synthetic import PLANTED_CROSSES, app_store_log
-from widerank_export.training.crosses.choice import resolve
+from widerank_export.training.crosses.choice import announce_dropped, resolve
 from widerank_export.training.crosses.pairs import PairWeights, repeated_pairs
 from widerank_export.training.crosses.search import search_crosses
 
@@ -76,6 +77,15 @@ def test_pairs_seen_twice_get_a_weight_and_the_commonest_win_when_there_are_too_
     assert keys.tolist() == sorted(key for key, count in counts.items() if count > 1)
     few = repeated_pairs(left, right, store.train, NO_KEYS, most=20)
     assert sorted(counts[key] for key in few) == sorted(counts.values())[-20:]
+
+
+def test_a_cross_whose_weights_came_to_nothing_is_not_served(store):
+    both = [store.encoder.fields[name] for name in ("device", "category")]
+    pairs = PairWeights([(*both, repeated_pairs(*both, store.train, NO_KEYS))])
+    pairs.weight.detach().fill_(1e-4)
+    announce_dropped(pairs, console := Console(record=True))
+    assert not pairs.served()
+    assert "Cross device × category: left out" in console.export_text()
 
 
 def test_training_and_serving_add_up_the_same_pairs(store):

@@ -38,7 +38,7 @@ def dataset(
     join = Join(folders, Period.of(window, since, until))
     rows = Dataset(join, label)
     rows.write(out)
-    typer.echo(f"Wrote {join.rows:,} rows to {out}; {rows.positives:,} have the label 1.")
+    typer.echo(f"Wrote {join.rows:,} rows to {out}; {printable(rows.outcome())}.")
     for note in join.notes():
         typer.echo(note)
     typer.echo(f"To train on them: {printable(rows.train_command(out))}")

@@ -45,8 +45,7 @@ class Dataset:
         self._heads = [_PREFIX + name if fold(name) in names else name for name in heads]
         taken = {*names, *map(fold, heads)}
         self._added = [_PREFIX + name if name in taken else name for name in _ADDED]
-        self.positives = 0
-        """Of the first head, in the rows written so far."""
+        self._positives = np.zeros(len(heads), np.int64)
 
     def write(self, out: Path) -> None:
         if out.resolve() in map(Path.resolve, self._join.files):
@@ -60,6 +59,11 @@ class Dataset:
             _write_json(out, frames)
         else:
             write_rows(out, frames)
+
+    def outcome(self) -> str:
+        """How many of the rows written so far are positive for each head, in words."""
+        counts = zip(self._join.heads, self._positives.tolist(), strict=True)
+        return "positives: " + ", ".join(f"{count:,} for {head}" for head, count in counts)
 
     def train_command(self, out: Path) -> str:
         words, listed = ["widerank", "train", str(out)], dict[str, list[str]]()
@@ -75,7 +79,7 @@ class Dataset:
 
     def _frame(self, labelled: Labelled, as_json: bool) -> pl.DataFrame:
         block = labelled.block
-        self.positives += int(np.count_nonzero(labelled.labels[labelled.kept, 0]))
+        self._positives += np.count_nonzero(labelled.labels[labelled.kept] > 0, axis=0)
         request_ids = json_of(block.request_ids.to_list()) if as_json else block.request_ids
         times = block.request_times()
         added = (request_ids, times, block.versions, labelled.positions, block.scores())

@@ -15,7 +15,7 @@ from widerank_export.dataset.prepare import Prepared
 from widerank_export.models.embeddings import embeddings_in
 from widerank_export.models.family import DeepOnly, Fm, build_network
 from widerank_export.training.co_occurrence import start_from_co_occurrence
-from widerank_export.training.crosses.choice import choose_crosses
+from widerank_export.training.crosses.choice import announce_dropped, choose_crosses
 from widerank_export.training.crosses.pairs import PairWeights
 from widerank_export.training.intercept import calibrate
 from widerank_export.training.learner import Learner
@@ -89,6 +89,7 @@ def fit(job: TrainingJob, console: Console, checkpoint: Checkpoint | None = None
     console.print(f"Keeping epoch {history.best.epoch:.3g}.")
     if total:
         console.print(f"L1 left {total - non_zero:,} of {total:,} wide weights at zero.")
+    announce_dropped(learner.pairs, console)
     return Fitted(learner, plan, history, total, non_zero)
 
 

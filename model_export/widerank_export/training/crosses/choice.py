@@ -58,6 +58,15 @@ def choose_crosses(
     return PairWeights(crosses, len(heads))
 
 
+def announce_dropped(pairs: PairWeights, console: Console) -> None:
+    """After training: a line for each cross that will not be served."""
+    served = [(cross.left, cross.right) for cross in pairs.served()]
+    for left, right, _ in pairs.crosses:
+        if (left, right) not in served:
+            pair = left.feature.name, right.feature.name
+            _announce(console, pair, "left out, since its weights came to nothing")
+
+
 def resolve(pairs: Iterable[Pair], encoder: Encoder) -> list[Pair]:
     """Pairs as a config names them, spelt and ordered as the encoder has them."""
     names = {fold(name): name for name in encoder.fields}

@@ -22,6 +22,7 @@ MOST_PAIRS = 1_000_000
 
 _COUNTED_PAIRS = 60_000_000
 _CHUNK_PAIRS = 2_000_000
+_NO_EFFECT = 0.005  # It multiplies the odds by 1.00.
 
 
 def known_pairs(left: Codes, right: Codes, base: int = KEY_BASE) -> tuple[Index, Keys]:
@@ -104,12 +105,18 @@ class PairWeights(nn.Module):
         return sums.index_add(0, owner, weights.squeeze(1))
 
     def served(self) -> list[Cross]:
-        """The crosses with only their non-zero pairs. One that has none is left out."""
+        """The crosses with only their non-zero pairs. One that changes no logit is left out."""
         table = self.weight.detach().cpu()
         blocks = np.split(table.squeeze(1).numpy(), self.starts[1:])
         used = np.split(table.any(1).numpy(), self.starts[1:])
-        return [
+        crosses = [
             Cross(left, right, keys[kept], weights[kept])
             for (left, right, keys), weights, kept in zip(self.crosses, blocks, used, strict=False)
             if kept.any()
         ]
+        return [cross for cross in crosses if _largest_effect(cross) > _NO_EFFECT]
+
+
+def _largest_effect(cross: Cross) -> float:
+    """On a logit. A row has a pair for each two values of its lists."""
+    return float(np.abs(cross.weights).max()) * cross.left.feature.width * cross.right.feature.width
