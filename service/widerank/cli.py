@@ -39,6 +39,7 @@ _COMMANDS = {
     "serve": (_SERVING, "Serve a repository over HTTP."),
     "models": (_SERVING, "List, promote, roll back, canary, shadow and prune versions."),
     "features": (_TRAINING, "Store users' and items' live features in Redis."),
+    "forget": (_TRAINING, "Erase users from Redis, the logs and the served versions."),
 }
 
 

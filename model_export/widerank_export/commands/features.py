@@ -40,6 +40,12 @@ def load(
     user_id: Annotated[str | None, Option(metavar="COL", help="Default: the model's.")] = None,
     item_id: Annotated[str | None, Option(metavar="COL", help="Default: the model's.")] = None,
     ignore: Annotated[str, Option(metavar="COL,COL", help="Columns to leave out.")] = "",
+    patch: Annotated[
+        bool, Option("--patch", help="Change only the files' features, and keep the others.")
+    ] = False,
+    ttl: Annotated[
+        str | None, Option(metavar="DURATION", help="Let the values expire, as in 90s or 36h.")
+    ] = None,
     **reading: str | None,
 ) -> None:
     """Store the files that `train` takes as --users and --items.
@@ -50,10 +56,14 @@ def load(
     from widerank.repository.repository import Repository
     from widerank.store.cache import published_schema
     from widerank.store.connection import Connection
+    from widerank.store.expiry import MOST_SECONDS
+    from widerank.store.forgotten import RedisForgotten
     from widerank.store.schema import Schema
     from widerank.store.shards import Shards
+    from widerank.store.writes import Write, without_users
     from widerank_export.dataset.coverage import Coverage
     from widerank_export.dataset.records import as_records, read_table
+    from widerank_export.formats.durations import duration
     from widerank_export.formats.reading import Reading
     from widerank_export.formats.table_file import TableInput
 
@@ -61,6 +71,9 @@ def load(
         raise InputError("there is nothing to load; give --users FILE, --items FILE or both")
     if users and items and reading["columns"]:
         raise InputError("--columns names one file's columns; load --users and --items separately")
+    seconds = None if ttl is None else duration(ttl, "--ttl")
+    if seconds is not None and not 0 < seconds <= MOST_SECONDS:
+        raise InputError(f"--ttl is {ttl}; give more than 0 and up to ten years")
     connection = Connection(redis_url, _TIMEOUT, redis_prefix)
     schema = Schema.of(Repository(models)) if models else published_schema(connection)
     files = {Side.USER: (users, user_id), Side.ITEM: (items, item_id)}
@@ -79,8 +92,13 @@ def load(
         notes = coverage.check()
     else:
         notes = ["The spelling of ids and categories was not checked; --models does that."]
+    if users:
+        forgotten = RedisForgotten(connection).read()
+        sent, read[Side.USER] = len(read[Side.USER]), without_users(read[Side.USER], forgotten)
+        if left_out := sent - len(read[Side.USER]):
+            notes.append(f"Left out {left_out:,} forgotten users.")
     for side, records in read.items():
-        Shards(connection, side).write(records)
+        Write(records, patch, seconds).apply(Shards(connection, side))
         print(f"Stored {len(records):,} {side}s.")
     if schema is None:
         print("Names and kinds were not checked: no server uses this Redis, and no --models given.")

@@ -9,7 +9,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from widerank.features.spec import Side
+from widerank.features.forgotten import NOBODY, Forgotten, is_vacancy
+from widerank.features.spec import FIRST_KNOWN, Side
 from widerank.features.vocabulary import Vocabulary
 from widerank.repository.version import Version
 from widerank_export.schema.log import Log, sample_times
@@ -64,7 +65,8 @@ class History:
 class Calendar:
     """Dates a log by its own times, or by the day of training if it has none."""
 
-    def __init__(self, log: Log, earlier: Version | None) -> None:
+    def __init__(self, log: Log, earlier: Version | None, forgotten: Forgotten = NOBODY) -> None:
+        self._forgotten = forgotten
         times = sample_times(log.parts)
         end = np.quantile(times, _END_QUANTILE) if len(times) else time.time()
         self._today = int(np.clip(end // _DAY, 0, np.iinfo(np.int32).max))
@@ -79,7 +81,7 @@ class Calendar:
         if self._earlier is None or side not in self._earlier.tables:
             return self.blank()
         folder = self._earlier.folder / "tables" / side / "ids"
-        return self._history(self._earlier.tables[side].ids, folder)
+        return self._history(self._earlier.tables[side].ids, folder, side is Side.USER)
 
     def of_feature(self, name: str) -> History:
         if self._earlier is None or name not in self._earlier.encoder.vocabularies:
@@ -87,11 +89,19 @@ class Calendar:
         encoder = self._earlier.encoder
         place = encoder.spec.features.index(encoder.fields[name].feature)
         folder = self._earlier.folder / "vocabularies" / str(place)
-        return self._history(encoder.vocabularies[name], folder)
+        return self._history(encoder.vocabularies[name], folder, name == encoder.spec.user_id)
 
-    def _history(self, vocabulary: Vocabulary, folder: Path) -> History:
+    def _history(self, vocabulary: Vocabulary, folder: Path, of_users: bool) -> History:
         """Tokens that were stored without days, as in format 1, count as seen today."""
-        if not (self._is_same_clock and (folder / _FILE_NAME).is_file()):
-            return History(self._today, dict.fromkeys(vocabulary.tokens, self._today))
-        days = np.load(folder / _FILE_NAME).tolist()
-        return History(self._today, dict(zip(vocabulary.tokens, days, strict=True)))
+        tokens = vocabulary.tokens
+        if self._is_same_clock and (folder / _FILE_NAME).is_file():
+            last_seen = dict(zip(tokens, np.load(folder / _FILE_NAME).tolist(), strict=True))
+        else:
+            last_seen = dict.fromkeys(tokens, self._today)
+        if of_users:
+            forgotten = (
+                tokens[code - FIRST_KNOWN] for code in self._forgotten.codes_in(vocabulary)
+            )
+            for token in {*forgotten, *filter(is_vacancy, last_seen)}:
+                del last_seen[token]
+        return History(self._today, last_seen)

@@ -10,6 +10,7 @@ import msgspec
 from widerank.errors import InputError, quoted
 from widerank.features.contract import Contract
 from widerank.features.encoder import Encoder
+from widerank.features.forgotten import NOBODY, Forgotten
 from widerank.features.spec import Feature, Side, Spec, fold
 from widerank.features.table import Table
 from widerank.repository.version import Version
@@ -17,6 +18,7 @@ from widerank.signals.state import State
 from widerank_export.dataset.coverage import Coverage, check_files, check_ids_over_time, check_table
 from widerank_export.dataset.examples import Examples
 from widerank_export.dataset.fitting import fit
+from widerank_export.dataset.forgotten import file_without, log_without
 from widerank_export.dataset.last_seen import KEPT_DAYS, Calendar
 from widerank_export.dataset.negatives import RELATIVE, WEIGHT, with_negatives
 from widerank_export.dataset.shards import write_examples
@@ -69,22 +71,31 @@ def prepare(
     scratch: Path,
     previous: Version | None = None,
     live: Version | None = None,
+    forgotten: Forgotten = NOBODY,
 ) -> Prepared:
     """Read, infer, split, fit and encode. The result reads from `scratch`, so keep that.
 
     `previous` is the version that a warm start continues. The features and their order are then
     its own, edges stay, and its tokens keep their order, less those that have expired.
     The users and items of `previous`, or else of `live`, carry over.
+    Nothing of the `forgotten` users is taken, from the files or from those versions.
     """
     scratch.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix="data-", dir=scratch))
     was = previous.encoder.spec if previous else None
-    log = split_log(without_misdated_rows(read_log(logs, config, folder / "log", was)), config)
+    log = read_log(logs, config, folder / "log", was)
+    rows, log = log.rows, log_without(log, forgotten)
+    left_out = [f"Left out {rows - log.rows:,} rows of forgotten users."] * (log.rows < rows)
+    log = split_log(without_misdated_rows(log), config)
     files = {
         side: TableFile.read(path, side, name)
         for side, name in log.roles.ids.items()
         if (path := config.table(side))
     }
+    if Side.USER in files:
+        files[Side.USER] = file_without(files[Side.USER], forgotten)
+    if previous and previous.signals and forgotten:
+        previous = replace(previous, signals=previous.signals.without(forgotten))
     choice = choose_features(log, files, config, was)
     leaks = (
         outcome_columns(Sample(log), choice.features, config)
@@ -95,9 +106,9 @@ def prepare(
     # The live version may read these columns. It is judged without them, as it is in serving.
     log = _without_columns(log, leaks)
 
-    notes = _check_inputs(log, choice.features, files, previous)
+    notes = left_out + _check_inputs(log, choice.features, files, previous)
     earlier = previous or live
-    calendar = Calendar(log, earlier)
+    calendar = Calendar(log, earlier, forgotten)
     drafts = {}
     for side in log.roles.ids:
         file = files.get(side)

@@ -12,6 +12,8 @@ from rich.console import Console
 from torch import nn
 
 from widerank.errors import InputError, RepositoryError
+from widerank.features.forgotten import NOBODY, Forgotten
+from widerank.repository.forgotten import forgotten_in
 from widerank.repository.repository import Repository
 from widerank.repository.version import Version
 from widerank.runtime.cores import usable_cores
@@ -76,7 +78,7 @@ def train(
     with (
         no_empty_folders(repository.root),
         join_workers(chosen.torch) as workers,
-        _prepared(logs, data_config, previous, live) as data,
+        _prepared(logs, data_config, previous, live, forgotten_in(repository)) as data,
     ):
         console = (console or Console(highlight=False)) if workers.leads else Console(quiet=True)
         print_summary(data, console)
@@ -178,12 +180,14 @@ def _prepared(
     config: DataConfig,
     previous: Version | None = None,
     live: Version | None = None,
+    forgotten: Forgotten = NOBODY,
 ) -> Iterator[Prepared]:
     score = previous.manifest.score if previous and config.score is None else config.score or None
     if score:
         check_syntax(score)
     with scratch_folder() as scratch:
-        data = replace(prepare(as_paths(logs), config, scratch, previous, live), score=score)
+        data = prepare(as_paths(logs), config, scratch, previous, live, forgotten)
+        data = replace(data, score=score)
         if score:
             check_names(score, data)
         yield data

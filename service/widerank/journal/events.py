@@ -3,11 +3,13 @@
 import fcntl
 import os
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
 
+from widerank.journal.files import replacing
 from widerank.signals.event_log import MOST_BYTES, MOST_SECONDS, Batch, Position, decoded
 
 _SEGMENTS = 20  # The log is kept in about so many files, and trimmed by whole ones.
@@ -30,11 +32,24 @@ class FolderEvents:
     def append(self, batch: Batch) -> None:
         for folder in (*self._folder.parents[1::-1], self._folder):
             folder.mkdir(0o700, exist_ok=True)
-        with open(self._folder / "lock", "ab", opener=_private) as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            with open(self._path(self._writable_segment()), "ab", opener=_private) as file:
-                # The first newline ends a line that a crash or a full disk has torn.
-                file.write(b"\n" + _encode(batch) + b"\n")
+        with (
+            self._locked(),
+            open(self._path(self._writable_segment()), "ab", opener=_private) as file,
+        ):
+            # The first newline ends a line that a crash or a full disk has torn.
+            file.write(b"\n" + _encode(batch) + b"\n")
+
+    def rewrite(self, change: Callable[[Batch], Batch]) -> None:
+        """Change the batches. `change` must keep each one's size, so that readers' positions hold.
+
+        A torn line, which no reader counts, is blanked.
+        """
+        for path in map(self._path, self._segments()):
+            with self._locked(), suppress(FileNotFoundError):
+                lines = path.read_bytes().split(b"\n")
+                if (changed := [_changed(line, change) for line in lines]) != lines:
+                    with replacing(path) as file:
+                        file.write(b"\n".join(changed))
 
     def read(self, after: Position) -> tuple[list[Batch], Position]:
         # Listed first: a file that has a successor by then is complete.
@@ -44,6 +59,12 @@ class FolderEvents:
                 if lines := self._whole_lines(segment, offset):
                     return decoded(lines, _decoder), (segment, offset + sum(map(len, lines)))
         return [], after
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        with open(self._folder / "lock", "ab", opener=_private) as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield
 
     def _whole_lines(self, segment: int, offset: int) -> list[bytes]:
         with suppress(FileNotFoundError), self._path(segment).open("rb") as file:
@@ -73,6 +94,13 @@ class FolderEvents:
 
     def _path(self, segment: int) -> Path:
         return self._folder / f"{segment}.events"
+
+
+def _changed(line: bytes, change: Callable[[Batch], Batch]) -> bytes:
+    for batch in decoded([line], _decoder):
+        changed = change(batch)
+        return line if changed is batch else _encode(changed).ljust(len(line))
+    return line if line.endswith(b"}") else b" " * len(line)
 
 
 def _private(path: str, flags: int) -> int:

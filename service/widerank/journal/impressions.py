@@ -8,7 +8,9 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from weakref import WeakKeyDictionary
 
+from widerank.features.forgotten import KnownForgotten
 from widerank.journal.files import Files
+from widerank.journal.users import answer_without
 from widerank.journal.values import LineEncoder
 from widerank.ranking.result import Result
 from widerank.repository.version import Version
@@ -29,11 +31,13 @@ class ImpressionLog:
         collected: Sequence[str],
         on_drop: Callable[[int], object],
         most_waiting: int = MOST_WAITING_BYTES,
+        forgotten: KnownForgotten | None = None,
     ) -> None:
         """`on_drop` is told how many items were lost, on any thread."""
         self._files = files
         self._collected = collected
         self._on_drop = on_drop
+        self._forgotten = forgotten or KnownForgotten()
         self._most_waiting = most_waiting
         self._encoders: WeakKeyDictionary[Version, LineEncoder] = WeakKeyDictionary()
         self._unfinished: set[Iterator[None]] = set()
@@ -81,6 +85,10 @@ class ImpressionLog:
             candidates.append(candidate)
             yield
         line = encoder.line(result, now, candidates)
+        if forgotten := self._forgotten.users:
+            line = answer_without(line, forgotten)
+        if not line:
+            return
         with self._lock:
             self._lines.append(line)
             self._items += items

@@ -14,8 +14,11 @@ import msgspec
 from prometheus_client import Counter, Gauge
 
 from widerank.errors import WiderankError
+from widerank.features.forgotten import NOBODY, Forgotten, KnownForgotten
 from widerank.pacing import Traffic, enter_background, yield_to_requests
 from widerank.ranking.engine import Engine
+from widerank.serving.memory_events import MemoryEvents
+from widerank.signals.anonymising import Anonymiser, without_users
 from widerank.signals.event_log import EVENT, START, Batch, EventLog
 from widerank.signals.keyed_rows import Keys
 from widerank.signals.live import LiveState, Problem
@@ -75,8 +78,10 @@ class _Reader:
         self._caught_up = False
         self.may_serve = threading.Event()
 
-    def step(self, log: EventLog) -> bool:
+    def step(self, log: EventLog, forgotten: Forgotten) -> bool:
         """Count some more events. True if there may be others."""
+        self.live.forget(forgotten)
+        self._show()
         batches, size, more = [], 0, True
         try:
             while more and size < _STEP_BYTES:
@@ -89,18 +94,28 @@ class _Reader:
                     more, self._position = position != self._position, position
         finally:
             self.live.add(batches)
-        # Part of the way through an old log, the state may be one-sided by chance.
         self._caught_up |= not more
+        self._show()
         if self._caught_up:
-            self._signals.state = self.live.state
             self.may_serve.set()
         return more
+
+    def _show(self) -> None:
+        # Part of the way through an old log, the state may be one-sided by chance.
+        self._signals.state = self.live.state if self._caught_up else self.live.stored
 
 
 class LiveSignals:
     """It opens no log and starts no thread until a version has signals or an event comes."""
 
-    def __init__(self, open_log: Callable[[], EventLog], traffic: Traffic, label: str = "") -> None:
+    def __init__(
+        self,
+        open_log: Callable[[], EventLog],
+        traffic: Traffic,
+        label: str = "",
+        forgotten: KnownForgotten | None = None,
+    ) -> None:
+        self._forgotten, self._anonymised = forgotten or KnownForgotten(), NOBODY
         self._label, self._log = label, model_log(__name__, label)
         self._dropped = _DROPPED.labels(label)
         self._open_log = open_log
@@ -149,7 +164,8 @@ class LiveSignals:
         features = {
             name: stored.definition.in_words(name) for name in engine.version.encoder.derived
         }
-        return SignalsInfo(features, signals.state is not stored, reader.live.events, problems)
+        is_live = signals.state not in (stored, reader.live.stored)
+        return SignalsInfo(features, is_live, reader.live.events, problems)
 
     def refresh(self, live: Engine) -> None:
         """Bring the metrics up to date. To be called often, once the worker serves."""
@@ -203,11 +219,15 @@ class LiveSignals:
     def _publish(self, log: EventLog) -> None:
         """What was waiting when it began. If an append both fails and lands, its events are
         appended twice, and readers drop the repeats."""
-        left = self._waiting_bytes
+        left, forgotten = self._waiting_bytes, self._forgotten.users
+        if isinstance(log, MemoryEvents) and forgotten is not self._anonymised:
+            log.rewrite(Anonymiser(forgotten))  # `widerank forget` cannot reach this log.
+            self._anonymised = forgotten
         while left > 0 and (batch := self._next_batch()):
             left -= _size(batch)
             try:
-                log.append(batch)
+                if (kept := without_users(batch, forgotten)).events:
+                    log.append(kept)
             except Exception:
                 with self._lock:
                     self._waiting.appendleft(batch)
@@ -235,7 +255,7 @@ class LiveSignals:
             before, self._position = self._position, log.read(self._position)[1]
             return self._position != before
         try:
-            return sum(reader.step(log) for reader in readers) > 0
+            return sum(reader.step(log, self._forgotten.users) for reader in readers) > 0
         except Exception:
             for reader in readers:
                 reader.may_serve.set()

@@ -3,13 +3,14 @@ Redis nor a log folder."""
 
 import mmap
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 import msgspec
 import numpy as np
 
 from widerank import sharing
+from widerank.pacing import yield_to_requests
 from widerank.signals.event_log import Batch, Position, decoded
 
 MOST_BYTES = 64 << 20
@@ -35,14 +36,12 @@ class MemoryEvents:
 
     def append(self, batch: Batch) -> None:
         entry = _encode(batch)
-        data = np.frombuffer(len(entry).to_bytes(_LENGTH_BYTES) + entry, np.uint8)
+        data = len(entry).to_bytes(_LENGTH_BYTES) + entry
         offsets, ring = self._offsets, self._ring
         with self._locked():
             while offsets[_END] + len(data) - offsets[_OLDEST] > len(ring):
                 offsets[_OLDEST] += _LENGTH_BYTES + self._length_at(offsets.item(_OLDEST))
-            start = offsets[_END] % len(ring)
-            first, rest = np.split(data, [len(ring) - start])
-            ring[start : start + len(first)], ring[: len(rest)] = first, rest
+            self._write_at(offsets.item(_END), data)
             offsets[_END] += len(data)
 
     def read(self, after: Position) -> tuple[list[Batch], Position]:
@@ -56,6 +55,24 @@ class MemoryEvents:
                 entries.append(self._bytes_at(offset + _LENGTH_BYTES, self._length_at(offset)))
                 offset += _LENGTH_BYTES + len(entries[-1])
         return decoded(entries, _decoder), (0, offset)
+
+    def rewrite(self, change: Callable[[Batch], Batch]) -> None:
+        """Change the batches in place. `change` must keep each one's size."""
+        offset, end = 0, self._offsets.item(_END)
+        while offset < end:
+            with self._locked():
+                offset = max(offset, self._offsets.item(_OLDEST))
+                entry = self._bytes_at(offset + _LENGTH_BYTES, self._length_at(offset))
+                for batch in decoded([entry], _decoder):
+                    if (changed := change(batch)) is not batch:
+                        self._write_at(offset + _LENGTH_BYTES, _encode(changed))
+            offset += _LENGTH_BYTES + len(entry)
+            yield_to_requests()
+
+    def _write_at(self, offset: int, data: bytes) -> None:
+        ring, start = self._ring, offset % len(self._ring)
+        first, rest = np.split(np.frombuffer(data, np.uint8), [len(ring) - start])
+        ring[start : start + len(first)], ring[: len(rest)] = first, rest
 
     def _length_at(self, offset: int) -> int:
         return int.from_bytes(self._bytes_at(offset, _LENGTH_BYTES))

@@ -11,6 +11,7 @@ from prometheus_client import Counter
 
 from widerank.errors import WiderankError
 from widerank.features.contract import Contract
+from widerank.features.forgotten import KnownForgotten
 from widerank.journal.events import FolderEvents
 from widerank.journal.feedback import FeedbackLog
 from widerank.journal.files import Files, model_folder, prepare_folder
@@ -20,6 +21,7 @@ from widerank.pacing import Traffic
 from widerank.ranking.engine import Engine
 from widerank.ranking.result import Result
 from widerank.serving.feedback import Feedback, Heads, prepared
+from widerank.serving.forgotten import ForgottenWatcher
 from widerank.serving.live_signals import LiveSignals
 from widerank.serving.memory_events import MemoryEvents
 from widerank.serving.names import ModelSource
@@ -58,20 +60,26 @@ class Observer:
         self._feedback: FeedbackLog | None = None
         self._impressions: ImpressionLog | None = None
         self._drift = DriftMonitor(label) if settings.drift else None
+        self._forgotten = store.users.forgotten if store else KnownForgotten()
+        recorded_in = [source.path]
         if folder := settings.log_dir:
             prepare_folder(folder)
             if label:
                 folder = model_folder(folder, label)
+            recorded_in += [settings.log_dir, folder]
             self._feedback = FeedbackLog(Files(folder, "feedback"))
             files = Files(folder, "impressions")
-            self._impressions = ImpressionLog(files, settings.collected, dropped.inc)
+            self._impressions = ImpressionLog(
+                files, settings.collected, dropped.inc, forgotten=self._forgotten
+            )
+        self._watcher = ForgottenWatcher(self._forgotten, recorded_in, traffic, label)
 
         def open_log() -> EventLog:
             if store:
                 return store.event_log(model)
             return FolderEvents(folder, model) if folder else MemoryEvents(model)
 
-        self.signals = LiveSignals(open_log, traffic, label)
+        self.signals = LiveSignals(open_log, traffic, label, self._forgotten)
         self.contracts: tuple[Contract, ...] = ()
         """Of the repository's versions. Feedback may name any of their heads."""
 
@@ -93,6 +101,8 @@ class Observer:
                 await asyncio.sleep(0)
             part = places[start : start + _AT_ONCE]
             lines, batch = prepared([sent[place] for place in part], part, heads, now)
+            if forgotten := self._forgotten.users:
+                lines = [line for line in lines if line.user not in forgotten]
             checked.reactions.extend(lines)
             checked.batches.append(batch)
         if self._feedback is None and any(sent[place].user is UNSET for place in places):
@@ -115,11 +125,12 @@ class Observer:
 
     def refresh(self, serving: Collection[int], live: Engine) -> None:
         self.signals.refresh(live)
+        self._watcher.note_live(live.version)
         if self._drift:
             self._drift.refresh(serving)
 
     def close(self) -> None:
-        for part in (self._impressions, self._feedback, self.signals):
+        for part in (self._impressions, self._feedback, self.signals, self._watcher):
             if part:
                 part.close()
 

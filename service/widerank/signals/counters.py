@@ -31,8 +31,9 @@ class Counters:
         self._halvings = (-1 / np.array(half_lives, np.float32))[:, None]
 
     @staticmethod
-    def empty_table(kinds: int, half_lives: int) -> KeyedRows:
-        return KeyedRows.of(np.zeros(0, np.uint64), np.zeros((0, 2 + kinds * half_lives), "f4"))
+    def empty_table(kinds: int, half_lives: int, with_owners: bool = False) -> KeyedRows:
+        keys, rows = np.zeros(0, np.uint64), np.zeros((0, 2 + kinds * half_lives), np.float32)
+        return KeyedRows.of(keys, rows, owners=keys if with_owners else None)
 
     def rows(self, keys: Keys) -> Floats:
         table = self.table
@@ -45,8 +46,8 @@ class Counters:
         counts: Floats = rows[COUNTS].reshape((len(rows) - 2) // len(kept), *kept.shape) * kept
         return counts
 
-    def add(self, keys: Keys, times: Floats, counts: Floats) -> None:
-        """`counts` is [kinds of event, events]."""
+    def add(self, keys: Keys, times: Floats, counts: Floats, owners: Keys | None = None) -> None:
+        """`counts` is [kinds of event, events]. `owners` are for a table that keeps them."""
         if not len(keys):
             return
         numbers, order = self._sorted(keys, np.arange(len(keys)))
@@ -57,6 +58,8 @@ class Counters:
         sums = np.add.reduceat(decayed.reshape(-1, len(numbers)), starts, 1, np.float64)
         added = np.vstack([latest, np.minimum.reduceat(events[FIRST], starts), sums], dtype="f4")
         numbers = numbers[starts]
+        if owners is not None and self.table.owners is not None:
+            self.table.owners[numbers] = owners[order[starts]]
         self.table.rows[numbers] = self._merged(_columns(self.table.rows, numbers), added).T
 
     def as_of(self, keys: Keys, times: Floats, counts: Floats, places: Array) -> AsOf:

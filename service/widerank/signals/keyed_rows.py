@@ -16,6 +16,7 @@ RowNumbers = NDArray[np.intp]
 
 _SLOTS_A_ROW = 4  # With few slots taken, most keys are settled by the first one tried.
 _LEAST_ROWS = 1024
+_OWNERS = "owners.npy"
 
 
 @dataclass
@@ -31,9 +32,12 @@ class KeyedRows:
     """Open addressing with linear probing. Each slot holds a row's number, or 0."""
     used: int
     """Row 0 included."""
+    owners: Keys | None = None
+    """The user whom each row is about, or 0. Only a table whose keys mix a user with something
+    else has them, since the user's rows could not otherwise be found and erased."""
 
     @classmethod
-    def of(cls, keys: Keys, rows: Array, room: int = 0) -> Self:
+    def of(cls, keys: Keys, rows: Array, room: int = 0, owners: Keys | None = None) -> Self:
         """From distinct keys and their rows, with room for at least `room` more."""
         capacity = 1 << (max(len(keys) + room, _LEAST_ROWS - 1)).bit_length()
         table = cls(
@@ -43,6 +47,9 @@ class KeyedRows:
             used=1,
         )
         table.rows[1 : 1 + len(keys)] = rows
+        if owners is not None:
+            table.owners = np.zeros(capacity, np.uint64)
+            table.owners[1 : 1 + len(keys)] = owners
         table._append(keys)
         return table
 
@@ -52,13 +59,16 @@ class KeyedRows:
         keys, rows, slots = (
             map_array(folder / f"{part}.npy") for part in ("keys", "rows", "slots")
         )
-        return cls(keys, rows, slots, len(keys))
+        owners = map_array(folder / _OWNERS) if (folder / _OWNERS).exists() else None
+        return cls(keys, rows, slots, len(keys), owners)
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         np.save(folder / "keys.npy", self.keys[: self.used])
         np.save(folder / "rows.npy", self.rows[: self.used])
         np.save(folder / "slots.npy", self.slots)
+        if self.owners is not None:
+            np.save(folder / _OWNERS, self.owners[: self.used])
 
     def find(self, keys: Keys) -> RowNumbers:
         """Each key's row, or 0."""
@@ -94,7 +104,12 @@ class KeyedRows:
         return self.only(kept, room)
 
     def only(self, rows: RowNumbers, room: int = 0) -> Self:
-        return self.of(self.keys[rows], self.rows[rows], room)
+        owners = None if self.owners is None else self.owners[rows]
+        return self.of(self.keys[rows], self.rows[rows], room, owners)
+
+    def without(self, dropped: NDArray[np.bool_]) -> Self:
+        """`dropped` has an entry for each used row."""
+        return self.only(1 + np.flatnonzero(~dropped[1:]))
 
     def _first_slots(self, keys: Keys) -> RowNumbers:
         places: RowNumbers = (keys >> (65 - len(self.slots).bit_length())).view(np.intp)

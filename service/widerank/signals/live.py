@@ -7,6 +7,7 @@ from itertools import groupby
 import numpy as np
 
 from widerank.features.contract import Array
+from widerank.features.forgotten import NOBODY, Forgotten
 from widerank.signals.admission import PERIOD, Admission
 from widerank.signals.balance import Balance, Imbalance
 from widerank.signals.event_log import EVENT, FIRST_HEAD, IMPLIED_SHOWN, Batch, head_numbers
@@ -35,7 +36,8 @@ class LiveState:
         self, stored: State, heads: Sequence[str], subjects: Callable[[Keys, Keys], Subjects]
     ) -> None:
         """`subjects` takes the keys of users and of items."""
-        self._stored = self._state = stored
+        self.stored = self._state = stored
+        self._forgotten = NOBODY
         self._heads = heads[: len(stored.definition.rates)]
         self._subjects = subjects
         self._admission = Admission()
@@ -50,7 +52,14 @@ class LiveState:
     def state(self) -> State:
         """What requests should read. One-sided events are counted all the same, since their
         other side may be on its way."""
-        return self._stored if self._imbalance else self._state
+        return self.stored if self._imbalance else self._state
+
+    def forget(self, forgotten: Forgotten) -> None:
+        """Drop these users' signals, and from now on count their events as nobody's."""
+        if forgotten is not self._forgotten:
+            stored = self.stored.without(forgotten)
+            self._state = stored if self._state is self.stored else self._state.without(forgotten)
+            self.stored, self._forgotten = stored, forgotten
 
     def add(self, batches: Sequence[Batch]) -> None:
         for names, group in groupby(batches, lambda batch: batch.heads):
@@ -62,7 +71,7 @@ class LiveState:
             self._happened = events["time"].max(initial=self._happened)
             kinds = self._kinds(names)[events["kind"]]
             # The stored state has every event up to its end already.
-            wanted = (kinds >= 0) & (events["time"] > self._stored.end)
+            wanted = (kinds >= 0) & (events["time"] > self.stored.end)
             if wanted.any():
                 self._admit(events[wanted], kinds[wanted], received[wanted])
 
@@ -72,7 +81,7 @@ class LiveState:
         found = {}
         if (silence := now - self._received) > max(_STOPPED_SECONDS, 2 * self._balance.pause):
             found[Problem.STOPPED] = f"no feedback has come for {_in_words(silence)}"
-        if self._happened <= self._stored.end:
+        if self._happened <= self.stored.end:
             found[Problem.LATE] = (
                 "all feedback is older than the end of the version's log, so none counts; "
                 "check its `time`, and the time zone of the log"
@@ -93,7 +102,7 @@ class LiveState:
     def _kinds(self, names: Sequence[str]) -> Array:
         """By a batch's kind of event, its row in `Events.counts`, or -1."""
         kinds = np.full(256, -1)
-        kinds[:FIRST_HEAD] = 0 if self._stored.definition.counts_shown else -1
+        kinds[:FIRST_HEAD] = 0 if self.stored.definition.counts_shown else -1
         for kind, number in enumerate(head_numbers(names, self._heads), FIRST_HEAD):
             kinds[kind] = 1 + number if number >= 0 else -1
         return kinds
@@ -108,11 +117,12 @@ class LiveState:
 
     def _count(self, events: Array, kinds: Array, received: Array) -> None:
         # Until the first event, workers share the stored state's memory.
-        state = self._stored.copy() if self._state is self._stored else self._state
+        state = self.stored.copy() if self._state is self.stored else self._state
         definition, times = state.definition, events["time"]
         counts = (kinds == np.arange(1 + len(self._heads))[:, None]).astype(np.float32)
         before = state.clock
-        state.add(Events(times, self._subjects(events["user"], events["item"]), counts))
+        users = events["user"] * ~self._forgotten.among(events["user"])
+        state.add(Events(times, self._subjects(users, events["item"]), counts))
         # By the events' clock, so that all workers drop the same keys at the same point.
         period = max(definition.half_lives)
         if max(state.clock, 0) // period > max(before, 0) // period:

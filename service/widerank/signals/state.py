@@ -9,6 +9,7 @@ import numpy as np
 
 from widerank.features.arrays import map_array
 from widerank.features.contract import Array
+from widerank.features.forgotten import Forgotten
 from widerank.features.spec import FIRST_KNOWN, Codes, Floats, Spec
 from widerank.features.vocabulary import token_hash
 from widerank.signals.counters import Counters
@@ -73,7 +74,8 @@ class State:
 
     @classmethod
     def empty(cls, definition: Definition, spec: Spec) -> Self:
-        counters = Counters.empty_table(1 + len(definition.rates), len(definition.half_lives))
+        kinds, has_pairs = 1 + len(definition.rates), any(map(_is_pair, definition.counters))
+        counters = Counters.empty_table(kinds, len(definition.half_lives), has_pairs)
         histories = Histories.empty_table(max(1, definition.history))
         return cls(definition, spec, counters, histories, np.full(CLOCK_EVENTS, -np.inf))
 
@@ -94,6 +96,24 @@ class State:
         other.expire()
         return other
 
+    def without(self, forgotten: Forgotten) -> Self:
+        """A copy without these users' counters and histories, or the same object if it has none.
+
+        What they added to items' and categories' counts stays, so others' signals do not change.
+        """
+        counters, histories = self.counters.table, self.histories.table
+        counted = np.zeros(counters.used, np.bool_)
+        if (salt := self._salts.get((self._user_id,))) is not None:
+            counted |= forgotten.among(counters.keys[: counters.used] - salt)
+        if counters.owners is not None:
+            counted |= forgotten.among(counters.owners[: counters.used])
+        keys = histories.keys[: histories.used]
+        listed = forgotten.among(keys) | forgotten.among(keys - _SHOWN_SALT)
+        if not (counted.any() or listed.any()):
+            return self
+        tables = counters.without(counted), histories.without(listed)
+        return type(self)(self.definition, self._spec, *tables, self._latest)
+
     def emptied(self) -> Self:
         return self.empty(self.definition, self._spec)
 
@@ -113,7 +133,8 @@ class State:
 
     def add(self, events: Events) -> None:
         """Events may be in any order, and older than those already added."""
-        self.counters.add(*self._counted(events)[:3])
+        keys, times, counts, _, owners = self._counted(events)
+        self.counters.add(keys, times, counts, owners)
         if self.definition.history:
             self.histories.add(*self._listed(events)[:3])
         self._latest = np.sort(np.append(self._latest, events.times))[-CLOCK_EVENTS:]
@@ -130,7 +151,7 @@ class State:
         The events must be in time order. The function that is returned also takes a time for each
         row, and shows it only the events before that time.
         """
-        counters = self.counters.as_of(*self._counted(events))
+        counters = self.counters.as_of(*self._counted(events)[:4])
         histories = None
         if self.definition.history:
             keys, times, items, at = self._listed(events)
@@ -196,17 +217,20 @@ class State:
             user[0] * _USER_FACTOR + self._salts[counter] if user else self._salts[counter]
         )
 
-    def _counted(self, events: Events) -> tuple[Keys, Floats, Floats, Array]:
-        """A key, a time, counts and the event's place, for each event and counter."""
-        keys, places = [np.zeros(0, np.uint64)], [np.zeros(0, np.intp)]
+    def _counted(self, events: Events) -> tuple[Keys, Floats, Floats, Array, Keys]:
+        """A key, a time, counts, the event's place and an owner, for each event and counter."""
+        keys, places, owners = ([np.zeros(0, dtype)] for dtype in (np.uint64, np.intp, np.uint64))
+        users = events.subjects.keys[self._user_id]
         for counter in self.definition.counters:
             places.append(_all_given(events.subjects.keys[name] for name in counter))
             keys.append(self._keys(counter, events.subjects)[places[-1]])
+            owners.append(users[places[-1]] * _is_pair(counter))
         at = np.concatenate(places)
-        return np.concatenate(keys), self._relative(events.times)[at], events.counts[:, at], at
+        times, counts = self._relative(events.times)[at], events.counts[:, at]
+        return np.concatenate(keys), times, counts, at, np.concatenate(owners)
 
     def _listed(self, events: Events) -> tuple[Keys, Floats, Codes, Array]:
-        """The same for the two histories. An item that the model has no row for is left out."""
+        """Keys, times, items and places for the two histories, without items the model lacks."""
         users, items = events.subjects.keys[self._user_id], events.subjects.items
         shown, positive = (
             _all_given([users, items >= FIRST_KNOWN, kind]) for kind in events.counts[:2]
@@ -214,6 +238,10 @@ class State:
         at = np.append(positive, shown)
         keys = np.append(users[positive], users[shown] + _SHOWN_SALT)
         return keys, self._relative(events.times)[at], items[at], at
+
+
+def _is_pair(counter: Counter) -> bool:
+    return len(counter) > 1
 
 
 def _all_given(columns: Iterable[Array]) -> Array:

@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from collections.abc import Callable, Mapping
 
 import msgspec
 
@@ -25,7 +26,7 @@ class RedisEvents:
 
     def __init__(self, connection: Connection, model: str, most_bytes: int = MOST_BYTES) -> None:
         self._connection = connection
-        self._key = f"{connection.prefix}:{{events:{model}}}:log"
+        self._key = key_of(connection, model)
         self._most_bytes = most_bytes
         self._furthest, self._bytes = START, 0
         self._marks: deque[tuple[Position, int]] = deque([(START, 0)])
@@ -59,6 +60,19 @@ class RedisEvents:
             marks.append((position, self._bytes))
         while len(marks) > 1 and self._bytes - marks[1][1] > self._most_bytes:
             marks.popleft()
+
+
+def key_of(connection: Connection, model: str) -> str:
+    return f"{connection.prefix}:{{events:{model}}}:log"
+
+
+def changed_entry(
+    change: Callable[[Batch], Batch], fields: Mapping[bytes, bytes]
+) -> Mapping[bytes, bytes]:
+    for batch in decoded([fields.get(b"batch", b"")], _decoder):
+        if (changed := change(batch)) is not batch:
+            return {b"batch": _encode(changed)}
+    return fields
 
 
 def _entry_id(position: Position) -> str:

@@ -13,6 +13,7 @@ from time import monotonic
 from widerank.store import metrics
 from widerank.store.checked import CheckedShard, DataLostError, went_back
 from widerank.store.connection import StoreError
+from widerank.store.expiry import unexpired
 from widerank.store.recovery import Recovery
 from widerank.store.schema import Records
 from widerank.store.shards import START, Head, Lost, Shards
@@ -20,6 +21,7 @@ from widerank.store.shards import START, Head, Lost, Shards
 _POLL_SECONDS = 0.2
 _WRITE_CHECK_SECONDS = 1.0
 _STALE_SECONDS = 2.0
+_SWEEP_SECONDS = 1.0  # After a page in which nothing had expired.
 
 _log = logging.getLogger(__name__)
 
@@ -49,6 +51,7 @@ class Follower(ABC):
         self._caught_up_at = self._write_checked_at = -_STALE_SECONDS
         self._writable = True
         self._busy_since: float | None = None
+        self._sweep_at, self._swept_shard, self._sweep_cursor = 0.0, 0, 0
         self._losses = metrics.LOSSES.labels(shards.side)
         self._incomplete = metrics.INCOMPLETE.labels(shards.side)
         self._up = metrics.UP.labels(shards.side)
@@ -117,6 +120,21 @@ class Follower(ABC):
     def _fetch(self, ids: Collection[str]) -> None:
         """Read these records into this copy."""
 
+    @abstractmethod
+    def _expire(self) -> None:
+        """Drop what may no longer be served. It needs no Redis."""
+
+    def _sweep(self) -> None:
+        """Free Redis of some expired values. No reader would use them anyway."""
+        expiring = [number for number, head in enumerate(self._heads) if head.expiring]
+        if not expiring or monotonic() < self._sweep_at or not (self.current and self._writable):
+            return
+        shard, swept = expiring[self._swept_shard % len(expiring)], 0
+        with suppress(StoreError):  # The next poll reports an outage.
+            self._sweep_cursor, swept = self.shards.sweep(shard, self._sweep_cursor)
+        self._swept_shard += self._sweep_cursor == 0
+        self._sweep_at = 0 if swept else monotonic() + _SWEEP_SECONDS
+
     def _update(self, shard: CheckedShard) -> None:
         """If this raises, the copy has lost nothing, and the next call starts again."""
         with suppress(DataLostError):
@@ -144,7 +162,8 @@ class Follower(ABC):
         seen, position = self._heads[number], self._positions[number]
         shard.restart()
         self._losses.inc()
-        flushed, copy = shard.head.epoch != seen.epoch, self._known(number)
+        flushed = shard.head.epoch != seen.epoch
+        copy = {key: unexpired(record) for key, record in self._known(number).items()}
         if not self.holds_all:
             reverted = not flushed or went_back(position, self.shards.last_logged(number, position))
             self.shards.mark(number, Lost.ANY if reverted or seen.lost is Lost.ANY else Lost.ABSENT)
@@ -182,12 +201,16 @@ class Follower(ABC):
                 self._attempt(partial(self._fetch, {key for read in reads for key in read.ids}))
             for request in reads:
                 request.done()
-            if catch_ups or monotonic() >= due:
+            polls = monotonic() >= due
+            if polls or catch_ups:
+                self._attempt(self._expire)
                 self._attempt(self.catch_up)
-                due = monotonic() + _POLL_SECONDS
-            self._busy_since = None
             for request in catch_ups:
                 request.done()
+            if polls:
+                self._attempt(self._sweep)
+                due = monotonic() + _POLL_SECONDS
+            self._busy_since = None
 
     def _next_requests(self, due: float) -> list[Refresh] | None:
         """All that are waiting, so that they share a round trip. None once stopped."""

@@ -1,5 +1,7 @@
 """Live item features. A worker has them all, so a request never waits for one."""
 
+import heapq
+import math
 import threading
 import time
 from collections.abc import Collection, Mapping
@@ -9,9 +11,9 @@ from widerank.features.spec import Side
 from widerank.features.values import Value, id_token
 from widerank.pacing import yield_to_requests
 from widerank.ranking.engine import Engine
-from widerank.runtime.catalog import live_record
 from widerank.store.checked import CheckedShard
 from widerank.store.connection import Connection
+from widerank.store.expiry import current_values, next_expiry
 from widerank.store.follower import Follower
 from widerank.store.schema import Records, former_spelling
 from widerank.store.shards import Shards, batches
@@ -28,6 +30,10 @@ class Items(Follower):
     def __init__(self, connection: Connection) -> None:
         super().__init__(Shards(connection, Side.ITEM))
         self._records: dict[str, bytes] = {}
+        self._expiries: list[tuple[float, str]] = []
+        """A heap of the times at which an item's values may next change by expiring."""
+        self._due: dict[str, float] = {}
+        """Each item's earliest time in the heap. Its other entries there are obsolete."""
         self._engines: WeakSet[Engine] = WeakSet()
         self._lock = threading.Lock()
 
@@ -60,6 +66,16 @@ class Items(Follower):
     def _known(self, number: int) -> Records:
         return self._records
 
+    def _expire(self) -> None:
+        now, expired = time.time(), {}
+        while self._expiries and self._expiries[0][0] <= now:
+            due, key = heapq.heappop(self._expiries)
+            if self._due.get(key) == due:
+                del self._due[key]
+                if key in self._records:
+                    expired[key] = self._records[key]
+        self._publish(expired, list(expired))
+
     def _values(self, keys: list[str], changes: Records) -> dict[str, Mapping[str, Value]]:
         """By id in normal form. A record under that form wins over one under a former spelling."""
         values: dict[str, Mapping[str, Value]] = {}
@@ -67,12 +83,20 @@ class Items(Follower):
             if item := id_token(key):
                 spellings = (item, key, former_spelling(item) or item)
                 stored = (changes.get(name, self._records.get(name)) for name in spellings)
-                values[item] = live_record(next(filter(None, stored), None))
+                values[item] = current_values(next(filter(None, stored), None))
         return values
 
     def _apply(self, records: Records) -> None:
         changed = [key for key, record in records.items() if self._records.get(key) != record]
+        self._publish(records, changed)
+
+    def _publish(self, records: Records, changed: list[str]) -> None:
         for batch in batches(changed, _AT_ONCE):
+            # Noted first, so that a value which expires in between is not missed.
+            for key in batch:
+                if (due := next_expiry(records[key])) < self._due.get(key, math.inf):
+                    self._due[key] = due
+                    heapq.heappush(self._expiries, (due, key))
             values = self._values(batch, records)
             with self._lock:
                 for engine in self._engines:

@@ -73,8 +73,13 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
         self._names.require(name)
         return None
 
-    def records(self, side: Side, rows: Iterable[Mapping[str, Value]]) -> Records:
-        """Check rows that each have an `id`. A row with nothing else deletes; the last one wins."""
+    def records(
+        self, side: Side, rows: Iterable[Mapping[str, Value]], patch: bool = False
+    ) -> Records:
+        """Check rows that each have an `id`. One with nothing else gives None.
+
+        Of rows with one id the last wins, or in a `patch`, the last that has each name.
+        """
         self.id_column(side)
         features: dict[str, Feature | None] = {}
         spellings: dict[str, str] = {}
@@ -94,6 +99,8 @@ class Schema(msgspec.Struct, frozen=True, dict=True):
                         features[name] = self.feature(name, side)
                     if feature := features[name]:
                         CODECS[feature.kind].parse(feature, value)
+                if patch and (earlier := records.get(key)):
+                    values = msgspec.json.decode(earlier) | values
                 records[key] = encode_record(values)
             except BadValueError as error:
                 raise RequestError(f"row {place}, {name}: {error}; correct it") from None

@@ -16,6 +16,7 @@ from xxhash import xxh3_64_intdigest
 
 from widerank.features.spec import Side
 from widerank.store.connection import Connection
+from widerank.store.expiry import expires, unexpired
 from widerank.store.schema import Records
 
 # Every worker holds all items, so they fit one node. Users spread over a cluster.
@@ -23,10 +24,11 @@ _SHARDS = {Side.USER: 8, Side.ITEM: 1}
 BATCH = 500  # Ids in one command, so that neither Redis nor a worker is held up for long.
 _TRANSACTION = 4 * BATCH  # redis-py holds the GIL while it packs a whole transaction.
 _LOG_LENGTH = 2000  # Writes. A reader that falls further behind reads everything again.
+_SWEPT = 200  # Records that are looked at in one go, while requests may wait for their users.
 _LOG_PAGE = 16  # Writes that are read from the log at once.
 
 # Fields of the hash itself, so that they go if it is evicted. No id begins with a space.
-_EPOCH, _LATEST, _LOST = HEAD_FIELDS = " epoch", " latest", " lost"
+_EPOCH, _LATEST, _LOST, _EXPIRING = HEAD_FIELDS = " epoch", " latest", " lost", " expiring"
 
 START = b"0-0"
 """The position before any write. A position is the id of a log entry, and so a time."""
@@ -38,6 +40,34 @@ redis.call('HDEL', KEYS[1], unpack(ARGV, 4))
 redis.call('HSETNX', KEYS[1], '{_EPOCH}', ARGV[1])
 redis.call('HSET', KEYS[1], '{_LATEST}', ARGV[1])
 redis.call('XADD', KEYS[2], 'MAXLEN', '~', ARGV[2], '*', 'ids', ARGV[3])
+"""
+
+# After three arguments come three for each record: its id, what it was, and what it is to be.
+_REPLACE = f"""
+local ids, deleted, overtaken = {{}}, {{}}, {{}}
+for at = 4, #ARGV, 3 do
+    local id, record = ARGV[at], ARGV[at + 2]
+    if (redis.call('HGET', KEYS[1], id) or '') ~= ARGV[at + 1] then
+        table.insert(overtaken, id)
+    else
+        table.insert(ids, cjson.encode(id))
+        if record == '' then
+            redis.call('HDEL', KEYS[1], id)
+            table.insert(deleted, cjson.encode(id))
+        else
+            redis.call('HSET', KEYS[1], id, record)
+        end
+    end
+end
+if #ids > 0 then
+    redis.call('HSETNX', KEYS[1], '{_EPOCH}', ARGV[1])
+    redis.call('HSET', KEYS[1], '{_LATEST}', ARGV[1])
+    if ARGV[3] == '1' then redis.call('HSET', KEYS[1], '{_EXPIRING}', 1) end
+    redis.call('XADD', KEYS[2], 'MAXLEN', '~', ARGV[2], '*',
+        'ids', '[' .. table.concat(ids, ',') .. ']',
+        'deleted', '[' .. table.concat(deleted, ',') .. ']')
+end
+return overtaken
 """
 
 
@@ -59,10 +89,12 @@ class Head(NamedTuple):
     latest: bytes | None = None
     """A random value set by every write. A counter could repeat an earlier value after a loss."""
     lost: Lost = Lost.NONE
+    expiring: bool = False
+    """Whether a value with a time to live has ever been written."""
 
     @classmethod
     def of(cls, fields: Sequence[bytes | None]) -> Self:
-        return cls(fields[0], fields[1], Lost(fields[2]))
+        return cls(fields[0], fields[1], Lost(fields[2]), fields[3] is not None)
 
 
 class LogEntry(NamedTuple):
@@ -98,6 +130,27 @@ class Shards:
                         self.queue_write(transaction, shard, {key: records[key] for key in batch})
                     transaction.execute()
 
+    def replace(self, old: Records, new: Records) -> list[str]:
+        """Write each new record if the stored one is still the old. Returns the other ids."""
+        overtaken = []
+        for shard, ids in self._by_shard(new).items():
+            expiring = int(any(expires(new[key]) for key in ids))
+            changes = [part for key in ids for part in (key, old[key] or b"", new[key] or b"")]
+            keys = self.value_keys[shard], self.log_keys[shard]
+            with self.connection.using("write") as client:
+                arguments = (_random_token(), _LOG_LENGTH, expiring, *changes)
+                overtaken += client.eval(_REPLACE, len(keys), *keys, *arguments)
+        return [key.decode() for key in overtaken]
+
+    def sweep(self, shard: int, cursor: int) -> tuple[int, int]:
+        """Take expired values out of a page of records. Gives the next cursor, and how many."""
+        with self.connection.using("scan") as client:
+            cursor, page = client.hscan(self.value_keys[shard], cursor, count=_SWEPT)
+        old = records_in(page)
+        new = {key: left for key, record in old.items() if (left := unexpired(record)) != record}
+        self.replace(old, new)
+        return cursor, len(new)
+
     def queue_write(self, transaction: Any, shard: int, records: Records, **fields: bytes) -> None:
         """Add a write to a transaction. `fields` go into its log entry."""
         values = self.value_keys[shard]
@@ -105,6 +158,8 @@ class Shards:
         deleted = [key for key in records if key not in kept]
         transaction.hsetnx(values, _EPOCH, _random_token())
         transaction.hset(values, _LATEST, _random_token(), mapping=kept)
+        if any(map(expires, kept.values())):
+            transaction.hset(values, _EXPIRING, 1)
         if deleted:
             transaction.hdel(values, *deleted)
         entry = {"ids": msgspec.json.encode(list(records)), "deleted": msgspec.json.encode(deleted)}

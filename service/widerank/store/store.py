@@ -13,16 +13,17 @@ from widerank.features.spec import Side
 from widerank.ranking.engine import Engine
 from widerank.ranking.query import Query
 from widerank.repository.version import Version
-from widerank.runtime.catalog import live_record
 from widerank.store import metrics
 from widerank.store.cache import Vocabularies, publish_schema
 from widerank.store.connection import Connection, SettingsError, StoreError
 from widerank.store.events import RedisEvents
+from widerank.store.expiry import current_values
 from widerank.store.follower import Follower, Refresh
 from widerank.store.items import Items
 from widerank.store.prefix import DEFAULT_PREFIX
-from widerank.store.schema import Records, Schema, former_spelling
+from widerank.store.schema import Schema, former_spelling
 from widerank.store.users import Users
+from widerank.store.writes import Write
 
 _BUDGET_SHARE = 0.4  # A request waits for its user until this much of its budget has gone.
 _LONGEST_WAIT = 1.0
@@ -74,16 +75,16 @@ class Store:
                 publish_schema(self._connection, schema)
                 self._vocabularies.renew()
 
-    async def write(self, side: Side, records: Records) -> str | None:
+    async def write(self, side: Side, write: Write) -> str | None:
         """Store records and have this worker rank with them; or say why Redis did not."""
         follower = self.users if side is Side.USER else self.items
         if self._writing >= (1 if follower.unreachable else _MOST_WRITES):
             return "earlier writes are still waiting for Redis; try again"
-        deleted = (former_spelling(key) for key, record in records.items() if record is None)
-        records = {**dict.fromkeys(filter(None, deleted)), **records}
         self._writing += 1
         try:
-            await asyncio.wrap_future(self._writers.submit(follower.shards.write, records))
+            if write.patch:  # If Redis has just lost the records, they are put back first.
+                await _refresh(follower, (), _LONGEST_WAIT)
+            await asyncio.wrap_future(self._writers.submit(write.apply, follower.shards))
         except StoreError as error:
             return str(error)
         finally:
@@ -117,7 +118,7 @@ class Store:
             self._hits.inc()
         records = {}
         for key, (record, _) in found.items():
-            records[key] = live_record(record)
+            records[key] = current_values(record)
             up_to_date &= not self.users.may_be_lost(key, record)
         for key, former in formers.items():
             records[key] = records[key] or records[former]

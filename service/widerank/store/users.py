@@ -1,15 +1,20 @@
 """Live user features, through a bounded cache that the change log keeps up to date."""
 
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Collection
+from contextlib import suppress
+from itertools import compress
 from time import monotonic
 from typing import NamedTuple
 
+from widerank.features.forgotten import NOBODY, KnownForgotten
 from widerank.features.spec import Side
 from widerank.store.checked import CheckedShard
-from widerank.store.connection import Connection
+from widerank.store.connection import Connection, StoreError
 from widerank.store.follower import Follower
+from widerank.store.forgotten import RedisForgotten
 from widerank.store.schema import Records
 from widerank.store.shards import Lost, Shards, batches
 
@@ -31,6 +36,16 @@ class Users(Follower):
         self._free_bytes = cache_bytes
         self._entries: OrderedDict[str, _Entry] = OrderedDict()
         self._lock = threading.Lock()
+        self.forgotten = KnownForgotten()
+        self._record = RedisForgotten(connection)
+        self._dropped = NOBODY
+
+    def catch_up(self) -> None:
+        self.forgotten.add(self._record.read())
+        with suppress(StoreError):  # A Redis that is full or read-only can still be followed.
+            self._record.put_back()
+        self._expire()
+        super().catch_up()
 
     def cached(self, key: str) -> tuple[bytes | None, bool]:
         """A user's last known record, and whether it is known to be the one in Redis."""
@@ -39,7 +54,7 @@ class Users(Follower):
             if entry:
                 self._entries.move_to_end(key)
                 return entry.record, entry.fresh
-        return None, False
+        return None, key in self.forgotten.users
 
     def may_be_lost(self, key: str, record: bytes | None) -> bool:
         """Whether Redis may have lost a later write than the one that left this record."""
@@ -51,6 +66,24 @@ class Users(Follower):
         since = self._busy_since
         return not self.unreachable and (0 if since is None else monotonic() - since) < seconds
 
+    def _expire(self) -> None:
+        """Drop the users who have been forgotten since the last call."""
+        if (forgotten := self.forgotten.users) is not self._dropped:
+            with self._lock:
+                cached = list(dict.keys(self._entries))
+            for ids in batches(cached):
+                for key in compress(ids, forgotten.among_ids(ids)):
+                    with self._lock:
+                        self._free_bytes += _size(key, self._entries.pop(key))
+                time.sleep(0)
+            self._dropped = forgotten
+
+    def _recover(self, shard: CheckedShard) -> None:
+        # Redis may have lost the news of forgotten users before this worker had heard it.
+        self.forgotten.refresh()
+        self._expire()
+        super()._recover(shard)
+
     def _fetch(self, ids: Collection[str]) -> None:
         records, epochs = self.shards.read(ids)
         if any(epoch != self._heads[shard].epoch for shard, epoch in epochs.items()):
@@ -59,7 +92,7 @@ class Users(Follower):
             records, epochs = self.shards.read(ids)
         for key, record in records.items():
             shard = self.shards.shard_of(key)
-            if epochs[shard] == self._heads[shard].epoch:
+            if key not in self.forgotten.users and epochs[shard] == self._heads[shard].epoch:
                 self._keep(key, _Entry(record, shard, fresh=True))
 
     def _changed(self, shard: CheckedShard, ids: Collection[str]) -> None:

@@ -92,9 +92,9 @@ def _with_heads(state: State, train: Examples) -> State:
         shown = rows[:, COUNTS][:, : len(definition.half_lives)]
         rows = np.hstack([rows, *(shown * rate for rate in added)])
         state.definition = msgspec.structs.replace(definition, rates=(*definition.rates, *added))
-        state.counters = Counters(
-            definition.half_lives, KeyedRows.of(table.keys[1 : table.used], rows)
-        )
+        owners = None if table.owners is None else table.owners[1 : table.used]
+        table = KeyedRows.of(table.keys[1 : table.used], rows, owners=owners)
+        state.counters = Counters(definition.half_lives, table)
     return state
 
 

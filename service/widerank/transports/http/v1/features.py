@@ -1,16 +1,18 @@
-"""PUT /v1/users and /v1/items."""
+"""PUT and PATCH /v1/users and /v1/items."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Annotated
 
 import msgspec
 from fastapi import APIRouter, Request, Response
 from msgspec import Meta
 
-from widerank.errors import RequestError
+from widerank.errors import RequestError, quoted
 from widerank.features.spec import Side
 from widerank.pacing import yield_to_requests
-from widerank.store.schema import Records, Schema
+from widerank.store.expiry import MOST_SECONDS
+from widerank.store.writes import Write, without_users
 from widerank.transports.http.bodies import JsonId, JsonValue, Parser, json_response, read_body
 from widerank.transports.http.errors import ApiError
 from widerank.transports.http.openapi import documented
@@ -29,39 +31,77 @@ _split = Parser(list[msgspec.Raw])
 _parse_row = Parser(_Row)
 
 
-class Stored(msgspec.Struct):
+class Stored(msgspec.Struct, omit_defaults=True):
     stored: Annotated[int, Meta(description="How many ids now have the values sent.")]
     deleted: Annotated[int, Meta(description="How many were sent alone, and now have none.")]
+    forgotten: Annotated[int, Meta(description="How many forgotten users were left out.")] = 0
 
 
-@router.put("/v1/users", openapi_extra=documented(Stored, _Rows))
+_TTL = {
+    "name": "ttl_s",
+    "in": "query",
+    "description": "Seconds after which the values sent expire. By default they never do.",
+    "schema": {"type": "number", "exclusiveMinimum": 0, "maximum": MOST_SECONDS},
+}
+_DOCUMENTED = documented(Stored, _Rows) | {"parameters": [_TTL]}
+
+
+@router.put("/v1/users", openapi_extra=_DOCUMENTED)
 async def put_users(request: Request) -> Response:
     """Replace these users' live features. A row with only an `id` deletes them."""
-    return await _put(request, Side.USER)
+    return await _write(request, Side.USER)
 
 
-@router.put("/v1/items", openapi_extra=documented(Stored, _Rows))
+@router.put("/v1/items", openapi_extra=_DOCUMENTED)
 async def put_items(request: Request) -> Response:
     """Replace these items' live features. A row with only an `id` deletes them."""
-    return await _put(request, Side.ITEM)
+    return await _write(request, Side.ITEM)
 
 
-async def _put(request: Request, side: Side) -> Response:
+@router.patch("/v1/users", openapi_extra=_DOCUMENTED)
+async def patch_users(request: Request) -> Response:
+    """Change some of these users' live features, and keep the others."""
+    return await _write(request, Side.USER, patch=True)
+
+
+@router.patch("/v1/items", openapi_extra=_DOCUMENTED)
+async def patch_items(request: Request) -> Response:
+    """Change some of these items' live features, and keep the others."""
+    return await _write(request, Side.ITEM, patch=True)
+
+
+async def _write(request: Request, side: Side, patch: bool = False) -> Response:
     service = service_of(request)
     if service.store is None:
         message = "live features need Redis; start the server with --redis-url"
         raise ApiError(422, "no_store", message)
     body = await read_body(request, service.settings.max_body_mb)
-    records, answer = await service.in_background(_checked, service.schema, side, body)
-    if failure := await service.store.write(side, records):
+    ttl, forgotten = _ttl(request), service.store.users.forgotten.users
+
+    def checked() -> tuple[Write, Stored]:
+        sent = service.schema.records(side, _rows(body), patch)
+        records = without_users(sent, forgotten) if side is Side.USER else sent
+        empty = sum(record is None for record in records.values())
+        answer = Stored(len(records) - empty, 0 if patch else empty, len(sent) - len(records))
+        return Write(records, patch, ttl), answer
+
+    write, answer = await service.in_background(checked)
+    if failure := await service.store.write(side, write):
         raise ApiError(503, "store_unavailable", failure)
     return json_response(answer)
 
 
-def _checked(schema: Schema, side: Side, body: bytes) -> tuple[Records, Stored]:
-    records = schema.records(side, _rows(body))
-    deleted = sum(record is None for record in records.values())
-    return records, Stored(len(records) - deleted, deleted)
+def _ttl(request: Request) -> float | None:
+    for name in request.query_params:
+        # Others are ignored, but a misspelt time to live would leave the values there for ever.
+        if name != "ttl_s" and name.lower().startswith(("ttl", "expir")):
+            raise RequestError(f"there is no parameter {quoted(name)}; give ttl_s, in seconds")
+    if (text := request.query_params.get("ttl_s")) is None:
+        return None
+    with suppress(ValueError):
+        if 0 < float(text) <= MOST_SECONDS:
+            return float(text)
+    raise RequestError(f"ttl_s is {quoted(text)}; give seconds, over 0 and up to ten years")
 
 
 def _rows(body: bytes) -> Iterator[_Row]:

@@ -1,0 +1,126 @@
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from shlex import quote
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option, echo
+
+from widerank.commands import new_app
+from widerank.errors import InputError
+from widerank.paths import local_path
+from widerank.store.prefix import DEFAULT_PREFIX
+
+if TYPE_CHECKING:
+    from widerank.features.forgotten import Forgotten
+    from widerank.repository.repository import Repository
+
+app = new_app()
+
+_TIMEOUT = 30
+_NOTICE_SECONDS = 1.0
+"""Workers read the records four times a second, and write what they have logged ten times."""
+
+
+@app.command()
+def forget(
+    users: Annotated[
+        list[str] | None, Argument(metavar="USER_ID...", help="In any spelling.")
+    ] = None,
+    ids: Annotated[
+        Path | None, Option(metavar="FILE", help="An id on each line; - reads standard input.")
+    ] = None,
+    models: Annotated[
+        list[str] | None, Option("--models", metavar="MODELS", help="Model repositories.")
+    ] = None,
+    redis_url: Annotated[
+        str | None, Option(envvar="WIDERANK_REDIS_URL", metavar="URL", help="As for `serve`.")
+    ] = None,
+    redis_prefix: Annotated[
+        str, Option(envvar="WIDERANK_REDIS_PREFIX", help="As for `serve`.")
+    ] = DEFAULT_PREFIX,
+    log_dir: Annotated[
+        list[str] | None, Option(metavar="DIR", help="As for `serve`; one for each replica's.")
+    ] = None,
+) -> None:
+    """Erase users from Redis, the logs and the served versions, for good. Servers keep running.
+
+    With no ids, it erases again everyone who was forgotten before.
+    """
+    from widerank.features.forgotten import NOBODY
+    from widerank.journal.erasure import LogFolder
+    from widerank.repository.forgotten import forgotten_in, record_forgotten
+    from widerank.repository.repository import Repository
+    from widerank.store.connection import Connection
+    from widerank.store.erasure import erase
+    from widerank.store.forgotten import RedisForgotten
+    from widerank_export.erasure.ids import read_ids
+
+    places = {"--models": models, "--redis-url": redis_url, "--log-dir": log_dir}
+    if not any(places.values()):
+        raise InputError("say where to erase: --models, --redis-url, --log-dir, or all three")
+    keys = read_ids(users or (), ids and local_path(ids))
+    repositories = [Repository(root) for root in models or ()]
+    folders = [LogFolder(local_path(root)) for root in log_dir or ()]
+    connections = [Connection(redis_url, _TIMEOUT, redis_prefix)] if redis_url else []
+    in_redis = list(map(RedisForgotten, connections))
+
+    # Every place is read before any is written, so a mistyped one changes nothing.
+    earlier = NOBODY
+    for repository in repositories:
+        if not repository.versions():
+            repository.live()  # It raises, with the reason.
+        earlier |= forgotten_in(repository)
+    for record in (*(folder.forgotten() for folder in folders), *(r.read() for r in in_redis)):
+        earlier |= record
+    if not (forgotten := earlier.with_keys(keys)):
+        raise InputError("nobody was forgotten here before; give a USER_ID, or --ids FILE")
+
+    for repository in repositories:
+        record_forgotten(repository, forgotten)
+    for add in (*(folder.record for folder in folders), *(r.record for r in in_redis)):
+        add(forgotten)
+    echo(
+        f"Recorded {_count(len(forgotten) - len(earlier), 'new user')}: {len(forgotten):,} in all."
+    )
+    if folders or connections:
+        time.sleep(_NOTICE_SECONDS)
+    for connection in connections:
+        records, events = erase(connection, forgotten)
+        echo(f"Redis: erased {_count(records, 'record')} and {_count(events, 'event')}.")
+    for folder in folders:
+        impressions, feedback, events = folder.erase(forgotten)
+        echo(
+            f"{folder.root}: erased {_count(impressions, 'answer')}, "
+            f"{_count(feedback, 'feedback line')} and {_count(events, 'event')}."
+        )
+    for repository in repositories:
+        for line in _erase_versions(repository, forgotten):
+            echo(line)
+    if left := [option for option, given in places.items() if not given]:
+        echo(f"Not given, and so not erased: {', '.join(left)}.")
+
+
+def _erase_versions(repository: "Repository", forgotten: "Forgotten") -> Iterator[str]:
+    from widerank_export.erasure.repository import erase_versions, roles
+
+    erased, root = erase_versions(repository, forgotten), repository.root
+    for role, number in reversed(roles(repository.routing()).items()):
+        for original in (old for old, new in erased.copies.items() if new == number):
+            yield f"{root}: version {number} is now {role}, as a copy of {original} without them."
+    for number in erased.still_known:
+        yield (
+            f"warning: the model in version {number} does not give each user a row of their own. "
+            "It no longer knows their ids, but keeps what it learnt; train it again without them."
+        )
+    older = {"Still holding them": erased.holding, "Damaged, so not checked": erased.unreadable}
+    for state, numbers in older.items():
+        if listed := list(map(str, numbers)):
+            yield f"{state}: version{'s' * (len(listed) > 1)} {', '.join(listed)}. To remove:"
+            yield f"  widerank models prune {quote(str(root))} {' '.join(listed)}"
+    if not any(older.values()):
+        yield f"{root}: no version holds them."
+
+
+def _count(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{'s' * (number != 1)}"

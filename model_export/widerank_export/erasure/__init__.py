@@ -1,0 +1,1 @@
+"""Takes forgotten users out of a model repository."""

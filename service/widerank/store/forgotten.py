@@ -1,0 +1,49 @@
+"""The record of forgotten users in Redis, through which every replica hears of them."""
+
+import hashlib
+from functools import lru_cache
+from typing import Any
+
+from widerank.features.forgotten import NOBODY, Forgotten
+from widerank.store.connection import Connection
+
+
+class RedisForgotten:
+    """For one thread at a time."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._key = f"{connection.prefix}:forgotten"
+        self._digest: bytes | None = None
+        self._seen = NOBODY
+
+    def read(self) -> Forgotten:
+        """All that Redis has been seen to hold. It costs one short reply unless that changed."""
+        with self._connection.using("poll") as client:
+            if client.hget(self._key, "digest") != self._digest:
+                digest, content = client.hmget(self._key, "digest", "record")
+                self._seen |= Forgotten.decode(content, f"Redis's {self._key}")
+                self._digest = digest
+        return self._seen
+
+    def put_back(self) -> None:
+        """After `read`: write what Redis held once, if it has lost any of that."""
+        if self._seen and self._digest != _digest(self._seen):
+            self.record(self._seen)
+
+    def record(self, forgotten: Forgotten) -> None:
+        """Add to the record."""
+
+        def attempt(transaction: Any) -> None:
+            stored = Forgotten.decode(transaction.hget(self._key, "record"), f"Redis's {self._key}")
+            both = stored | forgotten
+            transaction.multi()
+            transaction.hset(self._key, mapping={"digest": _digest(both), "record": both.encode()})
+
+        with self._connection.using("write") as client:
+            client.transaction(attempt, self._key)
+
+
+@lru_cache(1)
+def _digest(forgotten: Forgotten) -> bytes:
+    return hashlib.sha256(forgotten.encode()).digest()
