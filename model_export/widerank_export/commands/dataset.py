@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from widerank.commands import new_app
+from widerank.paths import location
 from widerank_export.commands import options
 
 app = new_app()
@@ -33,6 +34,7 @@ def dataset(
     from widerank_export.feedback.period import Period
     from widerank_export.formats.output import output_format
 
+    out = location(out)
     output_format(out)  # A bad name is refused before the logs are read.
     os.umask(0o077)  # The rows are users' data.
     join = Join(folders, Period.of(window, since, until))

@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -5,7 +6,7 @@ import typer
 
 from widerank.commands import new_app
 from widerank.errors import InputError
-from widerank.paths import local_path
+from widerank.paths import BucketPath, location
 from widerank_export.commands import options
 
 app = new_app()
@@ -19,6 +20,7 @@ def export(
 ) -> None:
     """Write a version as one ordinary ONNX graph, with its vocabularies and edges as JSON."""
     from widerank.repository.repository import Repository
+    from widerank_export.formats.output import uploading
     from widerank_export.graph.plain import write_plain
 
     chosen = Repository(models).open(version)
@@ -27,5 +29,7 @@ def export(
             f"version {chosen.number} needs signals, which another server cannot derive; "
             "train one with --no-signals"
         )
-    description = write_plain(chosen, local_path(plain))
-    typer.echo(f"Wrote {plain} and {description}")
+    plain = location(plain)
+    with uploading(plain) if isinstance(plain, BucketPath) else nullcontext(plain) as file:
+        description = write_plain(chosen, file)
+    typer.echo(f"Wrote {plain} and {plain.with_name(description.name)}")

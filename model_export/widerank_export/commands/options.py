@@ -7,8 +7,6 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from widerank.paths import local_path
-
 CONFIG = Path("widerank.toml")
 
 Command = TypeVar("Command", bound=Callable[..., None])
@@ -101,12 +99,19 @@ Replay = Annotated[
     bool, option("--replay", None, "Feed the log's own outcomes to the signals, a minute late.")
 ]
 
+
+def _local_folders(folders: list[Path]) -> list[Path]:
+    from widerank_export.formats.downloads import local_folder
+
+    return list(map(local_folder, folders))
+
+
 LogDirs = Annotated[
     list[Path],
     typer.Argument(
         metavar="LOG_DIR",
         help="A server's --log-dir. Subfolders are read too.",
-        callback=lambda folders: list(map(local_path, folders)),
+        callback=_local_folders,
     ),
 ]
 Window = Annotated[

@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from widerank.commands import new_app
+from widerank.paths import location
 from widerank_export.commands import options
 
 app = new_app()
@@ -30,6 +31,7 @@ def score(
     from widerank_export.evaluation.score import score as write_scores
     from widerank_export.formats.reading import Reading
 
+    out = location(out)
     opened = Repository(models).open(version)
     sources = open_logs(logs, opened.encoder.spec, Reading.of(**reading))
     rows, notes = write_scores(opened, sources, out, column, LIVE_DELAY if replay else None)

@@ -10,6 +10,7 @@ import tomli_w
 
 from widerank.features.encoder import Field
 from widerank.features.spec import Side
+from widerank.paths import BucketPath
 from widerank_export.dataset.prepare import Prepared
 from widerank_export.dataset.splitting import VALID_ROWS, VALID_SHARE
 from widerank_export.dataset.summary import describe, printable
@@ -65,8 +66,7 @@ def _settings(data: Prepared, config: DataConfig, folder: Path) -> Iterator[str]
         ("items", config.items, "a table with a row per item"),
         ("valid", config.valid, "validate on this file"),
     ):
-        relative = os.path.relpath(path.resolve(), folder.resolve()) if path else None
-        yield _optional(key, relative, f"{key}.csv", note)
+        yield _optional(key, _as_seen_from(folder, path) if path else None, f"{key}.csv", note)
     # An explicit "" must stay, or the column would be found by its name again.
     yield _optional("user_id", roles.ids.get(Side.USER, config.user_id), "user", "who saw the row")
     yield _optional("item_id", roles.ids.get(Side.ITEM, config.item_id), "item", "what was shown")
@@ -128,3 +128,12 @@ def _value(value: Any) -> str:
 
 def _comment(line: str, note: str) -> str:
     return f"{line:<30}  # {printable(note)}\n" if note else f"{line}\n"
+
+
+def _as_seen_from(folder: Path, path: Path) -> str:
+    """A config's paths are relative to its own folder, where both are on one disk."""
+    if isinstance(path, BucketPath):
+        return str(path)
+    if isinstance(folder, BucketPath):
+        return str(path.resolve())
+    return os.path.relpath(path.resolve(), folder.resolve())

@@ -26,7 +26,7 @@ from widerank_export.formats import parquet
 from widerank_export.formats.blocks import Block, Objects
 from widerank_export.formats.cells import Doubles, Integers, RawBatch
 from widerank_export.formats.files import Source
-from widerank_export.formats.output import output_format, write_rows
+from widerank_export.formats.output import output_format, refuse_overwriting, write_rows
 from widerank_export.formats.reading import Format
 from widerank_export.schema.reader import RowReader
 
@@ -51,8 +51,7 @@ def score(
     """
     kind = output_format(out)
     inputs = [file for source in sources for file in source.files]
-    if out.exists() and any(map(out.samefile, inputs)):
-        raise InputError(f"{out} is an input, and would be overwritten; choose another --out")
+    refuse_overwriting(out, inputs)
     if not fold(column):
         raise InputError("--column needs a name, such as new_score")
     names: dict[str, str] = {}

@@ -12,6 +12,7 @@ import polars as pl
 
 from widerank.errors import InputError, quoted
 from widerank.features.spec import fold
+from widerank.paths import BucketPath
 from widerank.signals.event_log import DEFAULT_LABEL
 from widerank_export.feedback.block import json_of
 from widerank_export.feedback.join import Join, Labelled
@@ -48,7 +49,7 @@ class Dataset:
         self._positives = np.zeros(len(heads), np.int64)
 
     def write(self, out: Path) -> None:
-        if out.resolve() in map(Path.resolve, self._join.files):
+        if not isinstance(out, BucketPath) and out.resolve() in map(Path.resolve, self._join.files):
             raise InputError(f"{out} is one of the logs, and would be lost; choose another --out")
         kind = output_format(out)
         as_json = kind is Format.JSON_LINES

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from pyarrow import types
 
 from widerank_export.formats.blocks import Block, Skipped
+from widerank_export.formats.downloads import on_disk
 from widerank_export.formats.reading import InputFile
 
 BLOCK_BYTES = 24 << 20
@@ -43,7 +44,7 @@ class Parquet:
         return Block(frame.select(texts), table)
 
     def _open(self) -> pq.ParquetFile:
-        source = self._file.path.absolute()
+        source = on_disk(self._file.path).absolute()
         if self._file.compression:
             with self._file.open() as stream:
                 source = pa.BufferReader(stream.read())

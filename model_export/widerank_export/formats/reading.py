@@ -15,6 +15,7 @@ import msgspec
 import pyarrow as pa
 
 from widerank.errors import InputError, quoted
+from widerank_export.formats.downloads import on_disk
 
 
 class Reading(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -48,17 +49,17 @@ class Format(Enum):
         return next((member for member in cls if name.endswith(member.value)), None)
 
 
-def _only_member(archive: zipfile.ZipFile) -> str:
+def _only_member(archive: zipfile.ZipFile, path: Path) -> str:
     names = [name for name in archive.namelist() if not name.endswith("/")]
     names = [name for name in names if not Path(name).name.startswith(".")]
     if len(names) != 1:
-        raise InputError(f"{archive.filename} holds {len(names)} files; unzip it, and name those")
+        raise InputError(f"{path} holds {len(names)} files; unzip it, and name those")
     return names[0]
 
 
 def _open_zip(path: Path) -> IO[bytes]:
-    with zipfile.ZipFile(path) as archive:
-        return archive.open(_only_member(archive))
+    with zipfile.ZipFile(on_disk(path)) as archive:
+        return archive.open(_only_member(archive, path))
 
 
 _OPENERS: dict[str, Callable[[Path], Any]] = {
@@ -90,8 +91,8 @@ class InputFile:
             name = f".{reading.format}"
             compression = compression_of(name) or compression
         elif compression == ".zip":
-            with zipfile.ZipFile(path) as archive:
-                name = name if Format.named(name) else _only_member(archive)
+            with zipfile.ZipFile(on_disk(path)) as archive:
+                name = name if Format.named(name) else _only_member(archive, path)
         if kind := Format.named(name):
             return cls(path, kind, compression, reading.encoding or "utf-8")
         problem = f"cannot tell the format of {path} from its name"
@@ -103,7 +104,9 @@ class InputFile:
         )
 
     def open(self) -> IO[bytes]:
-        stream: IO[bytes] = _OPENERS[self.compression](self.path)
+        # A zip file's errors name it, and so need its URL.
+        path = self.path if self.compression == ".zip" else on_disk(self.path)
+        stream: IO[bytes] = _OPENERS[self.compression](path)
         return stream
 
     def open_text(self) -> IO[str]:

@@ -6,8 +6,10 @@ from itertools import groupby
 from pathlib import Path
 
 from widerank.errors import InputError
+from widerank.paths import BucketPath, location
+from widerank_export.formats.downloads import download_all, size_of
 from widerank_export.formats.files import Source, no_rows
-from widerank_export.formats.listing import files_of, is_marker, root_of
+from widerank_export.formats.listing import files_of, identity_of, is_marker, root_of
 from widerank_export.formats.reading import Format, Reading
 from widerank_export.formats.shard import Shard
 
@@ -27,6 +29,7 @@ def open_sources(
     """
     if not paths:
         raise InputError("no log was given; name at least one file")
+    paths, valid = list(map(location, paths)), location(valid) if valid else None
     # A shell's glob takes in markers such as _SUCCESS.
     data = [path for path in paths if not _is_marker_file(path)] or paths
     listed = [(path, files_of(path)) for path in data]
@@ -39,8 +42,8 @@ def open_sources(
 
 def open_table(path: Path, expected: Collection[str], reading: Reading) -> list[Source]:
     """Here, folders in `path` itself are not columns: `dt=…/items.csv` is a day's snapshot."""
-    files = files_of(path)
-    return _open([(path, files)], expected, reading, root_of(path))
+    path = location(path)
+    return _open([(path, files_of(path))], expected, reading, root_of(path))
 
 
 def _open(
@@ -51,12 +54,13 @@ def _open(
 ) -> list[Source]:
     """Neighbouring files of one path share a source, if they have the same layout."""
     sources, empty, has_header = [], [], False
+    download_all(file for _, files in listed for file in files)
     for path, files in listed:
         shards: list[Shard] = []
         for file in files:
             previous = shards[-1] if shards else None
             shard = None
-            if file.stat().st_size:
+            if size_of(file):
                 shard = Shard.open(file, expected, reading, root, previous)
                 has_header |= bool(shard.reader.header)
             if shard and shard.reader.has_rows:
@@ -76,13 +80,14 @@ def _open(
 
 
 def _is_marker_file(path: Path) -> bool:
+    if isinstance(path, BucketPath):  # No shell expands a URL.
+        return False
     return is_marker(path.name) and path.is_file() and not Format.named(path.name)
 
 
 def _refuse_repeats(files: Sequence[Path]) -> None:
     seen = set()
     for file in files:
-        status = file.stat()
-        if (identity := (status.st_dev, status.st_ino)) in seen:
+        if (identity := identity_of(file)) in seen:
             raise InputError(f"{file} is given twice, so its rows would count twice; give it once")
         seen.add(identity)

@@ -10,9 +10,10 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 from msgspec import Meta
 
+from widerank.buckets import read_text
 from widerank.errors import InputError, quoted
 from widerank.features.spec import LOG_SIDES, Kind, Side, fold
-from widerank.paths import local_path
+from widerank.paths import BucketPath, location
 from widerank_export.formats.listing import files_of
 from widerank_export.formats.reading import Reading, split_names
 from widerank_export.formats.table_file import TableInput
@@ -120,6 +121,7 @@ def load_config(path: Path | None = None, **options: Any) -> Config:
     Options are named as `DataConfig`'s fields. A list may also be given as `"a,b"`. `ignore` and
     `category` add to the file's lists. Paths in the file are relative to its folder.
     """
+    path = location(path) if path else None
     document = _read(path) if path else {}
     where = f"{path}: " if path else ""
     _check_keys(document, ["data", "features", "model"], f"{where}the file")
@@ -132,7 +134,9 @@ def load_config(path: Path | None = None, **options: Any) -> Config:
         features[name] = _convert(entry, FeatureConfig, f"{where}[features.{name}]: ")
     for key in ("users", "items", "valid"):
         if path and isinstance(data.get(key), str):
-            data[key] = os.path.normpath(path.parent / local_path(data[key]))
+            named = location(data[key])
+            joined = named if isinstance(named, BucketPath) else path.parent / named
+            data[key] = os.path.normpath(str(joined))
     given = {key: value for key, value in options.items() if value is not None}
     for key in given.keys() & _LISTS:
         if isinstance(given[key], str):
@@ -153,7 +157,7 @@ def load_config(path: Path | None = None, **options: Any) -> Config:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(local_path(path).read_text("utf-8-sig"))
+        return tomllib.loads(read_text(path))
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
@@ -172,7 +176,7 @@ def _check_keys(table: object, known: Any, where: str) -> None:
 
 def _convert(table: Mapping[str, Any], kind: Any, where: str) -> Any:
     try:
-        return msgspec.convert(table, kind, dec_hook=lambda _, value: Path(value))
+        return msgspec.convert(table, kind, dec_hook=lambda _, value: location(value))
     except msgspec.ValidationError as error:
         message = str(error).replace(" - at `$.", " for `").replace("`", "")
         for name, choices in (("kind", _KINDS), ("side", LOG_SIDES)):
