@@ -1,6 +1,6 @@
 """One model of a worker, and the one way from a query to a ranking that every protocol takes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -11,12 +11,16 @@ from widerank.ranking.query import Options, Query
 from widerank.ranking.result import Result
 from widerank.scheduling.scheduler import Scheduler
 from widerank.scheduling.warmup import WarmEngine
+from widerank.serving.canary_events import count_canary_events
 from widerank.serving.explanations import Explanations
+from widerank.serving.feedback import Feedback
 from widerank.serving.observer import Observer
 from widerank.serving.parsing import LargeRequests
 from widerank.serving.rollout import Rollout
 from widerank.serving.settings import Settings
 from widerank.serving.shadow import Shadow
+from widerank.serving.trending import Trending
+from widerank.signals.event_log import Batch
 from widerank.telemetry import metrics
 from widerank.telemetry.record import RequestRecord
 
@@ -42,6 +46,7 @@ class ServedModel:
         self.rollout = Rollout(settings, source, self.observer, store)
         self.large_requests = LargeRequests(len(settings.sources))
         self.recorder = metrics.Recorder(self.label)
+        self.trending = Trending(self.name)
         self._place = place
         self._scheduler = scheduler
         self._store = store
@@ -99,6 +104,13 @@ class ServedModel:
         with routes.version_for(query.context) as engine:
             result = await self._rank(engine, query, caller, budget_ms, is_traffic=False)
             return result, await self._explanations.of(engine.model, result, caller)
+
+    async def summarise_feedback(self, sent: Sequence[Feedback], batches: Sequence[Batch]) -> None:
+        """For the console and the metrics. `batches` are the events of what was `sent`."""
+        routes = self.rollout.routes
+        if routes.live.engine.version.signals:
+            await self.trending.remember(sent)
+        await count_canary_events(self.label, routes, sent, batches)
 
     def refresh_metrics(self) -> None:
         self.recorder.flush()

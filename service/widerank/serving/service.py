@@ -99,6 +99,9 @@ class Service:
             await observer.log_feedback(taken)
         for observer, taken in checked.items():
             observer.count_feedback(taken)
+        for model, chosen in places.items():
+            pieces = [sent[place] for place in chosen]
+            await model.summarise_feedback(pieces, checked[model.observer].batches)
 
     async def in_background(self, work: Callable[..., _T], *arguments: object) -> _T:
         """Run work that calls `yield_to_requests` often."""

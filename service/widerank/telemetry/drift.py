@@ -26,7 +26,13 @@ _DRIFT = Gauge(
     ["feature", *BY_VERSION],
     multiprocess_mode="livemostrecent",
 )
-PER_VERSION.append(_DRIFT)
+_SAMPLES = Gauge(
+    "widerank_drift_samples",
+    "How many returned items the drift figures are from.",
+    BY_VERSION,
+    multiprocess_mode="livemostrecent",
+)
+PER_VERSION.extend([_DRIFT, _SAMPLES])
 
 
 class _Watch:
@@ -36,6 +42,7 @@ class _Watch:
         self.samples: list[Rows] = []
         self.baseline = Baseline(version.encoder, version.manifest.distributions)
         self.gauges = [_DRIFT.labels(name, label, version.number) for name in self.baseline.names]
+        self.sampled = _SAMPLES.labels(label, version.number)
         self._key = f"drift-{label}-{version.number}-{version.manifest.created}"
         size = 8 * (1 + self.baseline.blank().size)
         self._state = np.frombuffer(sharing.block(self._key, size, mmap.ACCESS_WRITE))
@@ -45,6 +52,7 @@ class _Watch:
         with suppress(OSError), sharing.locked(self._key, wait=False):
             counts = self._advance()
             self.samples.clear()
+            self.sampled.set(counts[0].sum())
             for gauge, drift in zip(self.gauges, self.baseline.drift(counts).tolist(), strict=True):
                 gauge.set(drift)
 
@@ -82,7 +90,8 @@ class DriftMonitor:
         """Bring the gauges up to date. A version that no longer answers has no drift."""
         for number, watch in list(self._watches.items()):
             if number not in serving:
-                for gauge in self._watches.pop(number).gauges:
+                del self._watches[number]
+                for gauge in (*watch.gauges, watch.sampled):
                     gauge.set(0)
             elif watch.samples:
                 watch.refresh()

@@ -1,11 +1,16 @@
 """Health, metrics, and what is being served."""
 
 import asyncio
+import mmap
+import os
+from functools import cache
+from io import FileIO
 
 import msgspec
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
+from widerank import sharing
 from widerank.features.spec import FIRST_KNOWN, Kind, Side
 from widerank.repository.routing import Routing
 from widerank.serving.live_signals import SignalsInfo
@@ -17,6 +22,8 @@ from widerank.transports.http.openapi import NO_MODEL, documented
 from widerank.transports.http.request import chosen_model, request_info, service_of
 
 router = APIRouter()
+
+_ID_BYTES = 8
 
 
 class Health(msgspec.Struct, omit_defaults=True):
@@ -80,10 +87,21 @@ async def ready(request: Request) -> Response:
 
 @router.get("/metrics", response_class=Response)
 async def scrape(request: Request) -> Response:
-    """Prometheus metrics."""
+    """Prometheus metrics. `X-Server-Id` differs between replicas, and after a restart."""
     for model in service_of(request).models.values():
         model.recorder.flush()
-    return Response(await asyncio.to_thread(metrics.render), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    text, headers = await asyncio.to_thread(metrics.render), {"X-Server-Id": _server_id()[:].hex()}
+    return Response(text, headers=headers, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+@cache
+def _server_id() -> mmap.mmap:
+    """The same in every worker. Counts can be subtracted only if they are one server's."""
+
+    def fill(file: FileIO) -> None:
+        file.write(os.urandom(_ID_BYTES))
+
+    return sharing.block("server-id", _ID_BYTES, mmap.ACCESS_READ, fill)
 
 
 @router.get("/v1/model", openapi_extra=documented(ModelInfo, others=NO_MODEL))

@@ -1,131 +1,166 @@
-import { bar, byId, chosenModel, element, post, setKey } from "./page.js";
-import { showVersions, watch } from "./status.js";
+// Starts the console, refreshes its panels, and sends its requests.
 
-const OPEN_ITEMS = 2;
-const LARGEST = 10;
+import { get, KeyError, post } from "./api.js";
+import { byId, note, show } from "./dom.js";
+import { showDrift } from "./drift.js";
+import { bodies, offer, onRank, openEditor, showInForce } from "./editor.js";
+import { showFeedback, showFeedbackRate } from "./feedback.js";
+import { showHealth, showModels, showOutage, showPaused } from "./health.js";
+import { parse } from "./json.js";
+import { isLocked, lockIfRefused, onKey, unlock } from "./lock.js";
+import { figuresOf, forgetScrapes, scrape } from "./metrics.js";
+import { clearRanking, showRanking } from "./ranking.js";
+import { clearTraffic, showTraffic } from "./traffic.js";
+import { showVersions } from "./versions.js";
 
-const signed = (number) => `${number < 0 ? "−" : "+"}${Math.abs(number).toFixed(2)}`;
+const PAUSE_MS = 2000;
+const EXPLAIN_SECONDS = 25;
+const LOCKED = "Enter an API key to see this.";
 
-function effectsOf({ features, crosses, other_crosses }) {
-  const pair = (name, value) => [element("span", "quiet", `${name} `), element("bdi", "", value)];
-  const all = [
-    ...features.map(({ feature, value, effect }) => ({ effect, words: pair(feature, value) })),
-    ...crosses.map(({ features: names, values, effect }) => ({
-      effect,
-      cross: true,
-      words: [...pair(names[0], values[0]), " × ", ...pair(names[1], values[1])],
-    })),
-  ].sort((a, b) => Math.abs(b.effect) - Math.abs(a.effect));
-  const rest = all.splice(LARGEST);
-  const effect = rest.reduce((sum, feature) => sum + feature.effect, other_crosses);
-  return effect ? [...all, { effect, words: [element("span", "quiet", "all others")] }] : all;
-}
+/** The name of the model that the page is about. It is empty for a lone model without one. */
+let model = null;
+let hasExample = false;
+// Answers may come out of order. Only those of the latest action, or refresh, change the page.
+let latestAction = 0;
+let latestRefresh = 0;
+let timer;
 
-// With a formula or several heads, a score need not be a probability.
-function scoreText({ score, scores }) {
-  if (score === null) return "not scored";
-  return scores ? String(Number(score.toPrecision(3))) : `${(100 * score).toFixed(1)}%`;
-}
+const aboutModel = () => (model ? { model } : {});
 
-function itemRow(item, place, effects, scale, highest) {
-  const name = element("bdi", "name", String(item.id));
-  const head = bar(name, "score", 0, Math.max(0, item.score ?? 0) / highest, scoreText(item));
-  const details = element("details", "", element("summary", "", head));
-  details.open = place < OPEN_ITEMS;
-  for (const { words, effect, cross } of effects) {
-    const label = element("span", cross ? "label cross" : "label", ...words);
-    const end = 0.5 + effect / scale / 2;
-    details.append(bar(label, effect < 0 ? "down" : "up", 0.5, end, signed(effect)));
-  }
-  const { explanation } = item;
-  const note = explanation
-    ? `logit ${signed(explanation.logit)}, from ${signed(explanation.base)} with nothing known`
-    : "Only the best scored items are explained.";
-  details.append(element("p", "quiet", note));
-  return element("li", "", details);
-}
-
-function showRanking({ items, version, scored, degraded, unknown_ids, took_ms }) {
-  const effects = items.map(({ explanation }) => (explanation ? effectsOf(explanation) : []));
-  const scale = Math.max(1e-9, ...effects.flat().map(({ effect }) => Math.abs(effect)));
-  const highest = Math.max(1, ...items.map(({ score }) => score ?? 0));
-  const rows = items.map((item, place) => itemRow(item, place, effects[place], scale, highest));
-  byId("ranking").replaceChildren(...rows);
-  const notes = [`version ${version}`, `${scored} scored in ${took_ms.toFixed(1)} ms`];
-  if (degraded.length) notes.push(`degraded: ${degraded.join(", ")}`);
-  if (unknown_ids.length) notes.push(`unknown ids: ${unknown_ids.length}`);
-  byId("summary").textContent = notes.join(" · ");
-}
-
-function showUser({ users, user, known, stored }) {
-  byId("pick").hidden = !users.length;
-  byId("user").value = user ?? "";
-  byId("users").replaceChildren(...users.map((id) => new Option(id, id)));
-  const rows = known ? Object.entries(stored) : [["new user", "the model has no record"]];
-  byId("stored").replaceChildren(
-    ...rows.flatMap(([name, value]) => [
-      element("dt", "", name),
-      element("dd", "", [value].flat().join(", ")),
-    ]),
-  );
-}
-
-/** Indented, but with each list of plain values on one line. */
-function pretty(body) {
-  const text = JSON.stringify(body, null, 2);
-  return text.replace(/\[\n[^[\]{}]*\n *\]/g, (list) => list.replace(/(,?)\n */g, (_, c) => c && ", "));
-}
-
-let latest = 0;
-
-/** Shows what goes wrong, and lets only the latest action change the page. */
 async function act(action) {
-  const turn = ++latest;
+  const number = ++latestAction;
+  const isLatest = () => number === latestAction;
+  byId("ranked").ariaBusy = true;
   try {
-    await action(() => turn === latest);
-    if (turn === latest) byId("problem").hidden = true;
+    await action(isLatest);
   } catch (error) {
-    if (turn !== latest) return;
-    byId("problem").textContent = error.message;
-    byId("problem").hidden = !byId("unlock").hidden;
-    byId("ranking").replaceChildren();
-    byId("summary").textContent = "";
+    lockIfRefused(error);
+    if (isLatest()) clearRanking(error instanceof KeyError ? note(LOCKED) : error.message);
+    if (isLocked() && !(error instanceof KeyError)) show("refusal", error.message);
   }
+  if (isLatest()) byId("ranked").ariaBusy = false;
 }
 
-async function rank(current) {
-  const answer = await post("v1/explain", byId("request").value);
-  if (current()) showRanking(answer);
+async function rank(isLatest) {
+  const { request, baseline, length } = bodies();
+  const answer = await post("v1/explain", request, EXPLAIN_SECONDS);
+  const [user, before] = await Promise.all([
+    post("console/user", request),
+    baseline && post("v1/explain", baseline, EXPLAIN_SECONDS),
+  ]);
+  if (!isLatest()) return;
+  showInForce(user);
+  showRanking({ request: parse(request), answer, user, before, length });
 }
 
-async function load(current) {
-  const example = await post("console/example", JSON.stringify({ user: byId("user").value, model: chosenModel }));
-  if (!current()) return;
-  showUser(example);
-  byId("request").value = pretty(example.request);
-  await Promise.all([rank(current), showVersions()]);
+async function start(isLatest) {
+  const example = await post("console/example", aboutModel());
+  if (!isLatest()) return;
+  hasExample = true;
+  offer(example, () => act(rank));
+  await rank(isLatest);
 }
 
-function onSubmit(id, handle) {
-  byId(id).addEventListener("submit", (event) => {
-    event.preventDefault();
-    handle();
+function choose(name) {
+  [model, hasExample] = [name, false];
+  latestAction += 1;
+  byId("ranked").ariaBusy = false;
+  openEditor(name);
+  clearRanking();
+  clearPanels("Loading…");
+}
+
+function clearPanels(reason) {
+  clearTraffic();
+  show("feedback-rate");
+  for (const id of ["versions", "feedback", "drift"]) show(id, note(reason));
+}
+
+/** Null if the page is locked. An error is returned, so that it spoils only its own panel. */
+async function panelData(path) {
+  if (isLocked()) return null;
+  return post(path, aboutModel()).catch((error) => {
+    lockIfRefused(error);
+    return error;
   });
 }
 
-onSubmit("ask", () => act(rank));
-onSubmit("pick", () => act(load));
-onSubmit("unlock", () => {
-  setKey(byId("key").value);
-  act(load);
-});
-byId("user").addEventListener("input", ({ inputType }) => {
-  // A choice from the list, as opposed to typing.
-  if (!inputType || inputType === "insertReplacementText") act(load);
-});
-byId("request").addEventListener("keydown", ({ key, ctrlKey, metaKey }) => {
-  if (key === "Enter" && (ctrlKey || metaKey)) act(rank);
-});
+function showPanels(ids, data, draw) {
+  if (data && !(data instanceof Error)) return draw(data);
+  for (const id of ids) show(id, note(isLocked() ? LOCKED : data.message));
+}
 
-act(load);
+async function refresh(isLatest) {
+  const [{ models = {} }] = await Promise.all([get("health/ready"), scrape()]);
+  if (!isLatest()) return;
+  const wanted = model ?? new URLSearchParams(location.search).get("model");
+  const name = Object.hasOwn(models, wanted) ? wanted : (Object.keys(models)[0] ?? "");
+  if (name !== model) choose(name);
+  const figures = figuresOf(model);
+  const isLoaded = models[model] !== "unavailable";
+  showModels(models, model);
+  showHealth(models[model], figures);
+  showTraffic(figures);
+  showFeedbackRate(figures);
+
+  // This goes first, so that a page without its key adds only one refusal to the metrics.
+  const rollout = await panelData("console/versions");
+  if (!isLatest()) return;
+  showPanels(["versions", "drift"], rollout, () => {
+    showVersions(rollout, figures);
+    showDrift(rollout, figures);
+  });
+  if (isLocked() && !hasExample) clearRanking(note(LOCKED));
+  if (!isLoaded) return show("feedback", note("No version is loaded."));
+  if (!isLocked() && !hasExample && byId("ranked").ariaBusy !== "true") act(start);
+  // The next refresh does not wait for this, which is background work and so may be slow.
+  refreshFeedback(name);
+}
+
+let isAskingFeedback = false;
+
+async function refreshFeedback(name) {
+  if (isAskingFeedback) return;
+  isAskingFeedback = true;
+  const feedback = await panelData("console/feedback");
+  isAskingFeedback = false;
+  if (name === model) showPanels(["feedback"], feedback, showFeedback);
+}
+
+async function watch() {
+  clearTimeout(timer);
+  const number = ++latestRefresh;
+  const isLatest = () => number === latestRefresh;
+  if (document.hidden) {
+    forgetScrapes();
+    showPaused();
+    return clearPanels("Paused while the page is hidden.");
+  }
+  try {
+    await refresh(isLatest);
+  } catch (error) {
+    if (!isLatest()) return;
+    forgetScrapes();
+    showOutage(error);
+    clearPanels("Unknown, since the server does not answer.");
+  }
+  if (isLatest()) timer = setTimeout(watch, PAUSE_MS);
+}
+
+onRank(() => act(rank));
+onKey(async () => {
+  // Unlike an example, this can be asked of a model that has no version loaded.
+  await act(async () => {
+    await post("console/versions", aboutModel());
+    unlock();
+    hasExample = false;
+  });
+  watch();
+});
+byId("model").addEventListener("change", ({ target }) => {
+  history.replaceState(null, "", `?${new URLSearchParams({ model: target.value })}`);
+  choose(target.value);
+  watch();
+});
+document.addEventListener("visibilitychange", watch);
 watch();
