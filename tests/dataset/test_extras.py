@@ -49,7 +49,7 @@ def train(folder, *, with_items, **settings):
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("extras")
-    train(folder, with_items=True, add_signals=["user_id*item_id"])
+    train(folder, with_items=True)
     return folder / "models"
 
 
@@ -96,6 +96,15 @@ def test_seen_is_whether_the_user_was_shown_the_item(trained, ranker):
     keyless = Query(ITEMS, {"user_id": 0}, options=Options(rules=(Rule(filter="seen"),)))
     with pytest.raises(ForbiddenError):
         list(Pipeline(Ranker.load(trained, 1).engine, keyless).assemble())
+
+
+def test_a_retrain_keeps_the_counter_for_seen_even_if_no_signal_helps(trained, prepared):
+    draw = np.random.default_rng(1)
+    log = {"user_id": draw.integers(10**4, size=500), "item_id": draw.choice(ITEMS, 500)}
+    log["timestamp"] = 1_700_000_000 + np.arange(500)
+    assert prepared(log).signals is None
+    data = prepared(log, live=Repository(trained).open(1))
+    assert data.signals.definition.counters == (("user_id", "item_id"),)
 
 
 def test_a_retrain_keeps_them_and_is_held_back_if_it_does_not_fit_the_policy(trained):

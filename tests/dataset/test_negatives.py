@@ -7,7 +7,9 @@ from rich.console import Console
 
 import widerank_export
 from tests.support.logs import write_log
+from widerank import Ranker
 from widerank.errors import InputError
+from widerank.features.spec import Side
 from widerank_export.dataset.prepare import prepare
 from widerank_export.dataset.template import render
 from widerank_export.evaluation.evaluate import evaluate
@@ -85,15 +87,29 @@ def test_a_positive_and_its_negatives_are_one_list(data):
     assert lists.select("positive", "user_id", "time").unique().rows() == [(1, 1, 1)]
 
 
-def test_negatives_are_available_popular_and_not_in_the_basket(data):
+def test_negatives_are_available_and_not_in_the_basket(data):
     rows = timed_rows(data)
     positives, negatives = (rows.filter(positive=label) for label in (1, 0))
     assert negatives.join(positives, ["user_id", "time", "item_id"]).is_empty()
     firsts = positives.group_by("item_id").agg(first=pl.min("time"))
     assert negatives.join(firsts, "item_id").filter(pl.col("time") <= pl.col("first")).is_empty()
     assert negatives.filter(item_id=41)["time"].max() < WITHDRAWAL + 5 * DAY
-    bought, drawn = (np.bincount(part["item_id"].cast(int))[:40] for part in (positives, negatives))
-    assert np.corrcoef(bought, drawn)[0, 1] > 0.97
+
+
+def test_training_draws_by_popularity_and_records_that_while_validation_draws_evenly(data):
+    def drawn(examples):
+        return np.bincount(examples.items[examples.labels == 0], minlength=44)
+
+    train, bought = data.train, np.bincount(data.train.items[data.train.labels == 1], minlength=44)
+    lasting = data.tables[Side.ITEM].ids.codes(list(map(str, range(40))), str)
+    assert np.corrcoef(bought[lasting], drawn(train)[lasting])[0, 1] > 0.97
+    assert drawn(data.valid)[lasting].std() < 0.2 * drawn(data.valid)[lasting].mean()
+    assert data.valid.log_q is None
+    # Dividing by the recorded factor gives what an even draw would have.
+    negative = train.labels == 0
+    corrected = np.bincount(train.items[negative], np.exp(-train.log_q[negative]), 44)[lasting]
+    assert corrected.std() < 0.15 * corrected.mean() < 0.3 * drawn(train)[lasting].std()
+    assert corrected.mean() == pytest.approx(negative.sum() / 41, rel=0.1)
 
 
 def test_an_items_first_row_is_an_event_but_is_not_learnt_from(data):
@@ -159,7 +175,42 @@ def test_a_version_remembers_and_is_evaluated_among_sampled_negatives(tmp_path):
     for delay in (None, 60):
         evaluation = evaluate(version, sources, delay=delay, by="device")
         assert evaluation.metrics["rows"] == 5 * 900
-        # About half the negatives are of the user's own parity, and so as likely as the positive.
-        assert 0.7 < evaluation.metrics["list_auc"] < 0.85
+        # About half the negatives are of the user's own parity, where only popularity helps.
+        assert 0.78 < evaluation.metrics["list_auc"] < 0.9
         assert any("scores are relative" in note for note in evaluation.notes)
     assert score(version, sources, tmp_path / "scored.csv", "score", delay=60).rows == 900
+
+    # A user of this parity buys item 0 ten times as often as item 38.
+    own_parity = list(range(0, 40, 2))
+    context = {"user_id": 2, "timestamp": LOG["timestamp"][5100]}
+    ranked = Ranker.load(tmp_path / "models").rank(context, own_parity).items
+    logits = {item.id: np.log(item.score / (1 - item.score)) for item in ranked}
+    chances = np.log(1 / (4 + np.array(own_parity)))
+    assert np.corrcoef([logits[item] for item in own_parity], chances)[0, 1] > 0.8
+
+
+def test_purchases_raise_a_new_items_score(tmp_path):
+    """Items come and go, and a few of them sell far more than the rest."""
+    random = np.random.default_rng(0)
+    launches = random.uniform(-10, 60, 300)
+    sales = np.ceil(random.lognormal(2.3, 1.2, 300)).astype(int).clip(max=300)
+    days = launches.repeat(sales) + random.uniform(0, 10, sales.sum())
+    log = pl.DataFrame({"day": days, "item_id": np.arange(300).repeat(sales)})
+    log = log.filter(pl.col("day").is_between(0, 60)).sort("day")
+    log.select("item_id", timestamp=START + pl.col("day") * DAY // 1).write_csv(
+        tmp_path / "log.csv"
+    )
+    quick = {"hidden": "16", "epochs": 4, "batch_size": 256, "precision": "fp32"}
+    version = widerank_export.train(
+        tmp_path / "log.csv", tmp_path / "models", console=Console(quiet=True), negatives=4, **quick
+    ).version
+
+    # Both are new, and last sold at the same moment.
+    hours = [*np.linspace(1, 72, 60), 1, 36, 72, 73, 73]
+    items = ["hit"] * 60 + ["miss"] * 3 + ["hit", "miss"]
+    times = START + 60 * DAY + 3600 * np.array(hours)
+    later = write_log(tmp_path / "later.csv", item_id=items, timestamp=times.astype(int))
+    sources = open_logs([later], version.manifest.spec, Reading())
+    score(version, sources, tmp_path / "scored.csv", "score", delay=60)
+    scores = pl.read_csv(tmp_path / "scored.csv")["score"]
+    assert scores[-2] > 2 * max(scores[-1], scores[1])

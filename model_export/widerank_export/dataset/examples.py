@@ -79,6 +79,8 @@ class Examples:
     items: NDArray[np.int32] | None = None
     times: NDArray[np.float64] | None = None
     """In seconds."""
+    log_q: NDArray[np.float32] | None = None
+    """If negatives were drawn by popularity, what to subtract from each logit for the loss."""
     signals: Callable[[Index], Values] | None = None
 
     def __len__(self) -> int:

@@ -1,8 +1,19 @@
-"""Sampled negatives, for a log in which every row is a positive."""
+"""Sampled negatives, for a log in which every row is a positive.
+
+Training draws popular items more often, since those are the hard negatives. Left at that, a model
+would learn how much likelier an item is than its popularity suggests. So each training row records
+the log of its item's chance to be drawn, and training subtracts that from the logit. This is the
+logQ correction (Bengio and Senécal 2008). The model itself then orders items by their chance of
+being chosen.
+
+Validation and `evaluate` draw all available items equally often. Their rows need no correction, so
+their metrics are those of the scores that are served.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache, partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -21,9 +32,11 @@ from widerank_export.schema.outcomes import read_weights
 
 WEIGHT = "widerank_weight"
 
+LOG_Q = "widerank_log_q"
+
 RELATIVE = (
     "Each positive is ranked against {} sampled items, so scores are relative: they order a "
-    "request's candidates, and are no probabilities."
+    "request's candidates by their chance of being chosen, but are not that chance."
 )
 
 TimedRows = tuple[RawBatch, Doubles | None]
@@ -59,7 +72,7 @@ class Pool:
         self._until = np.where(timed, last + _QUIET_GAPS * gaps + _QUIET_SHARE * span, np.inf)[
             order
         ]
-        self._counts = (counts - is_new)[order]
+        self._popularity = counts[order]
         self._starts = np.append(
             -np.inf, np.quantile(np.nan_to_num(last), np.arange(_PERIODS) / _PERIODS)
         )
@@ -79,30 +92,48 @@ class Pool:
         times: Doubles,
         is_taken: Callable[[Integers, Integers], Mask],
         random: np.random.Generator,
+        by_popularity: bool,
     ) -> Integers:
         """An item for each time, or -1. `is_taken` says of rows and items which will not do."""
         drawn, rows = np.full(len(times), -1), np.arange(len(times))
         for _ in range(_ATTEMPTS):
-            items = self._released(times[rows], random)
+            items = self._released(times[rows], random, by_popularity)
             usable = (items >= 0) & ~is_taken(rows, items)
             # An item that has gone quiet stands in, until a later attempt finds one that has not.
             drawn[rows[usable]] = items[usable]
             rows = rows[~usable | (self._until[items] < np.nan_to_num(times[rows], posinf=0))]
         return drawn
 
-    def _released(self, times: Doubles, random: np.random.Generator) -> Integers:
-        """By popularity, among the items with an earlier row that lasted into the time's period."""
-        periods = self._starts.searchsorted(np.nan_to_num(times, posinf=-np.inf), "right") - 1
+    def log_q(self, items: Integers, times: Doubles) -> Doubles:
+        """The log of how many times likelier each item is to be drawn by popularity than evenly."""
+        means = np.ones(len(times))
+        for period, rows, released in self._by_period(times):
+            total, count = (self._totals(period, flag)[released] for flag in (True, False))
+            means[rows] = total.clip(min=1) / count.clip(min=1)
+        return np.asarray(np.log(self._popularity[items] / means))
+
+    def _released(
+        self, times: Doubles, random: np.random.Generator, by_popularity: bool
+    ) -> Integers:
+        """Draws among the items with an earlier row that lasted into the time's period."""
         items = np.empty(len(times), np.intp)
-        for period in np.unique(periods).tolist():
-            rows, totals = periods == period, self._totals(period)
-            most = totals[self._first.searchsorted(times[rows])]
+        for period, rows, released in self._by_period(times):
+            totals = self._totals(period, by_popularity)
+            most = totals[released]
             found = totals.searchsorted(random.random(len(most)) * most, "right") - 1
             items[rows] = np.where(most > 0, found, -1)
         return items
 
-    def _running_totals(self, period: int) -> Doubles:
-        return np.append(0.0, (self._counts * (self._until >= self._starts[period])).cumsum())
+    def _by_period(self, times: Doubles) -> Iterator[tuple[int, Mask, Integers]]:
+        """Each period, the rows in it, and how many items had been released before each row."""
+        periods = self._starts.searchsorted(np.nan_to_num(times, posinf=-np.inf), "right") - 1
+        for period in np.unique(periods).tolist():
+            rows = periods == period
+            yield period, rows, self._first.searchsorted(times[rows])
+
+    def _running_totals(self, period: int, by_popularity: bool) -> Doubles:
+        lasting = self._until >= self._starts[period]
+        return np.append(0.0, (lasting * self._popularity if by_popularity else lasting).cumsum())
 
 
 def _items(log: Iterable[TimedRows], item_id: str) -> pl.DataFrame:
@@ -132,7 +163,9 @@ class NegativeSampler:
         self._random = np.random.default_rng(0)
         self._lists = 0
 
-    def sample(self, batch: RawBatch, times: Doubles | None) -> Iterator[tuple[RawBatch, Integers]]:
+    def sample(
+        self, batch: RawBatch, times: Doubles | None, *, by_popularity: bool = False
+    ) -> Iterator[tuple[RawBatch, Integers]]:
         """Batches of the usual size, each with the row of `batch` that its rows come from.
 
         They lack the item's features, so that positives and negatives alike get the table's.
@@ -149,14 +182,14 @@ class NegativeSampler:
             keys = requests[rows // count] + drawn.astype(np.uint64)
             return np.asarray(chosen.take(chosen.searchsorted(keys), mode="clip") == keys)
 
-        negatives = self._pool.draw(moments.repeat(count), is_taken, self._random).reshape(
-            -1, count
-        )
+        drawn = self._pool.draw(moments.repeat(count), is_taken, self._random, by_popularity)
+        negatives = drawn.reshape(-1, count)
         negatives[self._pool.are_first(items, moments)] = -1
         listed = np.column_stack([items, negatives])[items >= 0]
         owners, step = np.flatnonzero(items >= 0), BATCH_ROWS // (1 + count)
         for start in range(0, len(owners), step):
-            yield self._lists_of(batch, owners[start : start + step], listed[start : start + step])
+            piece = slice(start, start + step)
+            yield self._lists_of(batch, owners[piece], listed[piece], moments, by_popularity)
 
     def _requests(self, batch: RawBatch, times: Doubles) -> Keys:
         """The same for one user's rows of one instant, whose items are no negatives for another."""
@@ -169,7 +202,7 @@ class NegativeSampler:
         )
 
     def _lists_of(
-        self, batch: RawBatch, rows: Integers, items: Integers
+        self, batch: RawBatch, rows: Integers, items: Integers, times: Doubles, by_popularity: bool
     ) -> tuple[RawBatch, Integers]:
         spec, ids = self._spec, batch[str(self._spec.item_id)]
         lists, places = np.nonzero(items >= 0)
@@ -184,6 +217,9 @@ class NegativeSampler:
             spec.weight: pl.Series(weights).cast(pl.String),
             LIST_NUMBER: names.gather(lists).set(pl.Series(~has_negatives), ""),
         }
+        if by_popularity:
+            log_q = self._pool.log_q(items[lists, places], times[owners])
+            made[LOG_Q] = pl.Series(log_q.round(2)).cast(pl.String)
         of_items = {fold(feature.name) for feature in spec.on(Side.ITEM)}
         columns: dict[str, Callable[[], Cells]] = {
             key: partial(_repeated, load, owners)
@@ -204,18 +240,22 @@ def with_negatives(log: Log, spec: Spec, known: Vocabulary | None, folder: Path)
     """`known` are the items of the version that a warm start continues."""
     pool = Pool(((part.batch, part.times()) for part in log.parts), str(spec.item_id), known)
     sampler, parts, start = NegativeSampler(pool, spec), [], 0
-    sampled = np.zeros(2, np.bool_)
-    for part in log.parts:
-        times = part.times()
-        for batch, owners in sampler.sample(part.batch, times):
+    has_negatives: set[bool] = set()
+    for part, validates in product(log.parts, (False, True)):
+        if not (rows := part.held == validates).any():
+            continue
+        times = None if (all_times := part.times()) is None else all_times[rows]
+        lists = sampler.sample(part.batch.take(rows), times, by_popularity=not validates)
+        for batch, owners in lists:
             time_file = None if times is None else folder / f"sampled-times-{start}"
             if times is not None:
                 times[owners].tofile(str(time_file))
-            held = part.held[owners]
+            held = np.full(batch.length, validates)
             parts.append(Part(spool(batch, folder / f"sampled-{start}")[0], start, held, time_file))
             start += batch.length
-            sampled[held[1:][np.diff(owners) == 0].astype(np.intp)] = True
-    if not sampled.all():
+            if (np.diff(owners) == 0).any():
+                has_negatives.add(validates)
+    if len(has_negatives) < 2:
         raise InputError(
             f"{log.sources[0].path} has too few rows of items that recur, to sample negatives for "
             "both training and validation; give a longer log"

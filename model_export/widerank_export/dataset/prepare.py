@@ -145,7 +145,7 @@ def prepare(
     distinct = {name: result.distinct for name, result in fitted.items()}
     data = Prepared(encoder, tables, train, valid, log, distinct, leaks, notes)
     derived = _has_signals(data, config, previous) and derive(
-        train, valid, config, folder, previous
+        train, valid, config, folder, previous, live
     )
     return replace(data, **vars(derived)) if derived else data
 

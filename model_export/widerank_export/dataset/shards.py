@@ -13,6 +13,7 @@ from widerank.features.table import Table
 from widerank_export.dataset.encoding import encode, logged_fields
 from widerank_export.dataset.examples import Examples, Layout
 from widerank_export.dataset.matrix import Matrix
+from widerank_export.dataset.negatives import LOG_Q
 from widerank_export.formats.cells import Doubles
 from widerank_export.schema.heads import stored_labels
 from widerank_export.schema.log import Log, Part, sample_times
@@ -50,10 +51,18 @@ def write_examples(
             "users": places.get(Side.USER),
             "items": places.get(Side.ITEM),
             "times": part.times(),
+            "log_q": _log_q(part),
         }
         train.add(columns, ~part.held)
         valid.add(columns, part.held)
     return train.finish(), valid.finish()
+
+
+def _log_q(part: Part) -> Doubles | None:
+    if LOG_Q not in part.batch:
+        return None
+    cells = part.batch[LOG_Q]
+    return cells.numbers()[cells.index]
 
 
 class _Positions:
@@ -89,6 +98,7 @@ class _Sorter:
             (Side.USER in layout.tables, ("users", np.int32)),
             (Side.ITEM in layout.tables, ("items", np.int32)),
             (self._timed, ("times", np.float64)),
+            (all(LOG_Q in part.batch for part in parts), ("log_q", np.float32)),
         ]
         heads = len(layout.encoder.spec.outcomes)
         labels = np.dtype((np.float32, (heads,)) if heads else np.uint8)

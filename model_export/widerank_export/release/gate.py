@@ -24,7 +24,8 @@ def judge_first(new: Manifest) -> Verdict:
     """With no version to replace, even a poor one is better than none."""
     figures = new.figures[new.spec.label]
     for head, measured in new.figures.items():
-        if reason := checks.near_perfect(measured):
+        # Among items that are drawn at random, popularity alone may rank almost perfectly.
+        if not new.spec.negatives and (reason := checks.near_perfect(measured)):
             return Verdict(failed="near-perfect", reason=_about(head, new) + reason)
     return Verdict(
         reason=checks.too_few_rows(figures) or checks.at_chance(figures) or FIRST_VERSION

@@ -31,6 +31,7 @@ class TrainingBatch(NamedTuple):
     """With one label, [rows]. Otherwise [rows, heads], with NaN where an outcome is unknown."""
     weights: Floats
     positions: NDArray[np.int32] | None
+    log_q: Floats | None
 
     @classmethod
     def of(cls, examples: Examples, index: Index, scale: float = 1.0) -> Self:
@@ -38,12 +39,14 @@ class TrainingBatch(NamedTuple):
         weights = weights_of(examples, index) * np.float32(scale)
         positions = None if examples.positions is None else examples.positions[index]
         labels = examples.labels[index].astype(np.float32)
-        return cls(examples.rows(index), labels, weights, positions)
+        log_q = None if examples.log_q is None else examples.log_q[index]
+        return cls(examples.rows(index), labels, weights, positions, log_q)
 
     def take(self, index: slice | Index) -> "TrainingBatch":
         rows = self.rows.map(itemgetter(index))
         positions = None if self.positions is None else self.positions[index]
-        return TrainingBatch(rows, self.labels[index], self.weights[index], positions)
+        log_q = None if self.log_q is None else self.log_q[index]
+        return TrainingBatch(rows, self.labels[index], self.weights[index], positions, log_q)
 
 
 def weights_of(examples: Examples, index: slice | Index = slice(None)) -> Floats:

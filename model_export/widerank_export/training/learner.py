@@ -66,11 +66,13 @@ class Learner(nn.Module):
         return torch.from_numpy(array).to(self.served.intercept.device)
 
     def forward(self, batch: TrainingBatch) -> Tensor:
-        """Logits, [N] or [N, heads]; with the position's bias if the batch has positions."""
+        """Logits, [N] or [N, heads]; with the position's bias and logQ if the batch has them."""
         logits: Tensor = self.served(*map(self.tensor, batch.rows))
         logits = logits.float().add(self.pairs(batch.rows))
         if batch.positions is not None:
             logits = logits.add(self.positions(self.tensor(batch.positions)))
+        if batch.log_q is not None:
+            logits = logits.sub(self.tensor(batch.log_q))
         return logits
 
     @torch.no_grad()

@@ -30,6 +30,7 @@ _LATE_DELAYS = 8
 _SHORTEST_LATE_DELAY = 600
 _SAMPLED_ROWS = 60_000
 _LEAST_HISTORY_USE = 0.25
+_MOST_PAIRS = 2_000_000  # More would push out the keys of the counters that do help.
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,12 @@ class Derived:
 
 
 def derive(
-    train: Examples, valid: Examples, config: DataConfig, folder: Path, previous: Version | None
+    train: Examples,
+    valid: Examples,
+    config: DataConfig,
+    folder: Path,
+    previous: Version | None,
+    live: Version | None,
 ) -> Derived | None:
     """None if no signal helps. A warm start keeps the signals of `previous`, and their state."""
     encoder = train.layout.encoder
@@ -68,13 +74,25 @@ def derive(
         {LAG, *added} & {*tried.encoder.derived},
     )
     kept |= added | ({HISTORY} if _history_is_used(tried) else set())
+    # The rule `not seen` reads this counter, so it is kept even if the model gains nothing by it.
+    is_cheap = _has_any(_only(definition, kept.__contains__)) and len(train) <= _MOST_PAIRS
+    if is_cheap or (live and _pair_counter(live.encoder) in live.encoder.derived):
+        kept.add(_pair_counter(encoder))
     definition = _only(definition, kept.__contains__)
-    if not (definition.counters or definition.history or definition.cycles):
+    if not _has_any(definition):
         return None
     # The tried state holds the keys of every counter, which cannot be told apart.
     state = State.empty(definition, encoder.spec)
     replay(state, [_stream(definition, examples) for examples in (train, valid)], [])
     return _with_signals(state, tried.train, tried.valid, tried.without_feedback)
+
+
+def _pair_counter(encoder: Encoder) -> str:
+    return counter_name((encoder.spec.user_id or "", encoder.spec.item_id or ""))
+
+
+def _has_any(definition: Definition) -> bool:
+    return bool(definition.counters or definition.history or definition.cycles)
 
 
 def _carried(previous: Version, encoder: Encoder) -> State:
@@ -179,7 +197,8 @@ def _sample(derived: Derived, examples: Examples) -> Sample:
         for name, field in derived.encoder.derived.items()
         if field.codec.encoding == FLOATS
     }
-    return Sample(floats, examples.classes(index))
+    log_q = np.zeros(len(index), np.float32) if examples.log_q is None else examples.log_q[index]
+    return Sample(floats, examples.classes(index), log_q)
 
 
 def _history_is_used(derived: Derived) -> bool:

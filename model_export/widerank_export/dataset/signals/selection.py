@@ -12,7 +12,8 @@ import numpy as np
 from widerank.features.contract import Array
 
 _RIDGE = 3.0
-_NEWTON_STEPS = 5
+_NEWTON_STEPS = 8
+_HALVINGS = 6
 _LEAST_GAIN = 2e-4  # A share of the log loss.
 _STANDARD_ERRORS = 2
 
@@ -21,10 +22,13 @@ class Sample(NamedTuple):
     signals: Mapping[str, Array]
     labels: Array
     """[rows, heads], with NaN where one is unknown."""
+    log_q: Array
+    """As `Examples.log_q`, or zeros."""
 
     def known(self, head: int) -> "Sample":
         rows = ~np.isnan(self.labels[:, head])
-        return Sample({name: x[rows] for name, x in self.signals.items()}, self.labels[rows])
+        signals = {name: values[rows] for name, values in self.signals.items()}
+        return Sample(signals, self.labels[rows], self.log_q[rows])
 
 
 def helpful(train: Sample, valid: Sample, required: Collection[str]) -> set[str]:
@@ -38,7 +42,7 @@ def _helpful_for(head: int, train: Sample, valid: Sample, required: Collection[s
     if not (len(train.labels) and len(valid.labels)):
         return set()
     owners = np.array(["", *(name for name, x in train.signals.items() for _ in range(x.shape[1]))])
-    weights, hessian = _fit(_design(train), train.labels[:, head])
+    weights, hessian = _fit(_design(train), train.labels[:, head], train.log_q)
     design, signs = _design(valid), 1 - 2 * valid.labels[:, head].astype(np.float32)
 
     def losses(names: set[str]) -> Array:
@@ -68,13 +72,21 @@ def _design(sample: Sample) -> Array:
     return np.hstack([np.ones((len(sample.labels), 1), np.float32), *sample.signals.values()])
 
 
-def _fit(design: Array, labels: Array) -> tuple[Array, Array]:
+def _fit(design: Array, labels: Array, log_q: Array) -> tuple[Array, Array]:
     """A ridge regression's weights, and the Hessian of its loss there."""
     ridge = np.append(1e-6, np.full(design.shape[1] - 1, _RIDGE))
     rate = (labels.sum() + 1) / (len(labels) + 2)
     weights = np.append(np.log(rate / (1 - rate)), np.zeros(design.shape[1] - 1))
+
+    def loss(tried: Array) -> float:
+        margins = (1 - 2 * labels) * (design @ tried.astype(np.float32) - log_q)
+        return float(np.logaddexp(0, margins).sum(dtype=np.float64) + ridge @ tried**2 / 2)
+
     for _ in range(_NEWTON_STEPS):
-        chances = 1 / (1 + np.exp(-np.clip(design @ weights.astype(np.float32), -20, 20)))
+        logits = design @ weights.astype(np.float32) - log_q
+        chances = 1 / (1 + np.exp(-np.clip(logits, -20, 20)))
         hessian = design.T @ (design * (chances * (1 - chances))[:, None]) + np.diag(ridge)
-        weights += np.linalg.solve(hessian, design.T @ (labels - chances) - ridge * weights)
+        step = np.linalg.solve(hessian, design.T @ (labels - chances) - ridge * weights)
+        # With a strong signal a full step can overshoot, and make every signal look useless.
+        weights = min((weights + step / 2**halving for halving in range(_HALVINGS)), key=loss)
     return weights, hessian
