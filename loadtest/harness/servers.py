@@ -71,13 +71,14 @@ def widerank(
     name: str = "widerank",
     cores: Sequence[int] = SERVER_CORE,
     open_files: int | None = None,
+    env: Mapping[str, str] | None = None,
 ) -> Iterator[Server]:
     """`widerank serve MODELS OPTIONS`, which sizes its workers and threads from `cores`."""
     port = free_port()
     command = [*WIDERANK, "serve", models, *options, "--host", HOST, "--port", port, "--drain-s", 0]
     if open_files:
         command = ["prlimit", f"--nofile={open_files}", *command]
-    env = {"WIDERANK_API_KEY": ""}
+    env = {"WIDERANK_API_KEY": "", **(env or {})}
     with serving(
         name, command, port, "/health/ready", cores=cores, env=env, grace_seconds=10
     ) as up:
