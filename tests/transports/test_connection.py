@@ -6,6 +6,8 @@ import socket
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from random import Random
 
 import psutil
 import pytest
@@ -152,6 +154,28 @@ def test_the_read_timeout_is_for_each_request_of_a_client_that_is_always_mid_req
     for _ in range(5):
         time.sleep(0.3)
         assert client.ask(whole[20:] + whole[:20])[0] == 200
+
+
+def test_any_mix_of_requests_is_answered_in_order_however_it_is_cut(server, connect):
+    start = b"POST /v1/rank HTTP/1.1\r\nhost: localhost\r\ntransfer-encoding: chunked\r\n\r\n"
+    kinds = [
+        (request(), 200),
+        (HEALTH, 200),
+        (request(BODY + b" " * 9000, H2C), 200),
+        (start + b"%x\r\n%b\r\n0\r\n\r\n" % (len(BODY), BODY), 200),
+        (request(b"{"), 400),
+        (request(b" " * 5000, path="/v2/nowhere"), 404),
+        (request(b" " * 5000, b"content-encoding: gzip\r\n"), 415),
+    ]
+    random, client = Random(0), connect(server)
+    client.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    for _ in range(40):
+        messages, statuses = zip(*random.choices(kinds, k=5), strict=True)
+        stream = b"".join(messages)
+        for begin, end in pairwise([0, *sorted(random.sample(range(len(stream)), 5)), None]):
+            client.send(stream[begin:end])
+            server.http.get("/health/live")  # Lets the server read this part alone.
+        assert tuple(client.answer()[0] for _ in statuses) == statuses
 
 
 def test_a_trailer_is_not_taken_for_a_header(server, connect):

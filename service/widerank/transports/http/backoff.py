@@ -1,7 +1,7 @@
 """Slows down a connection that is shed again and again.
 
-A client that retries at once would otherwise keep the worker busy refusing it. It is the refusal
-that waits. Had the next request been left unread instead, it would have spent its budget there.
+A client that retries at once would otherwise keep the worker busy refusing it. The refusal is
+what gets delayed, because a request that was left unread would use up its budget while it waited.
 """
 
 import asyncio

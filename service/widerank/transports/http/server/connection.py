@@ -1,7 +1,7 @@
 """One client's connection: its answers, its timeouts, and its share of the worker's limits.
 
 One task answers all of a connection's requests, in order. A task, a scope and messages for each
-request, as ASGI has them, would take a fifth of a small request's time.
+request, as ASGI has them, would nearly double what HTTP adds to a small request.
 """
 
 import asyncio
