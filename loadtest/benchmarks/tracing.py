@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from statistics import median
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import psutil
 import typer
@@ -30,7 +30,7 @@ _EXPORT_SECONDS = 1.5
 class _Receiver(BaseHTTPRequestHandler):
     """Counts the requests' spans that it is sent, by the path that they are sent to."""
 
-    received = Counter[str]()
+    received: ClassVar[Counter[str]] = Counter()
 
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers["content-length"]))
