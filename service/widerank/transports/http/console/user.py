@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 
 from widerank.features.precedence import Layer, merged
-from widerank.features.spec import FIRST_KNOWN, Side
+from widerank.features.spec import Side
 from widerank.features.values import id_token
 from widerank.ranking.engine import Engine
 from widerank.ranking.query import Query
@@ -32,8 +32,6 @@ class RankedUser(msgspec.Struct):
     version: int
     """The one that this user is routed to. All the rest is of that version."""
     id: str | None
-    known: bool
-    """Whether the version or Redis has a record of the user."""
     stale: bool
     """Whether Redis's values may be out of date."""
     values: list[UserValue]
@@ -53,13 +51,12 @@ async def ranked_user(
         store, version, spec = service.store, engine.version, engine.version.manifest.spec
         fresh = await store.supply(engine, query, perf_counter(), _STORE_SECONDS) if store else True
         user, table = engine.assembler.user_id(context), version.tables.get(Side.USER)
-        row = table.ids.code(user, id_token) if table else 0
+        tabled = table.record(table.ids.code(user, id_token)) if table else {}
         return RankedUser(
             version=engine.number,
             id=user,
-            known=row >= FIRST_KNOWN or bool(query.stored),
             stale=not fresh,
-            values=_values(engine, table.record(row) if table else {}, query),
+            values=_values(engine, tabled, query),
             names=list(filter(None, {spec.user_id, *(f.name for f in spec.on(Side.USER))})),
             heads=[(head, _meaning(version, head)) for head in version.manifest.contract.heads],
             score=policy.score or version.manifest.score,

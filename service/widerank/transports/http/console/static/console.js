@@ -91,19 +91,19 @@ function showPanels(ids, data, draw) {
 }
 
 async function refresh(isLatest) {
-  const [{ models = {} }] = await Promise.all([get("health/ready"), scrape()]);
+  const [{ models = {} }, scraped] = await Promise.all([get("health/ready"), scrape()]);
   if (!isLatest()) return;
   const wanted = model ?? new URLSearchParams(location.search).get("model");
   const name = Object.hasOwn(models, wanted) ? wanted : (Object.keys(models)[0] ?? "");
   if (name !== model) choose(name);
-  const figures = figuresOf(model);
+  const figures = figuresOf(scraped, model);
   const isLoaded = models[model] !== "unavailable";
   showModels(models, model);
   showHealth(models[model], figures);
   showTraffic(figures);
   showFeedbackRate(figures);
 
-  // This goes first, so that a page without its key adds only one refusal to the metrics.
+  // This goes first, so that a page without its key is refused only once.
   const rollout = await panelData("console/versions");
   if (!isLatest()) return;
   showPanels(["versions", "drift"], rollout, () => {

@@ -15,7 +15,9 @@ export function effectsOf({ features, crosses, other_crosses }) {
       effect,
       words: [element("span", "cross", "cross"), ...pair(names[0], values[0]), " × ", ...pair(names[1], values[1])],
     })),
-  ].sort((a, b) => Math.abs(b.effect) - Math.abs(a.effect));
+  ]
+    .filter(({ effect }) => effect)
+    .sort((a, b) => Math.abs(b.effect) - Math.abs(a.effect));
   const effect = all.splice(LARGEST).reduce((sum, smaller) => sum + smaller.effect, other_crosses);
   return effect ? [...all, { effect, words: [element("span", "quiet", "all others")] }] : all;
 }

@@ -2,12 +2,14 @@
 
 import { hasKey, KeyError, setKey } from "./api.js";
 import { byId } from "./dom.js";
+import { forgetScrapes } from "./metrics.js";
 
 export const isLocked = () => !byId("unlock").hidden;
 
 /** Shows the form if the error is about the key. */
 export function lockIfRefused(error) {
   if (!(error instanceof KeyError)) return;
+  forgetScrapes(); // Or else this refusal would show as an error in the server's traffic.
   byId("refusal").textContent = `${hasKey() ? "That key was refused" : "Locked"}: ${error.message}.`;
   byId("refusal").className = hasKey() ? "warning" : "";
   byId("unlock").hidden = false;

@@ -54,20 +54,20 @@ export async function scrape() {
   const { text, headers } = await call("metrics");
   const latest = { server: headers.get("X-Server-Id"), time: Date.now(), samples: parse(text) };
   if (!latest.samples.length) throw new Error("/metrics is not the server's. Check the proxy.");
-  scrapes = [...scrapes.filter(({ time }) => latest.time - time < KEPT_MS), latest];
+  return latest;
 }
 
-/** So that no figure is an average over a time in which the server did not answer. */
+/** The next figures will start afresh. */
 export function forgetScrapes() {
   scrapes = [];
 }
 
 /**
- * One model's samples: `now` as they stand, and `recent` as they grew in the last `seconds`.
- * `recent` is null until one server has been scraped twice, as it is after a restart.
+ * Keeps a scrape, and gives one model's samples: `now` as they stand, and `recent` as they grew
+ * in the last `seconds`. `recent` is null until one server has been scraped twice, as it is after a restart.
  */
-export function figuresOf(model) {
-  const latest = scrapes.at(-1);
+export function figuresOf(latest, model) {
+  scrapes = [...scrapes.filter(({ time }) => latest.time - time < KEPT_MS), latest];
   // A request that is refused before it names a model has an empty name. It may be this model's.
   const samples = latest.samples.filter(({ labels }) => !labels.model_name || labels.model_name === model);
   const earlier = scrapes.slice(0, -1).filter(({ server }) => server === latest.server);

@@ -42,7 +42,7 @@ export function showRanking({ request, answer, user, before, length }) {
   const facts = [model, `version ${version}`, policy && `policy ${policy}`, `${scored} scored in ${took_ms.toFixed(1)} ms`];
   show("problem");
   show("summary", `${facts.filter(Boolean).join(" · ")} · at ${clock(new Date())}`);
-  show("ranked-for", ...rankedFor(user, request, version));
+  show("ranked-for", ...rankedFor(user, request, answer));
   const formula = request.score ?? user.score;
   const [first, meaning] = user.heads[0];
   const scoreIs = formula ? ["the value of ", element("code", "", formula)] : MEANINGS[meaning](verbatim(first, "term"));

@@ -9,7 +9,7 @@ const [WIDTH, TOP, BOTTOM] = [300, 18, 80];
 const QUANTILES = { p50: 0.5, p99: 0.99 };
 const ERRORS = {
   shed: "shed (503): overloaded, or no model is loaded",
-  invalid: "refused as invalid (4xx): the client's answer says why",
+  invalid: "refused as invalid (4xx): each answer says why",
   unauthorized: "refused for their API key (401, 403)",
   failed: "failed (500): the server's log says why",
   abandoned: "abandoned by the client before the answer",
