@@ -17,8 +17,6 @@ from widerank.signals.words import describe
 
 MOST_CROSSES = 20
 
-_ORDERS = 4
-_ROWS_AN_ITEM = 400  # A model with many features gets fewer orders, down to one.
 _PIECE = 256  # Rows in one run of a graph.
 
 
@@ -61,7 +59,8 @@ class Explainer:
         self._version, self._graphs = model.version, model.graphs
         self._pause = pause
         self._fields = fields = list(model.version.encoder.all_fields.values())
-        count = min(_ORDERS, max(1, _ROWS_AN_ITEM // (2 * len(fields))))
+        # Each order costs a row for each feature, so a model with many gets fewer.
+        count = 4 if len(fields) <= 25 else 2 if len(fields) <= 100 else 1
         draw = np.random.default_rng(0)
         orders = np.array([draw.permutation(len(fields)).argsort() for _ in range(count)])
         self._orders = np.concatenate([orders, orders[:, ::-1]])
