@@ -44,9 +44,11 @@ ENTRYPOINT ["locust", "--locustfile", "loadtest/locustfile.py"]
 FROM base AS server
 ENV WIDERANK_HOST=0.0.0.0 WIDERANK_PORT=8000 WIDERANK_MODELS=/data/models
 EXPOSE 8000
-# Docker may pass the host's proxy variables to a container.
+# Docker may pass the host's proxy variables to a container. A certificate is not for this address.
 HEALTHCHECK --interval=10s --timeout=5s --start-period=120s CMD no_proxy=127.0.0.1 python -c \
-    "from urllib.request import urlopen; urlopen('http://127.0.0.1:$WIDERANK_PORT/health/ready')"
+    "import ssl, urllib.request; urllib.request.urlopen( \
+    'http${WIDERANK_TLS_CERT:+s}://127.0.0.1:$WIDERANK_PORT/health/ready', \
+    context=ssl._create_unverified_context())"
 CMD ["serve"]
 
 FROM server AS cuda

@@ -15,12 +15,11 @@ spec:
     spec:
       # The Service would otherwise set WIDERANK_PORT to a URL.
       enableServiceLinks: false
-      automountServiceAccountToken: false
+      serviceAccountName: widerank
       # The drain, then up to 70 s for requests in flight.
       terminationGracePeriodSeconds: 90
       securityContext:
         runAsNonRoot: true
-        # A repository is as private as its log. Train as this user, or give it access.
         runAsUser: 10001
         seccompProfile: {type: RuntimeDefault}
       topologySpreadConstraints:
@@ -32,16 +31,22 @@ spec:
       containers:
         - name: widerank
           image: widerank
-          args: [serve, /models]
+          args: [serve, $(MODELS)]
           env:
             # Serve on after SIGTERM, until every proxy has dropped this pod.
             - {name: WIDERANK_DRAIN_S, value: "15"}
             - {name: WIDERANK_ITEM_CACHE_MB, value: "1024"}
+            - {name: WIDERANK_GRPC_PORT, value: "8001"}
+            - {name: WIDERANK_KEYS_FILE, value: /keys/keys.toml}
+            # With the mirror, a container can restart while the bucket is down.
+            - {name: WIDERANK_MIRROR_DIR, value: /tmp/mirror}
           envFrom:
-            # WIDERANK_API_KEY and WIDERANK_REDIS_URL.
+            - configMapRef: {name: widerank}
+            # WIDERANK_REDIS_URL, and the bucket's keys unless the service account has access.
             - secretRef: {name: widerank, optional: true}
           ports:
             - {name: http, containerPort: 8000}
+            - {name: grpc, containerPort: 8001}
           resources:
             # Threads are sized from the CPU limit. Memory must hold two versions during a swap.
             requests: {cpu: "2", memory: 4Gi}
@@ -65,10 +70,11 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           volumeMounts:
-            - {name: models, mountPath: /models, readOnly: true}
+            # Mounted whole, since a subPath would not follow changes to the secret.
+            - {name: keys, mountPath: /keys, readOnly: true}
             - {name: scratch, mountPath: /tmp}
       volumes:
-        - name: models
-          persistentVolumeClaim: {claimName: widerank-models, readOnly: true}
+        - name: keys
+          secret: {secretName: widerank-keys}
         - name: scratch
           emptyDir: {}

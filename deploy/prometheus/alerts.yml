@@ -2,11 +2,15 @@ groups:
   - name: widerank
     rules:
       - alert: WiderankDown
-        expr: up{job=~"widerank.*"} == 0 or absent(up{job=~"widerank.*"})
+        # A job may have any name, such as kubernetes-pods, so a replica is also known by its metrics.
+        expr: >
+          absent(widerank_budget_seconds)
+          or up{job=~"widerank.*"} == 0
+          or (up == 0 and on (job, instance, pod) last_over_time(widerank_budget_seconds[1d]))
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: A replica cannot be scraped.
+          summary: A replica cannot be scraped, or there is none.
 
       - alert: WiderankFailing
         expr: >

@@ -5,6 +5,7 @@ tests:
     interval: 1m
     input_series:
       - {series: 'up{job="widerank"}', values: 1x60}
+      - {series: 'widerank_budget_seconds{job="widerank"}', values: 0.05x60}
       - {series: 'widerank_requests_total{outcome="ok"}', values: 0+1000x60}
       - {series: 'widerank_requests_total{outcome="shed"}', values: 0+1x60}
       - {series: 'widerank_store_up{side="user"}', values: 1x60}
@@ -16,10 +17,28 @@ tests:
     promql_expr_test:
       - {expr: ALERTS, eval_time: 60m, exp_samples: []}
 
+  - name: pods that are found by their annotations are watched, whatever the job is called
+    interval: 1m
+    input_series:
+      - {series: 'up{job="kubernetes-pods", pod="a"}', values: 1x40 stale}
+      - {series: 'widerank_budget_seconds{job="kubernetes-pods", pod="a"}', values: 0.05x40 stale}
+      - {series: 'up{job="kubernetes-pods", pod="b"}', values: 1x20 0x19 stale}
+      - {series: 'widerank_budget_seconds{job="kubernetes-pods", pod="b"}', values: 0.05x20 stale}
+      - {series: 'up{job="kubernetes-pods", pod="another-program"}', values: 0x60}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 15m, exp_samples: []}
+      - expr: count by (pod) (ALERTS{alertname="WiderankDown", alertstate="firing"})
+        eval_time: 35m
+        exp_samples: [{labels: '{pod="b"}', value: 1}]
+      - expr: count by (pod) (ALERTS{alertname="WiderankDown", alertstate="firing"})
+        eval_time: 60m
+        exp_samples: [{labels: "{}", value: 1}]
+
   - name: every alert can fire
     interval: 1m
     input_series:
       - {series: 'up{job="widerank"}', values: 0x60}
+      - {series: widerank_budget_seconds, values: 0.05x60}
       - {series: 'widerank_requests_total{outcome="failed"}', values: 0+100x60}
       - {series: 'widerank_requests_total{outcome="shed"}', values: 0+100x60}
       - {series: widerank_request_seconds_count, values: 0+1000x60}

@@ -9,12 +9,15 @@ from pathlib import Path
 
 import httpx
 import pytest
+import typer
 from msgspec.structs import replace
 
 from loadtest.benchmarks.fleet_versions import add_variant
 from tests.support.redis_servers import Deployment, free_port
 from tests.support.server import wait_for
 from widerank.repository.repository import Repository
+from widerank.serving.settings import Settings
+from widerank_export.commands import train
 
 ROOT = Path(__file__).parents[2]
 PROMETHEUS = ROOT / "deploy/prometheus"
@@ -102,7 +105,7 @@ def test_prometheus_scrapes_the_server_and_runs_every_panel(busy_server, start, 
 
     wait_for(scraped)
     assert query("up")[0]["value"][1] == "1"
-    assert sum(bool(query(each)) for each in panel_queries()) > 15
+    assert sum(bool(query(text)) for text in panel_queries()) > 15
 
 
 @needs("docker-compose")
@@ -111,11 +114,11 @@ def test_compose_publishes_only_to_loopback_and_never_redis():
     services = json.loads(config)["services"]
     assert {"widerank", "widerank-cuda", "locust", "grafana", "prometheus"} <= services.keys()
     assert "ports" not in services["redis"]
-    assert {p["host_ip"] for each in services.values() for p in each.get("ports", ())} == {
-        "127.0.0.1"
-    }
+    ports = [port for service in services.values() for port in service.get("ports", ())]
+    assert {port["host_ip"] for port in ports} == {"127.0.0.1"}
     stages = re.findall(r"^FROM .* AS (\S+)", (ROOT / "Dockerfile").read_text(), re.MULTILINE)
-    assert {each["build"]["target"] for each in services.values() if "build" in each} <= set(stages)
+    targets = {service["build"]["target"] for service in services.values() if "build" in service}
+    assert targets <= set(stages)
 
 
 @needs("etcd", "kube-apiserver", "kubectl", "openssl")
@@ -144,4 +147,15 @@ def test_kubernetes_takes_the_manifests_under_its_strictest_policy(start, tmp_pa
     strictest = ["label", "namespace", "default", "pod-security.kubernetes.io/warn=restricted"]
     wait_for(lambda: not subprocess.run([*kubectl, *strictest], capture_output=True).returncode)
     applied = output(*kubectl, "apply", "--validate=strict", "--kustomize", "deploy/kubernetes")
-    assert applied.stdout.count(" created") == 5
+    assert applied.stdout.count(" created") == 9
+
+    def container(name, path):
+        return json.loads(output(*kubectl, "get", name, "-o", f"jsonpath={{{path}}}").stdout)
+
+    pod = ".spec.template.spec.containers[0]"
+    server = container("deployment/widerank", pod)
+    variables = {variable["name"].removeprefix("WIDERANK_").lower() for variable in server["env"]}
+    assert variables <= Settings.model_fields.keys()
+    _, *arguments = container("cronjob/widerank-retrain", ".spec.jobTemplate" + pod)["args"]
+    parsed = typer.main.get_command(train.app).make_context("train", arguments).params
+    assert parsed["wait"] == "http://widerank-replicas:8000"
