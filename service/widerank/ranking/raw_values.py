@@ -114,9 +114,9 @@ class RawValues:
 
 def forbidden(name: str) -> ForbiddenError:
     return ForbiddenError(
-        f"{quoted(name)} would be read from what is stored about the user, which needs the API "
-        "key; send the value in the request, name it in a policy, or start the server with "
-        "WIDERANK_API_KEY set"
+        f"{quoted(name)} would be read from what is stored about the user, which needs an API "
+        "key with the permission 'inspect', or WIDERANK_API_KEY; otherwise send the value in "
+        "the request, or name it in a policy"
     )
 
 

@@ -32,7 +32,7 @@ _SECONDS = (
 )
 _SCORES = (0.001, 0.003, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.99)
 _LAG = 0.02  # Seconds.
-_OUTCOMES = {401: "unauthorized", 499: "abandoned", 500: "failed", 503: "shed"}
+_OUTCOMES = {401: "unauthorized", 403: "unauthorized", 499: "abandoned", 500: "failed", 503: "shed"}
 
 NAME = "model_name"
 """The label for a model's name. With no name it is empty, which Prometheus takes as no label."""

@@ -119,5 +119,5 @@ def _refusal(raised: Exception, info: RequestInfo) -> Response:
     info.error_code = error.error.code
     info.body = None  # The answer may be held back, and nothing would bound the bodies that wait.
     if not is_public(info.path):
-        count_refusal(401 if error.status == 403 else error.status, info.model)
+        count_refusal(error.status, info.model)
     return error_response(error, info.path)
