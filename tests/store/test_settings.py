@@ -9,7 +9,9 @@ from tests.support.redis_servers import Deployment
 from tests.support.server import run, wait_for
 from widerank.errors import InputError
 from widerank.features.spec import Side
+from widerank.signals.event_log import START
 from widerank.store.connection import Connection, SettingsError
+from widerank.store.events import RedisEvents
 from widerank.store.items import Items
 from widerank.store.shards import Shards
 from widerank.store.store import Store
@@ -86,6 +88,16 @@ def test_the_documented_acl_is_enough(size, request, tmp_path, models, serve, ra
         result = run("features", *arguments, "--redis-url", url)
         assert result.returncode == 0, result.stderr
     wait_for(lambda: ranks_as(server, "app1", {}, "u1"))
+
+    server.http.patch("/v1/users?ttl_s=60", json=[{"id": "u2", "age": 9}]).raise_for_status()
+    server.http.post("/v1/feedback", json={"user": "u2", "id": "app1"}).raise_for_status()
+    wait_for(lambda: RedisEvents(items.connection, "ranker").read(START)[0])
+    (more,) = re.findall(r"also needs `(\+scan .*?)`", MANUAL.read_text())
+    for node in redis.nodes:
+        assert node.client.execute_command("ACL", "LOG") == []
+        node.client.execute_command("ACL", "SETUSER", "widerank", *more.split())
+    result = run("forget", "u2", "--redis-url", url)
+    assert "erased 1 record and 1 event" in result.stdout, result.stderr
 
     assert server.metric("widerank_store_up") == 2
     for node in redis.nodes:

@@ -52,7 +52,7 @@ def forget(
     from widerank.repository.forgotten import forgotten_in, record_forgotten
     from widerank.repository.repository import Repository
     from widerank.store.connection import Connection
-    from widerank.store.erasure import erase
+    from widerank.store.erasure import drop_vocabularies, erase
     from widerank.store.forgotten import RedisForgotten
     from widerank_export.erasure.ids import read_ids
 
@@ -97,6 +97,8 @@ def forget(
     for repository in repositories:
         for line in _erase_versions(repository, forgotten):
             echo(line)
+    for connection in connections if repositories else ():
+        drop_vocabularies(connection)  # A server may have loaded an old version meanwhile.
     if left := [option for option, given in places.items() if not given]:
         echo(f"Not given, and so not erased: {', '.join(left)}.")
 

@@ -57,16 +57,21 @@ def erase(connection: Connection, forgotten: Forgotten) -> ErasedKeys:
     for values, log in zip(shards.value_keys, shards.log_keys, strict=True):
         records += _delete_records(connection, values, forgotten)
         _rewrite(connection, log, lambda: partial(_without_ids, forgotten))
+    drop_vocabularies(connection)
     with connection.using("scan") as client:
-        # A cached vocabulary may be a version's user ids. Servers have the files without it.
-        for cached in client.scan_iter(f"{connection.prefix}:vocabulary:*", _SCAN):
-            client.unlink(cached)
         streams = set(client.scan_iter(key_of(connection, "*"), _SCAN))
     for stream in streams:
         anonymisers: list[Anonymiser] = []
         _rewrite(connection, stream.decode(), partial(_anonymising, forgotten, anonymisers))
         events += anonymisers[-1].events
     return ErasedKeys(records, events)
+
+
+def drop_vocabularies(connection: Connection) -> None:
+    """Empty the cache, since some of its files are versions' user ids."""
+    with connection.using("scan") as client:
+        for cached in client.scan_iter(f"{connection.prefix}:vocabulary:*", _SCAN):
+            client.unlink(cached)
 
 
 def _delete_records(connection: Connection, values: str, forgotten: Forgotten) -> int:

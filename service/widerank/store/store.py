@@ -1,7 +1,6 @@
 """One worker's use of Redis."""
 
 import asyncio
-import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -12,9 +11,8 @@ from msgspec import UNSET
 from widerank.features.spec import Side
 from widerank.ranking.engine import Engine
 from widerank.ranking.query import Query
-from widerank.repository.version import Version
 from widerank.store import metrics
-from widerank.store.cache import Vocabularies, publish_schema
+from widerank.store.cache import publish_schema
 from widerank.store.connection import Connection, SettingsError, StoreError
 from widerank.store.events import RedisEvents
 from widerank.store.expiry import current_values
@@ -38,8 +36,6 @@ class Store:
         self._connection = Connection(url, prefix=prefix)
         self.users = Users(self._connection, user_cache_mb << 20)
         self.items = Items(self._connection)
-        self._vocabularies = Vocabularies(self._connection)
-        self._cache_lock = threading.Lock()  # Each model loads its versions on its own thread.
         self._published: Schema | None = None
         self._renewed = 0.0
         self._writers = ThreadPoolExecutor(_WRITERS, "write")
@@ -62,18 +58,13 @@ class Store:
     def event_log(self, model: str) -> RedisEvents:
         return RedisEvents(self._connection, model)
 
-    def hold_vocabularies(self, version: Version) -> None:
-        with self._cache_lock:
-            self._vocabularies.hold(version, reachable=self.items.current)
-
     def renew(self, schema: Schema) -> None:
-        """Keep what this worker uses from expiring. To be called often, off the event loop."""
+        """Keep the published names from expiring. To be called often, off the event loop."""
         due = schema is not self._published or monotonic() - self._renewed > _RENEW_SECONDS
         if due and self.items.current:
             self._published, self._renewed = schema, monotonic()
-            with self._cache_lock, suppress(StoreError):
+            with suppress(StoreError):
                 publish_schema(self._connection, schema)
-                self._vocabularies.renew()
 
     async def write(self, side: Side, write: Write) -> str | None:
         """Store records and have this worker rank with them; or say why Redis did not."""
