@@ -11,7 +11,9 @@ import numpy as np
 import pytest
 import tritonclient.grpc as triton
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
+from google.protobuf.message_factory import GetMessages
 from grpc import StatusCode
+from grpc_health.v1 import health_pb2
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from tritonclient.grpc import service_pb2
@@ -83,11 +85,11 @@ def refusal(call, *arguments, **options):
     return raised.value
 
 
-def test_the_compiled_schema_is_current_and_agrees_with_tritons(tmp_path):
+def test_the_compiled_schema_is_current_and_agrees_with_the_clients(tmp_path):
     folder = Path(schema.__file__).parent
-    arguments = [f"-I{folder}", f"--descriptor_set_out={tmp_path}/new", "inference.proto"]
+    arguments = [f"-I{folder}", f"-o{tmp_path}/new", "health.proto", "inference.proto"]
     subprocess.run([sys.executable, "-m", "grpc_tools.protoc", *arguments], check=True)
-    paths = (tmp_path / "new", folder / "inference.binpb")
+    paths = (tmp_path / "new", folder / "services.binpb")
     new, stored = (FileDescriptorSet.FromString(path.read_bytes()) for path in paths)
     assert new == stored
 
@@ -98,8 +100,8 @@ def test_the_compiled_schema_is_current_and_agrees_with_tritons(tmp_path):
             for field in message.fields
         }
 
-    for message in stored.file[0].message_type:
-        ours, theirs = schema.message_class(message.name), getattr(service_pb2, message.name)
+    for name, ours in GetMessages(stored.file).items():
+        theirs = getattr(service_pb2 if name.startswith("inference") else health_pb2, ours.__name__)
         assert fields(ours.DESCRIPTOR) == fields(theirs.DESCRIPTOR)
 
 
@@ -114,13 +116,12 @@ def test_health_and_metadata_are_those_of_http(client, server):
     assert client.get_model_metadata("goals") == client.get_model_metadata("goals", "1") == expected
 
 
-@pytest.mark.parametrize("compression", [None, "gzip"])
-def test_scores_are_those_of_http_in_the_order_sent(client, server, compression):
+def test_scores_are_those_of_http_in_the_order_sent(client, server):
     prices = np.array([[0], [1.99], [np.nan], [4.99], [0]], np.float32)
     shared = {"user_id": "u1", "hour": np.array([7], np.uint8), "installed": [["app1", "app5", ""]]}
     tensors = inputs(item_id=APPS, price=prices, **shared)
 
-    result = client.infer("ranker", tensors, request_id="r 1", compression_algorithm=compression)
+    result = client.infer("ranker", tensors, request_id="r 1")
 
     context = {"user_id": "u1", "hour": 7, "installed": ["app1", "app5"]}
     sent = [None if np.isnan(price) else price for price in prices[:, 0].tolist()]
@@ -129,6 +130,7 @@ def test_scores_are_those_of_http_in_the_order_sent(client, server, compression)
     answer = result.get_response()
     assert (answer.id, answer.model_name, answer.model_version) == ("r 1", "ranker", "1")
     assert answer.parameters["scored"].int64_param == 5
+    assert len(answer.parameters["request_id"].string_param) == 32
 
 
 @pytest.mark.parametrize(
@@ -163,6 +165,15 @@ def test_typed_contents_may_ask_for_raw_scores(stub):
     parameters = {"binary_data_output": {"bool_param": True}}
     raw = stub.ModelInfer(ModelInferRequest(inputs=[PRICE], parameters=parameters))
     assert raw.raw_output_contents == [struct.pack("<d", *plain.outputs[0].contents.fp64_contents)]
+
+
+@pytest.mark.parametrize("user", ["u1", "nobody"])
+def test_an_answer_says_when_its_user_is_unknown(client, server, user):
+    over_grpc = client.infer("ranker", inputs(user_id=user)).get_response().parameters
+    body = {"inputs": [{"name": "user_id", "datatype": "BYTES", "shape": [], "data": user}]}
+    over_http = server.http.post("/v2/models/ranker/infer", json=body).json()["parameters"]
+    said = over_grpc["unknown_user"].bool_param, over_http.get("unknown_user", False)
+    assert said == (user == "nobody",) * 2
 
 
 def test_each_head_is_an_output(client, server):
@@ -213,10 +224,11 @@ def test_a_call_is_logged_and_counted_as_a_request_is(stub, server, folder):
         return server.metric("widerank_requests_total", outcome=outcome, model_name="goals")
 
     before = count("ok"), count("invalid")
-    answer, call = stub.ModelInfer.with_call(request, metadata=[("x-request-id", "page-1")])
-    refusal(stub.ModelInfer, ModelInferRequest(model_name="goals"))
+    answer = stub.ModelInfer(request, metadata=[("x-request-id", "page-1")])
+    error = refusal(stub.ModelInfer, ModelInferRequest(model_name="goals"))
 
-    assert answer.id == dict(call.trailing_metadata())["x-request-id"] == "page-1"
+    assert answer.id == "page-1"
+    assert dict(error.trailing_metadata())["x-request-id"]
     assert (count("ok"), count("invalid")) == (before[0] + 1, before[1] + 1)
     (line,) = wait_for(lambda: [at for at in server.logs() if at.get("request_id") == "page-1"])
     expected = {"path": INFER, "status": 200, "model": "goals", "version": 1, "candidates": 3}
@@ -254,7 +266,7 @@ INVALID = StatusCode.INVALID_ARGUMENT
         ({"inputs": [typed("country", "BYTES", "bytes_contents", [b"\xff"])]}, INVALID, "utf-8"),
         ({"raw_input_contents": [b"", b""]}, INVALID, "one for each input"),
         ({"raw_input_contents": [bytes(8)]}, INVALID, "both contents and raw"),
-        ({"raw_input_contents": [bytes(4 << 20)]}, StatusCode.RESOURCE_EXHAUSTED, "larger than"),
+        ({"raw_input_contents": [bytes(4 << 20)]}, StatusCode.RESOURCE_EXHAUSTED, "over 4 MiB"),
         ({"parameters": {"top_k": {"string_param": "3"}}}, INVALID, "parameters.top_k: Expected"),
         ({"parameters": {"budget_ms": {"double_param": np.nan}}}, INVALID, "budget_ms"),
         ({"id": "x" * 2000}, INVALID, "id: Expected"),
@@ -272,8 +284,12 @@ def test_an_error_has_its_code_and_cause(stub, fields, code, message):
 
 
 def test_what_is_not_a_request_is_refused(channel, client):
-    assert "not a valid" in refusal(channel.unary_unary(INFER), b"\xff\xff").details()
-    assert "no request came" in refusal(channel.stream_unary(INFER), iter([])).details()
+    for broken in (b"\xff\xff", b"\x2a\x01\xff"):  # The second within an input.
+        assert "not a valid" in refusal(channel.unary_unary(INFER), broken).details()
+    for messages in ([], [b"", b""]):
+        assert "one whole message" in refusal(channel.stream_unary(INFER), iter(messages)).details()
+    with pytest.raises(InferenceServerException, match=r"UNIMPLEMENTED.*compressed"):
+        client.infer("ranker", inputs(price=[1] * 99), compression_algorithm="gzip")
     with pytest.raises(InferenceServerException, match="UNIMPLEMENTED"):
         client.get_inference_statistics()
 

@@ -8,6 +8,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
+import httpx
 import psutil
 import pytest
 from grpc import StatusCode
@@ -16,10 +17,13 @@ from grpc_health.v1.health_pb2_grpc import HealthStub
 from tritonclient.grpc import service_pb2
 from tritonclient.grpc.service_pb2_grpc import GRPCInferenceServiceStub
 
+from tests.support.collector import Collector, attributes
 from tests.support.server import Server, run, wait_for
+from tests.transports.test_tls import issue
 
 RANKING_KEY, WRITING_KEY = "r" * 16, "w" * 16
 KEY = [("authorization", f"Bearer {RANKING_KEY}")]
+OWN_CONNECTION = ("grpc.use_local_subchannel_pool", 1)
 SERVING, NOT_SERVING = HealthCheckResponse.SERVING, HealthCheckResponse.NOT_SERVING
 
 
@@ -30,9 +34,9 @@ def request_for(rows, **fields):
     )
 
 
-def connect(server):
+def connect(server, *options):
     """A channel with a connection of its own."""
-    return grpc.insecure_channel(server.grpc_address, [("grpc.use_local_subchannel_pool", 1)])
+    return grpc.insecure_channel(server.grpc_address, [OWN_CONNECTION, *options])
 
 
 @pytest.fixture(scope="module")
@@ -102,9 +106,7 @@ def test_cancelled_calls_are_not_ranked(strict, channel):
     infer, request = GRPCInferenceServiceStub(channel).ModelInfer, request_for(10_000)
     answered, abandoned = count("ok"), count("abandoned")
     calls = [infer.future(request, timeout=50, metadata=KEY) for _ in range(200)]
-    wait_for(
-        lambda: strict.metric("widerank_stage_seconds_count", stage="queue") and calls[0].done()
-    )
+    calls[0].result()
     for call in calls:
         call.cancel()
 
@@ -128,6 +130,64 @@ def test_a_call_that_sends_nothing_times_out_and_holds_up_no_other(channel):
         silence.put(None)
 
 
+def test_a_burst_is_shed_with_whole_answers(strict, channel):
+    infer = GRPCInferenceServiceStub(channel).ModelInfer
+    request = request_for(10_000, parameters={"budget_ms": {"int64_param": 20}})
+    before = strict.metric("widerank_requests_total", outcome="shed")
+
+    calls = [infer.future(request, metadata=KEY) for _ in range(300)]
+
+    assert {call.code() for call in calls} - {StatusCode.OK} == {StatusCode.UNAVAILABLE}
+    shed = [call for call in calls if call.code() != StatusCode.OK]
+    assert strict.metric("widerank_requests_total", outcome="shed") == before + len(shed)
+    assert "retry later" in shed[0].details()
+
+
+@pytest.mark.parametrize("table_bytes", [0, 100, 4096])
+def test_a_client_with_small_buffers_gets_whole_answers(strict, table_bytes):
+    sizes = {"lookahead_bytes": 1024, "bdp_probe": 0, "hpack_table_size.decoder": table_bytes}
+    with connect(
+        strict, *((f"grpc.http2.{name}", size) for name, size in sizes.items())
+    ) as channel:
+        infer = GRPCInferenceServiceStub(channel).ModelInfer
+        rows = {f"call-{number}-{'x' * number}": 10_000 // (1 + number) for number in range(60)}
+        calls = [
+            infer.future(request_for(count), 50, [*KEY, ("x-request-id", name)])
+            for name, count in rows.items()
+        ]
+        answers = [call.result() for call in calls]
+    assert {answer.id: len(answer.outputs[0].contents.fp64_contents) for answer in answers} == rows
+
+
+def test_a_client_of_another_protocol_is_dropped(strict):
+    with pytest.raises(httpx.TransportError):
+        httpx.get(f"http://{strict.grpc_address}/v2", trust_env=False)
+    assert not [line for line in strict.logs() if "exception" in line]
+
+
+def test_tls_is_renewed_and_a_call_continues_its_callers_trace(models, tmp_path, request):
+    request.addfinalizer((collector := Collector()).close)
+    trust = issue(tmp_path)
+    files = ("--tls-cert", tmp_path / "cert.pem", "--tls-key", tmp_path / "key.pem")
+    server = Server(tmp_path, models, "--grpc-port", 0, *files, env=collector.env(), trust=trust)
+    request.addfinalizer(server.stop)
+
+    def succeeds(metadata=()):
+        credentials = grpc.ssl_channel_credentials((tmp_path / "ca.pem").read_bytes())
+        with grpc.secure_channel(server.grpc_address, credentials, [OWN_CONNECTION]) as channel:
+            infer = GRPCInferenceServiceStub(channel).ModelInfer
+            return infer.future(request_for(10_000), 50, metadata).code() == StatusCode.OK
+
+    assert succeeds([("traceparent", f"00-{'1' * 32}-{'2' * 16}-01")])
+    spans = collector.trace("1" * 32)
+    call = spans["inference.GRPCInferenceService/ModelInfer"]
+    expected = {"rpc.method": "ModelInfer", "rpc.grpc.status_code": 0, "widerank.scored": 10_000}
+    assert expected.items() <= attributes(call).items()
+    assert (call.parent_span_id.hex(), spans["model"].parent_span_id) == ("2" * 16, call.span_id)
+    issue(tmp_path)
+    wait_for(succeeds)
+
+
 def test_a_port_in_use_is_refused_even_if_it_could_be_shared(strict, models):
     port = strict.grpc_address.rpartition(":")[2]
     finished = run("serve", models, "--port", 0, "--grpc-port", port, timeout=60)
@@ -136,7 +196,7 @@ def test_a_port_in_use_is_refused_even_if_it_could_be_shared(strict, models):
 
 
 def test_only_the_option_needs_the_extra(models, tmp_path, monkeypatch):
-    program = "import sys; sys.modules['grpc'] = None; from widerank.cli import main; main()"
+    program = "import sys; sys.modules['jh2'] = None; from widerank.cli import main; main()"
     monkeypatch.setattr("tests.support.server.COMMAND", [sys.executable, "-c", program])
     finished = run("serve", models, "--port", 0, "--grpc-port", 0, timeout=60)
     assert (finished.returncode, "widerank[grpc]" in finished.stderr) == (1, True)

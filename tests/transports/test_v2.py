@@ -133,6 +133,18 @@ def test_a_scalar_is_shared_by_all_rows(client, server):
     assert scores.tolist() == pytest.approx(expected, abs=1e-9)
 
 
+def test_the_documented_example_works(server):
+    path = "/v2/models/{model}/infer"
+    operation = server.http.get("/openapi.json").json()["paths"][path]["post"]
+    example = operation["requestBody"]["content"]["application/json"]["example"]
+
+    answer = server.http.post(
+        path.format(model=operation["parameters"][0]["example"]), json=example
+    )
+
+    assert len(set(answer.json()["outputs"][0]["data"])) == 5
+
+
 def test_the_servers_metadata_may_be_asked_for_with_a_slash(server):
     assert server.http.get("/v2/").json() == server.http.get("/v2").json()
 

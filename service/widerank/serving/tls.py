@@ -1,7 +1,7 @@
 """The server's TLS certificate, for every protocol."""
 
 import ssl
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
@@ -13,11 +13,11 @@ from widerank.serving.watched_files import WatchedFiles
 
 @dataclass(frozen=True)
 class Certificate:
-    """A chain and its private key, as PEM, and a context that has been loaded with them."""
+    """Contexts that have been loaded with a chain and its private key."""
 
-    chain: bytes
-    key: bytes = field(repr=False)
-    context: ssl.SSLContext
+    http1: ssl.SSLContext
+    http2: ssl.SSLContext
+    """gRPC's clients insist that the handshake names their protocol."""
 
 
 def watch_certificate(settings: Settings) -> WatchedFiles[Certificate] | None:
@@ -39,9 +39,11 @@ def _load(chain_path: Path, key_path: Path, chain: bytes, key: bytes) -> Certifi
         raise InputError(f"--tls-cert {chain_path} has no PEM certificate; give a PEM chain")
     if b"PRIVATE KEY-----" not in key:
         raise InputError(f"--tls-key {key_path} has no PEM private key; give the certificate's")
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    http1, http2 = (ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER) for _ in range(2))
+    http2.set_alpn_protocols(["h2"])
     try:
-        context.load_cert_chain(chain_path, key_path, refuse_password)
+        for context in (http1, http2):
+            context.load_cert_chain(chain_path, key_path, refuse_password)
     except OSError as error:
         reason = getattr(error, "reason", None)
         cause = reason.lower().replace("_", " ") if reason else "one of them is damaged"
@@ -49,4 +51,4 @@ def _load(chain_path: Path, key_path: Path, chain: bytes, key: bytes) -> Certifi
             f"--tls-cert {chain_path} and --tls-key {key_path} cannot be used together ({cause}); "
             "give a certificate, followed by its issuers', and its own key"
         ) from None
-    return Certificate(chain, key, context)
+    return Certificate(http1, http2)

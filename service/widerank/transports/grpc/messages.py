@@ -1,14 +1,15 @@
 """An inference's request and answer as protobuf messages."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import msgspec
-import numpy as np
+from google.protobuf.message import DecodeError
 
 from widerank.errors import RequestError, quoted
 from widerank.serving.parsing import Steps
-from widerank.transports.grpc.schema import Message, message_class
+from widerank.transports.grpc.schema import InputTensor, Message
 from widerank.transports.inference.infer import Answer
 from widerank.transports.inference.outputs import DATATYPE
 from widerank.transports.inference.request import (
@@ -25,11 +26,11 @@ from widerank.transports.inference.tensors import (
     TensorHeader,
     binary_pieces,
     check_lengths,
-    plain_numbers,
+    without_infinities,
 )
 
 _T = TypeVar("_T")
-_Response = message_class("ModelInferResponse")
+_MOST_CACHED_BYTES = 256
 _PARAMETER_FIELDS = {
     bool: "bool_param",
     int: "int64_param",
@@ -65,8 +66,7 @@ def decode(message: Message) -> Steps[Inference]:
             f"there are {len(inputs):,} inputs and {len(raw):,} raw_input_contents; send one for "
             "each input, or none"
         )
-    fields = {"id": message.id, "parameters": _known_parameters(message.parameters)}
-    header = _checked(fields, _Header)
+    header = _checked({"id": message.id, "parameters": _known(message.parameters)}, _Header)
     # By default the answer takes the request's form. Triton's clients send and read only raw.
     binary = header.parameters.binary_data_output
     binary = bool(raw) if binary is None else binary
@@ -75,13 +75,21 @@ def decode(message: Message) -> Steps[Inference]:
         check_output_parameters(output.name, output.parameters)
         outputs[output.name] = binary
     tensors = []
-    for place, tensor in enumerate(inputs):
-        tensors.append(_tensor(tensor, raw[place] if raw else None))
-        yield
+    if raw:
+        for encoded, data in zip(inputs, raw, strict=True):
+            read = _cached_raw_header if len(encoded) <= _MOST_CACHED_BYTES else _raw_header
+            given = read(encoded)
+            pieces = binary_pieces(data, given.datatype, given.shape)
+            tensors.append(Tensor(given.name, given.shape, pieces))
+    else:
+        for encoded in inputs:
+            given, contents = _decode_input(encoded)
+            tensors.append(Tensor(given.name, given.shape, _typed_pieces(contents, given.datatype)))
+            yield
     return Inference(header.id or None, header.parameters, tensors, outputs, binary)
 
 
-def _known_parameters(parameters: Mapping[str, Message]) -> dict[str, Any]:
+def _known(parameters: Mapping[str, Message]) -> dict[str, Any]:
     known = {}
     for name in RequestParameters.__struct_fields__:
         if name in parameters and (field := parameters[name].WhichOneof("parameter_choice")):
@@ -89,24 +97,39 @@ def _known_parameters(parameters: Mapping[str, Message]) -> dict[str, Any]:
     return known
 
 
-def _checked(fields: dict[str, Any], kind: type[_T], input_name: str | None = None) -> _T:
+def _checked(fields: dict[str, Any], kind: type[_T], prefix: str = "") -> _T:
+    """By the same types as HTTP's JSON."""
     try:
         return msgspec.convert(fields, kind)
     except msgspec.ValidationError as error:
         what, _, where = str(error).rpartition(" - at `$.")
-        owner = "" if input_name is None else f"input {quoted(input_name)}: "
-        raise RequestError(f"{owner}{where.rstrip('`')}: {what[:200]}") from None
+        raise RequestError(f"{prefix}{where.rstrip('`')}: {what[:200]}") from None
 
 
-def _tensor(tensor: Message, raw: bytes | None) -> Tensor:
+def _decode_input(encoded: bytes) -> tuple[TensorHeader, Message]:
+    """What it says of itself, and its typed contents."""
+    try:
+        tensor = InputTensor.FromString(encoded)
+    except DecodeError:
+        raise RequestError(
+            "an input is not a valid InferInputTensor; see inference.proto"
+        ) from None
     # Three dimensions are enough to refuse a shape that has too many.
-    name, shape, datatype = tensor.name, tensor.shape[:3], tensor.datatype
-    _checked({"name": name, "shape": shape, "datatype": datatype}, TensorHeader, name)
-    if raw is None:
-        return Tensor(name, shape, _typed_pieces(tensor.contents, datatype))
-    if tensor.HasField("contents") and tensor.contents.ListFields():
-        raise RequestError(f"input {quoted(name)} has both contents and raw contents; send one")
-    return Tensor(name, shape, binary_pieces(raw, datatype, shape))
+    fields = {"name": tensor.name, "shape": tensor.shape[:3], "datatype": tensor.datatype}
+    return _checked(fields, TensorHeader, f"input {quoted(tensor.name)}: "), tensor.contents
+
+
+def _raw_header(encoded: bytes) -> TensorHeader:
+    header, contents = _decode_input(encoded)
+    if contents.ListFields():
+        raise RequestError(
+            f"input {quoted(header.name)} has both contents and raw contents; send one"
+        )
+    return header
+
+
+# Without its values, an input is the same few bytes in call after call.
+_cached_raw_header = lru_cache(4096)(_raw_header)
 
 
 def _typed_pieces(contents: Message, datatype: str) -> Pieces:
@@ -120,13 +143,16 @@ def _typed_pieces(contents: Message, datatype: str) -> Pieces:
             piece = list(map(bytes.decode, piece))
             check_lengths(piece)
         elif datatype.startswith("FP"):
-            piece = plain_numbers(np.array(piece))
+            piece = without_infinities(piece)
         yield piece
 
 
-def encode(answer: Answer, model_name: str) -> Message:
-    version = str(answer.result.ranking.version)
-    response = _Response(model_name=model_name, model_version=version, id=answer.id)
+def encode(answer: Answer, model_name: str, response: Message) -> None:
+    ranking = answer.result.ranking
+    response.model_name, response.id = model_name, answer.id
+    response.model_version = str(ranking.version)
+    if answer.id != ranking.request_id:  # The client's own id cannot be used for feedback.
+        _set_parameters(response, {"request_id": ranking.request_id})
     _set_parameters(response, msgspec.to_builtins(answer.parameters))
     for output, in_binary in answer.outputs:
         tensor = response.outputs.add(
@@ -137,7 +163,6 @@ def encode(answer: Answer, model_name: str) -> Message:
             response.raw_output_contents.append(output.binary())
         else:
             tensor.contents.fp64_contents.extend(output.values.tolist())
-    return response
 
 
 def _set_parameters(message: Message, parameters: Mapping[str, object]) -> None:

@@ -1,71 +1,91 @@
-"""The methods of inference.proto."""
+"""The methods that can be called. Each fills in the response that it is given."""
 
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
 
-import grpc
 import msgspec
 
-from widerank.errors import AbandonedError
 from widerank.serving.model import ServedModel
 from widerank.serving.service import Service
-from widerank.transports.grpc import messages
-from widerank.transports.grpc.arrivals import Arrivals
-from widerank.transports.grpc.calls import Call, Calls
-from widerank.transports.grpc.health import Health
-from widerank.transports.grpc.schema import Message, message_class
+from widerank.transports.grpc import health, messages
+from widerank.transports.grpc.call import Call
+from widerank.transports.grpc.schema import HEALTH, INFERENCE, Message, message_classes
 from widerank.transports.inference.infer import infer
 from widerank.transports.inference.metadata import describe_model, describe_server, is_loaded
 
+Run = Callable[[Service, Call, Message, Message], Awaitable[None]]
 
-class Methods:
-    def __init__(self, service: Service, health: Health) -> None:
-        self._service = service
-        self._health = health
-        self._arrivals = Arrivals()
 
-    def handlers(self) -> "dict[str, grpc.RpcMethodHandler[Any, Any]]":
-        calls = Calls(self._service, self._arrivals)
-        methods = (
-            ("ModelInfer", self._model_infer, False),
-            ("ModelMetadata", self._model_metadata, False),
-            ("ServerMetadata", self._server_metadata, False),
-            ("ModelReady", self._model_ready, True),
-            ("ServerReady", self._server_ready, True),
-            ("ServerLive", self._server_live, True),
-        )
-        return {name: calls.handler(name, method, public) for name, method, public in methods}
+class Method(NamedTuple):
+    service: str
+    name: str
+    request_class: Any
+    response_class: Any
+    run: Run
+    public: bool
+    """Whether it needs no key. It is then neither logged nor counted."""
+    streams: bool
+    """Whether it sends its responses by itself."""
 
-    async def _model_infer(self, request: Message, call: Call) -> Message:
-        model = self._model(request.model_name, call)
-        model.admit()
-        await self._arrivals.gather(call)
-        if call.deadline_ms is not None and call.deadline_ms <= 0:
-            raise AbandonedError("the deadline has passed")
-        version, decoding = request.model_version, messages.decode(request)
-        answer = await infer(
-            self._service, model, version, call, decoding, call.size, call.deadline_ms
-        )
-        return messages.encode(answer, model.name)
 
-    async def _model_metadata(self, request: Message, call: Call) -> Message:
-        metadata = describe_model(self._model(request.name, call), request.version)
-        return message_class("ModelMetadataResponse")(**msgspec.to_builtins(metadata))
+METHODS: dict[str, Method] = {}
+"""By HTTP/2 path."""
 
-    async def _server_metadata(self, _: Message, __: Call) -> Message:
-        return message_class("ServerMetadataResponse")(**msgspec.to_builtins(describe_server()))
 
-    async def _model_ready(self, request: Message, call: Call) -> Message:
-        loaded = is_loaded(self._model(request.name, call), request.version)
-        return message_class("ModelReadyResponse")(ready=loaded and not self._health.draining)
+def _add(service: str, name: str, run: Run, *, public: bool = False, streams: bool = False) -> None:
+    classes = message_classes(service, name)
+    METHODS[f"/{service}/{name}"] = Method(service, name, *classes, run, public, streams)
 
-    async def _server_ready(self, _: Message, __: Call) -> Message:
-        return message_class("ServerReadyResponse")(ready=not self._health.draining)
 
-    async def _server_live(self, _: Message, __: Call) -> Message:
-        return message_class("ServerLiveResponse")(live=True)
+async def _model_infer(service: Service, call: Call, request: Message, response: Message) -> None:
+    model = _chosen_model(service, call, request.model_name)
+    model.admit()
+    version, decoding = request.model_version, messages.decode(request)
+    answer = await infer(service, model, version, call, decoding, call.size, call.deadline_ms())
+    messages.encode(answer, model.name, response)
 
-    def _model(self, name: str, call: Call) -> ServedModel:
-        """With no name, the first. The call is logged and counted as that model's."""
-        model = self._service.model(name or None)
-        call.model = model.label
-        return model
+
+async def _model_metadata(
+    service: Service, call: Call, request: Message, response: Message
+) -> None:
+    _fill(response, describe_model(_chosen_model(service, call, request.name), request.version))
+
+
+async def _server_metadata(
+    service: Service, call: Call, request: Message, response: Message
+) -> None:
+    _fill(response, describe_server())
+
+
+async def _model_ready(service: Service, call: Call, request: Message, response: Message) -> None:
+    loaded = is_loaded(_chosen_model(service, call, request.name), request.version)
+    response.ready = loaded and not call.connection.draining
+
+
+async def _server_ready(service: Service, call: Call, request: Message, response: Message) -> None:
+    response.ready = not call.connection.draining
+
+
+async def _server_live(service: Service, call: Call, request: Message, response: Message) -> None:
+    response.live = True
+
+
+def _chosen_model(service: Service, call: Call, name: str) -> ServedModel:
+    """With no name, the first. The call is logged and counted as that model's."""
+    model = service.model(name or None)
+    call.model = model.label
+    return model
+
+
+def _fill(response: Message, metadata: msgspec.Struct) -> None:
+    response.CopyFrom(type(response)(**msgspec.to_builtins(metadata)))
+
+
+_add(INFERENCE, "ModelInfer", _model_infer)
+_add(INFERENCE, "ModelMetadata", _model_metadata)
+_add(INFERENCE, "ServerMetadata", _server_metadata)
+_add(INFERENCE, "ModelReady", _model_ready, public=True)
+_add(INFERENCE, "ServerReady", _server_ready, public=True)
+_add(INFERENCE, "ServerLive", _server_live, public=True)
+_add(HEALTH, "Check", health.check, public=True)
+_add(HEALTH, "Watch", health.watch, public=True, streams=True)

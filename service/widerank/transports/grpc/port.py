@@ -15,10 +15,11 @@ from widerank.transports.ports import bind
 def reserved(settings: Settings) -> Iterator[Settings]:
     """Yields the settings with the real port in place of 0.
 
-    gRPC cannot take over a socket, so each worker makes its own, with SO_REUSEPORT. That would as
-    readily share the port with another program. So it is first bound here without that option.
+    Each worker listens on a socket of its own, with SO_REUSEPORT, so that the kernel spreads
+    gRPC's long-lived connections evenly. That would as readily share the port with another
+    program, so it is first bound here without that option.
     """
-    if not (find_spec("grpc") and find_spec("grpc_health")):
+    if not find_spec("jh2"):
         raise InputError("--grpc-port needs the `grpc` extra; run: pip install 'widerank[grpc]'")
     if settings.grpc_port and settings.grpc_port == settings.port:
         raise InputError(f"--port and --grpc-port are both {settings.port}; give each its own")

@@ -33,10 +33,15 @@ def create_app(service: Service) -> FastAPI:
     def openapi() -> dict[str, Any]:
         trusted = not service.keys.required and is_loopback(settings.host)
         model = next(model for model in service.models.values() if model.rollout.started)
-        example = rank.example_request(model.rollout.live.version, with_ids=trusted)
+        live = model.rollout.live.version
+        example = rank.example_request(live, with_ids=trusted)
         if model.label:
             example["model"] = model.label
-        return describe(app, example, keyed=service.keys.required)
+        examples = {
+            "RankRequest": example,
+            "InferRequest": inference.example_request(example, live.manifest.spec),
+        }
+        return describe(app, examples, model.name, keyed=service.keys.required)
 
     app = FastAPI(
         title="widerank",

@@ -59,14 +59,19 @@ def _document(app: FastAPI) -> dict[str, Any]:
     return document
 
 
-def describe(app: FastAPI, example: object, keyed: bool) -> dict[str, Any]:
-    """`example` is a body for /v1/rank that works on the live version."""
+def describe(
+    app: FastAPI, examples: Mapping[str, object], model: str, keyed: bool
+) -> dict[str, Any]:
+    """`examples` are bodies that work on the live version of `model`, by their schemas' names."""
     document = _document(app)
     for path, operations in document["paths"].items():
         for operation in operations.values():
             if keyed and not is_public(path):
                 operation["security"] = [{"key": []}]
             body = operation.get("requestBody", {}).get("content", {}).get("application/json", {})
-            if body.get("schema", {}).get("$ref", "").endswith("/RankRequest"):
+            if example := examples.get(body.get("schema", {}).get("$ref", "").rpartition("/")[2]):
                 body["example"] = example
+            for parameter in operation.get("parameters", ()):
+                if (parameter["name"], parameter["in"]) == ("model", "path"):
+                    parameter["example"] = model
     return document

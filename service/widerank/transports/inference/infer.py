@@ -23,6 +23,7 @@ from widerank.transports.inference.request import Inference, query_of
 class AnswerParameters(msgspec.Struct, omit_defaults=True):
     scored: int
     degraded: Annotated[str, Meta(description="The reasons, with commas between them.")]
+    unknown_user: Annotated[bool, Meta(description="As in `/v1/rank`.")] = False
 
 
 class Answer(NamedTuple):
@@ -78,6 +79,6 @@ def _answer(request: Inference, result: Result) -> Answer:
     return Answer(
         result,
         ranking.request_id if request.id is None else request.id,
-        AnswerParameters(ranking.scored, ",".join(ranking.degraded)),
+        AnswerParameters(ranking.scored, ",".join(ranking.degraded), ranking.unknown_user),
         [(output_of(result, name), binary) for name, binary in wanted.items()],
     )

@@ -58,7 +58,9 @@ def check_output_parameters(output: str, parameters: Collection[str]) -> None:
 
 def query_of(request: Inference, rows: int, spec: Spec) -> Steps[Query]:
     named = yield from _values_by_name(request.inputs)
-    item_id = next((name for name in named if fold(name) == fold(spec.item_id or "")), None)
+    item_id = spec.item_id
+    if item_id and item_id not in named:
+        item_id = next((name for name in named if fold(name) == fold(item_id)), None)
     if spec.item_id and item_id:
         ids = named.pop(item_id)
         ids = ids if len(ids) == rows else ids * rows

@@ -3,11 +3,10 @@
 import math
 import struct
 from collections.abc import Iterable, Iterator
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, get_args
 
 import numpy as np
 from msgspec import Meta, Struct
-from numpy.typing import NDArray
 
 from widerank.errors import RequestError, quoted
 from widerank.serving.parsing import Steps
@@ -25,6 +24,12 @@ Pieces = Iterator[list[Any]]
 for, and data that cannot be decoded raises a `ValueError` then."""
 
 PIECE_VALUES = 4096
+_FEW_VALUES = 16  # A tensor of so many is not worth a step of its own.
+_DTYPES = {
+    name: np.dtype(name.lower().replace("fp", "float")).newbyteorder("<")
+    for name in get_args(Datatype)
+    if name != "BYTES"
+}
 _length_at = struct.Struct("<I").unpack_from
 
 
@@ -34,19 +39,13 @@ class TensorHeader(Struct, gc=False):
     datatype: Datatype
 
 
-class Tensor(NamedTuple):
-    name: str
-    shape: list[int]
-    pieces: Pieces
+class Tensor:
+    __slots__ = ("name", "pieces", "rows", "shape", "width")
 
-    @property
-    def rows(self) -> int:
-        """A scalar counts as one row."""
-        return self.shape[0] if self.shape else 1
-
-    @property
-    def width(self) -> int:
-        return self.shape[1] if len(self.shape) > 1 else 1
+    def __init__(self, name: str, shape: list[int], pieces: Pieces) -> None:
+        self.name, self.shape, self.pieces = name, shape, pieces
+        self.rows = shape[0] if shape else 1  # A scalar counts as one row.
+        self.width = shape[1] if len(shape) > 1 else 1
 
 
 def values_of(tensor: Tensor) -> Steps[list[Any]]:
@@ -67,7 +66,8 @@ def values_of(tensor: Tensor) -> Steps[list[Any]]:
                 whole = len(flat) - len(flat) % width
                 values += [flat[start : start + width] for start in range(0, whole, width)]
                 del flat[:whole]
-            yield
+            if count > _FEW_VALUES:
+                yield
         if count < rows * width:
             raise ValueError(f"it has {count} values, and the shape {tensor.shape}")
     except (ValueError, RecursionError) as error:
@@ -87,12 +87,11 @@ def binary_pieces(binary: bytes | memoryview, datatype: str, shape: Iterable[int
     return _numbers(binary, datatype)
 
 
-def plain_numbers(array: NDArray[Any]) -> list[Any]:
-    values: list[Any] = array.tolist()
-    if array.dtype.kind == "f" and np.isinf(array).any():
-        # As text an infinity means the same, and survives the JSON of the impression log.
-        return [str(value) if math.isinf(value) else value for value in values]
-    return values
+def without_infinities(floats: list[float]) -> list[Any]:
+    """As text an infinity means the same, and survives the JSON of the impression log."""
+    if any(map(math.isinf, floats)):
+        return [str(value) if math.isinf(value) else value for value in floats]
+    return floats
 
 
 def check_lengths(strings: list[str]) -> None:
@@ -101,11 +100,10 @@ def check_lengths(strings: list[str]) -> None:
 
 
 def _numbers(binary: bytes | memoryview, datatype: str) -> Pieces:
-    array = np.frombuffer(
-        binary, np.dtype(datatype.lower().replace("fp", "float")).newbyteorder("<")
-    )
+    array = np.frombuffer(binary, _DTYPES[datatype])
     for start in range(0, len(array), PIECE_VALUES):
-        yield plain_numbers(array[start : start + PIECE_VALUES])
+        piece = array[start : start + PIECE_VALUES].tolist()
+        yield without_infinities(piece) if array.dtype.kind == "f" else piece
 
 
 def _strings(binary: bytes, count: int) -> Pieces:

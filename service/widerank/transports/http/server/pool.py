@@ -1,24 +1,34 @@
 """What one worker's connections share: its settings, its open files and its memory for requests."""
 
+import asyncio
 import resource
 import socket
 from collections import OrderedDict
 from contextlib import suppress
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, Protocol, cast
 
 from uvicorn.server import ServerState
 
 from widerank.serving.settings import Settings
-
-if TYPE_CHECKING:
-    from widerank.transports.http.server.connection import Connection
 
 _MOST_FILES = 65_536
 _RESERVED_FILES = 1024
 """Kept free of connections, for models, logs and Redis. At most half of the limit."""
 _BODIES_AT_ONCE = 4
 _LEAST_BUFFER_MB = 64
+
+
+class Connection(Protocol):
+    """Of HTTP or of gRPC."""
+
+    transport: asyncio.Transport
+
+    @property
+    def working(self) -> bool: ...
+    def refuse_for_memory(self) -> None: ...
+    def retire(self, within: float) -> None: ...
+    def shutdown(self) -> None: ...
 
 
 class ConnectionPool:
@@ -43,7 +53,7 @@ class ConnectionPool:
         self._bytes = 0
         self.mark_active = self._idlest_first.move_to_end
 
-    def add(self, connection: "Connection") -> None:
+    def add(self, connection: Connection) -> None:
         self._idlest_first[connection] = None
         self._open.add(connection)
         if self.server_state.lame_duck:
@@ -56,12 +66,12 @@ class ConnectionPool:
             self.remove(idlest)
             idlest.transport.abort()
 
-    def remove(self, connection: "Connection") -> None:
+    def remove(self, connection: Connection) -> None:
         self._idlest_first.pop(connection, None)
         self._open.discard(connection)
         self.set_buffered(connection, 0)
 
-    def set_buffered(self, connection: "Connection", size: int) -> None:
+    def set_buffered(self, connection: Connection, size: int) -> None:
         """Note how many bytes of unfinished requests a connection holds. Past the limit, refuse
         those that have held the most for the longest, which small or quick ones never have."""
         now = perf_counter()

@@ -54,40 +54,30 @@ class Worker(uvicorn.Server):
         super().__init__(config)
         self._ticks = 0
         self._on_started = on_started
-        self._grpc = None
-        if settings.grpc_port is not None:
-            from widerank.transports.grpc.server import GrpcServer
-
-            self._grpc = GrpcServer()
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup([])
-        if self._grpc and sockets:
-            await self._grpc.start(self._service, sockets[0].getsockname()[0])
         for listener in sockets or ():
-            self.servers.append(await self._listen(listener))
+            await self._listen(listener)
         if self.started:
             self._on_started()
 
-    async def _listen(self, listener: socket.socket) -> asyncio.Server:
+    async def _listen(self, listener: socket.socket) -> None:
         from widerank.transports.http.server.connection import Connection
 
         settings = self._service.settings
         pool = ConnectionPool(settings, self.server_state, listener)
-        return await asyncio.get_running_loop().create_server(
+        if settings.grpc_port is not None:  # First, so that it is ready when HTTP says so.
+            from widerank.transports.grpc.server import listen
+
+            self.servers.append(await listen(self._service, pool, listener, self.config.backlog))
+        server = await asyncio.get_running_loop().create_server(
             partial(Connection, pool, self._middleware),
             sock=listener,
             backlog=self.config.backlog,
             **tls_options(self._service.certificate, settings.read_timeout_s),
         )
-
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        if self._grpc:
-            stop = self._grpc.stop(self.config.timeout_lame_duck, FINISH_SECONDS)
-            # uvicorn waits for these tasks before it closes the models.
-            self.server_state.tasks.add(task := asyncio.create_task(stop))
-            task.add_done_callback(self.server_state.tasks.discard)
-        await super().shutdown(sockets)
+        self.servers.append(server)
 
     async def on_tick(self, counter: int) -> bool:
         self._ticks += 1

@@ -1,11 +1,12 @@
 """The endpoints under /v2."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
+from widerank.features.spec import Spec
 from widerank.serving.model import ServedModel
 from widerank.transports.http.bodies import json_response, read_body
 from widerank.transports.http.errors import ProtocolFailure
@@ -45,6 +46,18 @@ def _named_model(request: Request) -> ServedModel:
 async def model_infer(request: Request) -> Response:
     """Score each row, in the order sent. An input of one row is shared by all."""
     return await _infer(request.path_params["model"], request)
+
+
+def example_request(ranking: Mapping[str, Any], spec: Spec) -> dict[str, object]:
+    """A body that works, made from one for /v1/rank."""
+    columns = {name: [value] for name, value in ranking["context"].items()}
+    ids = [row["id"] if isinstance(row, dict) else row for row in ranking["candidates"]]
+    columns |= {spec.item_id: ids} if spec.item_id else {spec.features[0].name: [None] * len(ids)}
+    inputs = [
+        {"name": name, "shape": [len(values)], "datatype": "BYTES", "data": values}
+        for name, values in columns.items()
+    ]
+    return {"inputs": inputs}
 
 
 def direct_paths(names: Iterable[str]) -> dict[str, Endpoint]:
