@@ -2,7 +2,8 @@
 
 export const count = (number) => Math.round(number).toLocaleString("en");
 
-export const rounded = (number) => String(Number(number.toPrecision(3)));
+export const rounded = (number) =>
+  Math.abs(number) >= 100 && Math.abs(number) < 1e9 ? count(number) : number.toPrecision(3);
 
 export const signed = (number, digits = 2) => `${number < 0 ? "−" : "+"}${Math.abs(number).toFixed(digits)}`;
 
@@ -25,7 +26,8 @@ export function milliseconds(ms) {
 export const perSecond = (rate) => (rate < 10 ? String(Number(rate.toPrecision(2))) : count(rate));
 
 export function duration(seconds) {
-  return seconds < 86_400 ? `${rounded(seconds / 3600)} h` : `${rounded(seconds / 86_400)} d`;
+  const [unit, name] = seconds < 86_400 ? [3600, "h"] : [86_400, "d"];
+  return `${Number((seconds / unit).toPrecision(3))} ${name}`;
 }
 
 export const clock = (date) => date.toLocaleTimeString("en-GB");
