@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from loadtest.harness.s3 import leave_real_clouds_alone
 from tests.support.logs import coin_flips, write_log
-from tests.support.s3 import leave_real_clouds_alone
 from tests.support.server import Server
 from widerank import Ranker
 from widerank_export.commands import collect_rarely

@@ -2,7 +2,7 @@ import uuid
 
 import pytest
 
-from tests.support.s3 import BUCKET, Relay, S3Server, environment
+from loadtest.harness.s3 import BUCKET, Relay, S3Server, environment
 from widerank.buckets import Bucket, in_parallel
 from widerank.paths import location
 

@@ -9,6 +9,9 @@ import pytest
 from typer.testing import CliRunner
 
 from tests.conftest import STORED
+from tests.support.onnx_text import write_model
+from tests.support.redis_servers import Deployment
+from widerank import Ranker
 from widerank.cli import app
 from widerank.errors import InputError
 from widerank.paths import location
@@ -156,3 +159,23 @@ def test_partitions_that_are_too_old_are_not_downloaded(upload, relay, tmp_path,
     assert len(fetched) == len(set(fetched))
     assert not any("01-01" in line or "01-02" in line for line in fetched)
     assert any("01-09" in line for line in fetched)
+
+
+def test_a_model_is_imported_with_a_sample_and_a_repository_in_a_bucket(upload, url, tmp_path):
+    rows = "bid,hour\n" + "".join(f"{n / 8},{n % 24}\n" for n in range(300))
+    lake = upload(write(tmp_path / "lake", ["a.csv"], rows), "lake")
+    graph = "(float[N] bid, float[N] hour) => (float[N] y) { x = Sub(bid, hour) y = Sigmoid(x) }"
+    model = write_model(tmp_path / "model.onnx", graph)
+    assert "Version 1 is live" in run(f"import {model} {lake} --out {url}/models")
+    ranked = Ranker.load(f"{url}/models").rank({}, [{"id": "a", "bid": 3, "hour": 3}])
+    assert ranked.items[0].score == pytest.approx(0.5)
+
+
+def test_live_features_are_loaded_from_a_bucket(upload, stored, tmp_path):
+    write(tmp_path / "lake", ["items.csv"], "item_id,price\napp1,3\napp2,4\n")
+    lake, redis = upload(tmp_path / "lake", "lake"), Deployment(tmp_path / "redis")
+    try:
+        line = f"features load --redis-url {redis.url} --items {lake}/items.csv --models {stored}"
+        assert "Stored 2 items" in run(line)
+    finally:
+        redis.kill()

@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from loadtest.benchmarks.fleet_versions import add_variant
-from tests.support.s3 import BUCKET, KEY_ID, READER, SECRET, environment
+from loadtest.harness.s3 import BUCKET, KEY_ID, READER, SECRET, environment
 from tests.support.server import run
 from widerank import Ranker
 from widerank.buckets import Bucket

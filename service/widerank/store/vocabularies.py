@@ -40,7 +40,7 @@ class VocabularyCache:
             return download()
         key = self._key(checksum)
         try:
-            chunks = self._await_or_claim(key)
+            chunks = self._await_or_claim(checksum)
             is_hit = bool(chunks) and self._read(key, chunks, path) and matches(path, checksum)
         except StoreError:
             # Otherwise each of a version's files would wait for its own timeout.
@@ -54,7 +54,7 @@ class VocabularyCache:
                     self._write(key, path)
             finally:
                 with suppress(StoreError), self._connection.using("vocabulary") as client:
-                    client.expire(f"{key}:claim", 0)
+                    client.expire(self._claim(checksum), 0)
         return None
 
     def renew(self, manifests: Iterable[Manifest]) -> None:
@@ -74,16 +74,21 @@ class VocabularyCache:
     def _key(self, checksum: str) -> str:
         return f"{self._connection.prefix}:vocabulary:{checksum}"
 
-    def _await_or_claim(self, key: str) -> int:
+    def _claim(self, checksum: str) -> str:
+        """Exists while a server downloads the file. EXPIRE ends it, as the ACL has no DEL."""
+        return f"{self._connection.prefix}:vocabulary-claim:{checksum}"
+
+    def _await_or_claim(self, checksum: str) -> int:
         """How many chunks the file has in Redis, or 0 if the caller must download it.
 
         All servers see a rollout within a second. The first claims the file, and the others wait.
         """
+        key, claim = self._key(checksum), self._claim(checksum)
         deadline = time.monotonic() + _CLAIM_SECONDS
         while time.monotonic() < deadline:
             with self._connection.using("vocabulary") as client:
                 count = client.hget(key, _COUNT)
-                if count is None and client.set(f"{key}:claim", 1, nx=True, ex=_CLAIM_SECONDS):
+                if count is None and client.set(claim, 1, nx=True, ex=_CLAIM_SECONDS):
                     count = client.hget(key, _COUNT) or b"0"  # It may have come just before.
             if count is not None:
                 return int(count) if count.isdigit() else 0

@@ -56,15 +56,7 @@ class BucketStorage:
         """Any prefix may be a repository."""
 
     def versions(self) -> list[int]:
-        numbers = version_numbers(self._bucket.folders())
-        whole: set[int] = set()
-
-        def look(number: int) -> None:
-            if self._bucket.size(f"{number}/{FILE_NAME}") is not None:
-                whole.add(number)
-
-        in_parallel(look, numbers)
-        return sorted(whole)
+        return self._copies.stored_versions()
 
     def folder(self, number: int) -> Path | None:
         return self._copies.copy_manifest(number)

@@ -11,6 +11,7 @@ from xxhash import xxh3_64_hexdigest
 from widerank.buckets import Bucket, in_parallel
 from widerank.errors import RepositoryError, quoted
 from widerank.repository.manifest import FILE_NAME, matches, read_manifest
+from widerank.repository.storage import version_numbers
 from widerank.repository.storage.folder import FolderStorage, unless_open, write_whole
 
 Cache = Callable[[str, str, Path, Callable[[], None]], None]
@@ -30,6 +31,17 @@ class Copies:
         self._bucket = bucket
         self.local = FolderStorage(folder_for(bucket.root, parent))
         self.local.root.mkdir(0o700, parents=True, exist_ok=True)  # Versions hold users' data.
+
+    def stored_versions(self) -> list[int]:
+        """Those that the bucket has. This asks it about each."""
+        whole: list[int] = []
+
+        def look(number: int) -> None:
+            if self._bucket.size(f"{number}/{FILE_NAME}") is not None:
+                whole.append(number)
+
+        in_parallel(look, version_numbers(self._bucket.folders()))
+        return sorted(whole)
 
     def copy_manifest(self, number: int) -> Path | None:
         """The version's local folder, or None if the bucket has no such version."""

@@ -23,15 +23,18 @@ from widerank.repository.storage.folder import FolderStorage, write_whole
 _STATE_FILE = ".state"
 _ROUTING_SECONDS = 1.0
 _LISTING_SECONDS = 5.0  # A listing costs over ten times as much as a read.
+_PRUNING_SECONDS = 60.0  # That takes a call for each version.
 _PATIENCE = 5.0  # A worker that is stopping waits for the call in progress.
 
 
 class _State(msgspec.Struct):
-    """When the bucket was last read and listed, and why that failed, if it did."""
+    """When the bucket was last read, listed, and searched for pruned versions."""
 
     read: float = 0.0
     listed: float = 0.0
+    pruned: float = 0.0
     problem: str | None = None
+    """Why the last attempt failed, if it did."""
 
 
 class Mirror(FolderStorage):
@@ -85,7 +88,7 @@ class Mirror(FolderStorage):
         """The routing is read first and written last, so that all it names is there before it."""
         content, routing = self._read_routing()
         if content == self.read(ROUTING_FILE) and not _is_older(state.listed, _LISTING_SECONDS):
-            return _State(time.time(), state.listed)
+            return _State(time.time(), state.listed, state.pruned)
         needed = {*routing.roles().values(), *routing.history[-1:]}
         stored, copied = set(version_numbers(self._bucket.folders())), set(self.versions())
         for number in (stored - copied) | (stored & needed):
@@ -94,13 +97,15 @@ class Mirror(FolderStorage):
             found = self._bucket.read(name)
             self._store(name, found.content if found else None)
         self._store(ROUTING_FILE, content)
-        for number in copied - stored - needed:
-            self.remove(number, lambda: None)
-        self.sweep()
+        if _is_older(pruned := state.pruned, _PRUNING_SECONDS):
+            for number in copied.difference(needed, self._copies.stored_versions()):
+                self.remove(number, lambda: None)
+            self.sweep()
+            pruned = time.time()
         # Until the live version is here, a restart needs one that was live before.
         has_live = self._has_files(routing.live)
         self._copies.trim(keep=needed if has_live else needed.union(routing.history))
-        return _State(time.time(), time.time())
+        return _State(time.time(), time.time(), pruned)
 
     def _read_routing(self) -> tuple[bytes, Routing]:
         """Raises for one that names no live version, so that the mirror keeps the last that did."""

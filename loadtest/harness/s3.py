@@ -7,12 +7,10 @@ import shutil
 import socket
 import subprocess
 import threading
-from contextlib import ExitStack, suppress
+import time
+from contextlib import ExitStack, closing, suppress
+from http.client import HTTPConnection
 from pathlib import Path
-
-import httpx
-
-from tests.support.server import wait_for
 
 BUCKET = "widerank-test"
 KEY_ID, SECRET = "TESTKEYID0123456789", "test-secret-0123456789abcdef"
@@ -92,7 +90,11 @@ class S3Server:
                 stderr=log,
             )
         try:
-            wait_for(lambda: self._create_bucket(ports["filer.port"]))
+            deadline = time.monotonic() + 60
+            while not self._create_bucket(ports["filer.port"]):
+                if self.process.poll() is not None or time.monotonic() > deadline:
+                    raise RuntimeError(f"SeaweedFS did not start:\n{self._log.read_text()}")
+                time.sleep(0.05)
         except BaseException:
             self.kill()
             raise
@@ -103,11 +105,11 @@ class S3Server:
 
     def _create_bucket(self, filer_port):
         """A bucket is a folder of the filer's. Writing a file also waits for the first volume."""
-        assert self.process.poll() is None, self._log.read_text()
-        with suppress(httpx.TransportError), httpx.Client(trust_env=False, timeout=30) as client:
-            client.get(self.url)
-            url = f"http://127.0.0.1:{filer_port}/buckets/{BUCKET}/ready"
-            return client.put(url, content=b"ready").is_success
+        with suppress(OSError), closing(HTTPConnection("127.0.0.1", filer_port, 30)) as filer:
+            socket.create_connection(("127.0.0.1", self.port)).close()
+            filer.request("PUT", f"/buckets/{BUCKET}/ready", b"ready")
+            return filer.getresponse().status < 300
+        return False
 
     def kill(self):
         self.process.kill()
@@ -128,6 +130,8 @@ class Relay:
         """Each is a method and a path."""
         self.received = []
         """The size of each piece that the server sent."""
+        self.delay = 0.0
+        """Seconds for which each request is held up."""
         self.is_down = lambda request: False
         """Where this is true of a request, its connection is closed instead."""
         threading.Thread(target=self._accept, daemon=True).start()
@@ -163,4 +167,5 @@ class Relay:
                         if self.is_down(request):
                             return
                         self.requests.append(request)
+                        time.sleep(self.delay)
                     (client if side is s3 else s3).sendall(data)
