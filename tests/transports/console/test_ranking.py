@@ -50,8 +50,9 @@ def test_the_user_shown_is_the_one_in_the_body(page):
     expect(page.locator("#ranked-for")).to_contain_text("age 99from the request")
     expect(page.locator("#user")).to_have_value("u3")
 
-    ask(page, {"context": {"user_id": 2**64 + 1}, "candidates": [{"id": 1, "user_id": "u3"}]})
+    ask(page, {"context": {"user_id": 2**64 + 1}, "candidates": APPS})
     expect(page.locator("#ranked-for")).to_contain_text(f"{2**64 + 1}, a new user")
+    ask(page, {"context": {"user_id": "u1"}, "candidates": [{"id": 1, "user_id": "u3"}]})
     expect(page.locator("#ranked-for")).to_contain_text("Candidates that send user_id")
 
 
