@@ -26,4 +26,4 @@ def holds(version: Version, users: Forgotten) -> bool:
     # A table has every id of its feature's vocabulary, but signals may outlast a table's row.
     signals = version.signals
     in_table = len(users.codes_in(version.tables[Side.USER].ids)) > 0
-    return in_table or (signals is not None and signals.without(users) is not signals)
+    return in_table or (signals is not None and signals.holds(users))

@@ -81,7 +81,6 @@ class _Reader:
     def step(self, log: EventLog, forgotten: Forgotten) -> bool:
         """Count some more events. True if there may be others."""
         self.live.forget(forgotten)
-        self._show()
         batches, size, more = [], 0, True
         try:
             while more and size < _STEP_BYTES:
@@ -94,15 +93,12 @@ class _Reader:
                     more, self._position = position != self._position, position
         finally:
             self.live.add(batches)
+        # Part of the way through an old log, the state may be one-sided by chance.
         self._caught_up |= not more
-        self._show()
         if self._caught_up:
+            self._signals.state = self.live.state
             self.may_serve.set()
         return more
-
-    def _show(self) -> None:
-        # Part of the way through an old log, the state may be one-sided by chance.
-        self._signals.state = self.live.state if self._caught_up else self.live.stored
 
 
 class LiveSignals:
@@ -164,8 +160,7 @@ class LiveSignals:
         features = {
             name: stored.definition.in_words(name) for name in engine.version.encoder.derived
         }
-        is_live = signals.state not in (stored, reader.live.stored)
-        return SignalsInfo(features, is_live, reader.live.events, problems)
+        return SignalsInfo(features, signals.state is not stored, reader.live.events, problems)
 
     def refresh(self, live: Engine) -> None:
         """Bring the metrics up to date. To be called often, once the worker serves."""

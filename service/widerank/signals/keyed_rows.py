@@ -111,6 +111,14 @@ class KeyedRows:
         """`dropped` has an entry for each used row."""
         return self.only(1 + np.flatnonzero(~dropped[1:]))
 
+    def blank(self, dropped: NDArray[np.bool_]) -> None:
+        """`without`, in place. The rows keep their slots, under random keys, until a copy."""
+        rows = 1 + np.flatnonzero(dropped[1:])
+        self.rows[rows] = 0
+        self.keys[rows] = np.random.default_rng().integers(1, 1 << 64, len(rows), np.uint64)
+        if self.owners is not None:
+            self.owners[rows] = 0
+
     def _first_slots(self, keys: Keys) -> RowNumbers:
         places: RowNumbers = (keys >> (65 - len(self.slots).bit_length())).view(np.intp)
         return places

@@ -36,7 +36,7 @@ class LiveState:
         self, stored: State, heads: Sequence[str], subjects: Callable[[Keys, Keys], Subjects]
     ) -> None:
         """`subjects` takes the keys of users and of items."""
-        self.stored = self._state = stored
+        self._stored = self._state = stored
         self._forgotten = NOBODY
         self._heads = heads[: len(stored.definition.rates)]
         self._subjects = subjects
@@ -52,14 +52,16 @@ class LiveState:
     def state(self) -> State:
         """What requests should read. One-sided events are counted all the same, since their
         other side may be on its way."""
-        return self.stored if self._imbalance else self._state
+        return self._stored if self._imbalance else self._state
 
     def forget(self, forgotten: Forgotten) -> None:
-        """Drop these users' signals, and from now on count their events as nobody's."""
-        if forgotten is not self._forgotten:
-            stored = self.stored.without(forgotten)
-            self._state = stored if self._state is self.stored else self._state.without(forgotten)
-            self.stored, self._forgotten = stored, forgotten
+        """Drop these users' signals, and from now on count their events as nobody's.
+
+        The stored state is part of its version, and is replaced with it.
+        """
+        if forgotten is not self._forgotten and self._state is not self._stored:
+            self._state.forget(forgotten)
+        self._forgotten = forgotten
 
     def add(self, batches: Sequence[Batch]) -> None:
         for names, group in groupby(batches, lambda batch: batch.heads):
@@ -71,7 +73,7 @@ class LiveState:
             self._happened = events["time"].max(initial=self._happened)
             kinds = self._kinds(names)[events["kind"]]
             # The stored state has every event up to its end already.
-            wanted = (kinds >= 0) & (events["time"] > self.stored.end)
+            wanted = (kinds >= 0) & (events["time"] > self._stored.end)
             if wanted.any():
                 self._admit(events[wanted], kinds[wanted], received[wanted])
 
@@ -81,7 +83,7 @@ class LiveState:
         found = {}
         if (silence := now - self._received) > max(_STOPPED_SECONDS, 2 * self._balance.pause):
             found[Problem.STOPPED] = f"no feedback has come for {_in_words(silence)}"
-        if self._happened <= self.stored.end:
+        if self._happened <= self._stored.end:
             found[Problem.LATE] = (
                 "all feedback is older than the end of the version's log, so none counts; "
                 "check its `time`, and the time zone of the log"
@@ -102,7 +104,7 @@ class LiveState:
     def _kinds(self, names: Sequence[str]) -> Array:
         """By a batch's kind of event, its row in `Events.counts`, or -1."""
         kinds = np.full(256, -1)
-        kinds[:FIRST_HEAD] = 0 if self.stored.definition.counts_shown else -1
+        kinds[:FIRST_HEAD] = 0 if self._stored.definition.counts_shown else -1
         for kind, number in enumerate(head_numbers(names, self._heads), FIRST_HEAD):
             kinds[kind] = 1 + number if number >= 0 else -1
         return kinds
@@ -117,7 +119,9 @@ class LiveState:
 
     def _count(self, events: Array, kinds: Array, received: Array) -> None:
         # Until the first event, workers share the stored state's memory.
-        state = self.stored.copy() if self._state is self.stored else self._state
+        if (state := self._state) is self._stored:
+            state = state.copy()
+            state.forget(self._forgotten)
         definition, times = state.definition, events["time"]
         counts = (kinds == np.arange(1 + len(self._heads))[:, None]).astype(np.float32)
         before = state.clock

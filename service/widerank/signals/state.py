@@ -9,7 +9,7 @@ import numpy as np
 
 from widerank.features.arrays import map_array
 from widerank.features.contract import Array
-from widerank.features.forgotten import Forgotten
+from widerank.features.forgotten import Forgotten, Mask
 from widerank.features.spec import FIRST_KNOWN, Codes, Floats, Spec
 from widerank.features.vocabulary import token_hash
 from widerank.signals.counters import Counters
@@ -96,11 +96,26 @@ class State:
         other.expire()
         return other
 
+    def holds(self, forgotten: Forgotten) -> bool:
+        return any(rows.any() for rows in self._rows_of(forgotten))
+
     def without(self, forgotten: Forgotten) -> Self:
-        """A copy without these users' counters and histories, or the same object if it has none.
+        """A copy without these users' counters and histories.
 
         What they added to items' and categories' counts stays, so others' signals do not change.
         """
+        counted, listed = self._rows_of(forgotten)
+        tables = self.counters.table.without(counted), self.histories.table.without(listed)
+        return type(self)(self.definition, self._spec, *tables, self._latest)
+
+    def forget(self, forgotten: Forgotten) -> None:
+        """`without`, in place and so with no second copy in memory. Only for a `copy`."""
+        counted, listed = self._rows_of(forgotten)
+        self.counters.table.blank(counted)
+        self.histories.table.blank(listed)
+
+    def _rows_of(self, forgotten: Forgotten) -> tuple[Mask, Mask]:
+        """Which rows of the counters, and which of the histories, are these users'."""
         counters, histories = self.counters.table, self.histories.table
         counted = np.zeros(counters.used, np.bool_)
         if (salt := self._salts.get((self._user_id,))) is not None:
@@ -108,11 +123,7 @@ class State:
         if counters.owners is not None:
             counted |= forgotten.among(counters.owners[: counters.used])
         keys = histories.keys[: histories.used]
-        listed = forgotten.among(keys) | forgotten.among(keys - _SHOWN_SALT)
-        if not (counted.any() or listed.any()):
-            return self
-        tables = counters.without(counted), histories.without(listed)
-        return type(self)(self.definition, self._spec, *tables, self._latest)
+        return counted, forgotten.among(keys) | forgotten.among(keys - _SHOWN_SALT)
 
     def emptied(self) -> Self:
         return self.empty(self.definition, self._spec)

@@ -4,8 +4,8 @@ import hashlib
 from functools import lru_cache
 from typing import Any
 
-from widerank.features.forgotten import NOBODY, Forgotten
-from widerank.store.connection import Connection
+from widerank.features.forgotten import NOBODY, DamagedRecordError, Forgotten
+from widerank.store.connection import Connection, StoreError
 
 
 class RedisForgotten:
@@ -22,7 +22,7 @@ class RedisForgotten:
         with self._connection.using("poll") as client:
             if client.hget(self._key, "digest") != self._digest:
                 digest, content = client.hmget(self._key, "digest", "record")
-                self._seen |= Forgotten.decode(content, f"Redis's {self._key}")
+                self._seen |= self._decoded(content)
                 self._digest = digest
         return self._seen
 
@@ -35,13 +35,19 @@ class RedisForgotten:
         """Add to the record."""
 
         def attempt(transaction: Any) -> None:
-            stored = Forgotten.decode(transaction.hget(self._key, "record"), f"Redis's {self._key}")
+            stored = self._decoded(transaction.hget(self._key, "record"))
             both = stored | forgotten
             transaction.multi()
             transaction.hset(self._key, mapping={"digest": _digest(both), "record": both.encode()})
 
         with self._connection.using("write") as client:
             client.transaction(attempt, self._key)
+
+    def _decoded(self, content: bytes | None) -> Forgotten:
+        try:
+            return Forgotten.decode(content, f"Redis's {self._key}")
+        except DamagedRecordError as error:  # Nothing that Redis holds may stop a server's start.
+            raise StoreError(str(error)) from None
 
 
 @lru_cache(1)
