@@ -1,6 +1,8 @@
 """Routes a repository's traffic to copies of its versions that lack the forgotten users."""
 
+import shutil
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -8,10 +10,11 @@ from widerank.errors import RepositoryError
 from widerank.features.forgotten import Forgotten
 from widerank.paths import BucketPath
 from widerank.ranking.engine import Engine, EngineOptions
-from widerank.repository.forgotten import holds
+from widerank.repository.forgotten import forgotten_in, holds
 from widerank.repository.repository import Repository
 from widerank.repository.routing import Routing
 from widerank.repository.version import Version
+from widerank.scratch import scratch_folder
 from widerank_export.erasure.version import write_without
 
 
@@ -61,6 +64,17 @@ def erase_versions(repository: Repository, forgotten: Forgotten) -> ErasedVersio
                 if (changed := _rerouted(routing, erased)) != routing:
                     repository.reroute(lambda _, changed=changed: changed)  # type: ignore[misc]
                 return erased
+
+
+def erase_from_draft(repository: Repository, draft: Path) -> None:
+    """For a sealed draft that may hold forgotten users: an imported model, or one whose training
+    began before they were forgotten. The repository's lock must be held."""
+    forgotten = forgotten_in(repository)
+    if forgotten and holds(version := Version.open(draft), forgotten):
+        with scratch_folder() as scratch:
+            write_without(version, forgotten, scratch / "copy")
+            shutil.rmtree(draft)
+            shutil.copytree(scratch / "copy", draft)
 
 
 def _copy(repository: Repository, number: int, forgotten: Forgotten, erased: ErasedVersions) -> int:

@@ -141,7 +141,7 @@ def _manifest(original: int, copy: Version, graphs: dict[str, Graphs]) -> Manife
         # The notes quote values of the log.
         comparison = verdict.comparison and msgspec.structs.replace(verdict.comparison, notes=())
         verdict = msgspec.structs.replace(verdict, comparison=comparison)
-    training = manifest.training | {"copy_of": original}
+    training = manifest.training | ({"copy_of": original} if original else {})
     return msgspec.structs.replace(
         manifest, references=references, verdict=verdict, training=training
     )
