@@ -29,7 +29,7 @@ class Predictor:
     def logits(self, places: slice | Places, most: int) -> Logits:
         """Some candidates' logits, from runs of up to `most` rows."""
         rows, slots = self._assembled.rows, self._assembled.slots
-        if type(places) is not slice or places.stop - places.start < len(slots):
+        if type(places) is not slice or places.start or places.stop < len(slots):
             rows, slots = rows.take(places), slots[places]
         size = len(slots)
         logits = np.zeros((size, self._item_rows.graphs.heads))
