@@ -79,8 +79,8 @@ def test_rows_stay_whole_and_in_time_order_through_shards(prepared, monkeypatch,
     assert order.tolist() == np.argsort(times, kind="stable").tolist()
     order = order[: len(data.train)]
     assert data.train.labels.tolist() == labels[order].tolist()
-    assert decoded(data, data.train, "x") == [str(own * 3 % 11) for own in order]
-    assert decoded(data, data.train, "user_id") == [str(own % 7) for own in order]
+    assert decoded(data, data.train, "x") == [str(row * 3 % 11) for row in order]
+    assert decoded(data, data.train, "user_id") == [str(row % 7) for row in order]
     index = np.array([5, 6, 7, 0, 400, 400, 1])
     for some, whole in zip(data.train.rows(index), data.train.rows(slice(None)), strict=True):
         np.testing.assert_array_equal(some, whole[index])

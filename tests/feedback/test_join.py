@@ -59,7 +59,7 @@ def test_repeats_change_nothing_and_a_click_beats_a_skip(joined):
 
 def test_feedback_goes_to_the_latest_use_of_a_request_id_at_its_best_position(joined):
     answers = [answer("r", time, ids) for time, ids in [(100, "a"), (110, "baa"), (115, "b")]]
-    answers = [each | {"ids": list(each["ids"])} for each in [*answers, answer("r", 121, "a")]]
+    answers = [line | {"ids": list(line["ids"])} for line in [*answers, answer("r", 121, "a")]]
 
     _, labels = joined(answers, [reaction("r", 120, "a"), reaction("r", 122, "a")])
 
@@ -136,7 +136,7 @@ def test_lines_written_between_the_two_readings_are_not_half_joined(tmp_path, cu
     join = Join([tmp_path], MINUTE)
     file.write_bytes(whole)
 
-    assert sum(len(each.block) for each in join.blocks()) == join.rows == rows
+    assert sum(len(part.block) for part in join.blocks()) == join.rows == rows
 
 
 @pytest.mark.parametrize(
@@ -176,7 +176,7 @@ def test_values_are_neither_rounded_nor_retyped(tmp_path):
 
     rows = [json.loads(line) for line in (tmp_path / "out.jsonl").read_text().splitlines()]
     assert repr([row["price"] for row in rows]) == repr(values)
-    assert [(row["request_id"], row["item_id"]) for row in rows] == [('a"b', each) for each in ids]
+    assert [(row["request_id"], row["item_id"]) for row in rows] == [('a"b', key) for key in ids]
     texts = pl.read_csv(tmp_path / "out.csv", infer_schema=False)
     assert texts["item_id"].to_list() == list(map(str, ids))
     assert texts["price"].to_list() == [

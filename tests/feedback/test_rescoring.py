@@ -41,11 +41,11 @@ def dataset(folder, lines, out):
 def logged(models):
     """Values from every source, under and over each other, while the items' own change."""
     engine = Ranker.load(models).engine
-    own = [{"id": "app1", "price": 4.99}, {"id": "app2", "category": None, "age": "33"}, "app3"]
+    inline = [{"id": "app1", "price": 4.99}, {"id": "app2", "category": None, "age": "33"}, "app3"]
     others = [{"id": "a", "user_id": "u2", "item_id": "app1"}, {"id": "app2"}]
     queries = [
         Query.of({"user_id": "u1", "device": "phone", "hour": 3}, APPS),
-        Query.of({"User ID": "u1", "Country": None, "installed": "app1|app5", "price": 0}, own),
+        Query.of({"User ID": "u1", "Country": None, "installed": "app1|app5", "price": 0}, inline),
         Query.of({"user_id": "nobody", "item_id": "app9"}, APPS, top_k=2),
         Query.of({"user_id": "u3"}, [*others, {"id": "app3", "user_id": None}]),
         Query.of({}, APPS),
@@ -96,7 +96,7 @@ def test_train_learns_from_collected_features_and_never_from_the_answer(
         context = {"user_id": f"u{number % 30}"} | {
             name: draw.integers(3).item() for name in collected
         }
-        apps = [f"app{each}" for each in draw.choice(40, 6, replace=False)]
+        apps = [f"app{number}" for number in draw.choice(40, 6, replace=False)]
         lines.append(line(engine, Query.of(context, apps), collected, number))
         clicks.append(reaction(f"r{number}", START + number, apps[0]))
     out = tmp_path / "rows.parquet"

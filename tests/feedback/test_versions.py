@@ -69,7 +69,7 @@ def test_the_command_gives_a_verdict(tmp_path):
     )
 
     assert table.stdout.splitlines()[-1].endswith("-10.00% (-12.21% to -7.79%), worse.")
-    assert [each["clicks"] for each in json.loads(as_json.stdout)] == [160, 80]
+    assert [arm["clicks"] for arm in json.loads(as_json.stdout)] == [160, 80]
 
 
 def test_policies_are_compared_and_calibration_is_the_first_heads(tmp_path):

@@ -48,7 +48,9 @@ def test_init_writes_a_config_that_gives_the_same_features_from_anywhere(log, tm
     assert config.model == {}
     assert set(config.data.ignore) == {"n", "echo"}
     direct = load_config(**settings, items=items, ignore="echo").data
-    again, first = (prepare([log], own, tmp_path).encoder.spec for own in (config.data, direct))
+    again, first = (
+        prepare([log], settings, tmp_path).encoder.spec for settings in (config.data, direct)
+    )
     assert again.features == first.features
     assert {"tags", "position", "price", ODD} <= {feature.name for feature in again.features}
 

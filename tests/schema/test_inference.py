@@ -45,11 +45,11 @@ COLUMNS = {
     "position": (draw.choice(["nurse", "cook"], ROWS), "category"),
     "time": (ints(0, 300), "number"),
     "score": (draw.random(ROWS), "number"),
-    "bars": (["|".join(own) for own in lists(WORDS)], "multi"),
-    "commas": ([", ".join(own) for own in lists(WORDS)], "multi"),
-    "spaces": ([" ".join(own) for own in lists(WORDS)], "multi"),
-    "history": ([",".join(map(str, own)) for own in lists(range(101, 140))], "multi"),
-    "as_json": ([json.dumps(own) for own in lists(WORDS)], "multi"),
+    "bars": (["|".join(values) for values in lists(WORDS)], "multi"),
+    "commas": ([", ".join(values) for values in lists(WORDS)], "multi"),
+    "spaces": ([" ".join(values) for values in lists(WORDS)], "multi"),
+    "history": ([",".join(map(str, values)) for values in lists(range(101, 140))], "multi"),
+    "as_json": ([json.dumps(values) for values in lists(WORDS)], "multi"),
     "": (range(ROWS), "a row number"),
     "line": (draw.permutation(ROWS) + 1, "a row number"),
     "uuid": ([f"k{key:x}" for key in draw.choice(10**12, ROWS)], "a unique key"),
@@ -61,7 +61,7 @@ COLUMNS = {
     "review": ([" ".join(draw.choice(PROSE, 6)) for _ in range(ROWS)], "free text"),
     "title": ([f"Story of {PROSE[item]}, The" for item in ITEM], "text"),
     "email": ([f"{PROSE[user]}@example.com" for user in USER], "another value for each user"),
-    "vector": ([json.dumps(own) for own in draw.random((ROWS, 3)).tolist()], "a vector"),
+    "vector": ([json.dumps(values) for values in draw.random((ROWS, 3)).tolist()], "a vector"),
     "payload": ([json.dumps({"a": int(value)}) for value in ints(0, 5)], "nested"),
 }
 
@@ -80,7 +80,7 @@ def inferred(tmp_path_factory):
 def test_a_column_gets_its_kind_or_its_reason(inferred, name):
     expected, spec = COLUMNS[name][1], inferred.encoder.spec
     if expected in Kind.__members__.values():
-        assert {own.name: own.kind for own in spec.features}.get(name) == expected
+        assert {feature.name: feature.kind for feature in spec.features}.get(name) == expected
     else:
         (reason,) = [why for key, why in spec.left_out.items() if key.startswith(name or "unnamed")]
         assert expected in reason

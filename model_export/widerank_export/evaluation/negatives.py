@@ -1,11 +1,12 @@
-"""A file of positives, each with negatives that are sampled as they were for training."""
+"""A file of positives, each with negatives that are drawn evenly, as in validation."""
 
 from collections.abc import Iterator, Sequence
 
 from widerank.errors import InputError, quoted
 from widerank.features.spec import Side, Spec, fold
 from widerank.repository.version import Version
-from widerank_export.dataset.negatives import NegativeSampler, Pool
+from widerank_export.dataset.item_pool import Pool
+from widerank_export.dataset.negatives import NegativeSampler
 from widerank_export.evaluation.signals import times_of
 from widerank_export.formats.cells import RawBatch
 from widerank_export.formats.files import Source
