@@ -5,6 +5,7 @@ KuaiRand-Pure is by Gao et al. (2022), under CC BY-SA 4.0. EB-NeRD is by Kruse e
 `kuairand/{val,test}.parquet` and `kuairand/user_features_pure.csv`.
 """
 
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -14,6 +15,15 @@ from loadtest.benchmarks.datasets import Split
 
 _DAY = 86_400
 _USER_COLUMNS = ("user_active_degree", "follow_user_num", "fans_user_num", "register_days")
+
+
+def published() -> Path:
+    """Where the benchmarks that take no folder expect `data`."""
+    if not (folder := WORK / "data" / "published").is_dir():
+        raise SystemExit(
+            f"put the folders ebnerd and kuairand in {folder}; see docs/load-testing.md"
+        )
+    return folder
 
 
 def news(data: Path) -> pl.DataFrame:
@@ -67,6 +77,26 @@ def videos_split(data: Path) -> Split:
     table = pl.read_csv(data / "kuairand" / "user_features_pure.csv")
     table.select("user_id", *_USER_COLUMNS).write_parquet(users)
     return split
+
+
+def videos_with_tables(data: Path) -> Split:
+    """KuaiRand with all 29 user features that vary, and a table of videos: 37 features in all."""
+    rows, folder = videos(data), WORK / "data" / "kuairand-tables"
+    of_videos = ["author_id", "tag", "duration"]
+    cuts = (rows["timestamp"][int(share * len(rows))] for share in (0.9, 0.95))
+    split = _split(folder.name, rows.drop(of_videos), *cuts)
+    users, items = folder / "users.csv", folder / "items.csv"
+    table = pl.read_csv(data / "kuairand" / "user_features_pure.csv").drop("is_lowactive_period")
+    # The encrypted features are categories, though they are written as numbers.
+    encrypted = [name for name in table.columns if name.startswith("onehot")]
+    table.with_columns(
+        pl.format("c{}", pl.col(name).cast(pl.Int64).fill_null(-1)).alias(name)
+        for name in encrypted
+    ).write_csv(users)
+    rows.unique("item_id", keep="last").select("item_id", *of_videos).sort("item_id").write_csv(
+        items
+    )
+    return replace(split, users=users, items=items)
 
 
 def _split(

@@ -40,6 +40,7 @@ def _table(name: str, key: str) -> tuple[dict[str, int], dict[str, np.ndarray]]:
 
 _user_rows, _users = _table("users.csv", "user_id")
 _item_rows, _items = _table("items.csv", "item_id")
+_in_context = {*_inputs, *_MATRIX} & _vocabularies.keys() - {*_users, *_items, "history"}
 
 app = FastAPI()
 
@@ -47,7 +48,8 @@ app = FastAPI()
 def _feed(context: dict, ids: list[str]) -> dict[str, np.ndarray]:
     user, items = _user_rows[context["user_id"]], np.fromiter(map(_item_rows.get, ids), np.intp)
     shared = {name: column[user : user + 1] for name, column in _users.items()}
-    shared["hour"] = np.array([_vocabularies["hour"].get(context.get("hour"), 0)])
+    for name in _in_context:
+        shared[name] = np.array([_vocabularies[name].get(context.get(name), 0)])
     if "history" in context:
         history = [_vocabularies["history"].get(item, 0) for item in context["history"]]
         shared["history"] = np.array([history + [0] * (_HISTORY - len(history))])

@@ -1,4 +1,4 @@
-"""Trains other toolkits' models on MovieLens-1M, and exports each as its own manual says.
+"""Trains other toolkits' models on a real log, and exports each as its own manual says.
 
 Nothing here knows of widerank. The folder also gets what a team would have at hand: the tables of
 users and items, the vocabularies, and a sample of raw rows.
@@ -29,9 +29,6 @@ from torch_rechub.models.multi_task import MMOE
 from torch_rechub.models.ranking import DIN, DCNv2, DeepFM
 from torch_rechub.utils.onnx_export import ONNXExporter
 
-CATEGORIES = ("user_id", "age", "gender", "occupation", "zip_code", "hour")
-CATEGORIES += ("item_id", "release_year", "genre")
-NUMBERS = ("activity", "popularity")
 HISTORY = 50
 
 _BATCH = 1024
@@ -41,11 +38,16 @@ _SAMPLE_ROWS = 30_000
 class Data:
     """The log joined to its tables. Index 0 is for unknown values, and pads a history."""
 
-    def __init__(self, log: str, users: str, items: str, rows: int, out: Path) -> None:
-        whole = pd.read_csv(log)
-        users, items = pd.read_csv(users, dtype=str), pd.read_csv(items, dtype=str)
-        items["genre"] = items.pop("genres").str.split("|").str[0]
+    def __init__(self, given: argparse.Namespace) -> None:
+        self.categories, self.numbers = given.categories.split(","), given.numbers.split(",")
+        whole, out = pd.read_csv(given.log, dtype=dict.fromkeys(self.categories, str)), given.out
+        rows = min(given.rows, len(whole) - _SAMPLE_ROWS)
+        users, items = (pd.read_csv(file, dtype=str) for file in (given.users, given.items))
+        if "genres" in items:
+            items["genre"] = items.pop("genres").str.split("|").str[0]
         for table, key, name in ((users, "user_id", "activity"), (items, "item_id", "popularity")):
+            for number in table.columns.intersection(self.numbers):
+                table[number] = (np.log1p(table[number].astype(float)) / 8).round(4)
             counts = table[key].map(whole[key].value_counts()).fillna(0)
             table[name] = (np.log1p(counts) / 8).round(4)
         whole["hour"] = (whole["timestamp"] // 3600 % 24).astype(str)
@@ -64,19 +66,26 @@ class Data:
         log = log[:rows].merge(users, on="user_id").merge(items, on="item_id")
         self.vocabularies = {
             name: {value: index for index, value in enumerate(log[name].unique(), 1)}
-            for name in CATEGORIES
+            for name in self.categories
         }
-        movies = self.vocabularies["history"] = self.vocabularies["item_id"]
+        item_codes = self.vocabularies["history"] = self.vocabularies["item_id"]
         (out / "vocabularies.json").write_text(json.dumps(self.vocabularies))
         self.inputs = {
             name: torch.tensor(log[name].map(self.vocabularies[name]).to_numpy())
-            for name in CATEGORIES
+            for name in self.categories
         }
-        self.inputs |= {name: torch.tensor(log[[name]].to_numpy(np.float32)) for name in NUMBERS}
+        self.inputs |= {
+            name: torch.tensor(log[[name]].to_numpy(np.float32)) for name in self.numbers
+        }
         self.inputs["history"] = torch.tensor(
-            [[movies.get(x, 0) for x in row] + [0] * (HISTORY - len(row)) for row in log["history"]]
+            [
+                [item_codes.get(x, 0) for x in row] + [0] * (HISTORY - len(row))
+                for row in log["history"]
+            ]
         )
-        self.matrix = torch.column_stack([self.inputs[x].float() for x in CATEGORIES + NUMBERS])
+        self.matrix = torch.column_stack(
+            [self.inputs[x].float() for x in self.categories + self.numbers]
+        )
         self.labels = torch.tensor(log[["label", "stays"]].to_numpy(np.float32))
 
     def size(self, name: str) -> int:
@@ -98,8 +107,8 @@ def _fit(model: torch.nn.Module, predict: Callable[[slice], torch.Tensor], data:
 
 def _rechub(name: str, data: Data, file: Path) -> None:
     dim = 10 if name == "deepfm" else 16
-    sparse = [SparseFeature(column, data.size(column), dim) for column in CATEGORIES]
-    dense = [DenseFeature(column) for column in NUMBERS]
+    sparse = [SparseFeature(column, data.size(column), dim) for column in data.categories]
+    dense = [DenseFeature(column) for column in data.numbers]
     if name == "deepfm":
         model = DeepFM(sparse + dense, sparse, {"dims": [400, 400, 400]})
     elif name == "dcn-v2":
@@ -108,7 +117,7 @@ def _rechub(name: str, data: Data, file: Path) -> None:
         towers = [{"dims": [64]}, {"dims": [64]}]
         model = MMOE(sparse + dense, ["classification"] * 2, 4, {"dims": [256, 128]}, towers)
     else:
-        target = sparse.pop(CATEGORIES.index("item_id"))
+        target = sparse.pop(data.categories.index("item_id"))
         history = SequenceFeature("history", data.size("history"), dim, "concat", "item_id")
         model = DIN(sparse, [history], [target], {"dims": [200, 80]}, {"dims": [36]})
     _fit(model, lambda batch: model({key: x[batch] for key, x in data.inputs.items()}), data)
@@ -123,8 +132,10 @@ def _export_matrix_model(model: torch.nn.Module, matrix: torch.Tensor, data: Dat
 
 def _deepctr(name: str, data: Data, file: Path) -> None:
     dim, hidden = (32, (1024, 512, 256)) if name == "WDL" else (10, (400, 400, 400))
-    columns = [deepctr_inputs.SparseFeat(column, data.size(column), dim) for column in CATEGORIES]
-    columns += [deepctr_inputs.DenseFeat(column) for column in NUMBERS]
+    columns = [
+        deepctr_inputs.SparseFeat(column, data.size(column), dim) for column in data.categories
+    ]
+    columns += [deepctr_inputs.DenseFeat(column) for column in data.numbers]
     model = getattr(deepctr_models, name)(columns, columns, dnn_hidden_units=hidden)
     _export_matrix_model(model, data.matrix, data, file)
 
@@ -132,7 +143,7 @@ def _deepctr(name: str, data: Data, file: Path) -> None:
 def _floats(data: Data, file: Path) -> None:
     layers = [torch.nn.Linear(2, 256), torch.nn.ReLU(), torch.nn.Linear(256, 128), torch.nn.ReLU()]
     model = torch.nn.Sequential(*layers, torch.nn.Linear(128, 1), torch.nn.Sigmoid())
-    _export_matrix_model(model, data.matrix[:, -len(NUMBERS) :], data, file)
+    _export_matrix_model(model, data.matrix[:, -2:], data, file)
 
 
 def _lightgbm(data: Data, file: Path) -> None:
@@ -152,13 +163,13 @@ _MODELS = {
 
 def main() -> None:
     parser = argparse.ArgumentParser()
-    for name in ("log", "--users", "--items"):
+    for name in ("log", "--users", "--items", "--categories", "--numbers"):
         parser.add_argument(name)
     parser.add_argument("--out", type=Path)
     parser.add_argument("--rows", type=int, default=200_000)
     given = parser.parse_args()
     given.out.mkdir(parents=True, exist_ok=True)
-    data = Data(given.log, given.users, given.items, given.rows, given.out)
+    data = Data(given)
     for name, make in _MODELS.items():
         if not (file := given.out / f"{name}.onnx").exists():
             torch.manual_seed(0)

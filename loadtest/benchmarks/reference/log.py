@@ -15,6 +15,7 @@ HISTORY = 50
 _TRAITS = 4
 _TASTES = 40
 _SKEW = 1.1
+_EVEN_PLACE = 7  # In an even log, every feature is as strong as the eighth is otherwise.
 
 Integers = NDArray[np.int64]
 
@@ -31,12 +32,15 @@ def write_items(file: Path, count: int) -> None:
     pl.DataFrame([ids, *_columns(ITEM_FEATURES, _item_values(count))]).write_parquet(file)
 
 
-def write_log(file: Path, rows: int, history: bool) -> None:
-    """Half of the impressions are of popular items, and half of any item alike."""
+def write_log(file: Path, rows: int, history: bool, even: bool = False) -> None:
+    """Half of the impressions are of popular items, and half of any item alike.
+
+    Earlier features matter more, unless the log is `even`: then all are equally weak.
+    """
     rng = np.random.default_rng(1)
     requests = skewed(rng, VALUES, (rows, len(REQUEST_FEATURES)))
     items = np.where(rng.random(rows) < 0.5, skewed(rng, ITEMS, rows), rng.choice(ITEMS, rows))
-    logits = _logits(requests, _item_values(ITEMS)[items])
+    logits = _logits(requests, _item_values(ITEMS)[items], even)
     columns = [_named("item_id", "i", items), *_columns(REQUEST_FEATURES, requests)]
     if history:
         # A user's past items share a taste, and raise the odds of other items of that taste.
@@ -59,11 +63,11 @@ def _past_ranks(rng: np.random.Generator, rows: int) -> Integers:
     return rng.geometric(1 / strides, (rows, HISTORY)).cumsum(1).clip(max=ITEMS // _TASTES) - 1
 
 
-def _logits(requests: Integers, items: Integers) -> NDArray[np.float64]:
+def _logits(requests: Integers, items: Integers, even: bool) -> NDArray[np.float64]:
     """Main effects, an interaction for each request feature, and a few of three features.
 
     Every value has hidden traits of its own, and every interaction a matrix of its own, so no
-    small factorisation explains the log. Earlier features matter more.
+    small factorisation explains the log.
     """
     rng = np.random.default_rng(3)
     request, item = (
@@ -72,7 +76,12 @@ def _logits(requests: Integers, items: Integers) -> NDArray[np.float64]:
     )
 
     def scaled(term: NDArray[np.float64], strength: float, place: int) -> NDArray[np.float64]:
-        return (term - term.mean()) / term.std() * strength / np.sqrt(1 + place)
+        return (
+            (term - term.mean())
+            / term.std()
+            * strength
+            / np.sqrt(1 + (_EVEN_PLACE if even else place))
+        )
 
     logits = np.full(len(requests), -1.5)
     for side, strength in ((request, 0.4), (item, 0.6)):

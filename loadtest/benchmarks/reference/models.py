@@ -1,16 +1,20 @@
 """The benchmarks' models, each trained by `widerank train` the first time it is needed."""
 
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from loadtest import WORK
+from loadtest.benchmarks.datasets import Split, movielens
+from loadtest.benchmarks.impression_logs import news_split, published, videos_with_tables
 from loadtest.benchmarks.reference import log
 from loadtest.benchmarks.reference.catalog import enlarge
+from loadtest.harness.processes import Command
 from loadtest.harness.trainers import train_widerank
 
 _ROWS = 240_000
-_PAPER_SIZE = {"embedding_dim": 32, "hidden": [1024, 512, 256], "epochs": 1}
+_PAPER_SIZE = {"embedding_dim": 32, "hidden": [1024, 512, 256]}
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,11 @@ class Workload:
     model: str | None
     """At the paper's size. None is the default model, at the default size."""
     history: bool = False
+    even: bool = False
+    """Whether the synthetic log's features are all equally weak."""
+    real: Callable[[], Split] | None = None
+    """A public log, in place of the synthetic one."""
+    label: str = "click"
     items: int = log.ITEMS
     graphs_of: str | None = None
     """The workload whose trained version this one takes, with a longer item table."""
@@ -39,23 +48,33 @@ class Workload:
         print(f"Training {self.name}", flush=True)
         shutil.rmtree(self.folder, ignore_errors=True)
         self.folder.mkdir(parents=True)
-        clicks, items = self.folder / "log.parquet", self.folder / "items.parquet"
-        log.write_items(items, self.items)
         if self.graphs_of:
-            enlarge(WORKLOADS[self.graphs_of].models(), items, self.folder / "repository")
+            enlarge(WORKLOADS[self.graphs_of].models(), self._items(), self.folder / "repository")
             return
-        log.write_log(clicks, _ROWS, self.history)
-        finished = train_widerank(self.folder, [clicks, "--items", items], self._config()).finished
+        finished = train_widerank(self.folder, self._arguments(), self._config()).finished
         print(f"Trained {self.name} in {finished.seconds:.0f} s", flush=True)
 
+    def _items(self) -> Path:
+        log.write_items(file := self.folder / "items.parquet", self.items)
+        return file
+
+    def _arguments(self) -> Command:
+        if self.real:
+            split = self.real()
+            return [split.train, *split.options()]
+        log.write_log(clicks := self.folder / "log.parquet", _ROWS, self.history, self.even)
+        return [clicks, "--items", self._items()]
+
     def _config(self) -> dict[str, object]:
-        model = {"model": self.model, **_PAPER_SIZE} if self.model else {"epochs": 2}
+        model = {"model": self.model, **_PAPER_SIZE} if self.model else {}
+        model |= {"epochs": 1 if self.model and not self.real else 2, "search_crosses": False}
         features = {}
         if self.history:
             features["history"] = {"kind": "multi", "side": "impression", "width": log.HISTORY}
             model["crosses"] = [["history", "item_id"]]
-        model["search_crosses"] = False
-        return {"data": {"label": "click"}, "features": features, "model": model}
+        # The peers can neither derive signals nor encode any input but codes.
+        data = {"label": self.label, "signals": False, "basic_kinds": True}
+        return {"data": data, "features": features, "model": model}
 
 
 WORKLOADS = {
@@ -67,5 +86,9 @@ WORKLOADS = {
         Workload("dcn-v2", "dcn-v2"),
         Workload("default", None),
         Workload("million", "wide-deep", history=True, items=1_000_000, graphs_of="wide-deep"),
+        Workload("weak", "wide-deep", even=True),
+        Workload("movielens", "wide-deep", real=lambda: movielens("by-time"), label="label"),
+        Workload("kuairand", "wide-deep", real=lambda: videos_with_tables(published())),
+        Workload("ebnerd", "wide-deep", real=lambda: news_split(published())),
     )
 }
