@@ -10,9 +10,12 @@ from widerank.runtime.graphs import Graphs
 from widerank.runtime.sessions import Session
 from widerank_export.dataset.prepare import prepare
 from widerank_export.dataset.synthetic import write_app_store_log
-from widerank_export.graph.compress import gate, search
+from widerank_export.graph.compress import gate, quantise
+from widerank_export.graph.compress.rounding import round_weights
 from widerank_export.graph.export import export_version
+from widerank_export.graph.lists import top_10_kept
 from widerank_export.graph.plain import write_plain
+from widerank_export.graph.samples import Sampler
 from widerank_export.schema.config import DataConfig
 
 
@@ -37,12 +40,17 @@ def data(tmp_path_factory):
     )
 
 
+def coarsely(weight, inputs):
+    whole, scales = round_weights(weight, inputs)
+    return np.trunc(whole / 40) * 40, scales
+
+
 def test_graphs_that_rank_differently_fail_and_fp32_is_served(data, tmp_path, monkeypatch):
-    monkeypatch.setattr(search, "_FASTEST_FIRST", (search._Recipe(units=0.2, rank=0),))
+    monkeypatch.setattr(quantise, "round_weights", coarsely)
     torch.manual_seed(0)
     settings = {"model": "own", "precision": "auto", "seed": 0}
     version = export_version(tmp_path, Network(), (), data, **settings)
-    (trial,) = version.manifest.trials
+    trial = version.manifest.trials[-1]
     assert trial.top_10_kept < gate.LEAST_TOP_10_KEPT
     assert (trial.passed, version.manifest.precision) == (False, "fp32")
     assert not list(version.graphs.glob("int8.*"))
@@ -60,12 +68,12 @@ class TwoHeads(Network):
 
 
 def test_every_head_is_gated_and_has_a_first_pass_at_its_own_level(data, tmp_path, monkeypatch):
-    monkeypatch.setattr(search, "_FASTEST_FIRST", (search._Recipe(units=0.2, rank=0),))
+    monkeypatch.setattr(quantise, "round_weights", coarsely)
     torch.manual_seed(0)
     contract = Contract(data.encoder.inputs, ("click", "buy"))
     settings = {"model": "own", "precision": "auto", "seed": 0, "contract": contract}
     version = export_version(tmp_path, TwoHeads(), (), data, **settings)
-    (trial,) = version.manifest.trials
+    trial = version.manifest.trials[-1]
     assert trial.top_10_kept < gate.LEAST_TOP_10_KEPT
     assert trial.auc_loss > gate.MOST_AUC_LOSS
 
@@ -78,11 +86,6 @@ def test_every_head_is_gated_and_has_a_first_pass_at_its_own_level(data, tmp_pat
     np.testing.assert_allclose(plain, exact, atol=1e-5)
 
 
-class Damaged:
-    def __init__(self, *damage):
-        self.damage = lambda graphs: damage
-
-
 @pytest.mark.parametrize(
     ("auc_loss", "rate_shift", "top_10_kept", "passed"),
     [
@@ -93,6 +96,46 @@ class Damaged:
     ],
 )
 def test_each_limit_alone_fails_a_trial(auc_loss, rate_shift, top_10_kept, passed):
-    judging = object.__new__(gate.Gate)
-    judging._cases = [Damaged(0, 0, 1), Damaged(auc_loss, rate_shift, top_10_kept)]
-    assert judging.judge("int8", (), 1, None).passed == passed
+    assert gate.Damage(auc_loss, rate_shift, top_10_kept).passes == passed
+
+
+def test_a_mean_at_the_limit_does_not_pass():
+    def shares(imperfect):
+        return np.repeat([[1, 0.9], [1, 1]], [imperfect, 300 - imperfect], 0)
+
+    assert shares(60)[:, 1].mean() == pytest.approx(gate.LEAST_TOP_10_KEPT)
+    assert gate.lower_bound(shares(60)) == pytest.approx(0.98 - 1.645 * 0.04 / 300**0.5, abs=1e-5)
+    assert gate.lower_bound(shares(45)) > gate.LEAST_TOP_10_KEPT
+
+
+def test_graphs_that_fail_on_fresh_lists_are_not_served(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(gate.Gate, "judge", lambda *_: gate.Damage(0, 0, 1))
+    monkeypatch.setattr(quantise, "round_weights", coarsely)
+    version = export_version(tmp_path, Network(), (), data, model="own", precision="auto", seed=0)
+    assert [trial.passed for trial in version.manifest.trials] == [True, False] * 2
+    assert version.manifest.precision == "fp32"
+
+
+class Large(Network):
+    """Its large layers add little to a logit that is mostly a dot product."""
+
+    def __init__(self):
+        super().__init__()
+        layers = torch.nn.Linear(32, 384), torch.nn.ReLU(), torch.nn.Linear(384, 256)
+        self.deep = torch.nn.Sequential(*layers, torch.nn.ReLU(), torch.nn.Linear(256, 1))
+
+    def forward(self, user, impression, item):
+        dots = (self.users(user[:, 0]) * self.items(item[:, 0])).sum(1)
+        return 0.2 * dots + 0.3 * super().forward(user, impression, item)
+
+
+def test_layers_that_hardly_matter_are_cut_far(data, tmp_path):
+    torch.manual_seed(0)
+    version = export_version(tmp_path, Large(), (), data, model="own", precision="auto", seed=0)
+    served = version.manifest.trials[-1]
+    assert served.passed
+    assert served.name.endswith("on fresh lists")
+    assert served.work < 0.35
+    lists = Sampler(data, seed=1).lists(data.valid)
+    exact, rough = (lists.logits(Graphs(version.graphs, name)) for name in ("fp32", "int8"))
+    assert top_10_kept(exact, rough) >= gate.LEAST_TOP_10_KEPT

@@ -48,7 +48,7 @@ def test_two_cross_layers_become_one_dot_product(tmp_path, rank, length):
     graphs, expected = two_cross_layers(GraphFolder(tmp_path), rank)
     np.testing.assert_allclose(graphs.logits(ROWS)[:, 0], expected, atol=1e-4)
     cached = graphs.item_side(ROWS.on(Side.ITEM))
-    assert sorted(rows.shape[1] for rows in cached.values()) == [1, length]
+    assert sorted(rows[0].size for rows in cached.values()) == [1, length]
 
 
 @pytest.mark.parametrize("varying", [Side.ITEM, Side.IMPRESSION])

@@ -42,8 +42,8 @@ def per_candidate_products(folder):
     """The weight shapes of the pair graph's matrix products, without those of the heads."""
     graph = onnx.load(folder / "fp32.pair.onnx").graph
     shapes = {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
-    products = [shapes[node.input[1]] for node in graph.node if node.op_type in ("Gemm", "MatMul")]
-    return sorted(shape for shape in products if shape[1] > 1)
+    products = (node.input[1] for node in graph.node if node.op_type in ("Gemm", "MatMul"))
+    return sorted(shapes[name] for name in products if name in shapes)
 
 
 @pytest.mark.parametrize(

@@ -88,10 +88,10 @@ class HistoryAttention(nn.Module):
 @pytest.mark.parametrize(
     ("kind", "products", "item_rows", "absent"),
     [
-        (SlicedMatrix, [(7, 1)], 4, {"Cast", "Expand", "Pow", "Slice"}),
+        (SlicedMatrix, [(1, 7)], 4, {"Cast", "Expand", "Pow", "Slice"}),
         (OneTableAndColumnVectors, [(3, 16)], 4, {"MatMul"}),
-        (Experts, [(6, 1)], 4, {"Expand"}),
-        (HistoryAttention, [(6, 1)], 1, {"Expand", "ReduceMean", "ReduceSum", "Sqrt", "Sub"}),
+        (Experts, [(1, 6)], 4, {"Expand"}),
+        (HistoryAttention, [(1, 6)], 1, {"Expand", "ReduceMean", "ReduceSum", "Sqrt", "Sub"}),
     ],
 )
 def test_only_mixed_work_is_left_for_each_candidate(tmp_path, kind, products, item_rows, absent):
@@ -102,7 +102,7 @@ def test_only_mixed_work_is_left_for_each_candidate(tmp_path, kind, products, it
     pair = onnx.load(tmp_path / "fp32.pair.onnx").graph
     shapes = {tensor.name: tuple(tensor.dims) for tensor in pair.initializer}
     layers = [node for node in pair.node if node.op_type in ("Gemm", "MatMul")]
-    assert [shapes[node.input[1]] for node in layers if node.input[1] in shapes] == products
+    assert [shapes[x] for node in layers for x in node.input[:2] if x in shapes] == products
     assert not absent & {node.op_type for node in pair.node}
     assert sum(node.op_type == "Gather" for node in pair.node) <= item_rows
     request = ROWS.replaced(ROWS.take(slice(1)).without(Side.ITEM))

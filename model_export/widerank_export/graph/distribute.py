@@ -193,15 +193,18 @@ class _Rewriter:
         return joined
 
     def _add_up(self, terms: list[Value]) -> Value:
-        """Add the request's terms together, and the item's, before adding one to the other."""
-        plus = partial(self.build.add, "Add")
-        request = [term for term in terms if Side.ITEM not in sides(term)]
-        item = [term for term in terms if sides(term) == {Side.ITEM}]
-        mixed = list(filter(is_mixed, terms))
-        totals = [reduce(plus, group) for group in (request, item, mixed) if group]
-        total = reduce(plus, totals) if totals[1:] else self.build.add("Identity", totals[0])
-        self.terms[total] = totals
+        total, self.terms[total] = add_by_side(self.build, terms)
         return total
+
+
+def add_by_side(build: Builder, terms: Sequence[Value]) -> tuple[Value, list[Value]]:
+    """A sum, and its parts: the request's terms are added up ahead, and so are the item's."""
+    plus = partial(build.add, "Add")
+    request = [term for term in terms if Side.ITEM not in sides(term)]
+    item = [term for term in terms if sides(term) == {Side.ITEM}]
+    mixed = list(filter(is_mixed, terms))
+    totals = [reduce(plus, group) for group in (request, item, mixed) if group]
+    return reduce(plus, totals) if totals[1:] else build.add("Identity", totals[0]), totals
 
 
 def _variables(node: Node) -> list[Value]:

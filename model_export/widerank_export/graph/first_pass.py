@@ -8,21 +8,20 @@ import math
 from functools import partial, reduce
 
 import numpy as np
+import torch
 from onnx_ir import DataType, Graph, Node, Value
 
-from widerank.features.contract import SEQUENCES, Rows
+from widerank.features.contract import SEQUENCES
 from widerank.features.spec import Side
 from widerank.runtime.graphs import Graphs
 from widerank_export.graph.files import GraphFolder
 from widerank_export.graph.graph import Builder, has_rows, is_dense, reads, row_shape, sides, trim
 from widerank_export.graph.layouts import shaped
-from widerank_export.graph.lists import Lists, of_candidates
 from widerank_export.graph.samples import Sampler
-from widerank_export.training.distillation import TowerWeights, distil_towers
+from widerank_export.graph.tuning.blocks import REQUESTS, Blocks
+from widerank_export.graph.tuning.towers import TowerWeights, distil_towers
 
-# The teacher scores blocks of every request against every candidate.
-_REQUESTS, _CANDIDATES = 32, 64
-_MOST_BLOCKS = 768
+_BLOCKS = 64, 1280
 
 
 def distil(
@@ -32,14 +31,8 @@ def distil(
 
     A network with no dense layer, or with no separate lookups for the candidates, is used as is.
     """
-    train = sampler.data.train
-    blocks = int(np.clip(len(train) // 128, 32, _MOST_BLOCKS))
-    requests = _partly_odd(sampler, sampler.logged(train, blocks * _REQUESTS))
-    candidates = sampler.logged(train, blocks * _CANDIDATES)
-    candidates = candidates.replaced(sampler.candidates(train, candidates.size))
-    candidates = _partly_odd(sampler, candidates)
-    student = graph.clone()
-    folder.measure(student, requests)
+    student, rows = graph.clone(), sampler.calibration(9)
+    folder.measure(student, rows)
     lookups = _lookups(student, sampler.varying)
     of_pair = [value for value in lookups if Side.PAIR in sides(value)]
     of_candidate = [x for x in lookups if sampler.varying in sides(x) and x not in of_pair]
@@ -47,44 +40,25 @@ def distil(
     if not of_candidate or not any(map(is_dense, graph)):
         return graph
     build = Builder(student)
-    parties = [(of_request, requests), (of_candidate, candidates)]
-    parties += [(of_pair, candidates)] if of_pair else []
-    inputs = [_side_by_side(build, values) for values, _ in parties]
-    features = [
-        folder.run(student, [x], rows)[0][x] if x else np.zeros((rows.size, 1), np.float32)
-        for x, (_, rows) in zip(inputs, parties, strict=True)
+    inputs = [
+        _side_by_side(build, x) for x in (of_request, of_candidate, *[of_pair] * bool(of_pair))
     ]
+    blocks = Blocks(sampler, teacher, int(np.clip(len(sampler.data.train) // 64, *_BLOCKS)))
+    batch = blocks.batch(folder, student, list(filter(None, inputs)))
+    nothing = torch.zeros(len(batch), REQUESTS, 1, 1)
+    features = [batch.inputs[str(x.name)] if x else nothing for x in inputs]
     # An imported model may take the log of a missing number, or the mean of an empty list.
-    for place, (x, matrix) in enumerate(zip(inputs, features, strict=True)):
-        if x and not np.isfinite(matrix).all():
-            inputs[place] = build.finite_or(x, 0)
-            features[place] = np.where(np.isfinite(matrix), matrix, 0)
-    targets = [_block(requests, candidates, sampler, i).logits(teacher) for i in range(blocks)]
-    towers, levels = distil_towers(features, np.stack(targets), seed)
+    for place, (x, tensor) in enumerate(zip(inputs, features, strict=True)):
+        if x and not tensor.isfinite().all():
+            inputs[place], features[place] = build.finite_or(x, 0), tensor.nan_to_num(0, 0, 0)
+    towers = distil_towers(features, batch, seed)
     request, *parts = (_add_tower(build, x, tower) for x, tower in zip(inputs, towers, strict=True))
-    candidate, rank = reduce(partial(build.add, "Add"), parts), len(towers[1].linear[1])
-    vectors = build.reshape(request, len(levels), rank), build.reshape(candidate, 1, rank)
-    dots = build.add("ReduceSum", build.add("Mul", *vectors), build.integers(2), keepdims=0)
-    student.outputs.clear()
-    student.outputs.append(build.add("Add", dots, build.constant(levels)))
+    rank, heads = len(towers[1].linear[1]), teacher.heads
+    candidate = build.reshape(reduce(partial(build.add, "Add"), parts), 1, rank)
+    dots = build.add("MatMul", candidate, build.reshape(request, rank, heads))
+    student.outputs[:] = [build.reshape(dots, heads)]
     trim(student)
     return student
-
-
-def _block(requests: Rows, candidates: Rows, sampler: Sampler, index: int) -> Lists:
-    asking = requests.take(slice(index * _REQUESTS, (index + 1) * _REQUESTS))
-    offered = candidates.take(slice(index * _CANDIDATES, (index + 1) * _CANDIDATES))
-    everyone = np.tile(np.arange(_CANDIDATES, dtype=np.int32), (_REQUESTS, 1))
-    return Lists(
-        asking.replaced(of_candidates(offered, sampler.varying)), sampler.varying, everyone
-    )
-
-
-def _partly_odd(sampler: Sampler, rows: Rows) -> Rows:
-    """Give 15% of the rows unknown, missing or extreme values."""
-    hit = sampler.random.random((rows.size, 1)) < 0.15
-    odd = sampler.odd(rows)
-    return rows.replaced({name: np.where(hit, odd[name], rows[name]) for name in rows.tensors})
 
 
 def _lookups(graph: Graph, varying: Side) -> list[Value]:
@@ -134,7 +108,9 @@ def _variables(node: Node) -> list[Value]:
 
 def _side_by_side(build: Builder, values: list[Value]) -> Value | None:
     flat = [build.reshape(value, math.prod(row_shape(value))) for value in values]
-    return build.add("Concat", *flat, axis=1) if flat else None
+    if not flat[1:]:
+        return flat[0] if flat else None
+    return shaped(build.add("Concat", *flat, axis=1), sum(row_shape(x)[0] for x in flat))
 
 
 def _add_tower(build: Builder, x: Value | None, tower: TowerWeights) -> Value:

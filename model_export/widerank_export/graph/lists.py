@@ -55,15 +55,16 @@ def of_candidates(rows: Rows, varying: Side) -> Tensors:
 
 
 def top_10_kept(exact: Array, rough: Array, depth: int = 10) -> float:
-    """The share of each list's true top 10 that is among the best `depth` by `rough`.
+    """The worst head's mean of `top_10_shares`."""
+    return float(top_10_shares(exact, rough, depth).mean(0).min())
 
-    Both are [lists, candidates], or [lists, candidates, heads] for the worst head's share.
+
+def top_10_shares(exact: Array, rough: Array, depth: int = 10) -> Array:
+    """By list and head, the share of the true top 10 that is among the best `depth` by `rough`.
+
+    Both are [lists, candidates, heads].
     """
-    if np.ndim(exact) == 3:
-        return min(top_10_kept(exact[..., i], rough[..., i], depth) for i in range(exact.shape[2]))
-    shares = []
-    for truth, guess in zip(exact, rough, strict=True):
-        top = np.sort(truth)[-10:]
-        found = truth[np.argsort(-guess, kind="stable")[:depth]] >= top[0]
-        shares.append(min(1.0, found.sum() / len(top)))
-    return float(np.mean(shares))
+    top = np.sort(exact, 1)[:, -10:]
+    chosen = np.take_along_axis(exact, np.argsort(-rough, 1, kind="stable")[:, :depth], 1)
+    shares: Array = np.minimum(1, (chosen >= top[:, :1]).sum(1) / top.shape[1])
+    return shares

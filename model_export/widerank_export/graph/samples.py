@@ -58,10 +58,9 @@ class Sampler:
         parts = (self.logged(train, third), unshown(), self.odd(unshown()))
         return Rows.concatenate(parts)
 
-    def lists(self, valid: Examples | None = None) -> Lists:
+    def lists(self, valid: Examples, count: int = _LISTS) -> Lists:
         """Validation requests, each with its own distinct candidates."""
-        valid = valid or self.data.valid
-        requests = self.logged(valid, _LISTS)
+        requests = self.logged(valid, count)
         drawn = self.candidates(valid, 2 * _POOL)
         bits = np.hstack(
             [
@@ -71,6 +70,6 @@ class Sampler:
             ]
         )
         distinct = self.random.permutation(np.unique(bits, return_index=True, axis=0)[1])[:_POOL]
-        picks = [self.random.permutation(len(distinct))[:_LIST_LENGTH] for _ in range(_LISTS)]
+        picks = [self.random.permutation(len(distinct))[:_LIST_LENGTH] for _ in range(count)]
         pool = take(drawn, distinct)
         return Lists(requests.replaced(pool), self.varying, np.array(picks, np.int32))

@@ -46,6 +46,8 @@ def _simpler(build: Builder, node: Node) -> Value | None:
         return build.reshape(shaped(layer, shape[0]), *shape)
     if not has_rows(x) or x.dtype is not DataType.FLOAT or not all(map(is_constant, others)):
         return None
+    if op == "Cast" and node.outputs[0].dtype is DataType.FLOAT:
+        return x
     if op == "Pow" and array(others[0]).tolist() in (2, [2]):
         base = flat(build, x) if shape[:-1] == (1,) else x
         return reshaped(build, shaped(build.add("Mul", base, base), *row_shape(base)), *shape)

@@ -23,6 +23,7 @@ from widerank_export.graph.graph import (
     sides,
     trim,
 )
+from widerank_export.graph.kernels import choose_kernels, is_widened, merge_reshapes
 
 _BROADCASTING = {
     *("Add", "And", "Div", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max"),
@@ -34,12 +35,16 @@ def write_split(folder: GraphFolder, name: str, graph: Graph, rows: Rows) -> Non
     """Write the three graphs that `widerank.runtime.graphs.Graphs` runs. `graph` is not changed."""
     graph = graph.clone()
     folder.measure(graph, rows)
+    choose_kernels(graph)
     _join_outputs(graph)
+    folder.measure(graph, rows)
     _broadcast(graph)
+    merge_reshapes(graph)
     folder.measure(graph, rows)
     # Only a value with a row for each input row can be cached by item, or shared by candidates.
     values = (*graph.inputs, *(value for node in graph for value in node.outputs))
     one_sided = [x for x in values if has_rows(x) and not (is_mixed(x) or x.is_graph_output())]
+    one_sided = [x for x in one_sided if not is_widened(x)]
     pair = extract(graph, [*one_sided, *filter(is_mixed, graph.inputs)], graph.outputs)
     given = list(filter(is_mixed, pair.inputs))
     crossing = [value for value in pair.inputs if value.uses() and value not in given]
@@ -140,7 +145,7 @@ def _has_shared_matrix(node: Node, row_sides: dict[Value, Sides]) -> bool:
 def _multiply_at_once(build: Builder, product: Node) -> Value:
     """Stack the candidates that share a matrix, so that there is one product and not one each."""
     (left, right), (output,) = operands(product), product.outputs
-    requests = build.add("Shape", right, end=1)
+    requests = build.add("Min", *(build.add("Shape", x, end=1) for x in (left, right)))
     shape = build.add("Concat", requests, build.integers(-1, row_shape(left)[-1]), axis=0)
     stacked = build.add("MatMul", build.add("Reshape", left, shape), right)
     replace(output, unstacked := build.reshape(stacked, *row_shape(output)))

@@ -1,59 +1,53 @@
-"""Replaces a large dense layer by two thin ones, where the logit hardly notices."""
+"""Replaces a dense layer by two thin ones."""
 
 import numpy as np
-from onnx_ir import Graph, Node
+from onnx_ir import Node
 
-from widerank.features.contract import Array, Rows
-from widerank_export.graph.compress.layers import (
-    SLOPE_ROWS,
-    hidden_layers,
-    unit_slopes,
-    whole_blocks,
-)
-from widerank_export.graph.files import GraphFolder
-from widerank_export.graph.graph import Builder, operands, replace, trim, weights
+from widerank.features.contract import Array
+from widerank_export.graph.compress.cost import BLOCK
+from widerank_export.graph.graph import Builder, operands, set_weights, weights
+from widerank_export.graph.tuning.network import Sample
 
-_MOST_WORK_LEFT = 0.8
+_HIGHEST_RANK = 192
 
 
-def factorise(graph: Graph, folder: GraphFolder, rows: Rows, tolerance: float) -> None:
-    """Cut each layer's rank until the error on `rows` reaches `tolerance` times what the layer
-    adds to the logit's variance. A layer is left alone if that would save little work."""
-    if not tolerance:
-        return
-    layers = hidden_layers(graph)
-    inputs = {node: operands(node)[0] for layer in layers for node in layer.producers}
-    (seen,) = folder.run(graph, [*(layer.output for layer in layers), *inputs.values()], rows)
-    slopes: dict[Node, Array] = {}
-    for layer in reversed(layers):
-        firing = seen[layer.output][:SLOPE_ROWS] > 0
-        slopes |= dict.fromkeys(layer.producers, unit_slopes(layer, slopes) * firing)
-    for node, x in inputs.items():
-        weight, bias = weights(node)
-        first, second = _factors(weight, seen[x], slopes[node], tolerance)
-        if first.size + second.size < _MOST_WORK_LEFT * weight.size:
-            build, mean = Builder(graph, node), seen[x].mean(0, dtype=np.float64)
-            thin = build.dense(x, first, -mean @ first)
-            replace(node.outputs[0], build.dense(thin, second, bias + mean @ weight))
-    trim(graph)
+class Spectrum:
+    """A dense node's SVD, weighted by how its inputs vary and by how much its outputs matter."""
+
+    def __init__(self, node: Node, sample: Sample) -> None:
+        weight = weights(node)[0].astype(np.float64)
+        self._mean, covariance = (x.numpy() for x in sample.moments(node))
+        after = _root(sample.influences[node.outputs[0]].numpy())
+        carried = weight.T @ covariance @ weight
+        energies, vectors = np.linalg.eigh(after.T @ carried @ after)
+        energies, vectors = energies[::-1].clip(min=0), vectors[:, ::-1][:, :_HIGHEST_RANK]
+        strengths = np.sqrt(energies[:_HIGHEST_RANK] + 1e-10 * energies[0] + 1e-30)
+        self._into = after @ vectors * strengths**-0.5
+        self._out_of = (carried @ self._into / strengths).T
+        missing = energies[::-1].cumsum()[::-1]
+        ranks = range(BLOCK, min(*weight.shape, _HIGHEST_RANK + 1), BLOCK)
+        self.errors = {rank: float(missing[rank]) for rank in ranks}
+        """By rank, what cutting to it adds to `Batch.error`."""
+
+    def cut(self, node: Node, rank: int) -> None:
+        """`node` becomes the second of the two."""
+        assert node.graph is not None
+        (weight, bias), mixing = weights(node), _rotation(rank)
+        first, second = weight @ self._into[:, :rank] @ mixing, mixing.T @ self._out_of[:rank]
+        build = Builder(node.graph, node)
+        thin = build.dense(operands(node)[0], first, -self._mean @ first)
+        node.replace_input_with(0, thin)
+        set_weights(node, second, bias + self._mean @ weight)
 
 
-def _root(samples: Array) -> Array:
-    """R such that `R @ R.T` is the samples' mean outer product."""
-    values, vectors = np.linalg.eigh((samples.T @ samples).astype(np.float64) / len(samples))
+def _rotation(size: int) -> Array:
+    """One direction carries most of a logit. This spreads it over all the units, so that rounding
+    each of them to 8 bits loses far less."""
+    return np.linalg.qr(np.random.default_rng(size).normal(size=(size, size))).Q
+
+
+def _root(moment: Array) -> Array:
+    """R such that `R @ R.T` is `moment`."""
+    values, vectors = np.linalg.eigh(moment.astype(np.float64))
     root: Array = vectors * np.sqrt(values.clip(min=0))
     return root
-
-
-def _factors(weight: Array, inputs: Array, slopes: Array, tolerance: float) -> tuple[Array, Array]:
-    """A truncated SVD, weighted by how the inputs vary and by how much each output matters."""
-    before, after = _root(inputs - inputs.mean(0)).T @ weight, _root(slopes)
-    left, strengths, right = np.linalg.svd(before @ after, full_matrices=False)
-    missing = np.cumsum(strengths[::-1] ** 2)[::-1]
-    rank = min(len(strengths), whole_blocks(int((missing > tolerance * missing[0]).sum())))
-    balance = (strengths[:rank] + 1e-6 * strengths[0] + 1e-30) ** -0.5
-    # One direction carries most of the logit. A random rotation spreads it over all the units,
-    # so that rounding each of them to 8 bits loses far less.
-    rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(rank, rank))).Q
-    first = weight @ (after @ right[:rank].T * balance) @ rotation
-    return first, rotation.T @ (left[:, :rank] * balance).T @ before

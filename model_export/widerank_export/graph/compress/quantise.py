@@ -10,7 +10,9 @@ from onnx_ir import Graph, Node, Value
 
 from widerank.features.contract import Array, Rows
 from widerank.features.spec import Side
-from widerank_export.graph.compress.layers import hidden_layers
+from widerank_export.graph.compress.cost import BLOCK
+from widerank_export.graph.compress.layers import per_candidate
+from widerank_export.graph.compress.rectified import rectified_layers
 from widerank_export.graph.compress.rounding import round_weights
 from widerank_export.graph.files import GraphFolder
 from widerank_export.graph.graph import (
@@ -26,7 +28,10 @@ from widerank_export.graph.graph import (
 )
 
 _CONTRIB = "com.microsoft"
-_SMALLEST = 16  # Narrower products gain nothing from int8.
+_THINNEST = 48
+_THINNEST_OF_A_SIDE = 112  # With fewer units, its rounding errors do not average out.
+# For a request's layer and for an item's. On one row, two more nodes cost more than they save.
+_FEWEST_WEIGHTS = {False: 100_000, True: 10_000}
 # How far the units' ranges are evened out, from 0 to 1. At 1 every unit would use all 8 bits,
 # but the next layer's weights would be uneven, and units that rarely fire would be clipped.
 _EVENNESS = 0.5
@@ -42,13 +47,28 @@ class _Bytes:
 
 
 def quantisable(graph: Graph, varying: Side, everywhere: bool) -> list[Node]:
-    """The layers that run for each candidate; with `everywhere`, those of one side too."""
+    """The layers that run for each candidate; with `everywhere`, the large ones of one side too.
 
-    def per_candidate(value: Value) -> bool:
-        return varying in sides(value) and sides(value) != {Side.ITEM}
+    A thin layer is no faster in int8, unless what it reads can then stay in bytes.
+    """
+    layer_of = {node: layer for layer in rectified_layers(graph) for node in layer.consumers}
+    chosen: list[Node] = []
+    for node in filter(is_dense, graph):
+        (inputs, outputs), output = weights(node)[0].shape, node.outputs[0]
+        if per_candidate(output, varying):
+            writers = layer_of[node].producers if node in layer_of else ()
+            reads_bytes = any(writer in chosen or _is_of_item(writer) for writer in writers)
+            gains = min(inputs, outputs) >= (BLOCK if reads_bytes else _THINNEST)
+        else:
+            is_large = inputs * outputs >= _FEWEST_WEIGHTS[varying in sides(output)]
+            gains = everywhere and is_large and min(inputs, outputs) >= _THINNEST_OF_A_SIDE
+        if gains:
+            chosen.append(node)
+    return chosen
 
-    large = [node for node in graph if is_dense(node) and min(weights(node)[0].shape) >= _SMALLEST]
-    return [node for node in large if everywhere or per_candidate(node.outputs[0])]
+
+def _is_of_item(node: Node) -> bool:
+    return sides(node.outputs[0]) == {Side.ITEM}
 
 
 def quantise(graph: Graph, chosen: list[Node], folder: GraphFolder, rows: Rows) -> None:
@@ -71,7 +91,7 @@ def _even_out(graph: Graph, chosen: list[Node], folder: GraphFolder, rows: Rows)
 
     A ReLU allows each unit to be rescaled. An item's term is also centred on zero.
     """
-    layers = [layer for layer in hidden_layers(graph) if set(layer.consumers) & set(chosen)]
+    layers = [layer for layer in rectified_layers(graph) if set(layer.consumers) & set(chosen)]
     terms = [node.outputs[0] for layer in layers for node in layer.producers]
     (seen,) = folder.run(graph, [*(layer.output for layer in layers), *terms], rows)
     for layer in layers:
@@ -97,7 +117,7 @@ class _Quantiser:
 
     def __init__(self, graph: Graph, chosen: list[Node], folder: GraphFolder, rows: Rows) -> None:
         self._build = Builder(graph)
-        hidden = {layer.output for layer in hidden_layers(graph)}
+        hidden = {layer.output for layer in rectified_layers(graph)}
         self._before_relu = {x.outputs[0]: operands(x)[0] for x in graph if x.outputs[0] in hidden}
         inputs = [operands(node)[0] for node in chosen]
         terms = [term for value in inputs for term in self._terms(value)]

@@ -1,89 +1,179 @@
 """Finds the fastest compressed graphs that rank as the exact ones do."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import Enum
+from functools import partial
 
 import numpy as np
 from onnx_ir import Graph
 
-from widerank.features.spec import Side
+from widerank.features.contract import Rows
 from widerank.repository.manifest import Trial
 from widerank.runtime.graphs import Graphs
-from widerank_export.graph.compress.factorise import factorise
-from widerank_export.graph.compress.gate import Gate
-from widerank_export.graph.compress.layers import hidden_layers
-from widerank_export.graph.compress.prune import prune
+from widerank_export.graph.compress.cost import BLOCK
+from widerank_export.graph.compress.cuts import Cuttable, Cutter
+from widerank_export.graph.compress.gate import Damage, Gate
+from widerank_export.graph.compress.layers import per_candidate
 from widerank_export.graph.compress.quantise import quantisable, quantise
+from widerank_export.graph.compress.vectors import round_vectors
 from widerank_export.graph.files import GraphFolder
 from widerank_export.graph.graph import is_dense, operands, weights
 from widerank_export.graph.samples import Sampler
 from widerank_export.graph.split import write_split
+from widerank_export.graph.tuning.blocks import Blocks
+from widerank_export.graph.tuning.tune import tune
 
 _CALIBRATION_ROWS = 6_000, 24_000
-_CALIBRATION_VALUES = 80_000_000  # Every dense layer's inputs are in memory at once.
+_CALIBRATION_VALUES = 40_000_000  # Every dense layer's inputs are in memory at once.
+_LEAST_SAVED = 80  # Microseconds a request. For less, nothing is cut or fine-tuned.
+_FIRST_ERROR = 0.015  # Before fine-tuning, as a share of the logits' spread within a list.
+_AIM = 0.92  # Of the nearest limit.
+_SMALL_ERROR = 0.012
+_MOST_CUTS = 5
+_BLOCKS = 64, 640
+_BLOCKS_FOR_A_STEP = 3
+_LEAST_GAIN = 0.12  # Of the time. A cut that is closer to one already tried is not worth trying.
+_UNJUDGED = Damage(1, 1, 0)
+
+
+class _Rounding(Enum):
+    EVERYWHERE = "int8"
+    PER_CANDIDATE = "int8 per candidate only"
+    NONE = "floats"
 
 
 @dataclass(frozen=True)
-class _Recipe:
-    """`units` is the tolerance for `prune`, and `rank` the tolerance for `factorise`."""
+class _Student:
+    graph: Graph
+    name: str
+    units: tuple[int, ...]
+    work: float = 1
+    error: float = 0
+    """What `Cutter.plan` was allowed, before fine-tuning."""
+    damage: Damage = _UNJUDGED
 
-    units: float
-    rank: float
-    everywhere: bool = True
-
-    def __str__(self) -> str:
-        int8 = "int8" if self.everywhere else "int8 per candidate only"
-        units = f"units pruned to {self.units:g}" if self.units else "dead units removed"
-        return f"{int8}, {units}" + (f", ranks cut to {self.rank:g}" if self.rank else "")
-
-
-_FASTEST_FIRST = (
-    _Recipe(3e-5, 1e-4),
-    _Recipe(1e-5, 6e-5),
-    _Recipe(1e-5, 3e-5),
-    _Recipe(3e-6, 1e-5, everywhere=False),
-    _Recipe(1e-5, 0),
-    _Recipe(0, 0, everywhere=False),
-)
+    @property
+    def trial(self) -> Trial:
+        damage = self.damage
+        figures = damage.auc_loss, damage.rate_shift, damage.top_10_kept
+        return Trial(self.name, self.units, *figures, damage.passes, self.work)
 
 
 def compress(
     folder: GraphFolder, graph: Graph, sampler: Sampler, new_gate: Callable[[], Gate]
 ) -> list[Trial]:
-    """Try recipes until one passes. The last one tried is left in the folder as "int8"."""
-    if not quantisable(graph, sampler.varying, everywhere=False):
+    """Every trial, in order. The last is left in the folder as "int8", even if it failed."""
+    dense = list(filter(is_dense, graph))
+    repeated = [node for node in dense if per_candidate(node.outputs[0], sampler.varying)]
+    if not any(min(weights(node)[0].shape) >= BLOCK for node in repeated):
         return []
-    inputs = sum(len(weights(node)[0]) for node in graph if is_dense(node))
+    inputs = sum(len(weights(node)[0]) for node in dense)
     count = min(len(sampler.data.train), _CALIBRATION_VALUES // inputs)
     rows = sampler.calibration(int(np.clip(count, *_CALIBRATION_ROWS)))
-    hidden = [layer.output for layer in hidden_layers(graph)]
-    dense_inputs = [operands(node)[0] for node in graph if is_dense(node)]
-    seen = folder.run(graph, [*hidden, *dense_inputs], rows)[0]
+    (seen,) = folder.run(graph, [operands(node)[0] for node in dense], rows)
     if not all(np.isfinite(values).all() for values in seen.values()):
         return []  # An imported model may compute NaN or infinity, which int8 cannot hold.
-    activations = [seen[value] for value in hidden]
     del seen
-    gate = new_gate()
-    trials, tried = [], []
-    for recipe in _FASTEST_FIRST:
-        small = graph.clone()
-        prune(small, activations, recipe.units)
-        factorise(small, folder, rows, recipe.rank)
-        chosen = quantisable(small, sampler.varying, recipe.everywhere)
-        # Where there is little to cut, several recipes come to the same layers.
-        if (layers := [weights(node)[0].shape for node in chosen]) in tried:
-            continue
-        tried.append(layers)
-        units = tuple(len(weights(layer.consumers[0])[0]) for layer in hidden_layers(small))
-        work = _multiplications(small, sampler.varying) / _multiplications(graph, sampler.varying)
-        quantise(small, chosen, folder, rows)
-        write_split(folder, "int8", small, rows)
-        trials.append(gate.judge(str(recipe), units, work, Graphs(folder.path, "int8")))
-        if trials[-1].passed:
-            break
-    return trials
+    folder.measure(graph, rows)
+    search = _Search(folder, graph, sampler, rows, new_gate())
+    search.run()
+    return search.trials
 
 
-def _multiplications(graph: Graph, varying: Side) -> int:
-    """In dense layers, for each candidate."""
-    return sum(weights(node)[0].size for node in quantisable(graph, varying, False))
+class _Search:
+    def __init__(
+        self, folder: GraphFolder, graph: Graph, sampler: Sampler, rows: Rows, gate: Gate
+    ) -> None:
+        self._folder, self._sampler, self._rows, self._gate = folder, sampler, rows, gate
+        self._whole = Cuttable(graph, sampler.varying)
+        self._written: Graph | None = None
+        self.trials: list[Trial] = []
+
+    def run(self) -> None:
+        if self._whole.most_saved() >= _LEAST_SAVED and self._cut():
+            return
+        for rounding in (_Rounding.EVERYWHERE, _Rounding.PER_CANDIDATE):
+            if self._confirmed(self._tried(self._uncut(), rounding)):
+                return
+
+    def _cut(self) -> bool:
+        """Whether a cut network was confirmed. Each trial's damage sets the next one's error."""
+        whole, folder = self._whole, self._folder
+        count = min(whole.most_saved(), len(self._sampler.data.train) // 24)
+        blocks = Blocks(self._sampler, Graphs(folder.path, "fp32"), int(np.clip(count, *_BLOCKS)))
+        batch = blocks.batch(folder, whole.graph, whole.network.inputs)
+        cutter, roundings = Cutter(whole, batch), list(_Rounding)
+        passed: list[_Student] = []
+        error, failing = _FIRST_ERROR, math.inf
+        for turn in range(1, _MOST_CUTS + 1):
+            plan = cutter.plan(error**2)
+            if cutter.work(plan) > 1 - _LEAST_GAIN:
+                break
+            graph = cutter.cut(plan, folder, self._rows)
+            left = tune(partial(whole.network_of, graph), batch, len(batch) // _BLOCKS_FOR_A_STEP)
+            ranks = ", ".join(map(str, plan.ranks.values()))
+            name = "cut and fine-tuned" + (f" with ranks {ranks}" if ranks else "")
+            units = tuple(plan.widths.get(layer, layer.units) for layer in whole.layers)
+            cut = _Student(graph, name, units, cutter.work(plan), error)
+            student = self._tried(cut, roundings[0])
+            # If so small an error fails, the rounding may be to blame.
+            while not student.damage.passes and left < _SMALL_ERROR**2 and roundings[1:]:
+                finer = self._tried(cut, roundings[1])
+                if finer.damage.share_of_limit > student.damage.share_of_limit - 0.1:
+                    break
+                student, roundings = finer, roundings[1:]
+            if student.damage.passes:
+                passed.append(student)
+            else:
+                failing = error
+            error = _next_error(student, passed[-1].error if passed else 0, failing)
+            is_cheaper = (
+                passed and cutter.work(cutter.plan(error**2)) < (1 - _LEAST_GAIN) * passed[-1].work
+            )
+            if passed and (turn >= _MOST_CUTS - 2 or not is_cheaper):
+                if self._confirmed(best := passed.pop()):
+                    return True
+                if passed:
+                    break
+                error, failing = 0.75 * best.error, best.error
+        return any(map(self._confirmed, reversed(passed)))
+
+    def _uncut(self) -> _Student:
+        return _Student(self._whole.graph, "uncut", tuple(x.units for x in self._whole.layers))
+
+    def _tried(self, student: _Student, rounding: _Rounding) -> _Student:
+        graph, everywhere = student.graph.clone(), rounding is _Rounding.EVERYWHERE
+        if everywhere:
+            round_vectors(graph, self._folder, self._rows)
+        if rounding is not _Rounding.NONE:
+            chosen = quantisable(graph, self._sampler.varying, everywhere)
+            quantise(graph, chosen, self._folder, self._rows)
+        name, damage = f"{student.name}, {rounding.value}", self._gate.judge(self._write(graph))
+        student = replace(student, graph=graph, name=name, damage=damage)
+        self.trials.append(student.trial)
+        return student
+
+    def _confirmed(self, student: _Student) -> bool:
+        if not student.damage.passes:
+            return False
+        damage = self._gate.confirm(self._write(student.graph), student.damage)
+        self.trials.append(
+            replace(student, name=f"{student.name}, on fresh lists", damage=damage).trial
+        )
+        return damage.passes
+
+    def _write(self, graph: Graph) -> Graphs:
+        if graph is not self._written:
+            write_split(self._folder, "int8", graph, self._rows)
+            self._written = graph
+        return Graphs(self._folder.path, "int8")
+
+
+def _next_error(last: _Student, passing: float, failing: float) -> float:
+    """Between the errors that are known to pass and to fail."""
+    # Damage grows more slowly than the error, since part of it is from rounding.
+    room = (_AIM / max(last.damage.share_of_limit, 1e-3)) ** 2
+    error = max(last.error * float(np.clip(room, 0.35, 4)), passing)
+    return error if error < failing else math.sqrt(passing * failing)

@@ -1,0 +1,147 @@
+"""Shares an error out among a graph's layers so that it saves the most time, and cuts them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from onnx_ir import Graph, Node
+
+from widerank.features.contract import Rows
+from widerank.features.spec import Side
+from widerank_export.graph.compress.cost import BLOCK, Cost, Plan
+from widerank_export.graph.compress.factorise import Spectrum
+from widerank_export.graph.compress.layers import Layer, hidden_layers, per_candidate
+from widerank_export.graph.compress.prune import Ranking, ShortcutRanking, widths
+from widerank_export.graph.files import GraphFolder
+from widerank_export.graph.graph import is_dense, trim, weights
+from widerank_export.graph.tuning.blocks import Batch
+from widerank_export.graph.tuning.network import Network, differentiable
+
+_PRICES = 1e-12, 1.0  # Of a microsecond, in `Batch.error`.
+_HALVINGS = 11
+_SWEEPS = 3
+
+
+class Cuttable:
+    """What can be cut in a measured graph."""
+
+    def __init__(self, graph: Graph, varying: Side) -> None:
+        self.graph, self.varying = graph, varying
+        self.layers, tunable = hidden_layers(graph, varying), differentiable(graph)
+        self.dense = [
+            node
+            for node in graph
+            if is_dense(node) and node in tunable and per_candidate(node.outputs[0], varying)
+            if min(weights(node)[0].shape) > 2 * BLOCK
+        ]
+        producers = [node for layer in self.layers for node in (*layer.producers, *layer.between)]
+        self.network = Network(graph, [*producers, *self.dense])
+        self.cost = Cost(graph, self.layers, varying)
+        self._outside = {x.outputs[0].name for x in graph if x not in self.network.operations}
+
+    def network_of(self, cut: Graph) -> Network:
+        """The same part of a copy that has been cut. It has the same inputs."""
+        return Network(cut, (x for x in cut if x.outputs[0].name not in self._outside))
+
+    def most_saved(self) -> float:
+        """In microseconds, if everything were cut as far as it can be."""
+        narrowest = {layer: min(widths(layer), default=layer.units) for layer in self.layers}
+        plans = (Plan(narrowest, ranks=x) for x in ({}, dict.fromkeys(self.dense, BLOCK)))
+        return self.cost(Plan()) - min(map(self.cost, plans))
+
+
+class Cutter:
+    """All errors are those of the logits, so a layer that hardly matters is cut to a stump."""
+
+    def __init__(self, cuttable: Cuttable, batch: Batch) -> None:
+        self._cuttable, self._cost = cuttable, cuttable.cost
+        activated = {x: value for x in cuttable.layers if (value := x.before_activation)}
+        sample = cuttable.network.sample(batch, activated.values())
+        self._plain = {layer: Ranking(layer, sample) for layer in cuttable.layers}
+        self._with_shortcut = {layer: ShortcutRanking(layer, sample) for layer in activated}
+        self._spectra = {node: Spectrum(node, sample) for node in cuttable.dense}
+
+    def plan(self, error: float) -> Plan:
+        """The cheapest that is expected to add no more than this to `Batch.error`."""
+        (low, high), best = _PRICES, Plan()
+        for _ in range(_HALVINGS):
+            price = (low * high) ** 0.5
+            if self.error(plan := self._plan_at(price)) <= error:
+                low, best = price, min(best, plan, key=self._cost)
+            else:
+                high = price
+        return best
+
+    def work(self, plan: Plan) -> float:
+        """The share of the time that is left."""
+        return self._cost(plan) / self._cost(Plan())
+
+    def error(self, plan: Plan) -> float:
+        of_ranks = sum(self._spectra[node].errors[rank] for node, rank in plan.ranks.items())
+        of_units = (self._ranking(x, plan).missing[width] for x, width in plan.widths.items())
+        return of_ranks + float(sum(of_units))
+
+    def cut(self, plan: Plan, folder: GraphFolder, rows: Rows) -> Graph:
+        """A measured copy of the graph."""
+        graph = self._cuttable.graph.clone()
+        nodes = dict(zip(self._cuttable.graph, graph, strict=True))
+        for node, rank in plan.ranks.items():
+            self._spectra[node].cut(nodes[node], rank)
+        # A node that became two is now the second, and the first reads its layer.
+        readers = nodes | {node: _source(nodes[node]) for node in plan.ranks}
+        # A shortcut replaces its layer's reader, which must first be cut as the next one's writer.
+        for layer in reversed(self._cuttable.layers):
+            if layer in plan.widths:
+                copy = Layer(
+                    layer.units,
+                    [nodes[node] for node in layer.producers],
+                    [nodes[node] for node in layer.between],
+                    [readers[node] for node in layer.consumers],
+                )
+                self._ranking(layer, plan).cut(copy, plan.widths[layer])
+        trim(graph)
+        folder.measure(graph, rows)
+        return graph
+
+    def _ranking(self, layer: Layer, plan: Plan) -> Ranking | ShortcutRanking:
+        return (self._with_shortcut if layer in plan.shortcuts else self._plain)[layer]
+
+    def _plan_at(self, price: float) -> Plan:
+        """The least error plus `price` × time, by choosing for one layer at a time."""
+
+        def total(plan: Plan) -> float:
+            return self.error(plan) + price * self._cost(plan)
+
+        plan = Plan()
+        for _ in range(_SWEEPS):
+            before = plan
+            for node in self._spectra:
+                plan = min(self._other_ranks(plan, node), key=total)
+            for layer in reversed(self._cuttable.layers):
+                plan = min(self._other_widths(plan, layer), key=total)
+            if plan == before:
+                break
+        return plan
+
+    def _other_ranks(self, plan: Plan, node: Node) -> Iterator[Plan]:
+        others = {other: rank for other, rank in plan.ranks.items() if other is not node}
+        yield replace(plan, ranks=others)
+        for rank in self._spectra[node].errors:
+            yield replace(plan, ranks=others | {node: rank})
+
+    def _other_widths(self, plan: Plan, layer: Layer) -> Iterator[Plan]:
+        others = {other: width for other, width in plan.widths.items() if other is not layer}
+        without = plan.shortcuts - {layer}
+        yield Plan(others, without, plan.ranks)
+        for width in widths(layer):
+            if width < len(self._plain[layer].missing):
+                yield Plan(others | {layer: width}, without, plan.ranks)
+            if layer in self._with_shortcut:
+                yield Plan(others | {layer: width}, without | {layer}, plan.ranks)
+
+
+def _source(node: Node) -> Node:
+    value = node.inputs[0]
+    assert value is not None
+    source = value.producer()
+    assert source is not None
+    return source

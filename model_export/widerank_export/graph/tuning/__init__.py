@@ -1,0 +1,1 @@
+"""Trains part of a graph to give the logits of another."""

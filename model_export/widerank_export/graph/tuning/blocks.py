@@ -1,0 +1,151 @@
+"""Training data that needs no labels: small blocks of every request against every candidate."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from typing import Self
+
+import numpy as np
+import torch
+from onnx_ir import Graph, Value
+from torch import Tensor
+
+from widerank.features.contract import Array, Rows
+from widerank.features.spec import Side
+from widerank.runtime.graphs import Graphs
+from widerank_export.graph.files import GraphFolder
+from widerank_export.graph.graph import row_shape, sides
+from widerank_export.graph.lists import Lists, of_candidates
+from widerank_export.graph.samples import Sampler
+from widerank_export.graph.split import write_split
+
+REQUESTS, CANDIDATES = 16, 32
+PAIRS = REQUESTS * CANDIDATES
+
+_DRAWN = 80  # For a block's candidates.
+_BLOCKS_AT_ONCE = 128
+_ODD_SHARE = 0.35
+_PROBE = "probe"
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Each tensor starts with [blocks, requests or 1, candidates or 1]."""
+
+    inputs: dict[str, Tensor]
+    """By the name of the value."""
+    logits: Tensor
+    """The teacher's, with a last axis for the heads."""
+    weights: Tensor
+    """What to multiply an error in a logit by. It makes the error a share of the spread within a
+    list, and larger near the top of the list."""
+
+    def __len__(self) -> int:
+        return len(self.logits)
+
+    def __getitem__(self, index: Tensor | slice) -> Self:
+        inputs = {name: tensor[index] for name, tensor in self.inputs.items()}
+        return type(self)(inputs, self.logits[index], self.weights[index])
+
+    def pairs(self) -> Self:
+        """One block of a single pair for each request: mostly its best candidate by some head."""
+        blocks, requests = torch.cartesian_prod(torch.arange(len(self)), torch.arange(REQUESTS)).T
+        heads = (blocks + requests) % self.logits.shape[-1]
+        best = self.logits[blocks, requests, :, heads].argmax(1)
+        candidates = torch.where(requests % 4 == 0, requests, best)
+
+        def picked(tensor: Tensor) -> Tensor:
+            whole = tensor.expand(-1, REQUESTS, CANDIDATES, *tensor.shape[3:])
+            return whole[blocks, requests, candidates][:, None, None]
+
+        inputs = {name: picked(tensor) for name, tensor in self.inputs.items()}
+        typical = self.weights.square().mean((0, 1, 2)).sqrt()
+        return type(self)(inputs, picked(self.logits), typical.expand(len(best), 1, 1, -1))
+
+    def error(self, logits: Tensor) -> Tensor:
+        """The weighted mean square. A request's level leaves its order alone, so it counts less."""
+        errors = logits - self.logits
+        return ((errors - 0.6 * errors.mean(2, keepdim=True)) * self.weights).square().mean()
+
+
+class Blocks:
+    def __init__(self, sampler: Sampler, teacher: Graphs, count: int) -> None:
+        train, self._teacher = sampler.data.train, teacher
+        self.count, self.varying = count, sampler.varying
+        self._requests = _partly_odd(sampler, sampler.logged(train, count * REQUESTS))
+        self._candidates = self._contenders(sampler)
+
+    def _contenders(self, sampler: Sampler) -> Rows:
+        """Only the top of a list decides its order. So half of a block's candidates are the best
+        of many for two other requests, and the rest are any."""
+        train, half = sampler.data.train, CANDIDATES // 2
+        drawn = sampler.logged(train, self.count * _DRAWN)
+        drawn = _partly_odd(sampler, drawn.replaced(sampler.candidates(train, drawn.size)))
+        logits = self._scored(self._teacher, sampler.logged(train, 2 * self.count), drawn).mean(1)
+        logits = logits[:, half:] - logits.mean(1, keepdims=True)
+        merits = (logits / (logits.std((0, 1)) + 1e-9)).max(2)
+        best = half + np.argsort(-merits, 1)[:, :half]
+        places = np.hstack([np.tile(np.arange(half), (self.count, 1)), best])
+        return drawn.take((places + _DRAWN * np.arange(self.count)[:, None]).ravel())
+
+    def batch(self, folder: GraphFolder, graph: Graph, values: list[Value]) -> Batch:
+        """All the blocks, with these values of a measured graph as the inputs."""
+        of_requests = [value for value in values if self.varying not in sides(value)]
+        of_candidates = [value for value in values if is_of_candidate(value, self.varying)]
+        found: dict[Value, Array] = {}
+        for chosen, rows, shape in (
+            (of_requests, self._requests, (self.count, REQUESTS, 1)),
+            (of_candidates, self._candidates, (self.count, 1, CANDIDATES)),
+        ):
+            (seen,) = folder.run(graph, chosen, rows)
+            found |= {x: seen[x].reshape(*shape, *row_shape(x)) for x in chosen}
+        if mixed := [value for value in values if value not in found]:
+            found |= self._of_pairs(folder, graph, mixed)
+        inputs = {str(value.name): torch.from_numpy(found[value]) for value in values}
+        return Batch(inputs, *self._targets)
+
+    @cached_property
+    def _targets(self) -> tuple[Tensor, Tensor]:
+        logits = torch.from_numpy(self._scored(self._teacher, self._requests, self._candidates))
+        places = logits.argsort(2).argsort(2) / (CANDIDATES - 1)
+        spread = logits.std(2).mean((0, 1)) + 1e-6
+        return logits, (0.15 + 5 * places**5).sqrt() / spread
+
+    def _of_pairs(
+        self, folder: GraphFolder, graph: Graph, values: list[Value]
+    ) -> dict[Value, Array]:
+        outputs = list(graph.outputs)
+        graph.outputs[:] = values
+        write_split(folder, _PROBE, graph, self._requests)
+        graph.outputs[:] = outputs
+        joined = self._scored(Graphs(folder.path, _PROBE), self._requests, self._candidates)
+        for file in folder.path.glob(f"{_PROBE}.*"):
+            file.unlink()
+        parts = np.split(joined, np.cumsum([prod(row_shape(x)) for x in values[:-1]], dtype=int), 3)
+        return {
+            value: part.reshape((*part.shape[:3], *row_shape(value)))
+            for value, part in zip(values, parts, strict=True)
+        }
+
+    def _scored(self, graphs: Graphs, requests: Rows, candidates: Rows) -> Array:
+        """[blocks, requests, candidates, outputs], with a few blocks' item rows at a time."""
+        asking, offered, parts = requests.size // self.count, candidates.size // self.count, []
+        for start in range(0, self.count, _BLOCKS_AT_ONCE):
+            stop = min(start + _BLOCKS_AT_ONCE, self.count)
+            pool = candidates.take(slice(start * offered, stop * offered))
+            rows = requests.take(slice(start * asking, stop * asking))
+            picks = np.arange(pool.size, dtype=np.int32).reshape(-1, offered).repeat(asking, 0)
+            lists = Lists(rows.replaced(of_candidates(pool, self.varying)), self.varying, picks)
+            parts.append(lists.logits(graphs))
+        return np.concatenate(parts).reshape(self.count, asking, offered, -1)
+
+
+def is_of_candidate(value: Value, varying: Side) -> bool:
+    """Whether a value needs only the inputs in which a request's candidates differ."""
+    return sides(value) in ({varying}, {Side.PAIR, Side.ITEM})
+
+
+def _partly_odd(sampler: Sampler, rows: Rows) -> Rows:
+    hit = sampler.random.random((rows.size, 1)) < _ODD_SHARE
+    odd = sampler.odd(rows)
+    return rows.replaced({name: np.where(hit, odd[name], rows[name]) for name in rows.tensors})
