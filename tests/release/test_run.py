@@ -110,7 +110,9 @@ def test_a_warm_start_keeps_the_shape_and_crosses_and_may_be_held(first, models,
     before, after = first[0].version.manifest, outcome.version.manifest
     assert (outcome.live, outcome.held_back, Repository(models).live()) == (False, False, 1)
     assert f"widerank models canary {models} 2" in console.export_text()
-    assert "kept from going live by --hold" in Page(outcome.report).text
+    assert (
+        "Not made live, because --hold was given. It passed the gate" in Page(outcome.report).text
+    )
     assert after.training["started_from"] == 1
     assert after.training["settings"]["hidden"] == [32, 16]
     assert after.crosses == before.crosses

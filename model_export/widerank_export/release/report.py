@@ -122,7 +122,7 @@ class Report:
         elif live:
             fate = f"Went live: {verdict.reason}."
         else:
-            fate = f"Passed the gate, but kept from going live by --hold: {verdict.reason}."
+            fate = f"Not made live, because --hold was given. It passed the gate: {verdict.reason}."
         template = Template(files(__package__).joinpath(FILE_NAME).read_text("utf-8"))
         return template.substitute(
             self._parts,
