@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from widerank.errors import AbandonedError
 from widerank.telemetry.record import RequestRecord
+from widerank.transports.errors import ApiError
 from widerank.transports.grpc.status import Headers
-from widerank.transports.http.errors import ApiError
 
 if TYPE_CHECKING:
     from widerank.transports.grpc.connection import Connection

@@ -18,11 +18,11 @@ from jh2.events import (
 from jh2.exceptions import ProtocolError
 
 from widerank.serving.settings import Settings
+from widerank.transports.errors import ApiError
 from widerank.transports.grpc.call import Call
 from widerank.transports.grpc.http2 import going_away, opened_http2
-from widerank.transports.http.errors import ApiError
-from widerank.transports.http.server.pool import ConnectionPool
-from widerank.transports.http.server.unread import unread_seconds
+from widerank.transports.pool import ConnectionPool
+from widerank.transports.unread import unread_seconds
 
 _PIECE_BYTES = 8 << 10
 _TURN = 0.003  # Seconds of parsing after which other work gets its chance.

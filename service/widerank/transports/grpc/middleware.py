@@ -12,11 +12,11 @@ from widerank.telemetry.logs import start_logging
 from widerank.telemetry.metrics import count_refusal
 from widerank.telemetry.record import access_line
 from widerank.telemetry.traces import Attributes, Tracer
+from widerank.transports.errors import ApiError, as_api_error
 from widerank.transports.grpc.call import Call
 from widerank.transports.grpc.methods import METHODS, Method
 from widerank.transports.grpc.status import code_of, trailers_of
-from widerank.transports.http.errors import ApiError, as_api_error
-from widerank.transports.http.middleware import USABLE_ID
+from widerank.transports.limits import USABLE_ID
 
 
 class CallMiddleware:

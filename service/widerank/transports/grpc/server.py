@@ -7,8 +7,8 @@ from functools import partial
 from widerank.serving.service import Service
 from widerank.transports.grpc.connection import Connection
 from widerank.transports.grpc.middleware import CallMiddleware
-from widerank.transports.http.server.pool import ConnectionPool
-from widerank.transports.http.server.tls import tls_options
+from widerank.transports.pool import ConnectionPool
+from widerank.transports.tls import tls_options
 
 
 async def listen(

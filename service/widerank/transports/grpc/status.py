@@ -4,8 +4,7 @@ from enum import IntEnum
 from string import punctuation
 from urllib.parse import quote
 
-from widerank.transports.http.backoff import RETRY_AFTER_SECONDS
-from widerank.transports.http.errors import ApiError
+from widerank.transports.errors import RETRY_AFTER_SECONDS, ApiError
 
 Headers = list[tuple[bytes, bytes]]
 

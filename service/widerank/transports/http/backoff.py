@@ -8,7 +8,7 @@ import asyncio
 import random
 from time import perf_counter
 
-RETRY_AFTER_SECONDS = 1
+from widerank.transports.errors import RETRY_AFTER_SECONDS
 
 _FIRST_DELAY = 0.005
 _LONGEST_DELAY = RETRY_AFTER_SECONDS / 2

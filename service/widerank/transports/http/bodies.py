@@ -7,21 +7,19 @@ from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
 from msgspec import Meta
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response
 
-from widerank.errors import RequestError, quoted
+from widerank.errors import AbandonedError, RequestError, quoted
 from widerank.ranking.query import MAX_ID
 from widerank.repository.policy import RULE_OUTLINE
 from widerank.serving.parsing import Steps
-from widerank.transports.http.errors import ApiError
+from widerank.transports.errors import ApiError
 from widerank.transports.http.request import request_info
+from widerank.transports.limits import MAX_LIST, MAX_TEXT, MAX_VALUES
 
-MAX_TEXT = 65_536
-MAX_LIST = 10_000
-MAX_VALUES = 2_500_000
 MAX_OBJECTS = 200_000
-"""In one body, counted as commas and brackets. They bound the memory that parsing takes."""
+"""In one body, counted as braces. Its values are counted as commas and brackets."""
 
 Text = Annotated[str, Meta(max_length=MAX_TEXT)]
 JsonId = Annotated[str, Meta(max_length=MAX_ID)] | int
@@ -71,7 +69,7 @@ async def read_body(request: Request, limit_mb: int) -> bytes:
             info.body = None
             return body.getvalue()  # Unlike joining pieces, this never holds a large body twice.
         await info.wait_for_body()
-    raise ClientDisconnect
+    raise AbandonedError("the client closed the connection")
 
 
 def check_value_count(body: bytes) -> None:

@@ -1,6 +1,5 @@
 """What happens around every request: its id, access, errors as answers, its log line and span."""
 
-import re
 from collections.abc import Awaitable, Callable, Mapping
 
 from starlette.requests import Request
@@ -13,13 +12,13 @@ from widerank.telemetry.logs import start_logging
 from widerank.telemetry.metrics import count_refusal
 from widerank.telemetry.record import access_line
 from widerank.telemetry.traces import Tracer
+from widerank.transports.errors import ApiError
 from widerank.transports.http.access import check_access, is_public
 from widerank.transports.http.bodies import check_not_compressed, json_response, read_body
-from widerank.transports.http.errors import ApiError, as_api_error, failure_of
+from widerank.transports.http.errors import as_http_error, failure_of
 from widerank.transports.http.rebalancing import Rebalancer
 from widerank.transports.http.request import SCOPE_KEY, RequestInfo
-
-USABLE_ID = re.compile(rb"[!-~]{1,200}")
+from widerank.transports.limits import USABLE_ID
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
@@ -115,7 +114,7 @@ def error_response(error: ApiError, path: str) -> Response:
 
 
 def _refusal(raised: Exception, info: RequestInfo) -> Response:
-    error = info.refusal or as_api_error(raised, info.request_id)
+    error = info.refusal or as_http_error(raised, info.request_id)
     info.error_code = error.error.code
     info.body = None  # The answer may be held back, and nothing would bound the bodies that wait.
     if not is_public(info.path):

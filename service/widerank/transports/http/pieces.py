@@ -1,8 +1,7 @@
 """Cuts a long JSON array into short ones, since a decoder cannot be interrupted."""
 
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
 from widerank.serving.parsing import LARGE_BYTES
 
@@ -11,7 +10,6 @@ MAX_PART = LARGE_BYTES
 OVER_MAX_PART = f"over the limit of {MAX_PART >> 20} MiB"
 
 PIECE_BYTES = 64 << 10
-_MOST_SHARED = 200_000
 
 _STRING = rb'"(?:[^"\\]++|\\.)*+"'
 _FLAT = rb'[\[{](?:%b|[^"\[\]{}]++)*+[\]}]' % _STRING
@@ -38,22 +36,3 @@ def array_pieces(array: memoryview) -> Iterator[memoryview]:
         yield array[start : run.end() - 1]
         start = run.end()
     yield array[start:end]
-
-
-class StringPool:
-    """Keeps one object for equal strings. A million separate ones take 60 MB, and freeing them
-    holds up the event loop for 20 ms."""
-
-    def __init__(self) -> None:
-        self._strings: dict[str, str] = {}
-
-    def shared(self, values: Sequence[Any]) -> Sequence[Any]:
-        """Equal values, which may be lists."""
-        kinds = set(map(type, values))
-        if kinds == {str}:
-            if len(self._strings) > _MOST_SHARED:
-                self._strings.clear()
-            return list(map(self._strings.setdefault, values, values))
-        if list in kinds:
-            return [self.shared(value) if type(value) is list else value for value in values]
-        return values

@@ -11,8 +11,8 @@ from widerank.serving.keys import Client
 from widerank.serving.model import ServedModel
 from widerank.serving.service import Service
 from widerank.telemetry.record import RequestRecord
+from widerank.transports.errors import ApiError
 from widerank.transports.http.backoff import Backoff
-from widerank.transports.http.errors import ApiError
 
 SCOPE_KEY = "widerank.info"
 

@@ -14,10 +14,10 @@ from widerank.serving.parsing import Steps
 from widerank.serving.service import Service
 from widerank.serving.settings import MAX_BUDGET_MS
 from widerank.telemetry.record import RequestRecord
-from widerank.transports.http.middleware import USABLE_ID
 from widerank.transports.inference.metadata import live_engine
 from widerank.transports.inference.outputs import Output, check_output, default_outputs, output_of
 from widerank.transports.inference.request import Inference, query_of
+from widerank.transports.limits import USABLE_ID
 
 
 class AnswerParameters(msgspec.Struct, omit_defaults=True):

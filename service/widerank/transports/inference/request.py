@@ -11,9 +11,9 @@ from widerank.features.spec import Spec, fold
 from widerank.ranking.query import Query
 from widerank.serving.parsing import Steps
 from widerank.serving.settings import MAX_BUDGET_MS
-from widerank.transports.http.bodies import MAX_VALUES
-from widerank.transports.http.errors import ApiError
+from widerank.transports.errors import ApiError
 from widerank.transports.inference.tensors import Tensor, values_of
+from widerank.transports.limits import MAX_VALUES
 
 MAX_TENSORS = 2_000
 

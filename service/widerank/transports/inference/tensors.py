@@ -10,8 +10,8 @@ from msgspec import Meta, Struct
 
 from widerank.errors import RequestError, quoted
 from widerank.serving.parsing import Steps
-from widerank.transports.http.bodies import MAX_LIST, MAX_TEXT
-from widerank.transports.http.pieces import StringPool
+from widerank.transports.limits import MAX_LIST, MAX_TEXT
+from widerank.transports.strings import StringPool
 
 Datatype = Literal[
     "BOOL", "BYTES", "FP16", "FP32", "FP64", "INT8", "INT16", "INT32", "INT64",

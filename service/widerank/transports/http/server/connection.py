@@ -11,14 +11,14 @@ from io import BytesIO
 from time import perf_counter
 from typing import cast
 
+from widerank.transports.errors import ApiError
 from widerank.transports.http.backoff import Backoff
-from widerank.transports.http.errors import ApiError
 from widerank.transports.http.middleware import RequestMiddleware, error_response
 from widerank.transports.http.request import RequestInfo
-from widerank.transports.http.server.pool import ConnectionPool
 from widerank.transports.http.server.reader import RequestReader
-from widerank.transports.http.server.unread import unread_seconds
 from widerank.transports.http.server.writer import CONTINUE, written
+from widerank.transports.pool import ConnectionPool
+from widerank.transports.unread import unread_seconds
 
 _LAST_CALL_SECONDS = 0.5
 

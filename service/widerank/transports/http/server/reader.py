@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 import httptools
 
-from widerank.transports.http.errors import ApiError
+from widerank.transports.errors import ApiError
 from widerank.transports.http.request import RequestInfo
 
 _MAX_HEAD = 64 << 10

@@ -11,8 +11,8 @@ import uvicorn
 
 from widerank.serving.settings import Settings
 from widerank.telemetry.logs import start_logging
-from widerank.transports.http.server.pool import ConnectionPool
-from widerank.transports.http.server.tls import tls_options
+from widerank.transports.pool import ConnectionPool
+from widerank.transports.tls import tls_options
 
 FINISH_SECONDS = 70
 """For requests in flight at shutdown. It is above the longest budget."""
