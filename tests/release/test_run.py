@@ -59,7 +59,7 @@ def test_the_first_version_goes_live_with_the_metrics_of_the_best_epoch(first):
     manifest, root = outcome.version.manifest, outcome.version.folder.parent
     assert outcome.live
     assert Repository(root).live() == 1
-    assert {path.name for path in root.iterdir()} - {".lock"} == {"1", "routing.json"}
+    assert {path.name for path in root.iterdir()} - {".lock"} == {".highest", "1", "routing.json"}
     assert manifest.metrics["auc"] == pytest.approx(manifest.training["best"]["auc"], abs=1e-4)
     assert manifest.metrics["auc"] > 0.7
     for expected in (f"Cross {HOSTILE} × category", "installed × item_id", "wide weights at zero"):
