@@ -294,6 +294,37 @@ def test_what_is_not_a_request_is_refused(channel, client):
         client.get_inference_statistics()
 
 
+@pytest.mark.parametrize(
+    "message",
+    [
+        b"\x2a\0" * 10**6,
+        b"\x0a\0" * 10**6,
+        ModelInferRequest(inputs=[PRICE | {"shape": [1] * 10**6}]).SerializeToString(),
+        ModelInferRequest(inputs=[PRICE], outputs=[{"name": "x" * 10**6}]).SerializeToString(),
+    ],
+    ids=["inputs", "names", "shape", "outputs"],
+)
+def test_a_message_that_would_take_long_to_parse_is_refused(channel, message):
+    error = refusal(channel.unary_unary(INFER), message)
+    assert (error.code(), "256 KiB" in error.details()) == (StatusCode.RESOURCE_EXHAUSTED, True)
+
+
+@pytest.mark.parametrize(
+    ("tensor", "raw", "message"),
+    [
+        (typed("price", "FP64", "fp64_contents", [1] * 9999, [2]), [], "more values than"),
+        (typed("price", "FP32", "fp64_contents", [1] * 9999), [], "belong in fp32_contents"),
+        (typed("country", "BYTES", "bytes_contents", [b"x" * 70_000]), [], "over the limit"),
+        (PRICE, [bytes(80_000)], "both contents and raw"),
+        ({"name": "price", "datatype": "FP64", "shape": [9999]}, [bytes(79_984)], "9998 values"),
+        ({"name": "country", "datatype": "BYTES", "shape": [1]}, [b"x" * 70_000], "not strings"),
+    ],
+)
+def test_a_large_requests_bad_values_are_explained_too(stub, tensor, raw, message):
+    error = refusal(stub.ModelInfer, ModelInferRequest(inputs=[tensor], raw_input_contents=raw))
+    assert (error.code(), message in error.details()) == (INVALID, True), error.details()
+
+
 _SIZES = st.sampled_from([-1, 0, 1, 1, 2, 2, 2**40])
 _CONTENTS = [
     {},

@@ -159,9 +159,21 @@ def test_a_client_with_small_buffers_gets_whole_answers(strict, table_bytes):
     assert {answer.id: len(answer.outputs[0].contents.fp64_contents) for answer in answers} == rows
 
 
-def test_a_client_of_another_protocol_is_dropped(strict):
+def test_small_answers_keep_within_the_connections_window_and_its_count_of_calls(strict):
+    with connect(strict, ("grpc.http2.bdp_probe", 0)) as channel:
+        infer, request = GRPCInferenceServiceStub(channel).ModelInfer, request_for(20)
+        refused = [infer.future(request) for _ in range(1100)]
+        assert {call.code() for call in refused} == {StatusCode.UNAUTHENTICATED}
+        for _ in range(11):
+            calls = [infer.future(request, 50, KEY) for _ in range(100)]
+            assert {call.code() for call in calls} == {StatusCode.OK}
+
+
+def test_an_http_client_is_told_of_its_port_and_any_other_is_dropped(strict):
+    answer = httpx.get(f"http://{strict.grpc_address}/health/ready", trust_env=False)
+    assert (answer.status_code, "is for gRPC" in answer.json()["error"]["message"]) == (400, True)
     with pytest.raises(httpx.TransportError):
-        httpx.get(f"http://{strict.grpc_address}/v2", trust_env=False)
+        httpx.get(f"https://{strict.grpc_address}/v2", trust_env=False)
     assert not [line for line in strict.logs() if "exception" in line]
 
 

@@ -32,7 +32,7 @@ class Call(RequestRecord):
         self.receiving = True
         self._stream_id = stream_id
         self._refusal: ApiError | None = None
-        self._answering = False
+        self._answering = self._ended = False
         self._wakeup: asyncio.Future[None] | None = None
 
     def deadline_ms(self) -> float | None:
@@ -95,6 +95,15 @@ class Call(RequestRecord):
             raise _not_one_message()
         return memoryview(received)[_PREFIX.size :]
 
+    async def answer(self, message: bytes) -> None:
+        """Sends the only message of a successful call."""
+        connection, data = self.connection, _PREFIX.pack(False, len(message)) + message
+        if not self.gone and (frames := connection.http2.whole_answer(self._stream_id, data)):
+            self._ended = True
+            connection.flush(frames)
+        else:
+            await self.send(message)
+
     async def send(self, message: bytes) -> None:
         """Returns once the message is in the connection's buffer, which `end` flushes."""
         http2, unsent = self.connection.http2, _PREFIX.pack(False, len(message)) + message
@@ -116,15 +125,13 @@ class Call(RequestRecord):
                 raise AbandonedError("the client does not read its answer")
 
     def end(self, trailers: Headers) -> None:
-        if self.gone:
+        if self.gone or self._ended:
             return
         http2 = self.connection.http2
         headers = trailers if self._answering else _RESPONSE_HEADERS + trailers
         http2.send_headers(self._stream_id, headers, end_stream=True)
-        if self.receiving:
-            http2.reset_stream(
-                self._stream_id
-            )  # With no error, this tells the client to stop sending.
+        if self.receiving:  # With no error, this tells the client to stop sending.
+            http2.reset_stream(self._stream_id)
         self.connection.flush()
 
     async def woken_within(self, seconds: float) -> bool:

@@ -1,6 +1,7 @@
 """One client's HTTP/2 connection: its calls, its timeouts, and its share of the worker's limits."""
 
 import asyncio
+import re
 import socket
 from collections.abc import Awaitable, Callable, Iterable
 from time import perf_counter
@@ -20,13 +21,18 @@ from jh2.exceptions import ProtocolError
 from widerank.serving.settings import Settings
 from widerank.transports.errors import ApiError
 from widerank.transports.grpc.call import Call
-from widerank.transports.grpc.http2 import going_away, opened_http2
+from widerank.transports.grpc.http2 import Http2, going_away
 from widerank.transports.pool import ConnectionPool
 from widerank.transports.unread import unread_seconds
 
 _PIECE_BYTES = 8 << 10
 _TURN = 0.003  # Seconds of parsing after which other work gets its chance.
 _LAST_CALL_SECONDS = 0.5
+_HTTP1 = re.compile(rb"(GET|HEAD|POST|PUT|PATCH) /")
+_WRONG_PORT = (
+    b"HTTP/1.1 400 Bad Request\r\ncontent-type: application/json\r\nconnection: close\r\n\r\n"
+    b'{"error":{"code":"invalid_http","message":"this port is for gRPC; send HTTP to --port"}}'
+)
 
 
 class Connection(asyncio.Protocol):
@@ -34,7 +40,7 @@ class Connection(asyncio.Protocol):
         self, pool: ConnectionPool, settings: Settings, answer: Callable[[Call], Awaitable[None]]
     ) -> None:
         self.settings = settings
-        self.http2 = opened_http2()
+        self.http2 = Http2()
         self.closing = False
         """Whether the client has been told to open no more calls here."""
         self._pool = pool
@@ -44,7 +50,7 @@ class Connection(asyncio.Protocol):
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._unparsed = bytearray()
         self._arrival = self._last_active = perf_counter()
-        self._kept_waiting = self._may_close = False
+        self._has_spoken = self._kept_waiting = self._may_close = False
         self._write_timer: asyncio.TimerHandle | None = None
 
     @property
@@ -61,7 +67,6 @@ class Connection(asyncio.Protocol):
         # uvloop's own stand-in for the socket makes a real one for every call.
         self._socket = socket.socket(fileno=transport.get_extra_info("socket").fileno())
         self._idle_timer = self._loop.call_later(self.settings.keep_alive_s, self._close_if_idle)
-        self.flush()
         self._pool.add(self)
 
     def connection_lost(self, _: Exception | None) -> None:
@@ -78,6 +83,11 @@ class Connection(asyncio.Protocol):
         if self.transport.is_closing():
             return
         self._pool.mark_active(self)
+        if not self._has_spoken and _HTTP1.match(data):
+            self.transport.write(_WRONG_PORT)
+            self.transport.close()
+            return
+        self._has_spoken = True
         if not self._unparsed:
             unread = unread_seconds(self._socket)
             self._arrival, self._kept_waiting = perf_counter() - unread, unread > 0
@@ -171,8 +181,9 @@ class Connection(asyncio.Protocol):
             if not call.receiving:
                 call.wake()
 
-    def flush(self) -> None:
-        if (data := self.http2.data_to_send()) and not self.transport.is_closing():
+    def flush(self, frames: bytes = b"") -> None:
+        """Writes what jh2 has ready, and then `frames`."""
+        if (data := self.http2.data_to_send() + frames) and not self.transport.is_closing():
             self.transport.write(data)
 
     def pause_writing(self) -> None:
@@ -200,7 +211,7 @@ class Connection(asyncio.Protocol):
             return
         self.closing = True
         self._wake_senders(self._calls.values())
-        self.transport.write(going_away())
+        self.flush(going_away())
         self._loop.call_later(_LAST_CALL_SECONDS, self._close_when_answered)
 
     def _close_if_idle(self) -> None:

@@ -40,7 +40,7 @@ def _add(service: str, name: str, run: Run, *, public: bool = False, streams: bo
 async def _model_infer(service: Service, call: Call, request: Message, response: Message) -> None:
     model = _chosen_model(service, call, request.model_name)
     model.admit()
-    version, decoding = request.model_version, messages.decode(request)
+    version, decoding = request.model_version, messages.decode(request, call.size)
     answer = await infer(service, model, version, call, decoding, call.size, call.deadline_ms())
     messages.encode(answer, model.name, response)
 

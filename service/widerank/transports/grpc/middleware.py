@@ -1,6 +1,7 @@
 """What happens around every call: its id, its key, errors as statuses, its log line and span."""
 
 import asyncio
+from typing import Any
 
 from google.protobuf.message import DecodeError
 
@@ -13,10 +14,14 @@ from widerank.telemetry.metrics import count_refusal
 from widerank.telemetry.record import access_line
 from widerank.telemetry.traces import Attributes, Tracer
 from widerank.transports.errors import ApiError, as_api_error
+from widerank.transports.grpc import wire
 from widerank.transports.grpc.call import Call
 from widerank.transports.grpc.methods import METHODS, Method
+from widerank.transports.grpc.schema import Message
 from widerank.transports.grpc.status import code_of, trailers_of
 from widerank.transports.limits import USABLE_ID
+
+_TENSOR_FIELDS = ("inputs", "raw_input_contents")
 
 
 class CallMiddleware:
@@ -50,14 +55,14 @@ class CallMiddleware:
             call.key_name = client.name
             client.require(Permission.RANK)
         try:
-            request = method.request_class.FromString(await call.read())
+            request = _parsed(await call.read(), method.request_class)
         except DecodeError:
             message = f"the message is not a valid {method.request_class.DESCRIPTOR.full_name}"
             raise ApiError(400, "invalid_request", message) from None
         response = method.response_class()
         await method.run(self._service, call, request, response)
         if not method.streams:
-            await call.send(response.SerializeToString())
+            await call.answer(response.SerializeToString())
 
     def _note(self, call: Call, path: str, method: Method | None, error: ApiError | None) -> None:
         status = error.status if error else 200
@@ -82,3 +87,10 @@ class CallMiddleware:
         }
         tracestate = call.headers.get(b"tracestate", b"").decode("latin-1")
         tracer.export(call, f"{service}/{name}", attributes, status >= 500, tracestate)
+
+
+def _parsed(encoded: memoryview, kind: Any) -> Message:
+    if len(encoded) > wire.MAX_OTHER_BYTES:  # Refuse one that would take long to parse.
+        tensors = [field.number for field in kind.DESCRIPTOR.fields if field.name in _TENSOR_FIELDS]
+        wire.split(encoded, tensors)
+    return kind.FromString(encoded)

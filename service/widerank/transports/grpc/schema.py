@@ -37,6 +37,7 @@ _pool = _load()
 InputTensor = GetMessageClass(
     _pool.FindMessageTypeByName("inference.ModelInferRequest.InferInputTensor")
 )
+Contents = GetMessageClass(_pool.FindMessageTypeByName("inference.InferTensorContents"))
 
 
 def message_classes(service: str, method: str) -> tuple[Any, Any]:

@@ -1,8 +1,12 @@
-"""Input tensors as lists of raw values."""
+"""Input tensors as lists of raw values.
+
+A small request's values are decoded at once. A large request's are decoded in pieces, so that
+other requests are served between them.
+"""
 
 import math
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, get_args
 
 import numpy as np
@@ -19,12 +23,15 @@ Datatype = Literal[
 ]  # fmt: skip
 Count = Annotated[int, Meta(ge=0, lt=1 << 62)]
 
-Pieces = Iterator[list[Any]]
-"""A tensor's values, row after row, a few thousand at a time. They are decoded as they are asked
-for, and data that cannot be decoded raises a `ValueError` then."""
+Values = list[Any]
+"""A tensor's, row after row. What decodes them raises `ValueError` for bad data."""
+Pieces = Iterator[Values]
+"""The same, a few thousand at a time. They are decoded as they are asked for."""
 
-PIECE_VALUES = 4096
-_FEW_VALUES = 16  # A tensor of so many is not worth a step of its own.
+SMALL_BYTES = MAX_TEXT
+"""The size of a small request, which therefore has no string that is too long."""
+PIECE_BYTES = 8 << 10
+
 _DTYPES = {
     name: np.dtype(name.lower().replace("fp", "float")).newbyteorder("<")
     for name in get_args(Datatype)
@@ -39,55 +46,77 @@ class TensorHeader(Struct, gc=False):
     datatype: Datatype
 
 
-class Tensor:
-    __slots__ = ("name", "pieces", "rows", "shape", "width")
-
-    def __init__(self, name: str, shape: list[int], pieces: Pieces) -> None:
-        self.name, self.shape, self.pieces = name, shape, pieces
-        self.rows = shape[0] if shape else 1  # A scalar counts as one row.
-        self.width = shape[1] if len(shape) > 1 else 1
+class Tensor(Struct, gc=False):
+    name: str
+    shape: list[int]
+    """Rows, and then columns. A scalar has neither, and counts as one row."""
+    values: Values | Pieces
 
 
-def values_of(tensor: Tensor) -> Steps[list[Any]]:
-    """A value for each row: a list, if the tensor has more than one column."""
-    rows, width = tensor.rows, tensor.width
-    values: list[Any] = []
-    flat: list[Any] = []
-    count, strings = 0, StringPool()
-    try:
-        if width > MAX_LIST:
-            raise ValueError(f"rows of {width:,} values are over the limit of {MAX_LIST:,}")
-        for piece in tensor.pieces:
-            flat += strings.shared(piece) if count else piece
-            count += len(piece)
-            if count > rows * width:
-                raise ValueError(f"it has more values than the shape {tensor.shape} holds")
-            if width > 1:
-                whole = len(flat) - len(flat) % width
-                values += [flat[start : start + width] for start in range(0, whole, width)]
-                del flat[:whole]
-            if count > _FEW_VALUES:
-                yield
-        if count < rows * width:
-            raise ValueError(f"it has {count} values, and the shape {tensor.shape}")
-    except (ValueError, RecursionError) as error:
-        cause = str(error)[:200]
-        raise RequestError(
-            f"input {quoted(tensor.name)}: {cause}; send data that fits its shape and datatype"
-        ) from None
+def rows_of(tensor: Tensor, flat: Values) -> Values:
+    """From all of a tensor's values, one for each row: a list, unless it has just one column."""
+    shape = tensor.shape
+    if len(flat) != math.prod(shape):
+        raise bad_data(tensor.name, f"it has {len(flat)} values, and the shape {shape}")
+    if len(shape) < 2 or (width := shape[1]) == 1:
+        return flat
     if not width:
-        return [[] for _ in range(rows)]
-    return flat if width == 1 else values
+        return [[]] * shape[0]
+    _check_width(tensor, width)
+    return [flat[start : start + width] for start in range(0, len(flat), width)]
 
 
-def binary_pieces(binary: bytes | memoryview, datatype: str, shape: Iterable[int]) -> Pieces:
+def rows_in_steps(tensor: Tensor, pieces: Pieces) -> Steps[Values]:
+    """As `rows_of`, for a large request."""
+    shape, expected = tensor.shape, math.prod(tensor.shape)
+    width = shape[1] if len(shape) > 1 else 1
+    _check_width(tensor, width)
+    rows: Values = []
+    flat: Values = []
+    count, strings = 0, StringPool()
+    while (piece := _next_piece(tensor, pieces)) is not None:
+        flat += strings.shared(piece) if count else piece
+        count += len(piece)
+        if count > expected:
+            raise bad_data(tensor.name, f"it has more values than the shape {shape} holds")
+        if width > 1:
+            whole = len(flat) - len(flat) % width
+            rows += [flat[start : start + width] for start in range(0, whole, width)]
+            del flat[:whole]
+        yield
+    if count < expected:
+        raise bad_data(tensor.name, f"it has {count} values, and the shape {shape}")
+    return rows if width > 1 else rows_of(tensor, flat)
+
+
+def bad_data(name: str, cause: object) -> RequestError:
+    return RequestError(
+        f"input {quoted(name)}: {str(cause)[:200]}; send data that fits its shape and datatype"
+    )
+
+
+def binary_values(binary: bytes, datatype: str) -> Values:
     """Decodes the form that HTTP calls binary data, and gRPC calls raw contents."""
     if datatype == "BYTES":
-        return _strings(bytes(binary), math.prod(shape))
-    return _numbers(binary, datatype)
+        return _strings(binary, 0, len(binary))[0]
+    array = np.frombuffer(binary, _DTYPES[datatype])
+    values: Values = array.tolist()
+    return without_infinities(values) if array.dtype.kind == "f" else values
 
 
-def without_infinities(floats: list[float]) -> list[Any]:
+def binary_pieces(binary: bytes | memoryview, datatype: str) -> Pieces:
+    binary, start = bytes(binary), 0
+    while start < len(binary):
+        stop = min(start + PIECE_BYTES, len(binary))
+        if datatype == "BYTES":
+            values, start = _strings(binary, start, stop)
+            check_lengths(values)
+        else:
+            values, start = binary_values(binary[start:stop], datatype), stop
+        yield values
+
+
+def without_infinities(floats: list[float]) -> Values:
     """As text an infinity means the same, and survives the JSON of the impression log."""
     if any(map(math.isinf, floats)):
         return [str(value) if math.isinf(value) else value for value in floats]
@@ -95,31 +124,35 @@ def without_infinities(floats: list[float]) -> list[Any]:
 
 
 def check_lengths(strings: list[str]) -> None:
-    if max(map(len, strings)) > MAX_TEXT:
+    if max(map(len, strings), default=0) > MAX_TEXT:
         raise ValueError(f"a string is over the limit of {MAX_TEXT:,} characters")
 
 
-def _numbers(binary: bytes | memoryview, datatype: str) -> Pieces:
-    array = np.frombuffer(binary, _DTYPES[datatype])
-    for start in range(0, len(array), PIECE_VALUES):
-        piece = array[start : start + PIECE_VALUES].tolist()
-        yield without_infinities(piece) if array.dtype.kind == "f" else piece
+def _check_width(tensor: Tensor, width: int) -> None:
+    if width > MAX_LIST:
+        raise bad_data(tensor.name, f"rows of {width:,} values are over the limit of {MAX_LIST:,}")
 
 
-def _strings(binary: bytes, count: int) -> Pieces:
-    """Each is four bytes of length, then UTF-8."""
-    end = 0
+def _next_piece(tensor: Tensor, pieces: Pieces) -> Values | None:
     try:
-        for first in range(0, count, PIECE_VALUES):
-            strings = []
-            for _ in range(min(PIECE_VALUES, count - first)):
-                start = end + 4
-                end = start + _length_at(binary, end)[0]
-                strings.append(binary[start:end].decode())
-            if len(binary) > MAX_TEXT:
-                check_lengths(strings)
-            yield strings
+        return next(pieces, None)
+    except RequestError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise bad_data(tensor.name, error) from None
+
+
+def _strings(binary: bytes, end: int, stop: int) -> tuple[list[str], int]:
+    """Those that begin from `end` up to `stop`, and the last one's end. Each is four bytes of
+    length, then UTF-8."""
+    strings = []
+    try:
+        while end < stop:
+            start = end + 4
+            end = start + _length_at(binary, end)[0]
+            strings.append(binary[start:end].decode())
+        if end <= len(binary):
+            return strings, end
     except struct.error:
-        end = -1
-    if end != len(binary):
-        raise ValueError(f"its {len(binary)} bytes are not {count} strings, each after its length")
+        pass
+    raise ValueError(f"its {len(binary)} bytes are not strings, each after its length")

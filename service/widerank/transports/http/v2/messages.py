@@ -20,7 +20,7 @@ from widerank.transports.inference.request import (
     RequestParameters,
     check_output_parameters,
 )
-from widerank.transports.inference.tensors import Tensor
+from widerank.transports.inference.tensors import SMALL_BYTES, Tensor
 
 JSON_LENGTH = "inference-header-content-length"
 
@@ -73,7 +73,7 @@ def decode(body: bytes, json_length: str | None) -> Steps[Inference]:
         given = msgspec.to_builtins(output.parameters) or {}
         check_output_parameters(output.name, given)
         outputs[output.name] = given.get("binary_data", binary)
-    inputs = _tensors(request.inputs, memoryview(body)[length:])
+    inputs = _tensors(request.inputs, body, length)
     return Inference(request.id, parameters, inputs, outputs, binary)
 
 
@@ -86,16 +86,21 @@ def _checked_length(header: str, body_length: int) -> int:
     return int(header)
 
 
-def _tensors(inputs: list[InputTensor], binary: memoryview) -> list[Tensor]:
-    tensors, end = [], 0
-    for described in inputs:
-        start, end = end, end + (described.binary_size or 0)
-        tensors.append(described.tensor(binary[start:end]))
-    if end != len(binary):
+def _tensors(inputs: list[InputTensor], body: bytes, json_length: int) -> list[Tensor]:
+    sizes = [given.parameters.binary_data_size if given.parameters else None for given in inputs]
+    if (total := sum(filter(None, sizes))) != len(body) - json_length:
         raise RequestError(
-            f"the inputs' binary_data_size add up to {end}, and {len(binary)} bytes follow "
-            "the JSON; make them agree"
+            f"the inputs' binary_data_size add up to {total}, and {len(body) - json_length} bytes "
+            "follow the JSON; make them agree"
         )
+    tensors, end, small = [], json_length, len(body) <= SMALL_BYTES
+    for given, size in zip(inputs, sizes, strict=True):
+        start, end = end, end + (size or 0)
+        if small:
+            tensor = given.small_tensor(None if size is None else body[start:end])
+        else:
+            tensor = given.large_tensor(None if size is None else memoryview(body)[start:end])
+        tensors.append(tensor)
     return tensors
 
 

@@ -15,7 +15,10 @@ from widerank.transports.inference.tensors import (
     Pieces,
     Tensor,
     TensorHeader,
+    Values,
+    bad_data,
     binary_pieces,
+    binary_values,
 )
 
 _T = TypeVar("_T")
@@ -37,33 +40,52 @@ class InputTensor(TensorHeader):
     parameters: InputParameters | None = None
     data: Raw = msgspec.field(default_factory=Raw)
 
-    @property
-    def binary_size(self) -> int | None:
-        return self.parameters.binary_data_size if self.parameters else None
+    def small_tensor(self, binary: bytes | None) -> Tensor:
+        """`binary` is its part of the bytes after the JSON, if it has one."""
+        try:
+            if binary is not None:
+                return Tensor(self.name, self.shape, binary_values(binary, self.datatype))
+            values = self._decoded(self._array())
+            return Tensor(self.name, self.shape, self._flat(values, _is_nested(values)))
+        except (ValueError, RecursionError) as error:
+            raise bad_data(self.name, error) from None
 
-    def tensor(self, binary: memoryview) -> Tensor:
-        """`binary` is its part of the bytes after the JSON."""
-        if self.binary_size is None:
-            return Tensor(self.name, self.shape, self._json_pieces())
-        return Tensor(self.name, self.shape, binary_pieces(binary, self.datatype, self.shape))
+    def large_tensor(self, binary: memoryview | None) -> Tensor:
+        pieces = self._json_pieces() if binary is None else binary_pieces(binary, self.datatype)
+        return Tensor(self.name, self.shape, pieces)
 
     def _json_pieces(self) -> Pieces:
-        data, decode = memoryview(self.data), _DECODERS[self.datatype.rstrip(digits)].decode
-        if not data:
+        array = self._array()
+        arrays: Iterable[bytes | memoryview] = [array]
+        if len(array) > PIECE_BYTES and array[0] == ord("["):
+            arrays = (b"[%b]" % bytes(piece) for piece in array_pieces(memoryview(array)))
+        nested = False
+        for place, values in enumerate(map(self._decoded, arrays)):
+            if place and _is_nested(values) and not nested:
+                raise self._wrong_rows()
+            nested = nested or _is_nested(values)
+            yield self._flat(values, nested)
+
+    def _array(self) -> bytes | memoryview:
+        if not (data := memoryview(self.data)):
             raise ValueError("it has neither data nor binary_data_size")
-        arrays: Iterable[bytes | memoryview] = [data]
-        if data[0] != ord("["):
-            if not self.shape:  # A scalar's value may be bare.
-                arrays = [b"[%b]" % bytes(data)]
-        elif len(data) > PIECE_BYTES:
-            arrays = (b"[%b]" % bytes(piece) for piece in array_pieces(data))
-        nested, row_shape = None, (*self.shape[1:],)
-        for values in map(decode, arrays):
-            kinds = set(map(type, values))
-            nested = list in kinds if nested is None else nested
-            if not (nested or list in kinds):
-                yield values
-            elif nested and kinds == {list} and {(len(row),) for row in values} == {row_shape}:
-                yield list(chain.from_iterable(values))
-            else:
-                raise ValueError(f"its rows are not of the shape {self.shape}")
+        # A scalar's value may be bare.
+        return data if self.shape or data[0] == ord("[") else b"[%b]" % bytes(data)
+
+    def _decoded(self, array: bytes | memoryview) -> Values:
+        values: Values = _DECODERS[self.datatype.rstrip(digits)].decode(array)
+        return values
+
+    def _flat(self, values: Values, nested: bool) -> Values:
+        if not nested:
+            return values
+        if {type(row) is list and (len(row),) for row in values} != {(*self.shape[1:],)}:
+            raise self._wrong_rows()
+        return list(chain.from_iterable(values))
+
+    def _wrong_rows(self) -> ValueError:
+        return ValueError(f"its rows are not of the shape {self.shape}")
+
+
+def _is_nested(values: Values) -> bool:
+    return list in map(type, values)
