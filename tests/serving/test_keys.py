@@ -30,7 +30,7 @@ def test_a_file_from_windows_works_beside_the_single_key(load):
     ("text", "message"),
     [
         ("# None yet.\n", "it has no keys"),
-        (KEY, "is not UTF-8 TOML"),
+        (KEY, "is not valid TOML"),
         (f'{KEY} = ["rank"]', "outside any table"),
         (f'[shop]\nkey = "{KEY}"', "'shop' must have just key and permissions"),
         (SHOP.replace("rank", KEY), "unknown permission; use rank, feedback, write, inspect"),
@@ -45,6 +45,11 @@ def test_a_bad_file_is_explained_without_showing_a_key(load, text, message):
     with pytest.raises(InputError, match=f"keys.toml.*{message}") as raised:
         load(text)
     assert KEY not in str(raised.value)
+
+
+def test_a_file_from_powershell_is_refused_with_the_remedy(load):
+    with pytest.raises(InputError, match="save it as UTF-8"):
+        load(SHOP, "utf-16")
 
 
 def test_a_file_that_breaks_keeps_the_last_good_keys_and_says_so_once(load, tmp_path, caplog):

@@ -165,6 +165,12 @@ assert open_tracer() is None
     assert (done.returncode, done.stderr.count("pip install 'widerank[otel]'")) == (0, 1)
 
 
+def test_an_endpoint_with_no_scheme_is_reported_by_its_variable(serve, models):
+    server = serve(models, env={"OTEL_EXPORTER_OTLP_ENDPOINT": "127.0.0.1:1"})
+    assert server.rank(["app1"])["scored"] == 1
+    wait_for(lambda: "check OTEL_EXPORTER_OTLP_ENDPOINT" in str(server.logs()))
+
+
 def sample(tracer, header=""):
     record = RequestRecord(perf_counter())
     return tracer.sample(record, header), record.trace_id

@@ -190,6 +190,27 @@ def test_the_body_of_a_refused_request_is_skipped(server, connect):
     assert client.ask(b" " * size + request())[0] == 200
 
 
+@pytest.mark.parametrize(
+    ("path", "size", "status"), [("/v1/rank", 17 * MIB, 413), ("/nowhere", 8 * MIB, 404)]
+)
+def test_an_early_refusal_reaches_a_client_that_asked_to_close(server, connect, path, size, status):
+    """urllib and nginx ask for that, and may send the whole body before they read."""
+    client = connect(server)
+    assert client.ask(request(b" " * size, b"connection: close\r\n", path))[0] == status
+    assert client.file.read() == b""
+
+
+def test_a_connection_ends_if_a_body_was_refused_before_it_was_sent(server, connect):
+    """The next request would otherwise be taken for that body."""
+    client = connect(server)
+    assert client.ask(head(17 * MIB, b"expect: 100-continue\r\n"))[0] == 413
+    assert client.file.read() == b""
+
+
+def test_a_body_may_begin_with_a_byte_order_mark(server, connect):
+    assert connect(server).ask(request(BODY.decode().encode("utf-8-sig")))[1]["scored"] == 2
+
+
 def test_a_body_that_times_out_is_logged_as_the_408_that_it_got(impatient, connect):
     assert connect(impatient).ask(head(100, b"x-request-id: slow\r\n"))[0] == 408
     (line,) = wait_for(lambda: [x for x in impatient.logs() if x.get("request_id") == "slow"])

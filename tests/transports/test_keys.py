@@ -57,6 +57,15 @@ def test_a_key_opens_only_what_its_permission_covers(keyed, held):
     assert keyed.http.get("/v1/model", headers=bearer(held)).status_code == 200
 
 
+def test_a_mistyped_path_is_not_taken_for_a_lack_of_permission(keyed, server):
+    assert keyed.http.post("/v1/rank/", json=BODY, headers=bearer("rank")).status_code == 404
+    assert keyed.http.post("/v1/rank/", json=BODY).status_code == 401
+    assert keyed.http.get("/v1/explain", headers=bearer("rank")).status_code == 403
+    assert keyed.http.put("/v1/users%0A", json=BODY, headers=bearer("inspect")).status_code == 404
+    proxied = {"X-Forwarded-For": "192.0.2.1"}
+    assert server.http.post("/rank", json=BODY, headers=proxied).status_code == 404
+
+
 def test_a_missing_a_wrong_and_an_unfit_key_get_different_messages(keyed):
     def refusal(headers):
         answer = keyed.http.post("/v1/rank", json=BODY, headers=headers)

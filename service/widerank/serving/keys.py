@@ -91,8 +91,10 @@ def _load(path: Path, fixed: _ByDigest, content: bytes) -> _ByDigest:
                 raise InputError(f"{names} have the same key; give each its own")
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except ValueError as error:
-        raise InputError(f"{path} is not UTF-8 TOML ({error}); {_OUTLINE}") from None
+        raise InputError(f"{path} is not valid TOML ({error}); {_OUTLINE}") from None
     return clients
 
 

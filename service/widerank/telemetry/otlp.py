@@ -11,7 +11,7 @@ from random import getrandbits
 
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import ReadableSpan
-from opentelemetry.sdk.trace.export import SpanExporter
+from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, TraceFlags, TraceState
 
@@ -32,7 +32,8 @@ class Exporter:
     shutdown for a collector that is down."""
 
     def __init__(self, protocol: str) -> None:
-        self._client = _client(protocol)
+        self._client, self._protocol = _client(protocol), protocol
+        self._failing = False
         defaults = {"service.name": "widerank", "service.version": version("widerank")}
         self._resource = Resource.create(defaults).merge(OTELResourceDetector().detect())
         self._scope = InstrumentationScope("widerank", version("widerank"))
@@ -64,12 +65,22 @@ class Exporter:
         for left in range(len(self._waiting), 0, -_BATCH):
             traces = [self._waiting.popleft() for _ in range(min(left, _BATCH))]
             try:
-                self._client.export(_Batch(chain.from_iterable(map(self._spans, traces))))
+                self._send(_Batch(chain.from_iterable(map(self._spans, traces))))
             except Exception:
                 _log.exception("could not export traces")
             if dropped := self._dropped:
                 self._dropped -= dropped
                 _log.warning("dropped %d traces; check the collector, or sample fewer", dropped)
+
+    def _send(self, spans: list[ReadableSpan]) -> None:
+        failed = self._client.export(spans) is SpanExportResult.FAILURE
+        if failed and not self._failing:  # The client's own messages name no setting.
+            _log.error(
+                "traces sent by %s do not reach the collector; check OTEL_EXPORTER_OTLP_ENDPOINT, "
+                "which starts with http:// or https://, and OTEL_EXPORTER_OTLP_PROTOCOL",
+                self._protocol,
+            )
+        self._failing = failed
 
     def _spans(self, trace: Trace) -> Iterator[ReadableSpan]:
         """A stage may have run in several turns. Its span has their total length."""

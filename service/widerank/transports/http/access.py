@@ -1,4 +1,4 @@
-"""Which permission each path needs. A path that is not listed here needs `inspect`."""
+"""Which permission each path needs. An endpoint that is not listed here needs `inspect`."""
 
 import re
 from contextlib import suppress
@@ -43,9 +43,10 @@ def permission_for(path: str) -> Permission | None:
     return _PERMISSIONS.get(path, Permission.INSPECT)
 
 
-def check_access(keys: Keys, host: str, info: RequestInfo) -> None:
-    """Raises unless the request may call its path, which is not public. Sets `info.client`."""
-    permission, headers = permission_for(info.path), info.headers
+def check_access(keys: Keys, host: str, info: RequestInfo, exists: bool) -> None:
+    """Raises unless the request may call its path, which is not public. Sets `info.client`.
+    Where no endpoint `exists`, any key will do, so that a mistyped path gets its 404."""
+    permission, headers = permission_for(info.path) if exists else None, info.headers
     if keys.required:
         info.client = keys.identify(headers.get(b"authorization", b""))
         info.key_name = info.client.name

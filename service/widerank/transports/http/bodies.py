@@ -1,6 +1,7 @@
 """JSON in and out, through msgspec: FastAPI's own path is some thirty times slower."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Annotated, Any, Generic, TypeVar
@@ -67,7 +68,8 @@ async def read_body(request: Request, limit_mb: int) -> bytes:
             )
         if info.is_whole:
             info.body = None
-            return body.getvalue()  # Unlike joining pieces, this never holds a large body twice.
+            # Unlike joining pieces, this never holds a large body twice. Windows writes the BOM.
+            return body.getvalue().removeprefix(BOM_UTF8)
         await info.wait_for_body()
     raise AbandonedError("the client closed the connection")
 

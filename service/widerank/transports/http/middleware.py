@@ -2,9 +2,11 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 
+from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
-from starlette.types import ASGIApp, Message, Scope
+from starlette.routing import Match
+from starlette.types import Message, Scope
 
 from widerank.scheduling.caller import new_request_id
 from widerank.serving.service import Service
@@ -26,7 +28,7 @@ Endpoint = Callable[[Request], Awaitable[Response]]
 class RequestMiddleware:
     """Stands between the connections and the endpoints."""
 
-    def __init__(self, service: Service, app: ASGIApp, direct: Mapping[str, Endpoint]) -> None:
+    def __init__(self, service: Service, app: Starlette, direct: Mapping[str, Endpoint]) -> None:
         """POSTs to the `direct` paths skip the `app`, whose layers small requests would feel."""
         settings = service.settings
         self._service, self._app, self._direct = service, app, direct
@@ -50,7 +52,8 @@ class RequestMiddleware:
         scope = {"type": "http", "headers": headers.items(), "state": self._state, SCOPE_KEY: info}
         try:
             if not is_public(info.path):
-                check_access(self._service.keys, self._host, info)
+                exists = info.path in self._direct or self._has_route(info)
+                check_access(self._service.keys, self._host, info, exists)
             check_not_compressed(headers)
             if info.method == "POST" and (endpoint := self._direct.get(info.path)):
                 response = await endpoint(Request(scope))
@@ -86,6 +89,11 @@ class RequestMiddleware:
             attributes["http.route"] = route
         tracestate = info.headers.get(b"tracestate", b"").decode("latin-1")
         tracer.export(info, f"{info.method} {route}".strip(), attributes, status >= 500, tracestate)
+
+    def _has_route(self, info: RequestInfo) -> bool:
+        """For any method."""
+        scope = {"type": "http", "method": info.method, "path": info.path, "headers": []}
+        return any(route.matches(scope)[0] is not Match.NONE for route in self._app.routes)
 
     async def _through_app(self, scope: Scope, info: RequestInfo) -> Response:
         """The app's whole answer. No endpoint streams."""

@@ -138,12 +138,9 @@ class Connection(asyncio.Protocol):
         return request
 
     def _wait_for_body(self) -> asyncio.Future[None]:
-        headers = self._reader.requests[0].headers
-        if (
-            headers.get(b"expect", b"").lower() == b"100-continue"
-            and not self.transport.is_closing()
-        ):
-            headers[b"expect"] = b""
+        request = self._reader.requests[0]
+        if _expects_continue(request) and not self.transport.is_closing():
+            request.headers[b"expect"] = b""
             self.transport.write(CONTINUE)
         self._wakeup = self._loop.create_future()
         return self._wakeup
@@ -182,10 +179,15 @@ class Connection(asyncio.Protocol):
         request.body = None  # If more of it comes, that is dropped.
         if not (self._ended or self.transport.is_closing()):
             request.keep_alive &= not self._closing
+            if not request.is_whole and _expects_continue(request):
+                request.keep_alive = False  # Its body may or may not follow.
             self.transport.write(written(response, request, self._state.default_headers))
             if not request.keep_alive:
                 self._end()
-                self.transport.close()
+                if request.is_whole:
+                    self.transport.close()
+                else:
+                    self._close_after_reading()
         self._middleware.note(request, response.status_code)
         self._state.total_requests += 1
         self._last_active = perf_counter()
@@ -247,8 +249,11 @@ class Connection(asyncio.Protocol):
         if not answered:
             response = error_response(error, request.path)
             self.transport.write(written(response, request, self._state.default_headers))
-        # Closing with data unread would reset the connection, and the client could lose the
-        # answer. So what it still sends is read and dropped, for a while.
+        self._close_after_reading()
+
+    def _close_after_reading(self) -> None:
+        """Closing with data unread would reset the connection, and the client could lose its
+        answer. So what it still sends is read and dropped, for a while."""
         if self.transport.can_write_eof():
             self.transport.write_eof()
         self.transport.resume_reading()
@@ -267,3 +272,8 @@ class Connection(asyncio.Protocol):
         for request in self._reader.requests:
             request.gone, request.body = True, None
         self._wake()
+
+
+def _expects_continue(request: RequestInfo) -> bool:
+    """Whether the client waits to be told to send the body."""
+    return request.headers.get(b"expect", b"").lower() == b"100-continue"

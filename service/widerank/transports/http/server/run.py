@@ -23,20 +23,20 @@ def serve(settings: Settings) -> None:
     watch_certificate(settings)
     exit_on_sigterm()
     os.environ.pop("PROMETHEUS_MULTIPROC_DIR", None)  # It would keep metrics in a folder.
-    with _bind(settings) as listener, ExitStack() as stack:
+    # Bound at once, so that a port in use is reported before a model is loaded.
+    with bind(settings.host, settings.port, "--port") as listener, ExitStack() as stack:
         if settings.grpc_port is not None:
             from widerank.transports.grpc.port import reserved
 
             settings = stack.enter_context(reserved(settings))
+        _log_start(settings, listener)
         if settings.worker_count == 1:
             Worker(settings).run([listener])
         else:
             supervise(settings, listener)
 
 
-def _bind(settings: Settings) -> socket.socket:
-    """Bound at once, so that a port in use is reported before a model is loaded."""
-    bound = bind(settings.host, settings.port, "--port")
+def _log_start(settings: Settings, bound: socket.socket) -> None:
     host = f"[{settings.host}]" if bound.family == socket.AF_INET6 else settings.host
     start_logging().write(
         "info",
@@ -45,4 +45,3 @@ def _bind(settings: Settings) -> socket.socket:
         workers=settings.worker_count,
         threads=settings.thread_count,
     )
-    return bound
