@@ -69,22 +69,21 @@ class Cross:
     def add_to(self, logits: Logits, rows: Rows) -> None:
         """Add the weights of the pairs in each row to that row's logits."""
         left, right = self.left.of(rows.tensors), self.right.of(rows.tensors)
-        totals = logits if self.weights.ndim == 2 else logits[:, 0]
         if len(left) == 1:
             stored = self._stored_pairs(
                 left[0], _FEW_STORED + left.size * right.size / _SPREAD_COST
             )
             if stored is not None:
-                if len(stored):
-                    totals += self._spread(stored, right)
+                if len(stored) and len(right):
+                    logits += self._spread(stored, right).reshape(len(right), -1)
                 return
         step = max(1, _MOST_PAIRS // (left.shape[1] * right.shape[1]))
-        for start in range(0, len(totals), step):
+        for start in range(0, len(logits), step):
             part = slice(start, start + step)
             keys = pair_keys(
                 *(codes if len(codes) == 1 else codes[part] for codes in (left, right))
             )
-            totals[part] += self.lookup(keys).sum(1, dtype=np.float64)
+            logits[part] += self.lookup(keys).sum(1, dtype=np.float64).reshape(len(keys), -1)
 
     @cached_property
     def _starts(self) -> NDArray[np.intp]:
