@@ -25,6 +25,7 @@ NOT_RUN = {
     "make ": "installs, and runs these tests",
     "docker ": "needs a daemon; tests/deploy checks the files",
     "export WIDERANK_API_KEY=": "only for Compose",
+    "grpcurl ": "a Go program that the tests do not install",
     "kubectl ": "needs a cluster; tests/deploy checks the files",
     "widerank serve models --provider cuda": "needs a GPU",
     "widerank import ": "needs a model from elsewhere; tests/importing runs it",

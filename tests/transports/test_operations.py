@@ -95,7 +95,7 @@ def test_without_a_key_only_this_machine_may_write(host, origin, allowed):
         info = RequestInfo(
             0, path=path, headers=headers, body=None, wait_for_body=None, backoff=None
         )
-        check_access(keys, host, info)
+        check_access(keys, host, info, exists=True)
 
     check("/v1/rank")
     if allowed:
@@ -222,7 +222,7 @@ def test_workers_share_metrics_and_a_dead_one_is_replaced(serve, models):
     wait_for(lambda: len(server.workers()) == 2)
     for _ in range(20):
         server.http.post("/v1/rank", json=BODY, headers={"Connection": "close"})
-    assert server.metric("widerank_requests_total", outcome="ok") == 20
+    wait_for(lambda: server.metric("widerank_requests_total", outcome="ok") == 20)
 
     os.kill(server.workers()[0], signal.SIGKILL)
     wait_for(lambda: len(server.workers()) == 3)
