@@ -106,14 +106,15 @@ def test_workers_share_one_copy_and_need_no_temporary_folder(serve, own_models, 
     wait_for(lambda: len(server.workers()) == 2)
     shutil.rmtree(temporary)
     expected = [rank(server)["items"] for _ in range(10)]
+    wait_for(lambda: server.metric("widerank_request_seconds_count") == 10)
 
     psutil.Process(server.workers()[0]).kill()
     wait_for(lambda: len(server.workers()) == 3, timeout=20)
     promote_a_copy(server, own_models)
 
     assert [rank(server)["items"] for _ in range(10)] == expected
+    wait_for(lambda: server.metric("widerank_request_seconds_count") == 20)
     assert server.metric("widerank_requests_total", outcome="ok") == 20
-    assert server.metric("widerank_request_seconds_count") == 20
     assert server.metric("widerank_model_info") == 2
     first, second = map(blocks, server.workers()[1:])
     common = [name for name, _ in first & second]

@@ -92,7 +92,6 @@ def test_live_items_reach_a_later_server_and_its_later_versions(
     Repository(own_models).reroute(lambda routing: routing.promoted(number))
     wait_for(lambda: server.rank([])["version"] == number)
     assert known(server)
-    assert server.metric("widerank_store_lookups_total", kind="vocabulary", result="hit")
 
 
 def test_a_server_starts_while_redis_is_away(own_redis, models, serve, ranks_as):

@@ -55,9 +55,6 @@ def test_a_server_answers_from_stored_keys_as_it_did(keys, own_redis, models, se
         )
         assert answer["unknown_ids"] == stored["unknown_ids"]
         assert answer["degraded"] == stored["degraded"]
-    lookups = {"name": "widerank_store_lookups_total", "kind": "vocabulary"}
-    assert server.metric(**lookups, result="hit") == len(keys["base64_hashes"])
-    assert not server.metric(**lookups, result="miss")
 
     server.http.put("/v1/items", json=[{"id": "007"}]).raise_for_status()
     wait_for(lambda: server.rank(["007", 42])["unknown_ids"] == ["007"])

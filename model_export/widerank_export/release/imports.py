@@ -20,6 +20,7 @@ from widerank.repository.verdict import Verdict
 from widerank.repository.version import Version
 from widerank.runtime.graphs import Graphs
 from widerank.scheduling.warmup import WarmEngine
+from widerank.scratch import scratch_folder
 from widerank_export.dataset.summary import printable
 from widerank_export.formats.reading import split_names
 from widerank_export.graph.export import export_version
@@ -47,7 +48,6 @@ from widerank_export.release.record import Record
 from widerank_export.release.report import first_pass_lines
 from widerank_export.release.run import PathLike, as_paths
 from widerank_export.schema.config import DataConfig, load_config
-from widerank_export.scratch import scratch_folder
 from widerank_export.training.settings import parse_settings
 
 DATA_OPTIONS = (

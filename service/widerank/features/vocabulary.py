@@ -96,14 +96,10 @@ class Vocabulary:
         places = self._hashes.searchsorted(hashes).clip(max=len(self._hashes) - 1)
         return np.where(self._hashes[places] == hashes, FIRST_KNOWN + self._order[places], UNKNOWN)
 
-    def hold(self, tokens: Iterable[str] | None = None) -> None:
-        """Make lookups as fast as they can be, unless the vocabulary is too large for that.
-
-        `tokens` is a verified copy of this vocabulary's own, to read in place of its files.
-        """
+    def hold(self) -> None:
+        """Make lookups as fast as they can be, unless the vocabulary is too large for that."""
         if not self.held and len(self.tokens) <= HELD_WHOLE:
-            pieces = _in_pieces(self.tokens if tokens is None else tokens)
-            index = index_of(chain.from_iterable(pieces), len(self.tokens))
+            index = index_of(chain.from_iterable(_in_pieces(self.tokens)), len(self.tokens))
             if index is not None:
                 self._index, self.held = index, True
 
