@@ -99,7 +99,9 @@ def test_a_worse_version_with_other_features_is_kept_but_held_back(first, models
     assert (repository.versions(), repository.live()) == ([1, 2], 1)
     assert "held back: its AUC is" in result.output
     assert f"{first[0].version.manifest.metrics['auc']:.4f}" in result.output
-    assert "Held back" in Page(repository.folder(2) / "report.html").text
+    report = Page(repository.folder(2) / "report.html").text
+    assert "Version 2: " in report
+    assert "Held back" in report
 
 
 def test_a_warm_start_keeps_the_shape_and_crosses_and_may_be_held(first, models, tmp_path):

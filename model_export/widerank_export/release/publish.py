@@ -79,18 +79,21 @@ def release(
             if data.signals:
                 version = _with_metrics_without_feedback(version, data)
             report = Report(version, candidate.record, data, scored.heads)
+            number = None
             while True:
                 live = repository.routing().live
                 verdict = _judge(version.manifest, scored, data, repository, live)
                 verdict = checked_against_policies(verdict, version, repository)
                 promote = not (hold or verdict.failed)
-                (draft / REPORT).write_text(report.page(verdict, promote), "utf-8")
+                number = number or repository.reserve_number()
+                (draft / REPORT).write_text(report.page(number, verdict, promote), "utf-8")
                 seal(draft, msgspec.structs.replace(version.manifest, verdict=verdict))
-                repository.stage(draft)  # A rollback must not wait for an upload.
+                repository.stage(draft, number)  # A rollback must not wait for an upload.
                 with repository.lock():
                     # If another command has changed what is live, the verdict is void.
                     if repository.routing().live == live:
-                        outcome = Outcome(add_version(repository, draft, promote), verdict, promote)
+                        added = add_version(repository, draft, promote, number)
+                        outcome = Outcome(added, verdict, promote)
                         break
     _announce(outcome, repository, console)
     return outcome
@@ -154,8 +157,10 @@ def _export(draft: Path, candidate: Candidate, data: Prepared) -> Version:
     return replace(version, manifest=manifest)
 
 
-def add_version(repository: Repository, draft: Path, promote: bool) -> Version:
-    version = repository.open(repository.add(draft))
+def add_version(
+    repository: Repository, draft: Path, promote: bool, number: int | None = None
+) -> Version:
+    version = repository.open(repository.add(draft, number))
     if promote:
         repository.reroute(lambda routing: routing.promoted(version.number))
     return version

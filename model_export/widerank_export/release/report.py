@@ -99,7 +99,7 @@ class Report:
             for (name, rows), rises in zip(heads.items(), importance, strict=True)
         )
         self._parts = {
-            "title": escape(f"{manifest.model} model of {', '.join(heads)}"),
+            "subject": escape(f"{manifest.model} model of {', '.join(heads)}"),
             "facts": escape(" · ".join(facts)),
             "curves": _curves(record, list(heads), bool(manifest.spec.outcomes)),
             "heads": "".join(sections),
@@ -108,7 +108,7 @@ class Report:
             "positions": _positions(record, list(heads)),
         }
 
-    def page(self, verdict: Verdict, live: bool) -> str:
+    def page(self, number: int, verdict: Verdict, live: bool) -> str:
         tables = []
         for head, metrics in self._metrics.items():
             titles, live_metrics = [head, "this version"], {}
@@ -126,6 +126,7 @@ class Report:
         template = Template(files(__package__).joinpath(FILE_NAME).read_text("utf-8"))
         return template.substitute(
             self._parts,
+            number=number,
             mood="bad" if verdict.failed else "good",
             verdict=escape(fate),
             metrics="".join(tables),

@@ -172,13 +172,19 @@ class Repository:
         self.sweep()
         return self._storage.draft()
 
-    def stage(self, draft: Path) -> None:
-        """Optional: upload or flush a draft's files now, so that `add` is quick under the lock."""
-        self._storage.stage(draft, self._next_number)
+    def reserve_number(self) -> int:
+        """The next number, for a draft that must know its own. No other draft will get it."""
+        with self.lock():
+            return self._raise_highest(by=1)
 
-    def add(self, draft: Path) -> int:
-        """Give a sealed draft the next number. It takes no traffic until it is routed to."""
-        return self._storage.add(draft, self._next_number)
+    def stage(self, draft: Path, number: int | None = None) -> None:
+        """Optional: upload or flush a draft's files now, so that `add` is quick under the lock."""
+        self._storage.stage(draft, lambda: number or self.reserve_number())
+
+    def add(self, draft: Path, number: int | None = None) -> int:
+        """Give a sealed draft its reserved number, or else the next. It takes no traffic until
+        it is routed to."""
+        return self._storage.add(draft, lambda: number or self.reserve_number())
 
     def remove(self, number: int) -> str | None:
         """Remove a version for good, or say what keeps it in use."""
@@ -216,10 +222,6 @@ class Repository:
             return _encoded(kept | {number: replace(spec, features=features)})
 
         self._storage.update(PRUNED_FILE, with_added)
-
-    def _next_number(self) -> int:
-        with self.lock():
-            return self._raise_highest(by=1)
 
     def _raise_highest(self, by: int) -> int:
         highest = 0
