@@ -4,7 +4,6 @@ from tests.support.forgotten import keys_with
 from tests.support.redis_servers import Deployment
 from tests.support.server import run, wait_for
 from widerank.features.spec import Side
-from widerank.repository.forgotten import forgotten_in
 from widerank.repository.repository import Repository
 
 
@@ -17,7 +16,7 @@ def test_servers_move_to_the_copy_and_redis_keeps_no_vocabulary(stored, serve, t
 
     assert f"widerank models prune {stored} 1" in result.stdout, result.stderr
     repository = Repository(stored)
-    assert "u317" in forgotten_in(repository)
+    assert "u317" in repository.forgotten()
     assert "u317" not in set(repository.open().tables[Side.USER].ids.tokens)
     for server in (cached, alone):
         wait_for(lambda at=server: at.rank(["app1"])["version"] == 2)

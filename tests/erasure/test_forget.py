@@ -28,6 +28,7 @@ from widerank_export import import_model, train
 from widerank_export.commands import forget as command
 from widerank_export.dataset.synthetic import app_store_log
 from widerank_export.erasure.ids import read_ids
+from widerank_export.release import run as training
 
 GONE = "gone-user"
 APPS = [f"app{number}" for number in range(10)]
@@ -141,6 +142,18 @@ def test_no_warm_start_on_the_old_log_brings_them_back(trained, site, tmp_path, 
     assert len(version.encoder.vocabularies["user_id"].tokens) < len(users)
 
 
+def test_a_user_who_is_forgotten_during_training_is_not_in_its_version(trained, site, monkeypatch):
+    fit = training.fit
+
+    def interrupted(*arguments):
+        forget(GONE, "--models", site)
+        return fit(*arguments)
+
+    monkeypatch.setattr(training, "fit", interrupted)
+    version = train(trained / "log.csv", site, **OPTIONS | {"epochs": 1}).version
+    assert (version.number, files_with(version.folder, GONE)) == (3, [])
+
+
 def test_a_version_of_format_1_and_the_user_of_its_reference(own_models):
     forget("u23", "--models", own_models)
     _, new = check_copy(own_models, "u23", ["u0", "u22", "u24", "u230", "u319"])
@@ -159,6 +172,8 @@ def test_every_routed_version_is_copied_and_no_rollback_reaches_an_original(own_
     routing = repository.routing()
     assert (routing.history, routing.canary.version, routing.live) == ((5,), 6, 7)
     assert [repository.manifest(n).training["copy_of"] for n in (5, 6, 7)] == [2, 4, 3]
+    assert "forgotten" not in run("models", "rollback", own_models).stderr
+    assert "version 1 holds forgotten users" in run("models", "promote", own_models, 1).stderr
 
 
 class Imported(nn.Module):
@@ -189,6 +204,10 @@ def test_an_imported_model(tmp_path, ids):
     for name in names:
         expected = scores(old, "never seen" if name in names[4:6] else name, [1, 2, 3])
         assert scores(new, name, [1, 2, 3]) == expected
+    if ids != "indices":
+        again = import_model(model, tmp_path / "sample.csv", models, console=QUIET, **options)
+        assert vector not in all_bytes(again.version.folder)
+        assert files_with(again.version.folder, GONE) == []
 
 
 @pytest.mark.parametrize("with_redis", [True, False], ids=["Redis", "no Redis"])

@@ -49,7 +49,6 @@ def forget(
     """
     from widerank.features.forgotten import NOBODY
     from widerank.journal.erasure import LogFolder
-    from widerank.repository.forgotten import forgotten_in, record_forgotten
     from widerank.repository.repository import Repository
     from widerank.store.connection import Connection
     from widerank.store.erasure import drop_vocabularies, erase
@@ -70,14 +69,14 @@ def forget(
     for repository in repositories:
         if not repository.versions():
             repository.live()  # It raises, with the reason.
-        earlier |= forgotten_in(repository)
+        earlier |= repository.forgotten()
     for record in (*(folder.forgotten() for folder in folders), *(r.read() for r in in_redis)):
         earlier |= record
     if not (forgotten := earlier.with_keys(keys)):
         raise InputError("nobody was forgotten here before; give a USER_ID, or --ids FILE")
 
     for repository in repositories:
-        record_forgotten(repository, forgotten)
+        repository.record_forgotten(forgotten)
     for add in (*(folder.record for folder in folders), *(r.record for r in in_redis)):
         add(forgotten)
     echo(

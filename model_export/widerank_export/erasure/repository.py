@@ -10,7 +10,6 @@ from widerank.errors import RepositoryError
 from widerank.features.forgotten import Forgotten
 from widerank.paths import BucketPath
 from widerank.ranking.engine import Engine, EngineOptions
-from widerank.repository.forgotten import forgotten_in, holds
 from widerank.repository.repository import Repository
 from widerank.repository.routing import Routing
 from widerank.repository.version import Version
@@ -49,7 +48,7 @@ def erase_versions(repository: Repository, forgotten: Forgotten) -> ErasedVersio
         for number in sorted(set(repository.versions()) - checked):
             checked.add(number)
             try:
-                erased.holding += [number] * holds(repository.open(number), forgotten)
+                erased.holding += [number] * repository.open(number).holds(forgotten)
             except RepositoryError:
                 if number == live:
                     raise
@@ -69,8 +68,8 @@ def erase_versions(repository: Repository, forgotten: Forgotten) -> ErasedVersio
 def erase_from_draft(repository: Repository, draft: Path) -> None:
     """For a sealed draft that may hold forgotten users: an imported model, or one whose training
     began before they were forgotten. The repository's lock must be held."""
-    forgotten = forgotten_in(repository)
-    if forgotten and holds(version := Version.open(draft), forgotten):
+    forgotten = repository.forgotten()
+    if forgotten and (version := Version.open(draft)).holds(forgotten):
         with scratch_folder() as scratch:
             write_without(version, forgotten, scratch / "copy")
             shutil.rmtree(draft)

@@ -23,6 +23,7 @@ from widerank.repository.version import Version
 from widerank.scheduling.warmup import WarmEngine
 from widerank_export.dataset.prepare import Prepared
 from widerank_export.dataset.summary import printable
+from widerank_export.erasure.repository import erase_from_draft
 from widerank_export.evaluation.predictions import PER_USER
 from widerank_export.evaluation.scoring import Scored
 from widerank_export.evaluation.trained_rows import remember
@@ -160,6 +161,7 @@ def _export(draft: Path, candidate: Candidate, data: Prepared) -> Version:
 def add_version(
     repository: Repository, draft: Path, promote: bool, number: int | None = None
 ) -> Version:
+    erase_from_draft(repository, draft)
     version = repository.open(repository.add(draft, number))
     if promote:
         repository.reroute(lambda routing: routing.promoted(version.number))

@@ -13,7 +13,6 @@ from torch import nn
 
 from widerank.errors import InputError, RepositoryError
 from widerank.features.forgotten import NOBODY, Forgotten
-from widerank.repository.forgotten import forgotten_in
 from widerank.repository.repository import Repository
 from widerank.repository.version import Version
 from widerank.runtime.cores import usable_cores
@@ -78,7 +77,7 @@ def train(
     with (
         no_empty_folders(repository.root),
         join_workers(chosen.torch) as workers,
-        _prepared(logs, data_config, previous, live, forgotten_in(repository)) as data,
+        _prepared(logs, data_config, previous, live, repository.forgotten()) as data,
     ):
         console = (console or Console(highlight=False)) if workers.leads else Console(quiet=True)
         print_summary(data, console)

@@ -1,6 +1,7 @@
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from shlex import quote
 from typing import Annotated
 
 import msgspec
@@ -246,6 +247,9 @@ def _route(
         if number := changed.roles().get(role):
             version = Model(repository.open(number)).version
             Scope(version).require(repository.policies_in(changed))
+            if version.holds(repository.forgotten()):
+                remedy = f"`widerank forget --models {quote(str(repository.root))}` replaces it"
+                print(f"warning: version {number} holds forgotten users; {remedy}", file=sys.stderr)
         return changed
 
     return repository.reroute(checked, repair=repair)

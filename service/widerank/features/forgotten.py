@@ -15,7 +15,7 @@ from widerank.features.spec import FIRST_KNOWN, Codes
 from widerank.features.values import BadValueError, id_token
 from widerank.features.vocabulary import Vocabulary, token_hash
 
-FILE_NAME = "forgotten.json"
+FORGOTTEN_FILE = "forgotten.json"
 FORMAT = 1
 
 Keys = NDArray[np.uint64]

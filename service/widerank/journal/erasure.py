@@ -17,7 +17,7 @@ from filelock import FileLock
 
 from widerank.errors import InputError
 from widerank.features.contract import Array
-from widerank.features.forgotten import FILE_NAME, Forgotten
+from widerank.features.forgotten import FORGOTTEN_FILE, Forgotten
 from widerank.features.values import id_token
 from widerank.features.vocabulary import token_hash
 from widerank.journal.events import FolderEvents
@@ -60,7 +60,7 @@ class LogFolder:
         self.root = root
 
     def forgotten(self) -> Forgotten:
-        path = self.root / FILE_NAME
+        path = self.root / FORGOTTEN_FILE
         return Forgotten.decode(path.read_bytes() if path.exists() else None, path)
 
     def record(self, forgotten: Forgotten) -> None:
@@ -68,9 +68,9 @@ class LogFolder:
         with self._locked():
             recorded = self.forgotten()
             if (both := recorded | forgotten) is not recorded:
-                with replacing(self.root / FILE_NAME, like=self.root) as file:
+                with replacing(self.root / FORGOTTEN_FILE, like=self.root) as file:
                     file.write(both.encode() + b"\n")
-                os.utime(self.root / FILE_NAME)
+                os.utime(self.root / FORGOTTEN_FILE)
 
     def erase(self, forgotten: Forgotten) -> ErasedLines:
         with self._locked():

@@ -13,6 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from widerank.errors import RepositoryError
+from widerank.features.forgotten import FORGOTTEN_FILE, Forgotten
 from widerank.features.spec import Spec
 from widerank.paths import BucketPath, location
 from widerank.repository.manifest import FILE_NAME, Manifest, read_manifest
@@ -143,6 +144,18 @@ class Repository:
             self._storage.update(POLICIES_FILE, with_added)
             stored = self.policies().items()
             return next(n for n, found in stored if found == replace(policy, number=n))
+
+    def forgotten(self) -> Forgotten:
+        return Forgotten.decode(self._storage.read(FORGOTTEN_FILE), self.root / FORGOTTEN_FILE)
+
+    def record_forgotten(self, users: Forgotten) -> None:
+        """Add to the record. No version that is added from now on holds these users."""
+
+        def with_added(content: bytes | None) -> bytes:
+            return (Forgotten.decode(content, self.root / FORGOTTEN_FILE) | users).encode() + b"\n"
+
+        with self.lock():
+            self._storage.update(FORGOTTEN_FILE, with_added)
 
     def lock(self) -> AbstractContextManager[object]:
         """Held by whoever changes the repository. Readers need no lock."""

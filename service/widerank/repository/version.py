@@ -7,6 +7,7 @@ from typing import Self
 
 from widerank.features.crosses import Cross
 from widerank.features.encoder import Encoder
+from widerank.features.forgotten import Forgotten
 from widerank.features.spec import Side
 from widerank.features.table import Table
 from widerank.repository.manifest import Manifest, read_manifest, seal, verify_files
@@ -76,6 +77,13 @@ class Version:
     def number(self) -> int:
         """0 until the version is added to a repository."""
         return int(self.folder.name) if self.folder.name.isdecimal() else 0
+
+    def holds(self, users: Forgotten) -> bool:
+        if not users or Side.USER not in self.tables:
+            return False
+        # A table has every id of its feature's vocabulary, but signals may outlast a table's row.
+        in_table = len(users.codes_in(self.tables[Side.USER].ids)) > 0
+        return in_table or (self.signals is not None and self.signals.holds(users))
 
     @property
     def graphs(self) -> Path:

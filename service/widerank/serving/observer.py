@@ -61,7 +61,7 @@ class Observer:
         self._impressions: ImpressionLog | None = None
         self._drift = DriftMonitor(label) if settings.drift else None
         self._forgotten = store.users.forgotten if store else KnownForgotten()
-        recorded_in = [source.url or source.path]
+        recorded_in = [source.path]
         if folder := settings.log_dir:
             prepare_folder(folder)
             if label:

@@ -82,6 +82,8 @@ class BucketStorage:
                 upload.sent[path] = written
 
         in_parallel(send, files)
+        # A draft may have lost files since it was first staged.
+        self._bucket.delete(x for x in stored if not (draft / x.partition("/")[2]).exists())
 
     def add(self, draft: Path, next_number: Callable[[], int]) -> int:
         self.stage(draft, next_number)

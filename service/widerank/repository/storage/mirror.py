@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 
 from widerank.buckets import Bucket
 from widerank.errors import BucketError, RepositoryError
+from widerank.features.forgotten import FORGOTTEN_FILE
 from widerank.repository.manifest import matches, read_manifest
 from widerank.repository.routing import Routing
 from widerank.repository.storage import POLICIES_FILE, PRUNED_FILE, ROUTING_FILE, version_numbers
@@ -93,7 +94,7 @@ class Mirror(FolderStorage):
         stored, copied = set(version_numbers(self._bucket.folders())), set(self.versions())
         for number in (stored - copied) | (stored & needed):
             self._copies.copy_manifest(number)
-        for name in (POLICIES_FILE, PRUNED_FILE):
+        for name in (POLICIES_FILE, PRUNED_FILE, FORGOTTEN_FILE):
             found = self._bucket.read(name)
             self._store(name, found.content if found else None)
         self._store(ROUTING_FILE, content)
