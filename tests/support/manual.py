@@ -4,6 +4,7 @@ import re
 import subprocess
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 
 from markdown_it import MarkdownIt
@@ -57,16 +58,21 @@ class Page:
         return [re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles]
 
     def table(self, anchor):
-        """The rows of the first table under a heading, by their columns' titles."""
+        """The rows of all tables in a section and its subsections, by their columns' titles."""
+        heading, *tokens = self._tokens[self._headings()[self.anchors.index(anchor)] :]
         rows = []
-        for token in self._tokens[self._headings()[self.anchors.index(anchor)] :]:
-            if token.type == "table_close":
+        for token, following in pairwise(tokens):
+            if token.type == "heading_open" and token.tag <= heading.tag:
                 break
-            if token.type == "tr_open":
-                rows.append([])
-            elif token.type == "inline" and rows:
-                rows[-1].append(token.content)
-        return [dict(zip(rows[0], row, strict=True)) for row in rows[1:]]
+            if token.type == "table_open":
+                titles = []
+            elif token.type == "th_open":
+                titles.append(following.content)
+            elif token.type == "tr_open" and following.type == "td_open":
+                rows.append({})
+            elif token.type == "td_open":
+                rows[-1][titles[len(rows[-1])]] = following.content
+        return rows
 
     def _headings(self):
         return [at for at, token in enumerate(self._tokens) if token.type == "heading_open"]
