@@ -55,7 +55,7 @@ class Case:
         write_split(self.folder, "fp32", graph, ROWS)
         self.folder.measure(graph, ROWS)
         self.exact, self.whole = Graphs(path, "fp32"), Cuttable(graph, Side.ITEM)
-        blocks = Blocks(RandomRows(), self.exact, 96)
+        blocks = Blocks(RandomRows(), self.exact, (96, 16, 32))
         self.batch = blocks.batch(self.folder, graph, self.whole.network.inputs)
         self.cutter = Cutter(self.whole, self.batch)
 

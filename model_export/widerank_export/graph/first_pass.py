@@ -18,10 +18,11 @@ from widerank_export.graph.files import GraphFolder
 from widerank_export.graph.graph import Builder, has_rows, is_dense, reads, row_shape, sides, trim
 from widerank_export.graph.layouts import shaped
 from widerank_export.graph.samples import Sampler
-from widerank_export.graph.tuning.blocks import REQUESTS, Blocks
+from widerank_export.graph.tuning.blocks import Blocks
 from widerank_export.graph.tuning.towers import TowerWeights, distil_towers
 
-_BLOCKS = 64, 1280
+_BLOCKS = 32, 768
+_REQUESTS, _CANDIDATES = 32, 64
 
 
 def distil(
@@ -43,9 +44,10 @@ def distil(
     inputs = [
         _side_by_side(build, x) for x in (of_request, of_candidate, *[of_pair] * bool(of_pair))
     ]
-    blocks = Blocks(sampler, teacher, int(np.clip(len(sampler.data.train) // 64, *_BLOCKS)))
+    count = int(np.clip(len(sampler.data.train) // 128, *_BLOCKS))
+    blocks = Blocks(sampler, teacher, (count, _REQUESTS, _CANDIDATES))
     batch = blocks.batch(folder, student, list(filter(None, inputs)))
-    nothing = torch.zeros(len(batch), REQUESTS, 1, 1)
+    nothing = torch.zeros(count, _REQUESTS, 1, 1)
     features = [batch.inputs[str(x.name)] if x else nothing for x in inputs]
     # An imported model may take the log of a missing number, or the mean of an empty list.
     for place, (x, tensor) in enumerate(zip(inputs, features, strict=True)):

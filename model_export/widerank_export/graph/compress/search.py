@@ -22,7 +22,7 @@ from widerank_export.graph.files import GraphFolder
 from widerank_export.graph.graph import is_dense, operands, weights
 from widerank_export.graph.samples import Sampler
 from widerank_export.graph.split import write_split
-from widerank_export.graph.tuning.blocks import Blocks
+from widerank_export.graph.tuning.blocks import Batch, Blocks
 from widerank_export.graph.tuning.tune import tune
 
 _CALIBRATION_ROWS = 6_000, 24_000
@@ -30,9 +30,11 @@ _CALIBRATION_VALUES = 40_000_000  # Every dense layer's inputs are in memory at 
 _LEAST_SAVED = 80  # Microseconds a request. For less, nothing is cut or fine-tuned.
 _FIRST_ERROR = 0.015  # Before fine-tuning, as a share of the logits' spread within a list.
 _AIM = 0.92  # Of the nearest limit.
-_SMALL_ERROR = 0.012
+_SMALL_ERROR = 0.007  # After fine-tuning. Alone, it is within the limits.
 _MOST_CUTS = 5
 _BLOCKS = 64, 640
+_BLOCK = 16, 32  # Requests and candidates.
+_ROWS_FOR_A_BLOCK = 24
 _BLOCKS_FOR_A_STEP = 3
 _LEAST_GAIN = 0.12  # Of the time. A cut that is closer to one already tried is not worth trying.
 _UNJUDGED = Damage(1, 1, 0)
@@ -52,6 +54,7 @@ class _Student:
     work: float = 1
     error: float = 0
     """What `Cutter.plan` was allowed, before fine-tuning."""
+    tuned_error: float = 0
     damage: Damage = _UNJUDGED
 
     @property
@@ -88,6 +91,7 @@ class _Search:
     ) -> None:
         self._folder, self._sampler, self._rows, self._gate = folder, sampler, rows, gate
         self._whole = Cuttable(graph, sampler.varying)
+        self._roundings = list(_Rounding)
         self._written: Graph | None = None
         self.trials: list[Trial] = []
 
@@ -101,44 +105,56 @@ class _Search:
     def _cut(self) -> bool:
         """Whether a cut network was confirmed. Each trial's damage sets the next one's error."""
         whole, folder = self._whole, self._folder
-        count = min(whole.most_saved(), len(self._sampler.data.train) // 24)
-        blocks = Blocks(self._sampler, Graphs(folder.path, "fp32"), int(np.clip(count, *_BLOCKS)))
+        count = min(whole.most_saved(), len(self._sampler.data.train) // _ROWS_FOR_A_BLOCK)
+        shape = int(np.clip(count, *_BLOCKS)), *_BLOCK
+        blocks = Blocks(self._sampler, Graphs(folder.path, "fp32"), shape)
         batch = blocks.batch(folder, whole.graph, whole.network.inputs)
-        cutter, roundings = Cutter(whole, batch), list(_Rounding)
-        passed: list[_Student] = []
-        error, failing = _FIRST_ERROR, math.inf
+        cutter, passed = Cutter(whole, batch), list[_Student]()
+
+        def gains(error: float) -> bool:
+            best = passed[-1].work if passed else 1
+            return cutter.work(cutter.plan(error**2)) < (1 - _LEAST_GAIN) * best
+
+        error, failing = _FIRST_ERROR if gains(_FIRST_ERROR) else 2 * _FIRST_ERROR, math.inf
         for turn in range(1, _MOST_CUTS + 1):
-            plan = cutter.plan(error**2)
-            if cutter.work(plan) > 1 - _LEAST_GAIN:
+            if not gains(error):
                 break
-            graph = cutter.cut(plan, folder, self._rows)
-            left = tune(partial(whole.network_of, graph), batch, len(batch) // _BLOCKS_FOR_A_STEP)
-            ranks = ", ".join(map(str, plan.ranks.values()))
-            name = "cut and fine-tuned" + (f" with ranks {ranks}" if ranks else "")
-            units = tuple(plan.widths.get(layer, layer.units) for layer in whole.layers)
-            cut = _Student(graph, name, units, cutter.work(plan), error)
-            student = self._tried(cut, roundings[0])
-            # If so small an error fails, the rounding may be to blame.
-            while not student.damage.passes and left < _SMALL_ERROR**2 and roundings[1:]:
-                finer = self._tried(cut, roundings[1])
-                if finer.damage.share_of_limit > student.damage.share_of_limit - 0.1:
-                    break
-                student, roundings = finer, roundings[1:]
+            student = self._rounded(self._tuned(cutter, batch, error))
             if student.damage.passes:
                 passed.append(student)
             else:
                 failing = error
             error = _next_error(student, passed[-1].error if passed else 0, failing)
-            is_cheaper = (
-                passed and cutter.work(cutter.plan(error**2)) < (1 - _LEAST_GAIN) * passed[-1].work
-            )
-            if passed and (turn >= _MOST_CUTS - 2 or not is_cheaper):
+            # Two turns are left over, in case the only one to pass fails on fresh lists.
+            if passed and (turn >= _MOST_CUTS - 2 or not gains(error)):
                 if self._confirmed(best := passed.pop()):
                     return True
                 if passed:
                     break
                 error, failing = 0.75 * best.error, best.error
         return any(map(self._confirmed, reversed(passed)))
+
+    def _tuned(self, cutter: Cutter, batch: Batch, error: float) -> _Student:
+        whole, plan = self._whole, cutter.plan(error**2)
+        graph = cutter.cut(plan, self._folder, self._rows)
+        left = tune(partial(whole.network_of, graph), batch, len(batch) // _BLOCKS_FOR_A_STEP)
+        ranks = ", ".join(map(str, plan.ranks.values()))
+        name = "cut and fine-tuned" + (f" with ranks {ranks}" if ranks else "")
+        units = tuple(plan.widths.get(layer, layer.units) for layer in whole.layers)
+        return _Student(graph, name, units, cutter.work(plan), error, left**0.5)
+
+    def _rounded(self, cut: _Student) -> _Student:
+        """If the damage is more than the cut explains, round less, here and in later trials."""
+        student = self._tried(cut, self._roundings[0])
+        for rounding in self._roundings[1:]:
+            damage = student.damage
+            if damage.passes or damage.share_of_limit < cut.tuned_error / _SMALL_ERROR:
+                break
+            finer = self._tried(cut, rounding)
+            if finer.damage.share_of_limit < 0.8 * damage.share_of_limit:
+                student = finer
+                self._roundings = self._roundings[self._roundings.index(rounding) :]
+        return student
 
     def _uncut(self) -> _Student:
         return _Student(self._whole.graph, "uncut", tuple(x.units for x in self._whole.layers))

@@ -19,11 +19,8 @@ from widerank_export.graph.lists import Lists, of_candidates
 from widerank_export.graph.samples import Sampler
 from widerank_export.graph.split import write_split
 
-REQUESTS, CANDIDATES = 16, 32
-PAIRS = REQUESTS * CANDIDATES
-
-_DRAWN = 80  # For a block's candidates.
-_BLOCKS_AT_ONCE = 128
+_DRAWN = 2.5  # For each of a block's candidates.
+_ROWS_AT_ONCE = 8192
 _ODD_SHARE = 0.35
 _PROBE = "probe"
 
@@ -49,13 +46,14 @@ class Batch:
 
     def pairs(self) -> Self:
         """One block of a single pair for each request: mostly its best candidate by some head."""
-        blocks, requests = torch.cartesian_prod(torch.arange(len(self)), torch.arange(REQUESTS)).T
+        *shape, _ = self.logits.shape
+        blocks, requests = torch.cartesian_prod(*map(torch.arange, shape[:2])).T
         heads = (blocks + requests) % self.logits.shape[-1]
         best = self.logits[blocks, requests, :, heads].argmax(1)
         candidates = torch.where(requests % 4 == 0, requests, best)
 
         def picked(tensor: Tensor) -> Tensor:
-            whole = tensor.expand(-1, REQUESTS, CANDIDATES, *tensor.shape[3:])
+            whole = tensor.expand(*shape, *tensor.shape[3:])
             return whole[blocks, requests, candidates][:, None, None]
 
         inputs = {name: picked(tensor) for name, tensor in self.inputs.items()}
@@ -69,24 +67,27 @@ class Batch:
 
 
 class Blocks:
-    def __init__(self, sampler: Sampler, teacher: Graphs, count: int) -> None:
+    def __init__(self, sampler: Sampler, teacher: Graphs, shape: tuple[int, int, int]) -> None:
+        """`shape` is the number of blocks, and of requests and of candidates in each."""
         train, self._teacher = sampler.data.train, teacher
-        self.count, self.varying = count, sampler.varying
-        self._requests = _partly_odd(sampler, sampler.logged(train, count * REQUESTS))
+        self.count, self._asking, self._offered = shape
+        self.varying = sampler.varying
+        self._requests = _partly_odd(sampler, sampler.logged(train, self.count * self._asking))
         self._candidates = self._contenders(sampler)
 
     def _contenders(self, sampler: Sampler) -> Rows:
         """Only the top of a list decides its order. So half of a block's candidates are the best
         of many for two other requests, and the rest are any."""
-        train, half = sampler.data.train, CANDIDATES // 2
-        drawn = sampler.logged(train, self.count * _DRAWN)
+        train, half = sampler.data.train, self._offered // 2
+        many = int(_DRAWN * self._offered)
+        drawn = sampler.logged(train, self.count * many)
         drawn = _partly_odd(sampler, drawn.replaced(sampler.candidates(train, drawn.size)))
         logits = self._scored(self._teacher, sampler.logged(train, 2 * self.count), drawn).mean(1)
         logits = logits[:, half:] - logits.mean(1, keepdims=True)
         merits = (logits / (logits.std((0, 1)) + 1e-9)).max(2)
         best = half + np.argsort(-merits, 1)[:, :half]
         places = np.hstack([np.tile(np.arange(half), (self.count, 1)), best])
-        return drawn.take((places + _DRAWN * np.arange(self.count)[:, None]).ravel())
+        return drawn.take((places + many * np.arange(self.count)[:, None]).ravel())
 
     def batch(self, folder: GraphFolder, graph: Graph, values: list[Value]) -> Batch:
         """All the blocks, with these values of a measured graph as the inputs."""
@@ -94,8 +95,8 @@ class Blocks:
         of_candidates = [value for value in values if is_of_candidate(value, self.varying)]
         found: dict[Value, Array] = {}
         for chosen, rows, shape in (
-            (of_requests, self._requests, (self.count, REQUESTS, 1)),
-            (of_candidates, self._candidates, (self.count, 1, CANDIDATES)),
+            (of_requests, self._requests, (self.count, self._asking, 1)),
+            (of_candidates, self._candidates, (self.count, 1, self._offered)),
         ):
             (seen,) = folder.run(graph, chosen, rows)
             found |= {x: seen[x].reshape(*shape, *row_shape(x)) for x in chosen}
@@ -107,7 +108,7 @@ class Blocks:
     @cached_property
     def _targets(self) -> tuple[Tensor, Tensor]:
         logits = torch.from_numpy(self._scored(self._teacher, self._requests, self._candidates))
-        places = logits.argsort(2).argsort(2) / (CANDIDATES - 1)
+        places = logits.argsort(2).argsort(2) / (self._offered - 1)
         spread = logits.std(2).mean((0, 1)) + 1e-6
         return logits, (0.15 + 5 * places**5).sqrt() / spread
 
@@ -130,8 +131,9 @@ class Blocks:
     def _scored(self, graphs: Graphs, requests: Rows, candidates: Rows) -> Array:
         """[blocks, requests, candidates, outputs], with a few blocks' item rows at a time."""
         asking, offered, parts = requests.size // self.count, candidates.size // self.count, []
-        for start in range(0, self.count, _BLOCKS_AT_ONCE):
-            stop = min(start + _BLOCKS_AT_ONCE, self.count)
+        step = _ROWS_AT_ONCE // offered
+        for start in range(0, self.count, step):
+            stop = min(start + step, self.count)
             pool = candidates.take(slice(start * offered, stop * offered))
             rows = requests.take(slice(start * asking, stop * asking))
             picks = np.arange(pool.size, dtype=np.int32).reshape(-1, offered).repeat(asking, 0)

@@ -10,13 +10,13 @@ from torch import Tensor, nn
 from widerank.features.contract import Array
 from widerank_export.graph.tuning.blocks import Batch
 
-_RANK = 48
+_RANK = 32
 _RANK_PER_HEAD = 8  # For each head after the first.
-_HIDDEN = 64
-_BLOCKS_A_STEP = 8
-_EPOCHS = 10
+_HIDDEN, _HIDDEN_OF_PAIR = 128, 64  # A pair's tower runs for each candidate.
+_BLOCKS_A_STEP = 4
+_EPOCHS = 12
 _FEWEST_STEPS = 300
-_RATE, _RATE_INPUTS = 8e-3, 100  # A layer with more inputs learns more slowly, in proportion.
+_RATE, _RATE_INPUTS = 5e-3, 100  # A layer with more inputs learns more slowly, in proportion.
 
 Dense = tuple[Array, Array]
 """A layer's weight, [inputs, outputs], and its bias."""
@@ -32,9 +32,9 @@ class TowerWeights:
 
 
 def distil_towers(features: list[Tensor], batch: Batch, seed: int) -> list[TowerWeights]:
-    """A tower for each of `features`, which have the blocks of `batch`.
+    """A tower for each of `features`: the request's, the candidate's and perhaps the pair's.
 
-    The first tower is the request's, and gives a [rank, heads] matrix. A candidate has one vector
+    The request's gives a [rank, heads] matrix. A candidate has one vector
     for all heads: the sum of the other towers'. Their product is the logits.
     """
     heads = batch.logits.shape[-1]
@@ -43,7 +43,8 @@ def distil_towers(features: list[Tensor], batch: Batch, seed: int) -> list[Tower
     standard = Batch({}, (batch.logits - levels) / spreads, batch.weights * spreads)
     with torch.random.fork_rng([]), torch.enable_grad():
         torch.manual_seed(seed)
-        towers = [_Tower(features[0], rank * heads), *(_Tower(x, rank) for x in features[1:])]
+        sizes = (_HIDDEN, rank * heads), (_HIDDEN, rank), (_HIDDEN_OF_PAIR, rank)
+        towers = [_Tower(x, *size) for x, size in zip(features, sizes, strict=False)]
         _fit(towers, standard, rank)
     request, candidate, *others = towers
     gains = np.tile(spreads.numpy(), rank) * rank**-0.5
@@ -57,19 +58,19 @@ def distil_towers(features: list[Tensor], batch: Batch, seed: int) -> list[Tower
 
 
 class _Tower(nn.Module):
-    def __init__(self, features: Tensor, width: int) -> None:
+    def __init__(self, features: Tensor, hidden: int, width: int) -> None:
         super().__init__()
         rows = features.flatten(0, -2)
         self.mean, deviation = rows.mean(0), rows[:4096].std(0)
         # Inputs are scaled only half-way to unit variance, since those that vary more matter more.
         self.spread = (deviation * deviation.mean()).sqrt() + 1e-2 * deviation.mean() + 1e-9
         self.inputs = (features.flatten(1, 2) - self.mean).div_(self.spread)
-        self.first = nn.Linear(rows.shape[1], _HIDDEN + width)
+        self.first = nn.Linear(rows.shape[1], hidden + width)
         self.first.weight.data *= 0.3  # What is left of a random start is noise in the order.
-        self.second = nn.Linear(_HIDDEN, width)
+        self.second = nn.Linear(hidden, width)
 
     def forward(self, blocks: Tensor) -> Tensor:
-        hidden, linear = self.first(self.inputs[blocks]).tensor_split([_HIDDEN], -1)
+        hidden, linear = self.first(self.inputs[blocks]).tensor_split([self.second.in_features], -1)
         vectors: Tensor = linear + self.second(hidden.relu())
         return vectors
 
@@ -78,9 +79,10 @@ class _Tower(nn.Module):
         first, second = (layer.weight.detach().numpy().T for layer in (self.first, self.second))
         first = first / self.spread.numpy()[:, None]
         bias = self.first.bias.detach().numpy() - self.mean.numpy() @ first
+        hidden = len(second)
         return TowerWeights(
-            linear=(gain * first[:, _HIDDEN:], gain * bias[_HIDDEN:] + shift),
-            hidden=(first[:, :_HIDDEN], bias[:_HIDDEN]),
+            linear=(gain * first[:, hidden:], gain * bias[hidden:] + shift),
+            hidden=(first[:, :hidden], bias[:hidden]),
             output=(gain * second, gain * self.second.bias.detach().numpy()),
         )
 

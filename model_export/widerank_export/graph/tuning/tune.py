@@ -7,12 +7,12 @@ from onnx_ir import Node, Value
 from torch import Tensor
 
 from widerank_export.graph.graph import operands
-from widerank_export.graph.tuning.blocks import PAIRS, Batch
+from widerank_export.graph.tuning.blocks import Batch
 from widerank_export.graph.tuning.network import Network, Sample, is_linear
 
 _BLOCKS_A_STEP = 4
 _WARM_UP = 15
-_RATE = 0.08
+_RATE = 3.6
 _OTHER_RATE = 0.5
 _DIRECTIONS = 32  # The strongest of a moment, which are all that is evened out.
 _DAMPING = 3
@@ -57,7 +57,7 @@ class _Linear:
         self.change = torch.zeros(len(covariance) + 1, len(influence), requires_grad=True)
         # The more directions, the noisier a step's gradient is in each.
         directions = self._before.reach * self._after.reach + _FEWEST
-        self.rate = _RATE * (error * PAIRS * _BLOCKS_A_STEP) ** 0.5 / directions
+        self.rate = _RATE * error**0.5 / directions
 
     def constants(self) -> Iterator[tuple[Value, Tensor]]:
         change = self._after(self.change.T).T
