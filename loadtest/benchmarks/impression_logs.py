@@ -80,7 +80,7 @@ def videos_split(data: Path) -> Split:
 
 
 def videos_with_tables(data: Path) -> Split:
-    """KuaiRand with all 29 user features that vary, and a table of videos: 37 features in all."""
+    """KuaiRand with all 29 user features that vary, and a table of videos."""
     rows, folder = videos(data), WORK / "data" / "kuairand-tables"
     of_videos = ["author_id", "tag", "duration"]
     cuts = (rows["timestamp"][int(share * len(rows))] for share in (0.9, 0.95))

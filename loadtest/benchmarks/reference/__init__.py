@@ -1,1 +1,1 @@
-"""The reference workload: a synthetic log of the Wide & Deep paper's size, and its models."""
+"""The benchmarks' models, of the Wide & Deep paper's size, and the synthetic log of most."""
