@@ -53,12 +53,12 @@ class _Linear:
     """Those that it reads and writes."""
     rows: float
     """In one request; 0 if it runs once."""
-    is_dense: bool
+    can_round: bool
 
     def time(self, inputs: int, outputs: int) -> float:
         if not self.rows:
             return _REQUEST_WEIGHT * inputs * outputs
-        kernels = (_INT8, _FLOAT) if self.is_dense else (_FLOAT,)
+        kernels = (_INT8, _FLOAT) if self.can_round else (_FLOAT,)
         return _NODE + self.rows * min(_row_time(kernel, inputs, outputs) for kernel in kernels)
 
 
@@ -68,9 +68,9 @@ def _row_time(kernel: tuple[float, float, float], inputs: int, outputs: int) -> 
 
 
 class Cost:
-    """Of a measured graph once it is in int8."""
+    """Of a measured graph: in int8 wherever that is faster, or else all in floats."""
 
-    def __init__(self, graph: Graph, layers: Sequence[Layer], varying: Side) -> None:
+    def __init__(self, graph: Graph, layers: Sequence[Layer], varying: Side, int8: bool) -> None:
         layer_of = {value: layer for layer in layers for value in layer.values}
         self._linear: dict[Node, _Linear] = {}
         self._others = dict.fromkeys([None, *layers], 0.0)
@@ -84,7 +84,9 @@ class Cost:
                 x, weight, *_ = operands(node)
                 around = layer_of.get(x), layer_of.get(output)
                 rows *= prod(row_shape(output)[:-1])
-                self._linear[node] = _Linear(array(weight).shape, around, rows, is_dense(node))
+                self._linear[node] = _Linear(
+                    array(weight).shape, around, rows, int8 and is_dense(node)
+                )
             elif share == 1 and node.op_type != "Relu":  # That is part of the node before it.
                 values = rows * prod(row_shape(output)) * _SLOWER.get(node.op_type, 1)
                 self._others[layer_of.get(output)] += _VALUE * values

@@ -35,7 +35,7 @@ class Cuttable:
         ]
         producers = [node for layer in self.layers for node in (*layer.producers, *layer.between)]
         self.network = Network(graph, [*producers, *self.dense])
-        self.cost = Cost(graph, self.layers, varying)
+        self.cost = Cost(graph, self.layers, varying, int8=True)
         self._outside = {x.outputs[0].name for x in graph if x not in self.network.operations}
 
     def network_of(self, cut: Graph) -> Network:
@@ -72,8 +72,13 @@ class Cutter:
         return best
 
     def work(self, plan: Plan) -> float:
-        """The share of the time that is left."""
-        return self._cost(plan) / self._cost(Plan())
+        """As a share of the time that the uncut graph takes in int8."""
+        return self._cost(plan) / self._cuttable.cost(Plan())
+
+    def keep_floats(self) -> None:
+        """From now on, plan for a graph that will not be rounded."""
+        whole = self._cuttable
+        self._cost = Cost(whole.graph, whole.layers, whole.varying, int8=False)
 
     def error(self, plan: Plan) -> float:
         of_ranks = sum(self._spectra[node].errors[rank] for node, rank in plan.ranks.items())

@@ -58,6 +58,7 @@ def quantisable(graph: Graph, varying: Side, everywhere: bool) -> list[Node]:
         if per_candidate(output, varying):
             writers = layer_of[node].producers if node in layer_of else ()
             reads_bytes = any(writer in chosen or _is_of_item(writer) for writer in writers)
+            reads_bytes &= inputs >= 2 * _THINNEST
             gains = min(inputs, outputs) >= (BLOCK if reads_bytes else _THINNEST)
         else:
             is_large = inputs * outputs >= _FEWEST_WEIGHTS[varying in sides(output)]

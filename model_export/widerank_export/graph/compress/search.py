@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import Enum
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from onnx_ir import Graph
@@ -12,7 +12,7 @@ from onnx_ir import Graph
 from widerank.features.contract import Rows
 from widerank.repository.manifest import Trial
 from widerank.runtime.graphs import Graphs
-from widerank_export.graph.compress.cost import BLOCK
+from widerank_export.graph.compress.cost import BLOCK, Plan
 from widerank_export.graph.compress.cuts import Cuttable, Cutter
 from widerank_export.graph.compress.gate import Damage, Gate
 from widerank_export.graph.compress.layers import per_candidate
@@ -28,7 +28,8 @@ from widerank_export.graph.tuning.tune import tune
 _CALIBRATION_ROWS = 6_000, 24_000
 _CALIBRATION_VALUES = 40_000_000  # Every dense layer's inputs are in memory at once.
 _LEAST_SAVED = 80  # Microseconds a request. For less, nothing is cut or fine-tuned.
-_FIRST_ERROR = 0.015  # Before fine-tuning, as a share of the logits' spread within a list.
+# Before fine-tuning, as a share of the logits' spread within a list. The least that gains is first.
+_FIRST_ERRORS = 0.015, 0.03, 0.06
 _AIM = 0.92  # Of the nearest limit.
 _SMALL_ERROR = 0.007  # After fine-tuning. Alone, it is within the limits.
 _MOST_CUTS = 5
@@ -91,35 +92,46 @@ class _Search:
     ) -> None:
         self._folder, self._sampler, self._rows, self._gate = folder, sampler, rows, gate
         self._whole = Cuttable(graph, sampler.varying)
-        self._roundings = list(_Rounding)
         self._written: Graph | None = None
         self.trials: list[Trial] = []
 
     def run(self) -> None:
-        if self._whole.most_saved() >= _LEAST_SAVED and self._cut():
+        cuts = self._whole.most_saved() >= _LEAST_SAVED
+        if cuts and self._cut(rounded=True):
             return
         for rounding in (_Rounding.EVERYWHERE, _Rounding.PER_CANDIDATE):
-            if self._confirmed(self._tried(self._uncut(), rounding)):
+            if self._confirmed(uncut := self._tried(self._uncut(), rounding)):
                 return
+        if cuts and not self._cut(rounded=False) and self._written is not uncut.graph:
+            self._write(uncut.graph)
+            self.trials.append(uncut.trial)
 
-    def _cut(self) -> bool:
-        """Whether a cut network was confirmed. Each trial's damage sets the next one's error."""
+    @cached_property
+    def _lessons(self) -> tuple[Batch, Cutter]:
         whole, folder = self._whole, self._folder
         count = min(whole.most_saved(), len(self._sampler.data.train) // _ROWS_FOR_A_BLOCK)
         shape = int(np.clip(count, *_BLOCKS)), *_BLOCK
         blocks = Blocks(self._sampler, Graphs(folder.path, "fp32"), shape)
         batch = blocks.batch(folder, whole.graph, whole.network.inputs)
-        cutter, passed = Cutter(whole, batch), list[_Student]()
+        return batch, Cutter(whole, batch)
+
+    def _cut(self, rounded: bool) -> bool:
+        """Whether a cut network was confirmed. Each trial's damage sets the next one's error."""
+        _, cutter = self._lessons
+        if not rounded:
+            cutter.keep_floats()
+        uncut, passed = cutter.work(Plan()), list[_Student]()
 
         def gains(error: float) -> bool:
-            best = passed[-1].work if passed else 1
+            best = passed[-1].work if passed else uncut
             return cutter.work(cutter.plan(error**2)) < (1 - _LEAST_GAIN) * best
 
-        error, failing = _FIRST_ERROR if gains(_FIRST_ERROR) else 2 * _FIRST_ERROR, math.inf
+        error, failing = next(filter(gains, _FIRST_ERRORS), 0.0), math.inf
         for turn in range(1, _MOST_CUTS + 1):
             if not gains(error):
                 break
-            student = self._rounded(self._tuned(cutter, batch, error))
+            cut = self._tuned(error)
+            student = self._rounded(cut) if rounded else self._tried(cut, _Rounding.NONE)
             if student.damage.passes:
                 passed.append(student)
             else:
@@ -134,8 +146,9 @@ class _Search:
                 error, failing = 0.75 * best.error, best.error
         return any(map(self._confirmed, reversed(passed)))
 
-    def _tuned(self, cutter: Cutter, batch: Batch, error: float) -> _Student:
-        whole, plan = self._whole, cutter.plan(error**2)
+    def _tuned(self, error: float) -> _Student:
+        (batch, cutter), whole = self._lessons, self._whole
+        plan = cutter.plan(error**2)
         graph = cutter.cut(plan, self._folder, self._rows)
         left = tune(partial(whole.network_of, graph), batch, len(batch) // _BLOCKS_FOR_A_STEP)
         ranks = ", ".join(map(str, plan.ranks.values()))
@@ -144,16 +157,15 @@ class _Search:
         return _Student(graph, name, units, cutter.work(plan), error, left**0.5)
 
     def _rounded(self, cut: _Student) -> _Student:
-        """If the damage is more than the cut explains, round less, here and in later trials."""
-        student = self._tried(cut, self._roundings[0])
-        for rounding in self._roundings[1:]:
+        """If the damage is more than the cut explains, round less."""
+        student = self._tried(cut, _Rounding.EVERYWHERE)
+        # In floats, a network takes up to three times as long.
+        for rounding in (_Rounding.PER_CANDIDATE, *[_Rounding.NONE] * (cut.work < 0.25)):
             damage = student.damage
-            if damage.passes or damage.share_of_limit < cut.tuned_error / _SMALL_ERROR:
-                break
-            finer = self._tried(cut, rounding)
-            if finer.damage.share_of_limit < 0.8 * damage.share_of_limit:
-                student = finer
-                self._roundings = self._roundings[self._roundings.index(rounding) :]
+            if not damage.passes and damage.share_of_limit > cut.tuned_error / _SMALL_ERROR:
+                student = min(
+                    student, self._tried(cut, rounding), key=lambda x: x.damage.share_of_limit
+                )
         return student
 
     def _uncut(self) -> _Student:
