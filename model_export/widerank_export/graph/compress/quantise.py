@@ -29,12 +29,12 @@ from widerank_export.graph.graph import (
 
 _CONTRIB = "com.microsoft"
 _THINNEST = 48
-_THINNEST_OF_A_SIDE = 112  # With fewer units, its rounding errors do not average out.
+_THINNEST_SAFE = 112  # With fewer units, its rounding errors do not average out.
 # For a request's layer and for an item's. On one row, two more nodes cost more than they save.
 _FEWEST_WEIGHTS = {False: 100_000, True: 10_000}
 # How far the units' ranges are evened out, from 0 to 1. At 1 every unit would use all 8 bits,
 # but the next layer's weights would be uneven, and units that rarely fire would be clipped.
-_EVENNESS = 0.5
+_EVENNESS = 0.8
 
 
 @dataclass(frozen=True)
@@ -47,11 +47,12 @@ class _Bytes:
 
 
 def quantisable(graph: Graph, varying: Side, everywhere: bool) -> list[Node]:
-    """The layers that run for each candidate; with `everywhere`, the large ones of one side too.
+    """The wide layers that run for each candidate; with `everywhere`, all that would be faster.
 
     A thin layer is no faster in int8, unless what it reads can then stay in bytes.
     """
     layer_of = {node: layer for layer in rectified_layers(graph) for node in layer.consumers}
+    thinnest = _THINNEST if everywhere else _THINNEST_SAFE
     chosen: list[Node] = []
     for node in filter(is_dense, graph):
         (inputs, outputs), output = weights(node)[0].shape, node.outputs[0]
@@ -59,10 +60,10 @@ def quantisable(graph: Graph, varying: Side, everywhere: bool) -> list[Node]:
             writers = layer_of[node].producers if node in layer_of else ()
             reads_bytes = any(writer in chosen or _is_of_item(writer) for writer in writers)
             reads_bytes &= inputs >= 2 * _THINNEST
-            gains = min(inputs, outputs) >= (BLOCK if reads_bytes else _THINNEST)
+            gains = min(inputs, outputs) >= (BLOCK if reads_bytes else thinnest)
         else:
             is_large = inputs * outputs >= _FEWEST_WEIGHTS[varying in sides(output)]
-            gains = everywhere and is_large and min(inputs, outputs) >= _THINNEST_OF_A_SIDE
+            gains = everywhere and is_large and min(inputs, outputs) >= _THINNEST_SAFE
         if gains:
             chosen.append(node)
     return chosen

@@ -43,7 +43,7 @@ _UNJUDGED = Damage(1, 1, 0)
 
 class _Rounding(Enum):
     EVERYWHERE = "int8"
-    PER_CANDIDATE = "int8 per candidate only"
+    WIDE = "int8 in the wide layers for each candidate"
     NONE = "floats"
 
 
@@ -99,7 +99,7 @@ class _Search:
         cuts = self._whole.most_saved() >= _LEAST_SAVED
         if cuts and self._cut(rounded=True):
             return
-        for rounding in (_Rounding.EVERYWHERE, _Rounding.PER_CANDIDATE):
+        for rounding in (_Rounding.EVERYWHERE, _Rounding.WIDE):
             if self._confirmed(uncut := self._tried(self._uncut(), rounding)):
                 return
         if cuts and not self._cut(rounded=False) and self._written is not uncut.graph:
@@ -160,7 +160,7 @@ class _Search:
         """If the damage is more than the cut explains, round less."""
         student = self._tried(cut, _Rounding.EVERYWHERE)
         # In floats, a network takes up to three times as long.
-        for rounding in (_Rounding.PER_CANDIDATE, *[_Rounding.NONE] * (cut.work < 0.25)):
+        for rounding in (_Rounding.WIDE, *[_Rounding.NONE] * (cut.work < 0.25)):
             damage = student.damage
             if not damage.passes and damage.share_of_limit > cut.tuned_error / _SMALL_ERROR:
                 student = min(

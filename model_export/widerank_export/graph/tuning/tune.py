@@ -19,7 +19,7 @@ _DAMPING = 3
 _FEWEST = 500  # Added to a layer's directions, so that a small one's steps are not too long.
 _SAMPLE_BLOCKS = 192
 _MOST_ROUNDS = 4
-_WORTH_REPEATING = 0.4  # The share of the error that a round may leave.
+_WORTH_REPEATING = 0.6  # The share of the error that a round may leave.
 
 
 class _Whitening:
