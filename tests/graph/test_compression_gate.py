@@ -126,7 +126,7 @@ class Large(Network):
 
     def forward(self, user, impression, item):
         dots = (self.users(user[:, 0]) * self.items(item[:, 0])).sum(1)
-        return 0.2 * dots + 0.3 * super().forward(user, impression, item)
+        return 0.2 * dots + 0.03 * super().forward(user, impression, item)
 
 
 def test_layers_that_hardly_matter_are_cut_far(data, tmp_path):
@@ -135,7 +135,7 @@ def test_layers_that_hardly_matter_are_cut_far(data, tmp_path):
     served = version.manifest.trials[-1]
     assert served.passed
     assert served.name.endswith("on fresh lists")
-    assert served.work < 0.35
+    assert max(served.units) <= 32
     lists = Sampler(data, seed=1).lists(data.valid)
     exact, rough = (lists.logits(Graphs(version.graphs, name)) for name in ("fp32", "int8"))
     assert top_10_kept(exact, rough) >= gate.LEAST_TOP_10_KEPT

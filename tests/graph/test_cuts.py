@@ -17,6 +17,7 @@ from widerank_export.graph.compress.cuts import Cuttable, Cutter
 from widerank_export.graph.distribute import distribute
 from widerank_export.graph.export import write_exact
 from widerank_export.graph.files import GraphFolder
+from widerank_export.graph.graph import is_mixed
 from widerank_export.graph.split import write_split
 from widerank_export.graph.trace import trace
 from widerank_export.graph.tuning.blocks import Blocks
@@ -137,6 +138,33 @@ class Gated(nn.Module):
     def forward(self, *codes):
         x = self.first(self.table(torch.cat(codes, 1).long()).flatten(1))
         return self.heads(x + self.block(x))
+
+
+class CrossLayers(nn.Module):
+    """The second layer reads a wide value of both sides, and has no units to remove."""
+
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(9, 16)
+        self.layers = nn.ModuleList(nn.Linear(144, 144) for _ in range(2))
+        self.head = nn.Linear(144, 1)
+
+    def forward(self, *codes):
+        x = first = self.table(torch.cat(codes, 1).long()).flatten(1)
+        for layer in self.layers:
+            x = first * layer(x) + x
+        return self.head(x.tanh())
+
+
+def test_a_cross_layer_is_cut_by_rank_from_one_sided_inputs(tmp_path):
+    torch.manual_seed(0)
+    graph = trace(CrossLayers().eval(), ROWS)
+    write_exact(GraphFolder(tmp_path), graph, ROWS, rewrite=True)
+    case = Case(tmp_path, graph)
+    assert not any(map(is_mixed, case.whole.network.inputs))
+    (node,) = case.whole.dense
+    low, high = (case.error(case.cut(Plan(ranks={node: rank}))) for rank in (16, 80))
+    assert high < 0.3 * low
 
 
 @pytest.mark.parametrize(

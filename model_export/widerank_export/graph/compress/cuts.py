@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from math import prod
 
-from onnx_ir import Graph, Node
+from onnx_ir import DataType, Graph, Node, Value
 
 from widerank.features.contract import Rows
 from widerank.features.spec import Side
@@ -12,13 +13,14 @@ from widerank_export.graph.compress.factorise import Spectrum
 from widerank_export.graph.compress.layers import Layer, hidden_layers, per_candidate
 from widerank_export.graph.compress.prune import Ranking, ShortcutRanking, widths
 from widerank_export.graph.files import GraphFolder
-from widerank_export.graph.graph import is_dense, trim, weights
-from widerank_export.graph.tuning.blocks import Batch
+from widerank_export.graph.graph import is_dense, row_shape, sides, trim, weights
+from widerank_export.graph.tuning.blocks import Batch, is_of_candidate
 from widerank_export.graph.tuning.network import Network, differentiable
 
 _PRICES = 1e-12, 1.0  # Of a microsecond, in `Batch.error`.
 _HALVINGS = 11
 _SWEEPS = 3
+_WIDEST_PAIR_INPUT = 128
 
 
 class Cuttable:
@@ -34,9 +36,23 @@ class Cuttable:
             if min(weights(node)[0].shape) > 2 * BLOCK
         ]
         producers = [node for layer in self.layers for node in (*layer.producers, *layer.between)]
-        self.network = Network(graph, [*producers, *self.dense])
+        self.network = self._network({*producers, *self.dense}, tunable)
         self.cost = Cost(graph, self.layers, varying, int8=True)
         self._outside = {x.outputs[0].name for x in graph if x not in self.network.operations}
+
+    def _network(self, first: set[Node], tunable: set[Node]) -> Network:
+        """It starts early enough that no wide input has to be stored for every pair."""
+        while True:
+            network = Network(self.graph, first)
+            wide = filter(self._is_too_wide, network.inputs)
+            if not (earlier := tunable.intersection(value.producer() for value in wide)):
+                return network
+            first |= earlier
+
+    def _is_too_wide(self, value: Value) -> bool:
+        if self.varying not in sides(value) or is_of_candidate(value, self.varying):
+            return False
+        return value.dtype is not DataType.FLOAT or prod(row_shape(value)) > _WIDEST_PAIR_INPUT
 
     def network_of(self, cut: Graph) -> Network:
         """The same part of a copy that has been cut. It has the same inputs."""
@@ -44,6 +60,8 @@ class Cuttable:
 
     def most_saved(self) -> float:
         """In microseconds, if everything were cut as far as it can be."""
+        if any(map(self._is_too_wide, self.network.inputs)):
+            return 0
         narrowest = {layer: min(widths(layer), default=layer.units) for layer in self.layers}
         plans = (Plan(narrowest, ranks=x) for x in ({}, dict.fromkeys(self.dense, BLOCK)))
         return self.cost(Plan()) - min(map(self.cost, plans))

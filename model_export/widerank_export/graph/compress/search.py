@@ -113,6 +113,7 @@ class _Search:
         shape = int(np.clip(count, *_BLOCKS)), *_BLOCK
         blocks = Blocks(self._sampler, Graphs(folder.path, "fp32"), shape)
         batch = blocks.batch(folder, whole.graph, whole.network.inputs)
+        batch = batch.finite()
         return batch, Cutter(whole, batch)
 
     def _cut(self, rounded: bool) -> bool:

@@ -44,6 +44,15 @@ class Batch:
         inputs = {name: tensor[index] for name, tensor in self.inputs.items()}
         return type(self)(inputs, self.logits[index], self.weights[index])
 
+    def finite(self) -> Self:
+        """With 0 for NaN and infinities, and no weight on the pairs that had any."""
+        inputs, weights = dict(self.inputs), self.weights
+        for name, tensor in self.inputs.items():
+            if not (is_finite := tensor.isfinite()).all():
+                inputs[name] = tensor.nan_to_num(0, 0, 0)
+                weights = weights * is_finite.reshape(*tensor.shape[:3], -1).all(3, keepdim=True)
+        return type(self)(inputs, self.logits, weights)
+
     def pairs(self) -> Self:
         """One block of a single pair for each request: mostly its best candidate by some head."""
         *shape, _ = self.logits.shape

@@ -112,7 +112,9 @@ class Network:
             # With random signs, one backward pass gives the slopes of every row and head.
             signs = torch.randint(2, logits.shape, generator=random) * 2 - 1
             pull = signs * part.weights * pairs.logits.numel() ** -0.5
-            slopes = torch.autograd.grad(logits, [values[x] for x in outputs], pull)
+            slopes = torch.autograd.grad(
+                logits, [values[x] for x in outputs], pull, materialize_grads=True
+            )
             for value, slope in zip(outputs, slopes, strict=True):
                 influences[value] = influences[value] + slope.flatten(0, -2).T @ slope.flatten(
                     0, -2
