@@ -52,6 +52,9 @@ class Contract(msgspec.Struct, frozen=True):
     value. Any other head's logit is the log-odds of its outcome."""
     raw: tuple[str, ...] = ()
     """The heads of an imported model whose output is served as it is, such as a regression's."""
+    fallback: tuple[float, ...] = ()
+    """For each head of an imported model, the logit that its graph gives in place of one that is
+    not finite."""
 
 
 def input_name(side: Side, encoding: Encoding) -> str:

@@ -8,7 +8,7 @@ from msgspec import Meta
 from widerank.ranking.query import Id
 from widerank.repository.policy import Rule
 
-Degradation = Literal["budget", "store"]
+Degradation = Literal["budget", "store", "not_finite"]
 
 
 class Item(msgspec.Struct, gc=False, omit_defaults=True, repr_omit_defaults=True):

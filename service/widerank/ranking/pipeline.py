@@ -95,6 +95,8 @@ class Pipeline:
         degraded: list[Degradation] = ["budget"] if scored < self.size else []
         if query.stale:
             degraded.append("store")
+        if (fallback := engine.version.manifest.contract.fallback) and (logits == fallback).any():
+            degraded.append("not_finite")
         unknown_ids = self._assembled.unknown_ids
         ranking = Ranking(request_id, engine.number, [], scored, degraded, unknown_ids, 0.0)
         ranking.unknown_user = self._assembled.unknown_user

@@ -5,6 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
+from typing import get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,7 @@ from prometheus_client import (
 )
 
 from widerank.features.tally import Tally
+from widerank.ranking.answer import Degradation
 from widerank.ranking.engine import Engine
 from widerank.ranking.result import Result
 from widerank.scheduling.job import Timings
@@ -103,7 +105,7 @@ class _Series:
             _REQUESTS.labels(name, label, version) for name in ("ok", "degraded")
         )
         self.reasons = {
-            name: _DEGRADED.labels(name, label, version) for name in ("budget", "store")
+            name: _DEGRADED.labels(name, label, version) for name in get_args(Degradation)
         }
         self.misses = _MISSES.labels(label, version)
         self.received, self.scored = (
@@ -117,12 +119,13 @@ class _Series:
     def count(self, answers: list[tuple[float, ...]]) -> None:
         """Each answer is a row of numbers, as `Recorder.record` makes it."""
         columns = np.array(answers, np.float64).T
-        took, budget, received, scored, score, over_budget, stale, *work = columns
-        degraded = np.maximum(over_budget, stale).sum().item()
+        took, budget, received, scored, score, over_budget, stale, not_finite, *work = columns
+        degraded = int(np.count_nonzero(over_budget + stale + not_finite))
         self.ok.inc(len(answers) - degraded)
         self.degraded.inc(degraded)
         self.reasons["budget"].inc(over_budget.sum().item())
         self.reasons["store"].inc(stale.sum().item())
+        self.reasons["not_finite"].inc(not_finite.sum().item())
         self.misses.inc((took > budget).sum().item())
         self.received.inc(received.sum().item())
         self.scored.inc(scored.sum().item())
@@ -177,6 +180,7 @@ class Recorder:
                 score,
                 "budget" in ranking.degraded,
                 "store" in ranking.degraded,
+                "not_finite" in ranking.degraded,
                 parse_seconds,
                 timings.encode,
                 timings.first_pass,

@@ -12,6 +12,7 @@ const MOST_NAMED = 30;
 const DEGRADED = {
   budget: "Degraded: the budget ran out before the model had scored every candidate.",
   store: "Degraded: live features from Redis may be out of date.",
+  not_finite: "Degraded: the model had no finite score for some candidates, which got its lowest.",
 };
 const MEANINGS = {
   probability: (head) => ["the predicted chance of ", head],

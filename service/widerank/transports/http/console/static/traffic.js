@@ -17,6 +17,7 @@ const ERRORS = {
 const DEGRADATIONS = {
   budget: "degraded: the model scored only some candidates in time",
   store: "degraded: live features from Redis may have been out of date",
+  not_finite: "degraded: the model had no finite score for some candidates",
 };
 
 let history = [];
