@@ -59,7 +59,8 @@ class Rollout:
         self.refusals: tuple[Refusal, ...] = ()
         self.schema = Schema(collected=tuple(settings.collected))
         cache_mb = settings.item_cache_mb // len(settings.sources)
-        options = EngineOptions(settings.provider, settings.precision == "fp32", cache_mb)
+        exact = settings.precision == "fp32"
+        options = EngineOptions(settings.provider, exact, cache_mb, settings.thread_count)
         self._label, self._folder = source.label, source.path
         self._log = model_log(__name__, source.label)
         self._loader = Loader(self.repository, options, store, observer, source)
