@@ -5,7 +5,7 @@ import pytest
 from tests.support.manual import PAGES, ROOT, Page
 
 
-@pytest.mark.parametrize("page", PAGES, ids=str)
+@pytest.mark.parametrize("page", [*PAGES, Page(ROOT / "CONTRIBUTING.md")], ids=str)
 def test_links_lead_to_files_and_headings(page):
     for link in map(urlsplit, page.links):
         if not link.scheme:
