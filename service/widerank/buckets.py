@@ -17,7 +17,7 @@ _TRANSFERS = 8
 _PIECE = 1 << 20
 _PART = 16 << 20  # S3 allows 10,000 parts, so this is enough for a file of 160 GB.
 
-_CREDENTIALS = "check the credentials and their permissions (see docs/object-storage.md)"
+_CREDENTIALS = "check the credentials and their permissions (see docs/deployment.md)"
 _T = TypeVar("_T")
 
 
@@ -177,7 +177,7 @@ def _cause(verb: str, text: str) -> str:
     if "redirect" in text.lower() or (code and code[1] == "AuthorizationHeaderMalformed"):
         return "the bucket is in another region; set AWS_REGION"
     if re.search(r"/latest/api/token|computeMetadata|/metadata/identity", text):
-        return "no credentials were found; set them as docs/object-storage.md says"
+        return "no credentials were found; set them as docs/deployment.md says"
     if number:
         remedy = _CREDENTIALS if number in (400, 401, 403) else "try again"
         return f"the store answered {number}{f' {code[1]}' if code else ''}; {remedy}"
@@ -186,7 +186,7 @@ def _cause(verb: str, text: str) -> str:
     if re.search(r"Encountered illegal|empty path segment|Invalid path", text, re.IGNORECASE):
         return "an object's name has a control character or an empty part; rename it"
     if verb == "open":
-        return "its settings are incomplete or wrong; see docs/object-storage.md"
+        return "its settings are incomplete or wrong; see docs/deployment.md"
     return "the store cannot be reached; check the network, the endpoint and its certificate"
 
 
