@@ -3,7 +3,7 @@
 import csv
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from widerank.errors import InputError
@@ -12,7 +12,9 @@ from widerank.features.spec import fold
 from widerank.features.values import id_token
 from widerank.signals.subjects import id_keys
 
-_HEADERS = ("id", "user", "user_id", "userid")
+_ID_COLUMNS = ("user_id", "userid")
+_HEADERS = (*_ID_COLUMNS, "id", "user")
+"""Among several columns, `id` may number the rows, so it is a header only when it is alone."""
 _ROUNDED = re.compile(r"-?\d\.\d+[eE]\+?\d\d")
 
 
@@ -30,14 +32,33 @@ def _listed_in(file: Path) -> list[str]:
         rows = list(csv.reader(content.decode("utf-8-sig").splitlines(), strict=True))
     except (UnicodeDecodeError, csv.Error):
         raise InputError(f"{file} is not UTF-8 text with an id on each line; save it so") from None
+    if any(cell.startswith("```") for row in rows for cell in row):
+        raise InputError(f"{file} has a Markdown code fence; keep only the ids")
+    lines = {number: row for number, row in enumerate(rows, 1) if "".join(row).strip()}
     ids = []
-    for number, row in enumerate(rows, 1):
-        if len(row) > 1 or any(mark in text for text in row for mark in "\t;\0"):
-            raise InputError(f"{file}, line {number}: it has several columns; keep only the ids")
-        if row and _ROUNDED.fullmatch(row[0].strip()):
+    for number, cell in _id_cells(lines, file):
+        if _ROUNDED.fullmatch(cell.strip()):
             raise InputError(f"{file}, line {number}: the id was rounded; export the ids as text")
-        if row and id_token(row[0]) and not (number == 1 and fold(row[0]) in _HEADERS):
-            ids.append(row[0])
+        if id_token(cell):
+            ids.append(cell)
     if not ids:
         raise InputError(f"{file} has no ids; write one on each line")
     return ids
+
+
+def _id_cells(lines: dict[int, list[str]], file: Path) -> Iterator[tuple[int, str]]:
+    """By line number, the cells of the column `user_id`, or else those of the only column."""
+    first = next(iter(lines.values()), [""])
+    named = [place for place, name in enumerate(first) if fold(name) in _ID_COLUMNS]
+    has_header = bool(named) or fold(first[0]) in _HEADERS
+    column, width = (named[0], len(first)) if named else (0, 1)
+    for number, row in lines.items():
+        where = f"{file}, line {number}"
+        if len(row) < width:
+            raise InputError(f"{where}: it has fewer cells than the header; mend or remove it")
+        if "".join(row[width:]).strip() or any(mark in row[column] for mark in "\t;\0"):
+            raise InputError(f"{where}: it has several columns; keep only the ids")
+        if not has_header and fold(row[0]) in _HEADERS:
+            raise InputError(f"{where} looks like a header; remove it, and any title above it")
+        if not (has_header and row == first):
+            yield number, row[column]
