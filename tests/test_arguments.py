@@ -4,6 +4,7 @@ import tomllib
 
 import polars as pl
 import pytest
+import torch
 from typer.testing import CliRunner
 
 import widerank_export
@@ -104,3 +105,16 @@ def test_a_private_log_gives_a_private_repository_and_private_scores(log):
         run(f"score models lake --out {name}")
         assert log.with_name(name).stat().st_mode & 0o077 == 0
         assert read(name).drop("score").equals(pl.read_csv(log).with_columns(day=pl.lit("1")))
+
+
+def test_a_private_table_makes_the_repository_of_your_own_network_private(log):
+    class Sum(torch.nn.Module):
+        def forward(self, user, impression, item):
+            return torch.cat([user, impression, item], 1).float().sum(1)
+
+    users = write_log(log.with_name("users.csv"), a=[0, 1], age=[20, 30])
+    users.chmod(0o600)
+    log.chmod(0o644)
+    with widerank_export.encoded(log, label="click", user_id="a", users=users) as data:
+        widerank_export.publish(Sum(), data, "models")
+    assert log.with_name("models").stat().st_mode & 0o077 == 0

@@ -178,6 +178,11 @@ def test_a_version_remembers_and_is_evaluated_among_sampled_negatives(tmp_path):
         # About half the negatives are of the user's own parity, where only popularity helps.
         assert 0.78 < evaluation.metrics["list_auc"] < 0.9
         assert any("scores are relative" in note for note in evaluation.notes)
+        # Under live feedback a per-user figure misleads, in a slice as in the whole file.
+        per_user = [
+            metrics["gauc"] for metrics in (evaluation.metrics, *evaluation.slices.values())
+        ]
+        assert {figure is None for figure in per_user} == {delay is not None}
     assert score(version, sources, tmp_path / "scored.csv", "score", delay=60).rows == 900
 
     # A user of this parity buys item 0 ten times as often as item 38.

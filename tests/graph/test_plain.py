@@ -13,6 +13,13 @@ from widerank.repository.repository import Repository
 from widerank_export.graph.plain import write_plain
 
 
+def test_the_files_are_as_private_as_the_repository(models, tmp_path):
+    private = shutil.copytree(models, tmp_path / "private")
+    private.chmod(0o700)
+    assert run("export", private, "--plain", tmp_path / "model.onnx").returncode == 0
+    assert [file.stat().st_mode & 0o077 for file in tmp_path.glob("model.*")] == [0, 0]
+
+
 def test_the_plain_graph_and_its_description_are_enough_to_serve_elsewhere(models, tmp_path):
     assert run("export", models, "--plain", tmp_path / "model.onnx").returncode == 0
     onnx.checker.check_model(tmp_path / "model.onnx")

@@ -55,6 +55,15 @@ def test_init_writes_a_config_that_gives_the_same_features_from_anywhere(log, tm
     assert {"tags", "position", "price", ODD} <= {feature.name for feature in again.features}
 
 
+def test_init_keeps_what_was_said_about_signals(log, tmp_path):
+    given, out = tmp_path / "given.toml", tmp_path / "widerank.toml"
+    given.write_text('[data]\nforbid_signals = ["hour"]')
+    options = ["--label", "stars", "--positive", ">=4", "--no-signals"]
+    init(log, *options, "--config", given, "--out", out)
+    written = load_config(out).data
+    assert (written.signals, written.forbid_signals) == (False, ("hour",))
+
+
 def test_init_overwrites_neither_edits_nor_its_input(log, tmp_path):
     out = tmp_path / "widerank.toml"
     out.write_text("# mine")

@@ -79,14 +79,15 @@ def test_what_describes_the_item_is_no_outcome(prepared):
     assert "read_time" in prepared(LOG | {"read_time": ITEMS * 1.5}).encoder.fields
 
 
-@pytest.mark.parametrize("length_is_in", ["the log", "the table"])
+@pytest.mark.parametrize("length_is_in", ["the log", "the table", "a table with ids such as 7.0"])
 def test_two_columns_may_give_the_label_away_together(prepared, tmp_path, length_is_in):
     lengths = 1.2 ** np.arange(30)
     log = LOG | {"x": lengths[ITEMS] * (np.random.default_rng(1).random(ROWS) + LABEL) / 2}
     if length_is_in == "the log":
         data = prepared(log | {"length": lengths[ITEMS]})
     else:
-        data = prepared(log, items=write_log(tmp_path / "i.csv", item_id=range(30), length=lengths))
+        ids = range(30) if length_is_in == "the table" else [f"{item}.0" for item in range(30)]
+        data = prepared(log, items=write_log(tmp_path / "i.csv", item_id=ids, length=lengths))
     assert data.leaks == {"x": "together with 'length' it has AUC 1.000"}
     assert "length" in data.encoder.fields
 

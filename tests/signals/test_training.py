@@ -47,6 +47,13 @@ def scored(models, log, *options):
     return pl.read_parquet(out)["score"].to_numpy()
 
 
+def test_evaluate_says_so_when_only_one_of_its_files_lacks_times(trained, tmp_path):
+    models, version, _ = trained
+    news_log(4).drop(version.manifest.spec.time).write_csv(untimed := tmp_path / "untimed.csv")
+    _, notes = evaluated(models, write(tmp_path / "timed.csv", 3), str(untimed))
+    assert "No times in" in notes
+
+
 def test_feedback_ranks_items_that_training_never_saw(trained, tmp_path):
     models, version, printed = trained
     log = write(tmp_path / "next.csv", 3)

@@ -20,10 +20,11 @@ def export(
 ) -> None:
     """Write a version as one ordinary ONNX graph, with its vocabularies and edges as JSON."""
     from widerank.repository.repository import Repository
-    from widerank_export.formats.output import uploading
+    from widerank_export.formats.output import limit_readers, uploading
     from widerank_export.graph.plain import write_plain
 
-    chosen = Repository(models).open(version)
+    repository = Repository(models)
+    chosen = repository.open(version)
     if chosen.signals:
         raise InputError(
             f"version {chosen.number} needs signals, which another server cannot derive; "
@@ -32,4 +33,7 @@ def export(
     plain = location(plain)
     with uploading(plain) if isinstance(plain, BucketPath) else nullcontext(plain) as file:
         description = write_plain(chosen, file)
+        # The description lists users' ids, and the graph has their embeddings.
+        for written in filter(Path.exists, (file, description, file.with_suffix(".weights"))):
+            limit_readers(written, [repository.root])
     typer.echo(f"Wrote {plain} and {plain.with_name(description.name)}")

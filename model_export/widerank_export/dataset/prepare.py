@@ -51,6 +51,8 @@ class Prepared:
     """The evidence against each column that was left out for giving the label away."""
     notes: list[str]
     """Lines for the user: where coverage is low, and what was kept of the live version."""
+    files: Sequence[Path] = ()
+    """Every file that was read: the logs, the validation rows and the tables."""
     signals: State | None = None
     """As of the end of the log."""
     without_feedback: Examples | None = None
@@ -143,7 +145,7 @@ def prepare(
         notes.append(RELATIVE.format(config.negatives))
     train, valid = write_examples(log, encoder, tables, folder)
     distinct = {name: result.distinct for name, result in fitted.items()}
-    data = Prepared(encoder, tables, train, valid, log, distinct, leaks, notes)
+    data = Prepared(encoder, tables, train, valid, log, distinct, leaks, notes, config.files(logs))
     derived = _has_signals(data, config, previous) and derive(
         train, valid, config, folder, previous, live
     )

@@ -34,6 +34,7 @@ _LIMITS = {
 }
 _WRITTEN_IF_GIVEN = (
     *("score", "group", "since", "only", "category", "basic_kinds"),
+    *("add_signals", "forbid_signals"),
     *("columns", "user_columns", "item_columns", "format", "separator", "encoding"),
 )
 _MODEL_EXAMPLES = """\
@@ -80,6 +81,8 @@ def _settings(data: Prepared, config: DataConfig, folder: Path) -> Iterator[str]
             yield _line(key, value)
     if config.group == "":
         yield _line("group", "")
+    if not config.signals:
+        yield _line("signals", False, "no counters or histories")
     note = f"by default {VALID_SHARE} of the log, up to {VALID_ROWS:,} rows"
     yield _optional("valid_share", config.valid_share, VALID_SHARE, note)
     for key, note in _LIMITS.items():

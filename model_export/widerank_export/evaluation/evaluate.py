@@ -71,21 +71,26 @@ def evaluate(
     spec = version.encoder.spec
     heads = heads_to_read(spec, label, positive)
     label, positive = heads[0].name, heads[0].positive
-    samples = needs_negatives(spec, sources, label, by)
+    draws_negatives = needs_negatives(spec, sources, label, by)
+    required = {"--label": None if draws_negatives else label, "--group": group, "--by": by}
     for source in sources:
-        for name, option in ((label * (not samples), "--label"), (group, "--group"), (by, "--by")):
+        for option, name in required.items():
             if name:
                 source.require(name, f"name the right column with {option}")
-    group = LIST_NUMBER if samples else group or _found_group(sources[0], spec, label)
+    group = LIST_NUMBER if draws_negatives else group or _found_group(sources[0], spec, label)
     reader, slicer = RowReader(version, heads, group), _Slicer()
     coverage = Coverage.of(version)
     ids = {side: name for side in Side if (name := spec.id_column(side))}
     roles = Roles(heads, ids, spec.time, spec.weight, None, reader.group)
 
-    earliest_times: list[float] = []
+    earliest_times: list[float] = []  # Of each batch, or NaN if it has no times.
 
     def labelled(reader: RowReader) -> Iterator[RawBatch]:
-        return sampled_rows(version, reader, sources) if samples else reader.labelled_rows(sources)
+        return (
+            sampled_rows(version, reader, sources)
+            if draws_negatives
+            else reader.labelled_rows(sources)
+        )
 
     def batches() -> Iterator[TimedBatch]:
         for batch in labelled(reader):
@@ -93,8 +98,7 @@ def evaluate(
                 slicer.add(batch[by])
             coverage.add(batch)
             times = times_of(batch, spec)
-            if times is not None:
-                earliest_times.append(np.nanmin(times, initial=np.inf))
+            earliest_times.append(np.nan if times is None else np.nanmin(times, initial=np.inf))
             yield batch, times
 
     with scratch_folder() as scratch:
@@ -104,8 +108,8 @@ def evaluate(
             signals = replay_file(version, rows, heads, delay, scratch)
         scored = score_rows(version, batches(), roles, signals)
     notes = [*reader.bad_cells.notes(), *coverage.check()]
-    notes += [] if earliest_times else untimed_notes(version)
-    notes += [RELATIVE.format(spec.negatives)] * samples
+    notes += untimed_notes(version) if np.isnan(earliest_times).any() else []
+    notes += [RELATIVE.format(spec.negatives)] * draws_negatives
     logged = [label, *(head.name for head in heads if any(head.name in file for file in sources))]
     hidden = dict.fromkeys(PER_USER if delay is not None else ())
     metrics = {name: m | hidden for name, m in scored.head_metrics().items() if name in logged}
@@ -121,13 +125,13 @@ def evaluate(
             f"Version {version.number} trained on about {scored.trained.mean():.0%} of these rows, "
             "so it will do worse on new ones."
         )
-    if version.signals and min(earliest_times, default=np.inf) <= version.signals.end:
+    if version.signals and any(time <= version.signals.end for time in earliest_times):
         basis = "only on this file's earlier rows" if delay is not None else "on nothing"
         notes.append(
             f"The file overlaps the log of version {version.number}, whose signals have counted "
             f"its outcomes. So the signals of rows up to the end of that log are based {basis}."
         )
-    slices = {name: slicer.metrics(scored.heads[name]) if by else {} for name in metrics}
+    slices = {name: slicer.metrics(scored.heads[name], hidden) if by else {} for name in metrics}
     return Evaluation(metrics, slices, notes)
 
 
@@ -157,11 +161,14 @@ class _Slicer:
             )
         self._rows.append(np.array(of_texts, np.int16)[cells.index])
 
-    def metrics(self, predictions: Predictions) -> dict[str, Metrics]:
+    def metrics(self, predictions: Predictions, hidden: Metrics) -> dict[str, Metrics]:
+        """`hidden` has None for each metric that would mislead."""
         numbers = np.concatenate(self._rows)
         ends = np.bincount(numbers, minlength=len(self._numbers)).cumsum()
         parts = np.split(np.argsort(numbers, kind="stable"), ends[:-1])
         slices = sorted(zip(self._numbers, parts, strict=True), key=lambda s: (-len(s[1]), s[0]))
         return {
-            value: predictions.take(rows).known().metrics() for value, rows in slices if len(rows)
+            value: predictions.take(rows).known().metrics() | hidden
+            for value, rows in slices
+            if len(rows)
         }

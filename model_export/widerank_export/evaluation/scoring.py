@@ -17,7 +17,7 @@ from widerank_export.evaluation.signals import SignalSource
 from widerank_export.evaluation.trained_rows import TrainedRows
 from widerank_export.formats.cells import Doubles, Mask, RawBatch
 from widerank_export.metrics import Metrics
-from widerank_export.schema.groups import Keys, group_keys, id_keys
+from widerank_export.schema.groups import column_keys, group_keys
 from widerank_export.schema.heads import read_outcomes
 from widerank_export.schema.outcomes import read_weights
 from widerank_export.schema.roles import Roles
@@ -92,17 +92,12 @@ def score_rows(
 
 def _predictions(batch: RawBatch, logits: Doubles, roles: Roles) -> Predictions:
     """The labels and the logits still have a column for each head."""
-
-    def keys(side: Side) -> Keys:
-        name = roles.ids.get(side)
-        return id_keys(batch[name]) if name and name in batch else np.zeros(batch.length, np.uint64)
-
     weight = roles.weight
     return Predictions(
         labels=read_outcomes(batch, roles.heads),
         logits=logits,
         weights=read_weights(batch, weight) if weight else np.ones(batch.length, np.float32),
-        users=keys(Side.USER),
-        items=keys(Side.ITEM),
+        users=column_keys(batch, roles.ids.get(Side.USER)),
+        items=column_keys(batch, roles.ids.get(Side.ITEM)),
         lists=group_keys(batch, roles.group, roles.ids.get(Side.USER)),
     )

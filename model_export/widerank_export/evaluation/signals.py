@@ -20,7 +20,7 @@ from widerank_export.dataset.signals.stored import StoredSignals
 from widerank_export.evaluation.heads import in_version_order
 from widerank_export.formats.cells import Doubles, Mask, RawBatch
 from widerank_export.formats.times import Clock
-from widerank_export.schema.groups import id_keys
+from widerank_export.schema.groups import column_keys
 from widerank_export.schema.heads import read_outcomes
 from widerank_export.schema.joined_time import with_joined_time
 from widerank_export.schema.roles import dataset_time
@@ -162,7 +162,6 @@ def _subjects(version: Version, batch: RawBatch, rows: Rows | None = None) -> Su
     encoder = version.encoder
     rows = rows or encode(batch, encoder, version.tables)[0]
     users, items = (
-        id_keys(batch[name]) if name and name in batch else np.zeros(batch.length, np.uint64)
-        for name in (encoder.spec.user_id, encoder.spec.item_id)
+        column_keys(batch, name) for name in (encoder.spec.user_id, encoder.spec.item_id)
     )
     return SubjectReader(version.signals.definition, encoder).read(users, items, rows.on(Side.ITEM))

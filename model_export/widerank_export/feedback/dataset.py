@@ -12,11 +12,10 @@ import polars as pl
 
 from widerank.errors import InputError, quoted
 from widerank.features.spec import fold
-from widerank.paths import BucketPath
 from widerank.signals.event_log import DEFAULT_LABEL
 from widerank_export.feedback.block import json_of
 from widerank_export.feedback.join import Join, Labelled
-from widerank_export.formats.output import output_format, stream_to, write_rows
+from widerank_export.formats.output import output_format, refuse_overwriting, stream_to, write_rows
 from widerank_export.formats.reading import Format
 
 _ADDED = ("request_id", "timestamp", "version", "position", "score")
@@ -49,8 +48,7 @@ class Dataset:
         self._positives = np.zeros(len(heads), np.int64)
 
     def write(self, out: Path) -> None:
-        if not isinstance(out, BucketPath) and out.resolve() in map(Path.resolve, self._join.files):
-            raise InputError(f"{out} is one of the logs, and would be lost; choose another --out")
+        refuse_overwriting(out, self._join.files)
         kind = output_format(out)
         as_json = kind is Format.JSON_LINES
         frames = (self._frame(block, as_json) for block in _ahead(self._join.blocks()))

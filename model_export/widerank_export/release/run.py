@@ -81,7 +81,7 @@ def train(
     ):
         console = (console or Console(highlight=False)) if workers.leads else Console(quiet=True)
         print_summary(data, console)
-        create_private(repository, data_config.files(as_paths(logs)), console)
+        create_private(repository, data.files, console)
         settings = sized_settings(table, len(data.encoder.fields), signals=bool(data.signals))
         console.print(chosen.description, markup=False, soft_wrap=True)
         job = TrainingJob(data, settings, workers, network, warm_start)
@@ -126,9 +126,7 @@ def publish(
     candidate = Candidate(type(network).__name__, network, (), record)
     console = console or Console(highlight=False)
     repository = writable_repository(out)
-    create_private(
-        repository, [file for source in data.log.sources for file in source.files], console
-    )
+    create_private(repository, data.files, console)
     return release(candidate, data, repository, console, hold=hold)
 
 

@@ -22,7 +22,7 @@ from widerank_export.formats.dates import read_dates, try_dates
 from widerank_export.formats.table_file import TableFile
 from widerank_export.formats.times import Clock, are_dates, are_instants
 from widerank_export.schema.config import FeatureConfig
-from widerank_export.schema.groups import id_keys
+from widerank_export.schema.groups import places_in_table
 from widerank_export.schema.kinds import FRACTION, FREE_TEXT, PROSE, Verdict
 from widerank_export.schema.names import names_time, words_of
 from widerank_export.schema.sample import Sample
@@ -86,9 +86,7 @@ class Judged:
             places = np.full(len(self._logged[1]), -1)
             places[self._logged[1] >= 0] = self.cells.index
             return places
-        keys = pl.Series(self.sample.keys[self.side])
-        listed, places = pl.Series(id_keys(self.file.ids)), self.cells.index.astype(np.int64)
-        return keys.replace_strict(listed, pl.Series(places), default=-1).to_numpy()
+        return places_in_table(self.sample.keys[self.side], self.file, self.name)
 
     def per_row(self, values: Doubles) -> Doubles:
         """From a value for each of `cells.texts`."""

@@ -10,6 +10,7 @@ from widerank.features.kinds import CODECS
 from widerank.features.spec import Feature, Side, fold
 from widerank_export.formats.cells import Cells, Doubles, Integers, Mask, RawBatch
 from widerank_export.formats.table_file import TableFile
+from widerank_export.schema.groups import id_keys, places_in_table
 from widerank_export.schema.log import Log
 
 _MOST_OF_A_CLASS = 10_000
@@ -98,9 +99,8 @@ class LabelledSample:
         if file is None or (cells := file.columns.get(fold(feature.name))) is None:
             return None
         ids = batch[self._ids[feature.side]].take(rows)
-        listed = file.ids.texts.gather(file.ids.index)
-        places = ids.texts.replace_strict(listed, pl.Series(cells.index), default=len(cells.texts))
-        texts = pl.concat([cells.texts, pl.Series([""])]).gather(places.gather(ids.index))
+        places = places_in_table(id_keys(ids), file, feature.name)
+        texts = pl.concat([pl.Series([""]), cells.texts]).gather(places + 1)
         return Cells.of(texts, cells.origin, ids.rows)
 
 
