@@ -41,7 +41,7 @@ class Cost(NamedTuple):
 
 
 @contextmanager
-def _caller(server: Server) -> Iterator[Callable[[Call], None]]:
+def caller(server: Server) -> Iterator[Callable[[Call], None]]:
     def send(call: Call) -> None:
         connection.request(call.method, call.path, call.body, call.headers)
         response = connection.getresponse()
@@ -63,25 +63,26 @@ def _repeat(work: list[Callable[[], object]], seconds: float) -> list[float]:
     return times
 
 
-def _cost(pid: int, work: list[Callable[[], object]], seconds: float) -> Cost:
-    def used_ms() -> float:
-        # Finer than the clock ticks in which psutil counts.
-        threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
-        return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e6
+def used_ms(pid: int) -> float:
+    """A process's CPU time. It is finer than the clock ticks in which psutil counts."""
+    threads = Path(f"/proc/{pid}/task").glob("*/schedstat")
+    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e6
 
+
+def _cost(pid: int, work: list[Callable[[], object]], seconds: float) -> Cost:
     Path(f"/proc/{pid}/clear_refs").write_text("5")  # Resets the peak.
     resident = psutil.Process(pid).memory_info().rss
     work[-1]()
-    before = used_ms()
+    before = used_ms(pid)
     times = _repeat(work, seconds)
-    cpu_ms = (used_ms() - before) / len(times)
+    cpu_ms = (used_ms(pid) - before) / len(times)
     peak = int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
     return Cost(median(times), cpu_ms, max(0, peak - resident) / 1e6)
 
 
 def _worst_wait(server: Server, probe: Call, work: list[Callable[[], object]]) -> float:
     """The longest that a small ranking took, in milliseconds, while `work` ran beside it."""
-    with _caller(server) as send, ThreadPoolExecutor(1) as pool:
+    with caller(server) as send, ThreadPoolExecutor(1) as pool:
         send(probe)
         working, worst = pool.submit(_repeat, work, 0), 0.0
         while not (worst and working.done()):
@@ -97,7 +98,7 @@ def _endpoints(
     server: Server, calls: Calls, names: list[str], seconds: float
 ) -> Iterator[list[object]]:
     probe = calls.of("rank ids", _PROBE_CANDIDATES)[0]
-    with _caller(server) as send, pinned(GENERATOR_CORE):
+    with caller(server) as send, pinned(GENERATOR_CORE):
         for name in names:
             size = Calls.SIZES[name]
             sizes = [size * scale for scale in _SCALES] if size else [0]
@@ -132,7 +133,7 @@ def _full(shape: Shape, calls: Calls, names: list[str], seconds: float) -> Itera
         stack.callback(shutil.rmtree, _LOGS, ignore_errors=True)
         more = ("--redis-url", Redis(stack).url, "--log-dir", _LOGS, "--budget-ms", NO_BUDGET_MS)
         server = stack.enter_context(widerank(shape.models(), *more))
-        with _caller(server) as send:
+        with caller(server) as send:
             send(calls.of("put users", USERS)[0])
             send(calls.of("put items", ITEMS)[0])
         served = [name for name in names if Calls.SIZES[name]]
