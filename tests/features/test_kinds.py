@@ -52,10 +52,22 @@ def test_a_long_text_keeps_its_first_words():
     assert codec.one(" ".join(words)) == codec.many([" ".join(words)])[0].tolist() == expected
 
 
+def test_a_text_that_comes_again_has_the_same_codes_at_each_width():
+    values = ["Go, CAT!", None, 42, "Go, CAT!", "42", ""]
+    for width in (2, 8, 2):
+        feature = Feature("title", Kind.TEXT, Side.ITEM, width)
+        codec = Encoder(Spec((feature,), "label"), {}).fields["title"].codec
+        assert codec.many(values).tolist() == list(map(codec.one, values))
+        assert codec.many([]).shape == (0, width)
+
+
 def test_a_vector_is_scaled_and_cut_however_it_is_spelt():
     spellings = [[1, -2.0, 1e300], "[1, -2, 1e300]", "1|-2|1e300", ["1", "-2", 10**400 // 10**100]]
     codec = ENCODER.fields["vector"].codec
     assert codec.many(spellings).tolist() == [[0.5, -1, 16]] * 4
+    assert codec.many([[1, -2.0, 1e300], [True, 0, 4]]).tolist() == [[0.5, -1, 16], [0.5, 0, 2]]
+    assert codec.many([[1, 1, 1], [np.nan] * 3]).tolist() == [[0.5] * 3, [0] * 3]
+    assert codec.many([]).shape == (0, 3)
     assert not codec.many([None, "", [], [None] * 3, "NA"]).any()
 
 
@@ -63,7 +75,7 @@ def test_a_vector_is_scaled_and_cut_however_it_is_spelt():
     ("name", "value"),
     [
         *(("vector", value) for value in (3, [1, 2], [1, None, 3], [1, 2, "x"], [1, 2, 10**400])),
-        ("vector", [[1], [2], [3]]),
+        *(("vector", value) for value in ([[1], [2], [3]], [1, np.nan, 3], [1, 2, np.inf])),
         *(("born", value) for value in ("31/01/2025", 3, 1995, 1e300, [NOON], "2025-13-01")),
         ("title", ["a", "b"]),
     ],

@@ -9,6 +9,8 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -23,7 +25,9 @@ from widerank.features.vocabulary import Vocabulary
 UNITS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 604_800}
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_NAIVE_EPOCH = _EPOCH.replace(tzinfo=None)
 _ISO_DAY = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
+_NONZERO = re.compile("[1-9]")
 _LONGEST = 2**31 - 1
 _YEAR = 31_557_600
 _RANGE = (-1968 * _YEAR, 8029 * _YEAR)  # Of years that have four digits.
@@ -47,7 +51,7 @@ class DateCodec(Codec):
         text = token(value) or ""
         if feature.unit and NUMBER.fullmatch(text.lower()):
             return math.nan, float(text)
-        if not any(digit in text for digit in "123456789"):  # Such as `N/A` or `0000-00-00`.
+        if not _NONZERO.search(text):  # Such as `N/A` or `0000-00-00`.
             return math.nan, math.nan
         try:
             return _seconds(text), math.nan
@@ -69,8 +73,8 @@ class DateCodec(Codec):
         return self.many([value])
 
     def many(self, values: Sequence[object]) -> Codes:
-        parsed = np.array([self.parse(self.feature, value) for value in values]).reshape(-1, 2)
-        return self.columns(*parsed.T)
+        pairs = chain.from_iterable(map(partial(self.parse, self.feature), values))
+        return self.columns(*np.fromiter(pairs, np.float64).reshape(-1, 2).T)
 
     def columns(self, seconds: Array, ages: Array) -> Codes:
         """`many` for values that are already parsed."""
@@ -153,9 +157,10 @@ def iso_seconds(text: str) -> float | None:
 
 
 def _seconds(text: str) -> float:
-    if not NUMBER.fullmatch(text.lower()) or (len(text) == 8 and text.startswith(("19", "20"))):
+    is_number = ":" not in text and NUMBER.fullmatch(text.lower())
+    if not is_number or (len(text) == 8 and text.startswith(("19", "20"))):
         moment = datetime.fromisoformat(text)
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        return (moment - (_EPOCH if moment.tzinfo else _NAIVE_EPOCH)).total_seconds()
     seconds = float(text)
     for _ in ("ms", "us", "ns"):
         seconds = seconds / 1000 if abs(seconds) > 1e11 else seconds

@@ -2,6 +2,7 @@
 a word that training never saw still has a code. Stored versions depend on every step here."""
 
 import re
+import struct
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import chain
@@ -44,15 +45,14 @@ class TextCodec(Codec):
         return token(value)
 
     def one(self, value: object) -> list[int]:
+        # Unlike `many`, it caches no whole text: one that a request shares may be a user's query.
         kept = sorted(term_codes(value)[: self.feature.width])
         return kept + [MISSING] * (self.feature.width - len(kept))
 
     def many(self, values: Sequence[object]) -> Codes:
-        rows = np.full((len(values), self.feature.width), MISSING, np.int32)
-        for row, value in zip(rows, values, strict=True):
-            kept = sorted(term_codes(value)[: len(row)])
-            row[: len(kept)] = kept
-        return rows
+        width = self.feature.width
+        rows = [_row((token(value) or "")[:MOST_CHARACTERS], width) for value in values]
+        return np.frombuffer(bytearray().join(rows), np.int32).reshape(-1, width)
 
     def decode(self, codes: Sequence[int]) -> Value:
         """A hash cannot be undone, so these are made-up words."""
@@ -69,9 +69,20 @@ class TextCodec(Codec):
         return f"({count} words and n-grams)" if count else self.describe(MISSING)
 
 
+@lru_cache(1 << 13)
+def _row(text: str, width: int) -> bytes:
+    """As int32. Candidates come with the same titles in request after request."""
+    kept = sorted(_term_codes(text)[:width])
+    return struct.pack(f"{width}i", *kept, *[MISSING] * (width - len(kept)))
+
+
 def term_codes(value: object) -> list[int]:
     """The distinct codes of a text's words, and then of their n-grams."""
-    text = normalize("NFKC", (token(value) or "")[:MOST_CHARACTERS]).casefold()[:MOST_CHARACTERS]
+    return _term_codes((token(value) or "")[:MOST_CHARACTERS])
+
+
+def _term_codes(text: str) -> list[int]:
+    text = normalize("NFKC", text).casefold()[:MOST_CHARACTERS]
     terms = [(_cached if len(part) <= _LONGEST_CACHED else _terms)(part) for part in text.split()]
     return list(dict.fromkeys(chain.from_iterable(chain.from_iterable(zip(*terms, strict=True)))))
 

@@ -1,7 +1,9 @@
 """A vector: a fixed number of floats, such as a sentence model's embedding."""
 
+import struct
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -50,10 +52,12 @@ class VectorCodec(Codec):
         return self.many([value])
 
     def many(self, values: Sequence[object]) -> Array:
-        rows = np.zeros((len(values), self.feature.width))
-        for row, value in zip(rows, values, strict=True):
-            if (floats := self.parse(self.feature, value)) is not None:
-                row[:] = floats
+        rows = _plain_rows(values, self.feature.width)
+        if rows is None:
+            rows = np.zeros((len(values), self.feature.width))
+            for row, value in zip(rows, values, strict=True):
+                if (floats := self.parse(self.feature, value)) is not None:
+                    row[:] = floats
         limit = _LARGEST / self.feature.scale
         return np.asarray(rows.clip(-limit, limit) * self.feature.scale, np.float32)
 
@@ -77,6 +81,18 @@ class VectorCodec(Codec):
 
     def describe_row(self, row: Sequence[Any]) -> str:
         return f"({len(row)} numbers)" if any(row) else self.describe(MISSING)
+
+
+def _plain_rows(values: Sequence[Any], width: int) -> Array | None:
+    """All at once, if every value is a list of so many finite numbers."""
+    if not all(type(value) is list and len(value) == width for value in values):
+        return None
+    with suppress(struct.error):
+        # Several times faster than numpy at reading Python's floats.
+        rows = np.frombuffer(b"".join(starmap(struct.Struct(f"{width}d").pack, values)))
+        if np.isfinite(rows).all():
+            return rows.reshape(-1, width)
+    return None
 
 
 def _floats(parts: Sequence[object]) -> Array:
