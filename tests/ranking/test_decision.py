@@ -1,15 +1,21 @@
 """Heads, formulas, filters and `return`, through the engine."""
 
+import json
 import math
+from dataclasses import replace
 from time import perf_counter
 
 import msgspec
+import numpy as np
 import pytest
 
 from loadtest.benchmarks.reference.heads import give_heads
 from widerank import Ranker
 from widerank.errors import ForbiddenError, RepositoryError, RequestError
-from widerank.features.spec import Side
+from widerank.features.arrays import Texts
+from widerank.features.spec import UNKNOWN, Side
+from widerank.ranking.columns import Converter, Form
+from widerank.ranking.item_columns import ItemColumn
 from widerank.ranking.pipeline import Pipeline
 from widerank.ranking.query import Options, Query
 from widerank.repository.policy import Policy, Rule
@@ -75,6 +81,15 @@ def test_a_versions_own_formula_is_the_default_and_is_checked(own_models):
     path.write_text(path.read_text().replace("-like", "-lik"))
     with pytest.raises(RepositoryError, match=r"its own formula: 'lik' .* did you mean 'like'"):
         Ranker.load(own_models)
+
+
+@pytest.mark.parametrize("name", ["price", 'a "b"\\', "größe", "__class__"])
+def test_a_stored_value_is_found_under_any_name(ranker, name):
+    records = [{name: "x", "other": [1, {name: 2}]}, {"other": "y"}, {name: ["x", 1.5]}]
+    table = ranker.engine.version.tables[Side.ITEM]
+    table = replace(table, records=Texts.of([json.dumps(record) for record in records]))
+    column = ItemColumn(table, name, False, Converter(Form.RAW, None))
+    assert column._from_table(np.array([4, 3, UNKNOWN, 2])) == [["x", 1.5], None, None, "x"]
 
 
 def test_values_follow_the_models_precedence_and_live_changes(own_models):

@@ -1,7 +1,7 @@
 """Raw values as the formula and the rules take them: an array for each name."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from enum import IntEnum
 from typing import NamedTuple
@@ -21,6 +21,7 @@ Tokens = tuple[str, ...]
 NO_KEY, SEVERAL = 0, 1
 
 _PLAIN_NUMBERS = frozenset([int, float, bool, type(None)])
+_TEXTS = frozenset([str, type(None)])
 
 
 class Form(IntEnum):
@@ -71,7 +72,10 @@ class Converter:
         if is_plain and _PLAIN_NUMBERS.issuperset(map(type, values)):
             with suppress(OverflowError):
                 return np.array(values, np.float64)
-        return np.fromiter(map(self._convert, values), self.dtype, len(values))
+        convert: Callable[[object], object] = self._convert
+        if _TEXTS.issuperset(map(type, values)):  # Many candidates share a category.
+            convert = {value: convert(value) for value in dict.fromkeys(values)}.__getitem__
+        return np.fromiter(map(convert, values), self.dtype, len(values))
 
     def stored(self, values: Sequence[object]) -> Array:
         """A value that has no such form is missing."""

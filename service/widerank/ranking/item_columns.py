@@ -7,7 +7,7 @@ live record has changed. So a version loads no slower, and a name that nobody us
 import threading
 from collections.abc import Generator, Mapping
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 import msgspec
 import numpy as np
@@ -23,8 +23,6 @@ from widerank.runtime.catalog import live_record
 _STEP = 512  # Records decoded between two yields.
 _MOST_SHARED = 100_000
 _UNREAD, _FROM_TABLE, _FROM_LIVE = range(3)
-
-_split = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 class Stored(NamedTuple):
@@ -49,6 +47,9 @@ class ItemColumn:
 
     def __init__(self, table: Table, name: str, is_extra: bool, converter: Converter) -> None:
         self._name = name
+        # A record's other values are skipped without being decoded.
+        record: Any = TypedDict("record", {name: Any}, total=False)  # type: ignore[misc]
+        self._decode = msgspec.json.Decoder(list[record]).decode
         self.converter = converter
         self._records = table.extras if is_extra else table.records
         self._lock = threading.Lock()
@@ -101,9 +102,7 @@ class ItemColumn:
         starts = offsets.take(slots - FIRST_KNOWN, mode="clip").tolist()
         ends = offsets.take(slots - (FIRST_KNOWN - 1), mode="clip").tolist()
         texts = (data[start:end] or b"{}" for start, end in zip(starts, ends, strict=True))
-        fields = (_split(text).get(self._name, b"null") for text in texts)
-        values: list[object] = msgspec.json.decode(b"[%b]" % b",".join(fields))
-        return values
+        return [record.get(self._name) for record in self._decode(b"[%b]" % b",".join(texts))]
 
     def _make_room(self, needed: int) -> None:
         if self._sources is None:
