@@ -51,7 +51,7 @@ class ScoreColumns:
         extra = next((extra for extra in spec.extras if fold(extra) == fold(name)), None)
         converter = Converter(use.form, feature)
         if not (feature or extra) and (derive := self._scope.derived.get(fold(name))):
-            assembled = Assembled(rows, places[Side.ITEM], None, [], False, False)
+            assembled = Assembled(rows, places[Side.ITEM], None, [], None, False)
             return converter.stored(derive(assembled).tolist())
         if name in batch:
             cells = batch[name]

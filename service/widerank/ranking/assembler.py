@@ -35,8 +35,8 @@ class Assembled:
     live: NDArray[np.object_] | None
     """See `Found`: the live records that went into `rows`."""
     unknown_ids: list[Id]
-    as_tabled: bool
-    """Whether each candidate's item inputs are just its slot's row of the version's table."""
+    revision: int | None
+    """The catalog's revision, if each candidate's item inputs are just its slot's row of that."""
     one_request: bool
     """Whether the candidates share all their other inputs."""
     as_of: float | None = None
@@ -154,7 +154,6 @@ class Assembler:
         except BadValueError as error:
             raise RequestError(str(error)) from None
         sent = not (self._of_items.isdisjoint(context) and self._of_items.isdisjoint(columns))
-        as_tabled = self.catalog is not None and found.live is None and not sent
         rows = Rows(tensors, self._encoder.sides)
         one_request = max(map(len, rows.of_request().values())) == 1
         return Assembled(
@@ -162,7 +161,7 @@ class Assembler:
             found.slots,
             found.live,
             self._unknown_ids(query.ids, found.slots, columns),
-            as_tabled,
+            None if sent or self.catalog is None else found.revision,
             one_request,
             as_of,
             unknown_user and not query.stored,

@@ -56,7 +56,7 @@ class Engine:
 
         Requests may run meanwhile, but only one thread at a time may update.
         """
-        if self.assembler.catalog and records:
-            slots, items = self.assembler.catalog.update(records)
+        if (catalog := self.assembler.catalog) and records:
+            slots, items = catalog.update(records)
             for rows in filter(None, (self.full, self.first_pass)):
-                rows.write(slots, items)
+                rows.write(slots, items, catalog.revision)

@@ -52,5 +52,6 @@ class Predictor:
                 self._request = request
         if pairs := rows.on(_PAIR):
             request = request | pairs
-        logits = item_rows.tabled_logits(request, slots) if self._assembled.as_tabled else None
+        revision = self._assembled.revision
+        logits = None if revision is None else item_rows.catalog_logits(request, slots, revision)
         return item_rows.logits(request, slots, rows.on(_ITEM)) if logits is None else logits

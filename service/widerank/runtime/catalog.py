@@ -23,6 +23,8 @@ class Found(NamedTuple):
     tensors: Tensors
     live: NDArray[np.object_] | None
     """Each item's live record as JSON, or None; None as a whole while no item has one."""
+    revision: int = 0
+    """The catalog's, when these were read."""
 
 
 class Catalog:
@@ -30,6 +32,8 @@ class Catalog:
         self.table = table
         self.foreign: frozenset[str] = frozenset()
         """Names in live records that this version has on another side than the item's."""
+        self.revision = 0
+        """How many updates have changed any item's inputs."""
         self._fields = {fold(name): field for name, field in encoder.fields.items()}
         self._fields.pop(fold(encoder.spec.item_id or ""), None)
         self._lock = threading.Lock()
@@ -48,7 +52,7 @@ class Catalog:
                 slots[places] = list(map(self._added.get, keys, repeat(UNKNOWN)))
             live = None if self._records is None else self._records.take(slots)
             tensors = {name: rows.take(slots, 0) for name, rows in self._tensors.items()}
-            return Found(slots, tensors, live)
+            return Found(slots, tensors, live, self.revision)
 
     def inputs_of_hashes(self, hashes: NDArray[np.uint64]) -> Tensors:
         """The tensors that `find` gives, for the `token_hash` of each id."""
@@ -87,12 +91,15 @@ class Catalog:
         keys = [id_token(ids[place]) for place in untabled.tolist()]
         with self._lock:
             slots[untabled] = self._added_slots(keys)
-            self._writable()[slots] = texts
-            changed = np.zeros(len(slots), np.bool_)
+            stored = self._writable()
+            # A slot that has never been used counts as changed, whatever its inputs.
+            changed = (slots >= self.table.ids.size) & ~stored[slots].astype(np.bool_)
+            stored[slots] = texts
             for name, rows in tensors.items():
                 changed |= (self._tensors[name][slots] != rows).any(1)
                 self._tensors[name][slots] = rows
             self.foreign |= foreign
+            self.revision += bool(changed.any())
         return slots[changed], {name: rows[changed] for name, rows in tensors.items()}
 
     def _added_slots(self, keys: Sequence[str | None]) -> list[int]:
@@ -128,8 +135,7 @@ class Catalog:
                 records[: len(self._records)] = self._records
             grown = {}
             for name, rows in self._tensors.items():
-                # No item has -1 as a code, so the first write to a new slot counts as a change.
-                grown[name] = np.full((size, rows.shape[1]), -1, rows.dtype)
+                grown[name] = np.zeros((size, rows.shape[1]), rows.dtype)
                 grown[name][: len(rows)] = rows
             self._records, self._tensors = records, grown
         return self._records

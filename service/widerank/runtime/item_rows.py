@@ -32,7 +32,8 @@ class ItemRows:
         row_bytes = max(1, sum(array.nbytes for array in self._shapes.values()))
         self._capacity = max(1, min(count + max(_LEAST_SPARE, count // 4), cap_bytes // row_bytes))
         self.held = min(count, self._capacity)
-        self._whole = self.held == count
+        self._revision = 0 if self.held == count else None
+        """The catalog's revision of which every item is held, if there is one."""
         # Each array starts on a page of its own.
         self._size = self._capacity * row_bytes + len(self._shapes) * mmap.PAGESIZE
         if key is None or not sharing.has_peers():
@@ -49,15 +50,15 @@ class ItemRows:
             if name != _SOURCE
         }
 
-    def tabled_logits(self, request: Tensors, slots: Codes) -> Floats | None:
-        """`logits` for items whose inputs are the table's own rows, which saves comparing them.
+    def catalog_logits(self, request: Tensors, slots: Codes, revision: int) -> Floats | None:
+        """`logits` for items whose inputs are the catalog's, which saves comparing them.
 
-        None unless every slot holds its row of the table.
+        None unless the slots hold that revision of the catalog, before and after the graph runs.
         """
-        if self._whole and not self._writes:
-            logits = self.graphs.pair(request, self._feed, slots)
-            return None if self._writes else logits
-        return None
+        if self._revision != revision:
+            return None
+        logits = self.graphs.pair(request, self._feed, slots)
+        return logits if self._revision == revision else None
 
     def logits(self, request: Tensors, slots: Codes, items: Tensors) -> Floats:
         """One chunk's logits. `request` has one row, or one for each slot."""
@@ -76,11 +77,15 @@ class ItemRows:
             return self.graphs.from_inputs(request, items)
         return logits
 
-    def write(self, slots: Codes, items: Tensors) -> None:
-        """Recompute some slots, in this process only. One thread at a time may write."""
-        if self.graphs.provider != "cpu":
+    def write(self, slots: Codes, items: Tensors, revision: int) -> None:
+        """Recompute the slots that a revision of the catalog changed, in this process only.
+
+        One thread at a time may write.
+        """
+        if self.graphs.provider != "cpu" or not len(slots):
             return
         inside = slots < self._capacity
+        whole, self._revision = self._revision == revision - 1 and inside.all(), None
         slots, items = slots[inside], take(items, inside)
         for start in range(0, len(slots), self.graphs.chunk):
             chunk = slice(start, start + self.graphs.chunk)
@@ -89,6 +94,7 @@ class ItemRows:
             self._writes += 1
             for name, rows in computed.items():
                 self._arrays[name][slots[chunk]] = rows
+        self._revision = revision if whole else None
 
     def _compute(self, items: Tensors) -> Tensors:
         # The source comes last, so that a slot matches only once its other arrays are written.
