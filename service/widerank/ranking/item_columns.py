@@ -47,9 +47,9 @@ class ItemColumn:
 
     def __init__(self, table: Table, name: str, is_extra: bool, converter: Converter) -> None:
         self._name = name
-        # A record's other values are skipped without being decoded.
+        # This skips a record's other values. But msgspec finds a TypedDict's key only if ASCII.
         record: Any = TypedDict("record", {name: Any}, total=False)  # type: ignore[misc]
-        self._decode = msgspec.json.Decoder(list[record]).decode
+        self._decode = msgspec.json.Decoder(list[record] if name.isascii() else list).decode
         self.converter = converter
         self._records = table.extras if is_extra else table.records
         self._lock = threading.Lock()
