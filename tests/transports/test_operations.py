@@ -251,3 +251,20 @@ def test_a_port_in_use_and_an_empty_repository_are_one_line_errors(server, model
     taken, empty = run("serve", models, "--port", server.port), run("serve", tmp_path)
     assert taken.stderr.startswith(f"error: cannot listen on 127.0.0.1:{server.port}")
     assert empty.stderr == f"error: {tmp_path} has no live version; run `widerank train` first\n"
+
+
+@pytest.mark.parametrize(
+    ("path", "logged"),
+    [
+        ("/v1/users/u17", "(unknown)"),
+        ("/v2/models/u17/infer", "/v2/models/{model}/infer"),
+        ("/v1/users", "/v1/users"),
+        ("/v1/rank", "/v1/rank"),
+    ],
+)
+def test_the_access_log_names_the_endpoint_and_never_quotes_a_path(server, path, logged):
+    request_id = server.http.post(path, json={}).headers["x-request-id"]
+
+    (line,) = wait_for(lambda: [at for at in server.logs() if at.get("request_id") == request_id])
+    assert line["path"] == logged
+    assert "u17" not in str(line)

@@ -42,15 +42,18 @@ class AccessLine(msgspec.Struct, gc=False):
     trace_id: str | UnsetType
 
 
-def access_line(record: RequestRecord, path: str, status: int) -> AccessLine:
-    """For `LogWriter.put`, once a request has been answered. `status` is HTTP's."""
+def access_line(record: RequestRecord, route: str, status: int) -> AccessLine:
+    """For `LogWriter.put`, once a request has been answered. `status` is HTTP's.
+
+    `route` names the endpoint, and is empty if there is none. It must not be a client's text.
+    """
     result = record.result if status == 200 else None
     return AccessLine(
         datetime.now(UTC),
         "info" if status < 400 else "warning",
         "request",
         record.request_id,
-        path[:100],
+        route or "(unknown)",
         status,
         record.error_code,
         int((perf_counter() - record.arrival) * 1e6) / 1000,

@@ -72,7 +72,7 @@ class CallMiddleware:
         if tracer := self._service.tracer:
             self._trace(tracer, call, method, status)
         if self._log:
-            self._log.put(access_line(call, path, status))
+            self._log.put(access_line(call, path if method else "", status))
 
     def _trace(self, tracer: Tracer, call: Call, method: Method | None, status: int) -> None:
         if not tracer.sample(call, call.headers.get(b"traceparent", b"").decode("latin-1")):

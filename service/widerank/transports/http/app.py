@@ -10,6 +10,7 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.routing import Route
 
 from widerank.serving.service import Service
 from widerank.serving.settings import is_loopback
@@ -18,6 +19,10 @@ from widerank.transports.http.middleware import Endpoint
 from widerank.transports.http.openapi import describe
 from widerank.transports.http.v1 import explain, features, feedback, rank, status
 from widerank.transports.http.v2 import routes as inference
+
+_ROUTERS = [
+    module.router for module in (rank, inference, features, feedback, explain, status, console)
+]
 
 
 def create_app(service: Service) -> FastAPI:
@@ -55,9 +60,13 @@ def create_app(service: Service) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.openapi = openapi  # type: ignore[method-assign]
-    for routes in (rank, inference, features, feedback, explain, status, console):
-        app.include_router(routes.router)
+    for router in _ROUTERS:
+        app.include_router(router)
     return app
+
+
+def app_routes() -> list[Route]:
+    return [route for router in _ROUTERS for route in router.routes if isinstance(route, Route)]
 
 
 def direct_endpoints(service: Service) -> dict[str, Endpoint]:

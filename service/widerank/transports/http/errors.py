@@ -4,8 +4,7 @@ import msgspec
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from widerank.transports.errors import ApiError as ApiError
-from widerank.transports.errors import Error, as_api_error
+from widerank.transports.errors import ApiError, Error, as_api_error
 
 
 class Failure(msgspec.Struct):

@@ -1,11 +1,11 @@
 """What happens around every request: its id, access, errors as answers, its log line and span."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
-from starlette.routing import Match
+from starlette.routing import Route
 from starlette.types import Message, Scope
 
 from widerank.scheduling.caller import new_request_id
@@ -28,10 +28,18 @@ Endpoint = Callable[[Request], Awaitable[Response]]
 class RequestMiddleware:
     """Stands between the connections and the endpoints."""
 
-    def __init__(self, service: Service, app: Starlette, direct: Mapping[str, Endpoint]) -> None:
-        """POSTs to the `direct` paths skip the `app`, whose layers small requests would feel."""
+    def __init__(
+        self,
+        service: Service,
+        app: Starlette,
+        routes: Sequence[Route],
+        direct: Mapping[str, Endpoint],
+    ) -> None:
+        """`routes` are the app's. POSTs to the `direct` paths skip the app, since its layers
+        would slow small requests."""
         settings = service.settings
         self._service, self._app, self._direct = service, app, direct
+        self._routes = routes
         self._state = {"service": service}
         self._host, self._prefix = settings.host, settings.path_prefix
         self._log = start_logging() if settings.access_log else None
@@ -52,8 +60,8 @@ class RequestMiddleware:
         scope = {"type": "http", "headers": headers.items(), "state": self._state, SCOPE_KEY: info}
         try:
             if not is_public(info.path):
-                exists = info.path in self._direct or self._has_route(info)
-                check_access(self._service.keys, self._host, info, exists)
+                info.route = info.path if info.path in self._direct else self._route_of(info.path)
+                check_access(self._service.keys, self._host, info, exists=bool(info.route))
             check_not_compressed(headers)
             if info.method == "POST" and (endpoint := self._direct.get(info.path)):
                 response = await endpoint(Request(scope))
@@ -77,23 +85,21 @@ class RequestMiddleware:
             if tracer.sample(info, traceparent):
                 self._export(tracer, info, status)
         if self._log:
-            self._log.put(access_line(info, info.path, status))
+            self._log.put(access_line(info, info.route, status))
 
     def _export(self, tracer: Tracer, info: RequestInfo, status: int) -> None:
         attributes: dict[str, str | int] = {
             "http.request.method": info.method,
             "http.response.status_code": status,
         }
-        # Any other path is the client's text, and could hold a user's id.
-        if route := info.path if info.path in self._direct else info.route:
+        if route := info.route:
             attributes["http.route"] = route
         tracestate = info.headers.get(b"tracestate", b"").decode("latin-1")
         tracer.export(info, f"{info.method} {route}".strip(), attributes, status >= 500, tracestate)
 
-    def _has_route(self, info: RequestInfo) -> bool:
-        """For any method."""
-        scope = {"type": "http", "method": info.method, "path": info.path, "headers": []}
-        return any(route.matches(scope)[0] is not Match.NONE for route in self._app.routes)
+    def _route_of(self, path: str) -> str:
+        """The pattern that matches a path, whatever the method. Empty if none does."""
+        return next((route.path for route in self._routes if route.path_regex.match(path)), "")
 
     async def _through_app(self, scope: Scope, info: RequestInfo) -> Response:
         """The app's whole answer. No endpoint streams."""
@@ -107,10 +113,7 @@ class RequestMiddleware:
         async def send(message: Message) -> None:
             sent.append(message)
 
-        try:
-            await self._app(scope, receive, send)
-        finally:
-            info.route = getattr(scope.get("route"), "path", "")
+        await self._app(scope, receive, send)
         start, *parts = sent
         response = Response(b"".join(part.get("body", b"") for part in parts), start["status"])
         response.raw_headers += [pair for pair in start["headers"] if pair[0] != b"content-length"]

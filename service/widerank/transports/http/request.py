@@ -31,7 +31,8 @@ class RequestInfo(RequestRecord):
     path: str = ""
     query: bytes = b""
     route: str = ""
-    """The pattern that the app found for the path."""
+    """The pattern of the endpoint that has this path, if any has. Logs and traces give this and
+    never the path, which is the client's text and could hold a user's id."""
     is_whole: bool = False
     keep_alive: bool = False
     draining: bool = False

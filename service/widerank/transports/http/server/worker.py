@@ -31,13 +31,13 @@ class Worker(uvicorn.Server):
         """Load the live version, or raise."""
         # Imported here: a worker must share its metrics before any of them is made.
         from widerank.serving.service import Service
-        from widerank.transports.http.app import create_app, direct_endpoints
+        from widerank.transports.http.app import app_routes, create_app, direct_endpoints
         from widerank.transports.http.middleware import RequestMiddleware
 
         start_logging()
         self._service = service = Service(settings)
         app = create_app(service)
-        self._middleware = RequestMiddleware(service, app, direct_endpoints(service))
+        self._middleware = RequestMiddleware(service, app, app_routes(), direct_endpoints(service))
         config = uvicorn.Config(
             app,
             workers=1,
