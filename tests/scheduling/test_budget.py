@@ -51,6 +51,13 @@ def test_a_noisy_warm_up_does_not_make_rows_look_free():
     assert Cost.through((8, 2e-4), (256, 1e-4)).of(10_000) > 5 * 1e-4
 
 
+def test_a_request_without_candidates_can_be_learnt_from_after_a_noisy_warm_up():
+    cost = Cost.through((8, 1e-5), (256, 1e-3))
+    before = cost.of(0)
+    cost.learn(0, 1e-4)
+    assert cost.of(0) > before > 0
+
+
 def test_everyone_gets_the_full_model_while_there_is_time(engine):
     assert depths([job(engine, 500, 0.02, 0) for _ in range(3)]) == [500] * 3
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 _LEARNING_RATE = 0.05
 _MOST_SURPRISE = 3.0  # One stall must not make the next hundred requests look unaffordable.
 _MOST_OVERHEAD = 1000  # Rows. Noise can make two measurements equal, as if rows were free.
+_LEAST_OVERHEAD = 1.0  # `learn` divides by the cost, and a request may have no candidates.
 
 
 @dataclass(slots=True)
@@ -19,7 +20,7 @@ class Cost:
         """The line through two measurements of (rows, seconds)."""
         slope = (many[1] - few[1]) / (many[0] - few[0])
         rate = max(slope, many[1] / (many[0] + _MOST_OVERHEAD))
-        return cls(rate, max(0.0, many[1] / rate - many[0]))
+        return cls(rate, max(_LEAST_OVERHEAD, many[1] / rate - many[0]))
 
     def of(self, rows: int) -> float:
         return self.rate * (self.overhead + rows)

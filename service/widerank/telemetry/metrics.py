@@ -34,6 +34,7 @@ _SECONDS = (
 )
 _SCORES = (0.001, 0.003, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.99)
 _LAG = 0.02  # Seconds.
+_STRIDE = 7919  # A prime, so that the sampled items come evenly from all positions.
 _OUTCOMES = {401: "unauthorized", 403: "unauthorized", 499: "abandoned", 500: "failed", 503: "shed"}
 
 NAME = "model_name"
@@ -163,12 +164,13 @@ class Recorder:
         self._tallies: dict[int, Tally] = {}
 
     def record(self, result: Result, timings: Timings, parse_seconds: float, budget: float) -> None:
-        ranking, score = result.ranking, math.nan
+        ranking = result.ranking
+        score: float | None = None  # Also if a rule has put an unscored item among the scored.
         self._answers += 1
         if scored := min(ranking.scored, len(ranking.items)):
-            item = ranking.items[self._answers * 7919 % scored]
+            item = ranking.items[self._answers * _STRIDE % scored]
             # The first head's, since a formula's value may be on any scale.
-            score = (next(iter(item.scores.values())) if item.scores else item.score) or 0
+            score = next(iter(item.scores.values())) if item.scores else item.score
         if not self._uncounted:
             asyncio.get_running_loop().call_later(_LAG, self._count)
         self._uncounted[ranking.version].append(
@@ -177,7 +179,7 @@ class Recorder:
                 budget,
                 len(result.query.ids),
                 ranking.scored,
-                score,
+                math.nan if score is None else score,
                 "budget" in ranking.degraded,
                 "store" in ranking.degraded,
                 "not_finite" in ranking.degraded,
