@@ -12,7 +12,9 @@ from rich.console import Console
 import widerank_export
 from tests.support.news import DAY, START, news_log
 from widerank import Ranker
+from widerank.errors import RepositoryError
 from widerank.repository.manifest import FORMAT, read_manifest, seal
+from widerank.repository.version import Version
 from widerank_export.dataset.synthetic import write_app_store_log
 
 STORED = Path(__file__).parent / "stored"
@@ -49,13 +51,15 @@ def test_a_stored_version_starts_a_new_one(tmp_path, number):
 
 
 def test_a_stored_version_with_signals_and_heads_scores_as_it_did_and_starts_a_new_one(tmp_path):
+    """It is a small DCN-V2, trained on days 0 and 1 of the log below, with `add_signals` for both
+    ids, their pair and the history."""
     models = shutil.copytree(STORED / "format-2-signals", tmp_path / "models")
     context = {"user_id": "u1", "timestamp": START + 2 * DAY}
     items = Ranker.load(models).rank(context, ["a40", "a50", "new"]).items
 
     assert [item.id for item in items] == ["new", "a50", "a40"]
     scores = [item.scores[head] for head in ("click", "share") for item in items]
-    assert scores == pytest.approx([0.41739, 0.30170, 0.26412, 0.11281, 0.09729, 0.08272], abs=1e-5)
+    assert scores == pytest.approx([0.39280, 0.28262, 0.23335, 0.12693, 0.09067, 0.07003], abs=1e-5)
 
     shared = pl.col("click") * (pl.int_range(pl.len()) % 3 == 0)
     news_log(2).with_columns(share=shared).write_csv(log := tmp_path / "log.csv")
@@ -63,6 +67,16 @@ def test_a_stored_version_with_signals_and_heads_scores_as_it_did_and_starts_a_n
     outcome = widerank_export.train(log, models, console=Console(quiet=True), **options)
     assert outcome.version.manifest.training["started_from"] == 1
     assert outcome.version.manifest.signals == read_manifest(models / "1").signals
+
+
+def test_a_version_whose_counters_cannot_be_traced_to_users_is_refused(tmp_path):
+    """`widerank forget` would leave those counters behind."""
+    folder = shutil.copytree(STORED / "format-2-signals" / "1", tmp_path / "1")
+    (folder / "signals" / "counters" / "owners.npy").unlink()
+    seal(folder, read_manifest(folder))
+
+    with pytest.raises(RepositoryError, match=r"owners\.npy is missing"):
+        Version.open(folder)
 
 
 def test_a_version_without_a_first_pass_ranks_in_the_order_sent_when_time_is_short(own_models):

@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+from widerank.errors import RepositoryError
 from widerank.features.crosses import Cross
 from widerank.features.encoder import Encoder
 from widerank.features.forgotten import Forgotten
@@ -42,8 +43,11 @@ class Version:
         manifest = read_manifest(folder)
         snapshot = Snapshot(folder, manifest.checksums)
         verify_files(folder, manifest)
-        with snapshot.reading():
-            return replace(cls._read(folder, manifest), snapshot=snapshot)
+        try:
+            with snapshot.reading():
+                return replace(cls._read(folder, manifest), snapshot=snapshot)
+        except FileNotFoundError as error:
+            raise RepositoryError(f"{error.filename} is missing; copy the version again") from None
 
     @classmethod
     def _read(cls, folder: Path, manifest: Manifest) -> Self:

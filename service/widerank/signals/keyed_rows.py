@@ -54,12 +54,12 @@ class KeyedRows:
         return table
 
     @classmethod
-    def open(cls, folder: Path) -> Self:
+    def open(cls, folder: Path, with_owners: bool = False) -> Self:
         """Read-only, and shared with other processes."""
         keys, rows, slots = (
             map_array(folder / f"{part}.npy") for part in ("keys", "rows", "slots")
         )
-        owners = map_array(folder / _OWNERS) if (folder / _OWNERS).exists() else None
+        owners = map_array(folder / _OWNERS) if with_owners else None
         return cls(keys, rows, slots, len(keys), owners)
 
     def save(self, folder: Path) -> None:

@@ -74,14 +74,15 @@ class State:
 
     @classmethod
     def empty(cls, definition: Definition, spec: Spec) -> Self:
-        kinds, has_pairs = 1 + len(definition.rates), any(map(_is_pair, definition.counters))
-        counters = Counters.empty_table(kinds, len(definition.half_lives), has_pairs)
+        kinds = 1 + len(definition.rates)
+        counters = Counters.empty_table(kinds, len(definition.half_lives), _has_pairs(definition))
         histories = Histories.empty_table(max(1, definition.history))
         return cls(definition, spec, counters, histories, np.full(CLOCK_EVENTS, -np.inf))
 
     @classmethod
     def open(cls, definition: Definition, spec: Spec, folder: Path) -> Self:
-        counters, histories = (KeyedRows.open(folder / name) for name in ("counters", "histories"))
+        counters = KeyedRows.open(folder / "counters", _has_pairs(definition))
+        histories = KeyedRows.open(folder / "histories")
         return cls(definition, spec, counters, histories, map_array(folder / "latest.npy"))
 
     def save(self, folder: Path) -> None:
@@ -253,6 +254,11 @@ class State:
 
 def _is_pair(counter: Counter) -> bool:
     return len(counter) > 1
+
+
+def _has_pairs(definition: Definition) -> bool:
+    """Whether any counter's keys mix a user with something else, so that its rows need owners."""
+    return any(map(_is_pair, definition.counters))
 
 
 def _all_given(columns: Iterable[Array]) -> Array:
