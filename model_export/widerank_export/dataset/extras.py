@@ -7,8 +7,9 @@ import msgspec
 import numpy as np
 
 from widerank.features.arrays import Texts
+from widerank.features.printed import as_list
 from widerank.features.spec import FIRST_KNOWN, Feature, Kind, Side, fold
-from widerank.features.values import EXACT_FLOATS, Value, as_list, id_token
+from widerank.features.values import EXACT_FLOATS, Value, id_token
 from widerank.features.vocabulary import Vocabulary
 from widerank.repository.version import Version
 from widerank_export.dataset.encoding import table_rows

@@ -5,8 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from widerank.errors import InputError, RequestError, quoted
+from widerank.features.printed import as_list
 from widerank.features.spec import Feature, Side, fold
-from widerank.features.values import as_list, id_token
+from widerank.features.values import id_token
 from widerank.store.schema import Records, Schema, encode_record
 from widerank_export.dataset.tables import cell_values
 from widerank_export.formats.cells import Cells

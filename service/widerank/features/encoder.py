@@ -66,6 +66,13 @@ class Field:
         except BadValueError as error:
             raise BadValueError(f"{self.feature.name}: {error}") from None
 
+    def write_encoded(self, tensors: Tensors, columns: Array) -> None:
+        """Write columns that need no codec. If the input has one shared row and `columns` has
+        several, the input is first replaced by one with as many."""
+        if len(tensors[self.input]) < len(columns):
+            tensors[self.input] = tensors[self.input].repeat(len(columns), 0)
+        self.of(tensors)[:] = columns
+
     def readable(self, value: object) -> object:
         """The value, or None if it is not of this feature's kind.
 
@@ -142,9 +149,7 @@ class Encoder:
         for name, age in self.ages.items():
             times = time.time() if now is None else np.where(np.isnan(now), time.time(), now)
             values = self._age_codecs[name].at(self.fields[name].of(tensors), times)
-            if len(tensors[age.input]) < len(values):
-                tensors[age.input] = tensors[age.input].repeat(len(values), 0)
-            age.of(tensors)[:] = values
+            age.write_encoded(tensors, values)
 
     def rows(self, tensors: Mapping[str, Array]) -> Rows:
         """From a tensor for each input, in any order."""

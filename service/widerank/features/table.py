@@ -10,7 +10,7 @@ import numpy as np
 
 from widerank.features.arrays import Texts, map_array
 from widerank.features.contract import CODES, Array, Input, Tensors
-from widerank.features.spec import FIRST_KNOWN
+from widerank.features.spec import FIRST_KNOWN, Codes
 from widerank.features.values import Value
 from widerank.features.vocabulary import Vocabulary
 
@@ -53,6 +53,15 @@ class Table:
             return {}
         record: dict[str, Value] = msgspec.json.decode(self.records[row - FIRST_KNOWN])
         return record
+
+
+def record_texts(records: Texts, rows: Codes) -> list[memoryview]:
+    """Some rows' JSON from `Table.records` or `Table.extras`. It is empty outside the table."""
+    data, offsets = records.data.data, records.offsets
+    # Outside the table, clipping makes the start and the end equal.
+    starts = offsets.take(rows - FIRST_KNOWN, mode="clip").tolist()
+    ends = offsets.take(rows - (FIRST_KNOWN - 1), mode="clip").tolist()
+    return [data[start:end] for start, end in zip(starts, ends, strict=True)]
 
 
 def _file(input_name: str) -> str:

@@ -7,7 +7,6 @@ from typing import Any
 from unicodedata import normalize
 
 from widerank.errors import quoted
-from widerank.features.printed import as_list as as_list
 from widerank.features.printed import printed_list
 
 Scalar = str | int | float | bool | None

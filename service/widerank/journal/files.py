@@ -11,6 +11,7 @@ from typing import BinaryIO
 
 from widerank.errors import InputError
 from widerank.journal.records import Stream
+from widerank.repository.storage.folder import flush
 
 MOST_BYTES = 128 << 20
 MOST_SECONDS = 3600
@@ -60,7 +61,7 @@ def replacing(path: Path, like: Path | None = None) -> Iterator[BinaryIO]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
-    _sync_folder(path.parent)
+    flush(path.parent)
 
 
 def lock(descriptor: int, operation: int = fcntl.LOCK_EX) -> None:
@@ -124,14 +125,6 @@ class Files:
         self._path = self._folder / f"{self._stream}-{stamp}-{secrets.token_hex(6)}.jsonl"
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND
         self._descriptor, self._opened = os.open(self._path, flags, 0o600), time.monotonic()
-        _sync_folder(self._folder)
+        flush(self._folder)
         lock(self._descriptor)
         return self._descriptor
-
-
-def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -13,7 +13,7 @@ from widerank.features.encoder import Field
 from widerank.features.names import Names
 from widerank.features.precedence import Layer, merged
 from widerank.features.spec import FIRST_KNOWN, Codes, Side
-from widerank.features.table import Table
+from widerank.features.table import Table, record_texts
 from widerank.features.values import id_token
 from widerank.journal.records import FORMAT, Answer, Source
 from widerank.ranking.result import Result
@@ -163,11 +163,8 @@ def _row(columns: Mapping[str, Any], place: int) -> dict[str, object]:
 
 
 def _records(table: Table, rows: Codes) -> list[Raw]:
-    """The table's own JSON, not decoded. For a row outside it, clipping makes an empty span."""
-    data, offsets = table.records.data.data, table.records.offsets
-    starts = offsets.take(rows - FIRST_KNOWN, mode="clip").tolist()
-    ends = offsets.take(rows - (FIRST_KNOWN - 1), mode="clip").tolist()
-    return [Raw(data[a:b]) if a < b else _NOTHING for a, b in zip(starts, ends, strict=True)]
+    """The table's own JSON, not decoded."""
+    return [Raw(text) if text else _NOTHING for text in record_texts(table.records, rows)]
 
 
 def _record(table: Table, row: int) -> Raw:

@@ -15,8 +15,8 @@ from msgspec import UNSET
 from numpy.typing import NDArray
 
 from widerank.features.contract import Array
-from widerank.features.spec import FIRST_KNOWN, Codes, fold
-from widerank.features.table import Table
+from widerank.features.spec import Codes, fold
+from widerank.features.table import Table, record_texts
 from widerank.ranking.columns import Converter, Form
 from widerank.runtime.catalog import live_record
 
@@ -97,11 +97,7 @@ class ItemColumn:
     def _from_table(self, slots: Codes) -> list[object]:
         if self._records is None:
             return [None] * len(slots)
-        # For a slot outside the table, clipping makes an empty span.
-        data, offsets = self._records.data.data, self._records.offsets
-        starts = offsets.take(slots - FIRST_KNOWN, mode="clip").tolist()
-        ends = offsets.take(slots - (FIRST_KNOWN - 1), mode="clip").tolist()
-        texts = (data[start:end] or b"{}" for start, end in zip(starts, ends, strict=True))
+        texts = [text or b"{}" for text in record_texts(self._records, slots)]
         return [record.get(self._name) for record in self._decode(b"[%b]" % b",".join(texts))]
 
     def _make_room(self, needed: int) -> None:

@@ -3,12 +3,12 @@
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
 
 import numpy as np
 
 from widerank.features.contract import Tensors
 from widerank.features.encoder import Encoder
+from widerank.features.kinds.date import from_iso, in_seconds
 from widerank.features.spec import Codes
 from widerank.features.table import Table
 from widerank.signals.state import State
@@ -39,10 +39,7 @@ class Signals:
         state = self.state
         now = np.array([request_time(sent_time, state.definition.origin)])
         for name, values in state.values(subjects, now).items():
-            field = self._encoder.derived[name]
-            if len(tensors[field.input]) < len(values):
-                tensors[field.input] = tensors[field.input].repeat(len(values), 0)
-            field.of(tensors)[:] = values
+            self._encoder.derived[name].write_encoded(tensors, values)
 
 
 def request_time(sent: object, earliest: float) -> float:
@@ -54,10 +51,7 @@ def request_time(sent: object, earliest: float) -> float:
     now, seconds = time.time(), 0.0
     with suppress(ValueError, OverflowError):
         if isinstance(sent, str) and not sent.replace(".", "", 1).isdecimal():
-            moment = datetime.fromisoformat(sent)
-            seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+            seconds = from_iso(sent)
         elif isinstance(sent, str | int | float):
-            seconds = float(sent)
-            for _ in ("ms", "us", "ns"):
-                seconds = seconds / 1000 if seconds > 1e11 else seconds
+            seconds = in_seconds(float(sent))
     return seconds if seconds and earliest <= seconds <= now + _DAY else now

@@ -36,6 +36,16 @@ class ApiError(Exception):
             self.headers["Retry-After"] = str(RETRY_AFTER_SECONDS)
 
 
+def too_slow(seconds: float) -> ApiError:
+    message = f"the request did not arrive whole within {seconds:g} s; resend it"
+    return ApiError(408, "timeout", message)
+
+
+def out_of_buffers() -> ApiError:
+    message = "too many large or slow requests are arriving at once; send it again"
+    return ApiError(503, "overloaded", message)
+
+
 def as_api_error(error: Exception, request_id: str) -> ApiError:
     match error:
         case ApiError():

@@ -13,8 +13,9 @@ import polars as pl
 from widerank.features.contract import Array
 from widerank.features.encoder import Field
 from widerank.features.kinds.codec import Codec
+from widerank.features.printed import as_list
 from widerank.features.spec import Feature
-from widerank.features.values import Value, as_list
+from widerank.features.values import Value
 from widerank.features.vocabulary import Vocabulary
 from widerank_export.dataset.last_seen import History
 from widerank_export.formats.cells import Cells, Doubles, Integers

@@ -156,14 +156,24 @@ def iso_seconds(text: str) -> float | None:
     return None
 
 
+def from_iso(text: str) -> float:
+    """Unix time for any ISO 8601 text, taken as UTC if it has no zone. Raises `ValueError`."""
+    moment = datetime.fromisoformat(text)
+    return (moment - (_EPOCH if moment.tzinfo else _NAIVE_EPOCH)).total_seconds()
+
+
+def in_seconds(time: float) -> float:
+    """A Unix time that may be in milliseconds, microseconds or nanoseconds."""
+    for _ in ("ms", "us", "ns"):
+        time = time / 1000 if abs(time) > 1e11 else time
+    return time
+
+
 def _seconds(text: str) -> float:
     is_number = ":" not in text and NUMBER.fullmatch(text.lower())
     if not is_number or (len(text) == 8 and text.startswith(("19", "20"))):
-        moment = datetime.fromisoformat(text)
-        return (moment - (_EPOCH if moment.tzinfo else _NAIVE_EPOCH)).total_seconds()
-    seconds = float(text)
-    for _ in ("ms", "us", "ns"):
-        seconds = seconds / 1000 if abs(seconds) > 1e11 else seconds
+        return from_iso(text)
+    seconds = in_seconds(float(text))
     # A small number is a year or an age, and not a time in the first days of 1970.
     if abs(seconds) < 1e6 or not _RANGE[0] < seconds < _RANGE[1]:
         raise ValueError(text)

@@ -7,8 +7,9 @@ import numpy as np
 from widerank.errors import quoted
 from widerank.features.contract import FLOATS, Array
 from widerank.features.kinds.codec import Codec
+from widerank.features.printed import as_list
 from widerank.features.spec import Feature
-from widerank.features.values import BadValueError, Value, as_list
+from widerank.features.values import BadValueError, Value
 
 _LARGEST = 100
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from widerank.errors import AbandonedError
 from widerank.telemetry.record import RequestRecord
-from widerank.transports.errors import ApiError
+from widerank.transports.errors import ApiError, too_slow
 from widerank.transports.grpc.status import Headers
 
 if TYPE_CHECKING:
@@ -83,8 +83,7 @@ class Call(RequestRecord):
         if self.receiving and not self._refusal:
             seconds = self.connection.settings.read_timeout_s
             if not await self.woken_within(seconds):
-                message = f"the request did not arrive whole within {seconds:g} s; resend it"
-                self.refuse(ApiError(408, "timeout", message))
+                self.refuse(too_slow(seconds))
         if self.gone:
             raise AbandonedError("the client cancelled the call")
         if self._refusal:

@@ -19,7 +19,7 @@ from jh2.events import (
 from jh2.exceptions import ProtocolError
 
 from widerank.serving.settings import Settings
-from widerank.transports.errors import ApiError
+from widerank.transports.errors import out_of_buffers
 from widerank.transports.grpc.call import Call
 from widerank.transports.grpc.http2 import Http2, going_away
 from widerank.transports.pool import ConnectionPool
@@ -143,10 +143,9 @@ class Connection(asyncio.Protocol):
         self._pool.set_buffered(self, sum(arriving))
 
     def refuse_for_memory(self) -> None:
-        message = "too many large or slow requests are arriving at once; send it again"
         for call in self._calls.values():
             if call.receiving:
-                call.refuse(ApiError(503, "overloaded", message))
+                call.refuse(out_of_buffers())
 
     # Answering
 

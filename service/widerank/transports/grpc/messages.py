@@ -18,9 +18,7 @@ from widerank.transports.inference.request import (
     RequestParameters,
     check_output_parameters,
 )
-from widerank.transports.inference.tensors import (
-    SMALL_BYTES,
-)
+from widerank.transports.inference.tensors import SMALL_BYTES
 
 _PARAMETER_FIELDS = {
     bool: "bool_param",

@@ -11,7 +11,7 @@ from io import BytesIO
 from time import perf_counter
 from typing import cast
 
-from widerank.transports.errors import ApiError
+from widerank.transports.errors import ApiError, out_of_buffers, too_slow
 from widerank.transports.http.backoff import Backoff
 from widerank.transports.http.middleware import RequestMiddleware, error_response
 from widerank.transports.http.request import RequestInfo
@@ -229,13 +229,10 @@ class Connection(asyncio.Protocol):
             self._write_timer = self._loop.call_later(timeout, self._expect_reading, unsent)
 
     def _too_slow(self) -> None:
-        timeout = self._pool.read_timeout
-        message = f"the request did not arrive whole within {timeout:g} s; resend it"
-        self._refuse(ApiError(408, "timeout", message))
+        self._refuse(too_slow(self._pool.read_timeout))
 
     def refuse_for_memory(self) -> None:
-        message = "too many large or slow requests are arriving at once; send it again"
-        self._refuse(ApiError(503, "overloaded", message))
+        self._refuse(out_of_buffers())
 
     def _refuse(self, error: ApiError) -> None:
         """End the connection, with `error` as the answer unless its request has had one."""
