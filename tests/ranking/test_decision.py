@@ -166,7 +166,7 @@ def test_under_overload_the_first_pass_orders_by_the_formula_and_pins_are_scored
     for stage in (pipeline.assemble(), pipeline.first_pass(0)):
         list(stage)
 
-    pipeline.predict(pipeline.in_line(slice(0, 4)))
+    pipeline.predict(pipeline.in_scoring_order(slice(0, 4)))
     ranking = pipeline.finish(4, "").ranking
 
     exact = [item.id for item in answer(several, query).items]

@@ -17,8 +17,8 @@ from tests.support.server import run, wait_for
 from widerank.errors import RequestError
 from widerank.features.spec import Side
 from widerank.repository.repository import Repository
-from widerank.store.cache import published_schema
 from widerank.store.connection import Connection
+from widerank.store.published_schema import published_schema
 from widerank.store.shards import START, Shards
 
 STORED = Path(__file__).parents[1] / "stored"

@@ -54,10 +54,10 @@ def load(
     """
     from widerank.features.spec import Side
     from widerank.repository.repository import Repository
-    from widerank.store.cache import published_schema
     from widerank.store.connection import Connection
     from widerank.store.expiry import MOST_SECONDS
     from widerank.store.forgotten import RedisForgotten
+    from widerank.store.published_schema import published_schema
     from widerank.store.schema import Schema
     from widerank.store.shards import Shards
     from widerank.store.writes import Write, without_users

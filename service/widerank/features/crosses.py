@@ -20,7 +20,9 @@ Keys = NDArray[np.int64]
 KEY_BASE = 1 << 32
 """A pair's key is `left * KEY_BASE + right`."""
 
-# Spreading one stored weight costs about this fraction of searching for one pair.
+# There are two ways to find a request's weights: search for each pair, or spread all the stored
+# pairs of the shared left values over an array by right code. Spreading one stored weight costs
+# about this fraction of searching for one pair.
 _SPREAD_COST = 1 / 8
 _FEW_STORED = 200  # Spreading so many costs less than starting a search.
 _MOST_PAIRS = 1 << 20  # In memory at once.

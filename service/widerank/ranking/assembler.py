@@ -59,7 +59,7 @@ class Assembler:
         self.signals = Signals(stored, encoder, items) if stored and items else None
         self._heads = version.manifest.contract.heads
         self.accept(())
-        self._describing = encoder.fields.keys() - {spec.item_id}
+        self._non_id_features = encoder.fields.keys() - {spec.item_id}
         self._of_items = {feature.name for feature in spec.on(Side.ITEM)}
         # An id is encoded by its row in a table, which has every id of its vocabulary.
         self._fields = {
@@ -153,7 +153,7 @@ class Assembler:
                 self.signals.write(tensors, subjects, context.get(self._spec.time or ""))
         except BadValueError as error:
             raise RequestError(str(error)) from None
-        sent = not (self._of_items.isdisjoint(context) and self._of_items.isdisjoint(columns))
+        overridden = not (self._of_items.isdisjoint(context) and self._of_items.isdisjoint(columns))
         rows = Rows(tensors, self._encoder.sides)
         one_request = max(map(len, rows.of_request().values())) == 1
         return Assembled(
@@ -161,7 +161,7 @@ class Assembler:
             found.slots,
             found.live,
             self._unknown_ids(query.ids, found.slots, columns),
-            None if sent or self.catalog is None else found.revision,
+            None if overridden or self.catalog is None else found.revision,
             one_request,
             as_of,
             unknown_user and not query.stored,
@@ -172,7 +172,7 @@ class Assembler:
     ) -> list[Id]:
         if not (places := (slots < FIRST_KNOWN).nonzero()[0].tolist()):
             return []
-        for name in self._describing & columns.keys():
+        for name in self._non_id_features & columns.keys():
             column = columns[name]
             places = [place for place in places if column[place] is UNSET or column[place] is None]
         return list(dict.fromkeys([ids[place] for place in places]))
@@ -199,7 +199,7 @@ class Assembler:
 
     @staticmethod
     def _item_ids(ids: Sequence[Id], column: Sequence[object] | None) -> Sequence[object]:
-        """A candidate may name its item apart from its `id`."""
+        """A candidate's item is its `id`, unless it also has the log's item id column."""
         if column is None:
             return ids
         return [key if item is UNSET else item for key, item in zip(ids, column, strict=True)]

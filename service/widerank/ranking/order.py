@@ -20,9 +20,9 @@ def best_first(scores: NDArray[np.floating]) -> Places:
     return negated.argsort(kind="stable") if (ordered[1:] == ordered[:-1]).any() else order
 
 
-def scored_first(scores: NDArray[np.floating], queue: Places, scored: int) -> Places:
-    """The first `scored` of `queue` by their scores, and then the rest as they stand."""
-    order = queue.copy()
-    head = np.sort(queue[:scored])  # So that ties keep the order sent.
+def scored_first(scores: NDArray[np.floating], places: Places, scored: int) -> Places:
+    """The first `scored` of `places` by their scores, and then the rest as they stand."""
+    order = places.copy()
+    head = np.sort(places[:scored])  # So that ties keep the order sent.
     order[:scored] = head[best_first(scores[head])]
     return order

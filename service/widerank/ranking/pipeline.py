@@ -25,10 +25,11 @@ _STEP = {True: 4096, False: 128}
 
 
 class Pipeline:
-    """Call `assemble`, then `predict` on the candidates in line, then `finish`.
+    """Call `assemble`, then `predict` on the candidates in the scoring order, then `finish`.
 
-    The line starts in the order sent, without the candidates that a filter drops. `first_pass` may
-    reorder the rest of it once. Several threads may `predict` at once. A stage that can take long
+    The scoring order says which candidates get the full model first, which matters if time runs
+    out. It starts as the order sent, without the candidates that a filter drops. `first_pass` may
+    sort its unscored part, once. Several threads may `predict` at once. A stage that can take long
     yields between its pieces.
     """
 
@@ -36,10 +37,11 @@ class Pipeline:
 
     def __init__(self, engine: Engine, query: Query) -> None:
         self.size = len(query.ids)
-        """How many candidates are in line. It may fall during `assemble`."""
+        """How many candidates there are to score. Filters lower it during `assemble`."""
         self._engine = engine
         self._query = query
-        self._line: Places | None = None
+        self._scoring_order: Places | None = None
+        """None while it is all the candidates, in the order sent."""
         self._predictor: Predictor | None = None
         self._predicted: list[tuple[slice | Places, Logits]] = []
         is_plain = engine.is_plain and query.options is None and query.policy is None
@@ -50,33 +52,33 @@ class Pipeline:
         query = decision.values.for_the_model() if decision else self._query
         self._assembled = yield from engine.assembler.steps(query)
         if decision:
-            self._line = yield from decision.kept(self._assembled)
-            self.size = self.size if self._line is None else len(self._line)
+            self._scoring_order = yield from decision.kept(self._assembled)
+            self.size = self.size if self._scoring_order is None else len(self._scoring_order)
 
     def first_pass(self, first: int) -> Iterator[None]:
-        """Put the line from `first` on in the first pass's order, if the version has one."""
-        decision = self._decision
-        line = np.arange(self.size) if self._line is None else self._line.copy()
+        """Sort the scoring order from `first` on by the first pass, if the version has one."""
+        engine, decision = self._engine, self._decision
+        order = np.arange(self.size) if self._scoring_order is None else self._scoring_order.copy()
         first = max(first, decision.pinned) if decision else first
-        if self._engine.first_pass:
-            assembled, engine = self._assembled, self._engine
-            predictor = Predictor(self._engine.first_pass, engine.version.crosses, assembled)
-            rough = np.zeros((len(assembled.slots), len(engine.scope.heads)))
+        if engine.first_pass:
+            assembled = self._assembled
+            predictor = Predictor(engine.first_pass, engine.version.crosses, assembled)
+            logits = np.zeros((len(assembled.slots), len(engine.scope.heads)))
             step = _STEP[assembled.one_request]
             for start in range(first, self.size, step):
                 if start > first:
                     yield
-                places = self.in_line(slice(start, start + step))
-                rough[places] = predictor.logits(places, step)
-            merits = rough[:, 0]
+                places = self.in_scoring_order(slice(start, start + step))
+                logits[places] = predictor.logits(places, step)
+            scores = logits[:, 0]
             if decision and decision.formula:
-                merits = decision.scores(predictions(self._engine.version.manifest.contract, rough))
-            line[first:] = line[first:][best_first(merits[line[first:]])]
-        self._line = line
+                scores = decision.scores(predictions(engine.version.manifest.contract, logits))
+            order[first:] = order[first:][best_first(scores[order[first:]])]
+        self._scoring_order = order
 
-    def in_line(self, span: slice) -> slice | Places:
-        """The candidates at some places in the line."""
-        return span if self._line is None else self._line[span]
+    def in_scoring_order(self, span: slice) -> slice | Places:
+        """The candidates in a span of the scoring order."""
+        return span if self._scoring_order is None else self._scoring_order[span]
 
     def predict(self, places: slice | Places) -> int:
         """Run the full model on some candidates, and say how many they were."""
@@ -90,7 +92,10 @@ class Pipeline:
         return len(logits)
 
     def finish(self, scored: int, request_id: str) -> Result:
-        """The first `scored` in line must have been predicted. The caller fills in `took_ms`."""
+        """The first `scored` of the scoring order must have been predicted.
+
+        The caller fills in `took_ms`.
+        """
         engine, query, decision, logits = self._engine, self._query, self._decision, self._logits()
         degraded: list[Degradation] = ["budget"] if scored < self.size else []
         if query.stale:
@@ -120,14 +125,14 @@ class Pipeline:
     def _logits(self) -> Logits:
         """By candidate, in the order sent; NaN where the full model did not run."""
         shape = len(self._query.ids), len(self._engine.scope.heads)
-        if self._line is None and self._predicted and self._predicted[0][1].shape == shape:
+        if self._scoring_order is None and self._predicted and self._predicted[0][1].shape == shape:
             return self._predicted[0][1]
         logits = np.full(shape, np.nan)
         for places, predicted in self._predicted:
             logits[places] = predicted
         return logits
 
-    def _best_first(self, merits: Logits, scored: int) -> Places:
-        if self._line is None:
-            return best_first(merits)
-        return scored_first(merits, self._line, scored)
+    def _best_first(self, scores: Logits, scored: int) -> Places:
+        if self._scoring_order is None:
+            return best_first(scores)
+        return scored_first(scores, self._scoring_order, scored)

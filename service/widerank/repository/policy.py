@@ -9,7 +9,7 @@ MOST_RULES = 32
 MOST_NAMES = 32
 
 Name = Annotated[str, Meta(min_length=1, max_length=256)]
-Names = Annotated[tuple[Name, ...], Meta(max_length=MOST_NAMES)]
+NameList = Annotated[tuple[Name, ...], Meta(max_length=MOST_NAMES)]
 _Count = Annotated[int, Meta(ge=1, le=1_000_000)]
 
 
@@ -30,7 +30,7 @@ class Rule(
     spread: Name | None = None
     gap: _Count | None = None
     diversify: Annotated[float, Meta(ge=0, le=1)] | None = None
-    by: Names | None = None
+    by: NameList | None = None
     pin: Annotated[str, Meta(max_length=1024)] | int | None = None
     at: Annotated[int, Meta(ge=0, le=1_000_000)] | None = None
 
@@ -46,7 +46,7 @@ class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
 
     score: str | None = None
     rules: Rules = ()
-    inputs: Names = ()
-    """Names that the version does not have, and that requests or live records supply."""
+    inputs: NameList = ()
+    """NameList that the version does not have, and that requests or live records supply."""
     number: int = 0
     """Given by the repository."""

@@ -27,7 +27,7 @@ class Budget:
 
     def __init__(self) -> None:
         self.gap = Cost(5e-5, 1)
-        """From one turn to the next, while jobs wait: the time that goes to their sockets."""
+        """The time between two turns while jobs wait, which the loop spends on sockets."""
         self._cut_at = self._refused_at = self._full_until = -math.inf
         self._full_length = 0
 
@@ -49,7 +49,8 @@ class Budget:
         if not ahead or work <= time_left(job, now) or self._only_paused(job, work, now):
             return True
         self._refused_at = now
-        # A job that is itself too large, or that came late, says nothing of room for the next.
+        # Mark the queue as full only if the wait was the cause. A job that is itself too large, or
+        # that came late, does not show that the next one would be refused too.
         if wait > job.budget / 2:
             self._full_length, self._full_until = len(waiting), now + job.budget
         return False
@@ -73,8 +74,9 @@ class Budget:
         """How many more of an assembled job's candidates should get the full model.
 
         All of them, if it and every waiting job can end in time. Otherwise the time is shared
-        evenly, so that each large job loses a little and small ones nothing. None, if the first
-        pass alone can barely keep up. `rivals` other models each take as much time as this one.
+        evenly, so that each large job loses a little and small ones nothing. It is 0 if the first
+        pass alone can barely keep up. `rivals` counts the other models that have jobs waiting,
+        each of which gets as much time as this one.
         """
         estimate = CostEstimate.of(job, threads)
         seconds = time_left(job, now) / (1 + rivals) - estimate.fixed

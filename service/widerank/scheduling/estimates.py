@@ -1,4 +1,7 @@
-"""What a job still needs, at each depth that it may be given."""
+"""The time that a job still needs, for each depth that it may be given.
+
+A job's depth is how many of its candidates get the full model. A job is cut if that is not all.
+"""
 
 from typing import NamedTuple, Self
 
@@ -7,7 +10,7 @@ from widerank.scheduling.job import Job, Stage
 LEAST_DEPTH = 32
 """The first pass only finds the good candidates, so a few get the full model if they can."""
 
-_LONGEST_HEAD_START = 0.1
+_LONGEST_HEAD_START = 0.1  # Seconds by which a small job may go ahead of an earlier deadline.
 
 
 class CostEstimate(NamedTuple):

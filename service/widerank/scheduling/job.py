@@ -17,7 +17,7 @@ from widerank.scheduling.costs import Costs
 
 
 class Stage(IntEnum):
-    """How far a job has come. It is predicted in the two stages that are not under way."""
+    """How far a job has come. The full model may run only in ASSEMBLED and PAST_FIRST_PASS."""
 
     NEW = 0
     ASSEMBLING = 1
@@ -42,7 +42,10 @@ class Finished(NamedTuple):
 
 
 class Job:
-    """Each step learns its cost. Times are on `time.perf_counter`'s clock."""
+    """Each step's duration updates the estimates in `costs`.
+
+    Times are on `time.perf_counter`'s clock.
+    """
 
     def __init__(
         self, engine: Engine, costs: Costs, query: Query, caller: Caller, budget: float = math.inf
@@ -86,10 +89,10 @@ class Job:
             self.costs.first_pass.learn(self.unclaimed, self.timings.first_pass)
 
     def claim(self, count: int) -> slice | Places:
-        """The next candidates in line, for one call of `predict`."""
+        """The next candidates in the scoring order, for one call of `predict`."""
         span = slice(self.claimed, min(self.size, self.claimed + count))
         self.claimed = span.stop
-        return self._pipeline.in_line(span)
+        return self._pipeline.in_scoring_order(span)
 
     def predict(self, places: slice | Places) -> None:
         start = perf_counter()

@@ -13,7 +13,7 @@ from widerank.errors import RequestError
 from widerank.ranking.answer import Ranking
 from widerank.ranking.engine import EngineOptions
 from widerank.ranking.query import Candidates, Options, Query
-from widerank.repository.policy import Names, Policy, Rules
+from widerank.repository.policy import NameList, Policy, Rules
 from widerank.repository.repository import Repository
 from widerank.repository.routing import Routing
 from widerank.runtime.cores import usable_cores
@@ -114,7 +114,7 @@ class Ranker:
             query.options = Options(
                 _checked("score", score, str | None),
                 _checked("rules", rules, Rules | None),
-                _checked("return_features", return_features, Names),
+                _checked("return_features", return_features, NameList),
                 may_read_users=True,
             )
         seconds = math.inf if budget_ms is None else budget_ms / 1000

@@ -25,7 +25,7 @@ _NO_ROOM = "there is more work waiting than fits the budget; retry later"
 _TOO_LATE = "the budget ran out before there was a ranking; retry later, or raise budget_ms"
 
 _TURN = 0.003  # Seconds of work after which sockets and other jobs get their chance.
-_FEW = 16
+_FEW = 16  # Up to so many short jobs may all have their turns in one round of the loop.
 _MOST_LAG = 0.01  # Seconds since its arrival after which a job may not skip the queue.
 _LEAST_PIECE = 0.0005  # Seconds of scoring that are worth waking a thread for.
 
@@ -119,8 +119,9 @@ class Scheduler:
     def _dispatch(self, loop: asyncio.AbstractEventLoop) -> None:
         """Give out one turn for each round of the loop, so that sockets are served between.
 
-        Expired jobs all leave at once. One for each round would be fewer than arrive. So do the
-        last few, or else steady traffic would never again find the queue empty.
+        There are two exceptions. Expired jobs all leave at once, since more than one may arrive in
+        a round. And a few short jobs all run at once, or steady traffic would never again find the
+        queue empty, and skip it.
         """
         all_at_once = self._are_few()
         while queue := self._queues.next():
@@ -155,7 +156,8 @@ class Scheduler:
         if not (rest := job.unclaimed):
             return True
         now, whole = perf_counter(), job.costs.model.of(rest)
-        # Cut midway, a job that is in the order sent would have spent its time on poor candidates.
+        # A long job that may be cut later gets the first pass now. Otherwise its early turns would
+        # go to the candidates that were sent first, and not to the best.
         at_risk = 2 * whole * (1 + rivals) > time_left(job, now)
         threads = self._threads_under_load if waiting or rivals else self._threads
         count = budget.depth(job, waiting, now, threads, rivals) if waiting or at_risk else rest
@@ -169,7 +171,7 @@ class Scheduler:
             return False
         if count:
             self._score(job, count, threads)
-        # With nobody waiting the plan is made again, in case the estimate was too gloomy.
+        # With nobody waiting the plan is made again, in case the estimate was too high.
         return count in (0, rest) or bool(waiting or rivals)
 
     def _score(self, job: Job, count: int, threads: int) -> None:

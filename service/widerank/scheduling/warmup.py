@@ -67,7 +67,7 @@ class WarmEngine(Engine):
         return job
 
     def _measure(self, inline: bool) -> Costs:
-        """For candidates that have features of their own, or that are ids alone."""
+        """With `inline`, for candidates that are sent with features; otherwise for bare ids."""
         queries = [_query(self.version, size, inline) for size in _SIZES]
         # The sizes alternate, so that a slow moment falls on both alike.
         times = [[self._time(query) for query in queries] for _ in range(_REPEATS)]

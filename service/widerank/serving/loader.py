@@ -12,8 +12,8 @@ from widerank.ranking.engine import Engine, EngineOptions
 from widerank.repository.manifest import FILE_NAME, Manifest, read_manifest
 from widerank.repository.repository import Repository
 from widerank.scheduling.warmup import WarmEngine
-from widerank.serving.names import ModelSource
 from widerank.serving.observer import Observer
+from widerank.serving.sources import ModelSource
 from widerank.snapshot import Stamp, stamp
 from widerank.telemetry.logs import model_log
 

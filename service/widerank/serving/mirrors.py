@@ -6,8 +6,8 @@ from widerank.errors import RepositoryError
 from widerank.repository.repository import Repository
 from widerank.repository.storage import ROUTING_FILE
 from widerank.repository.storage.mirror import Mirror
-from widerank.serving.names import ModelSource, require_any
 from widerank.serving.settings import Settings
+from widerank.serving.sources import ModelSource, require_any
 
 if TYPE_CHECKING:
     from widerank.store.vocabularies import VocabularyCache

@@ -24,8 +24,8 @@ from widerank.serving.feedback import Feedback, Heads, prepared
 from widerank.serving.forgotten import ForgottenWatcher
 from widerank.serving.live_signals import LiveSignals
 from widerank.serving.memory_events import MemoryEvents
-from widerank.serving.names import ModelSource
 from widerank.serving.settings import Settings
+from widerank.serving.sources import ModelSource
 from widerank.signals.event_log import Batch, EventLog
 from widerank.telemetry.drift import DriftMonitor
 from widerank.telemetry.metrics import NAME

@@ -16,17 +16,17 @@ from widerank.repository.routing import Routing
 from widerank.repository.storage import ROUTING_FILE
 from widerank.repository.storage.mirror import Mirror
 from widerank.scheduling.warmup import WarmEngine
-from widerank.serving.lease import Loaded
+from widerank.serving.loaded import Loaded
 from widerank.serving.loader import Loader
 from widerank.serving.memory import release_unused
 from widerank.serving.mirrors import vocabulary_cache
-from widerank.serving.names import ModelSource
 from widerank.serving.observer import Observer
 from widerank.serving.routes import Routes
 from widerank.serving.settings import Settings
+from widerank.serving.sources import ModelSource
 from widerank.store.schema import Schema
 from widerank.telemetry.logs import model_log
-from widerank.telemetry.metrics import count_loaded, forget
+from widerank.telemetry.metrics import count_loaded, drop_series
 from widerank.telemetry.rollouts import WorkerRouting, count_refusals, publish_routing
 
 if TYPE_CHECKING:
@@ -228,7 +228,7 @@ class Rollout:
                 self._past.append(number)
         self._past = [number for number in self._past if number not in routes.engines()]
         while len(self._past) > _RETIRED_WITH_METRICS:
-            forget(self._label, self._past.pop(0))
+            drop_series(self._label, self._past.pop(0))
         roles = routes.routing().roles().items()
         served = [f"version {number} as {role}" for role, number in roles]
         served += [f"policy {policy.number}" for policy in routes.policies()]

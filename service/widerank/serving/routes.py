@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from widerank.ranking.engine import Engine
 from widerank.repository.policy import Policy
 from widerank.repository.routing import Canary, PolicyCanary, Routing
-from widerank.serving.lease import Loaded
+from widerank.serving.loaded import Loaded
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from widerank.scheduling.scheduler import Scheduler
 from widerank.serving.feedback import Feedback
 from widerank.serving.keys import Keys
 from widerank.serving.model import ServedModel
-from widerank.serving.names import require_any
 from widerank.serving.settings import Settings
+from widerank.serving.sources import require_any
 from widerank.serving.tls import watch_certificate
 from widerank.store.schema import Schema
 from widerank.telemetry import metrics

@@ -12,7 +12,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from widerank.errors import InputError
 from widerank.paths import local_path
 from widerank.runtime.cores import usable_cores
-from widerank.serving.names import ModelSource, model_sources, split_variable
+from widerank.serving.sources import ModelSource, model_sources, split_variable
 from widerank.store.prefix import DEFAULT_PREFIX
 
 MAX_BUDGET_MS = 60_000

@@ -13,7 +13,7 @@ from widerank.ranking.pipeline import Pipeline
 from widerank.ranking.query import Query
 from widerank.ranking.result import Result
 from widerank.repository.policy import Policy
-from widerank.serving.lease import Loaded
+from widerank.serving.loaded import Loaded
 from widerank.telemetry.metrics import BY_VERSION, PER_VERSION
 
 _PIECE = 256  # Candidates scored at a time.
@@ -80,7 +80,7 @@ def _rank(engine: Engine, query: Query) -> Result:
         yield_to_requests()
     for start in range(0, pipeline.size, _PIECE):
         yield_to_requests()
-        pipeline.predict(pipeline.in_line(slice(start, start + _PIECE)))
+        pipeline.predict(pipeline.in_scoring_order(slice(start, start + _PIECE)))
     return pipeline.finish(pipeline.size, "")
 
 

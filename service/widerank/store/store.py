@@ -12,13 +12,13 @@ from widerank.features.spec import Side
 from widerank.ranking.engine import Engine
 from widerank.ranking.query import Query
 from widerank.store import metrics
-from widerank.store.cache import publish_schema
 from widerank.store.connection import Connection, SettingsError, StoreError
 from widerank.store.events import RedisEvents
 from widerank.store.expiry import current_values
 from widerank.store.follower import Follower, Refresh
 from widerank.store.items import Items
 from widerank.store.prefix import DEFAULT_PREFIX
+from widerank.store.published_schema import publish_schema
 from widerank.store.schema import Schema, former_spelling
 from widerank.store.users import Users
 from widerank.store.writes import Write

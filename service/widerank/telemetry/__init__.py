@@ -1,1 +1,1 @@
-"""Metrics, logs and drift."""
+"""Metrics, logs, traces and drift."""

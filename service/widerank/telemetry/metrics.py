@@ -71,9 +71,10 @@ WAITING = Gauge(
 )
 
 PER_VERSION = [_REQUESTS, _DEGRADED, _MISSES, _RECEIVED, _SCORED, _VALUES, _MODEL]
+"""Those that `drop_series` clears. Other modules add theirs."""
 PER_VERSION += [_TOOK, _STAGES, _SCORE]
 
-_forgotten: set[tuple[str, str]] = set()
+_dropped_versions: set[tuple[str, str]] = set()
 
 
 def count_refusal(status: int, label: str = "") -> None:
@@ -84,15 +85,16 @@ def count_loaded(label: str, engine: Engine, loaded: bool) -> None:
     model = engine.model
     labels = (engine.number, model.version.manifest.model, model.graphs.provider, model.precision)
     _MODEL.labels(label, *labels).set(loaded)
-    _forgotten.discard((label, str(engine.number)))
+    _dropped_versions.discard((label, str(engine.number)))
     _series(label, engine.number)
 
 
-def forget(label: str, version: int) -> None:
+def drop_series(label: str, version: int) -> None:
     """Drop a retired version's series."""
     _series.cache_clear()
     if shared_values.is_shared():
-        _forgotten.add((label, str(version)))  # The files that workers share cannot lose a series.
+        # The files that workers share cannot lose a series, so `render` leaves it out.
+        _dropped_versions.add((label, str(version)))
     else:
         for metric in PER_VERSION:
             metric.remove_by_labels({NAME: label, "version": str(version)})
@@ -218,6 +220,6 @@ class _AllWorkers:
             family.samples = [
                 sample
                 for sample in family.samples
-                if (sample.labels.get(NAME), sample.labels.get("version")) not in _forgotten
+                if (sample.labels.get(NAME), sample.labels.get("version")) not in _dropped_versions
             ]
             yield family

@@ -6,8 +6,8 @@ from contextlib import ExitStack
 
 from widerank.repository.repository import Repository
 from widerank.serving.keys import Keys
-from widerank.serving.names import require_any
 from widerank.serving.settings import Settings
+from widerank.serving.sources import require_any
 from widerank.serving.tls import watch_certificate
 from widerank.telemetry.logs import start_logging
 from widerank.transports.http.server.supervisor import supervise

@@ -11,7 +11,7 @@ from msgspec.structs import astuple
 from widerank.errors import RequestError
 from widerank.features.values import EXACT_FLOATS
 from widerank.ranking.query import Options, without_float
-from widerank.repository.policy import Names, Rules
+from widerank.repository.policy import NameList, Rules
 from widerank.serving.settings import MAX_BUDGET_MS
 from widerank.transports.http.bodies import JsonId, JsonValue, Parser, check_value_count
 
@@ -39,7 +39,7 @@ class RankRequest(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     score: Annotated[str, Meta(description="A formula over heads and numbers.")] | None = None
     rules: Rules | None = None
     returned: Annotated[
-        Names | None, Meta(description="Names whose raw values to give back with each item.")
+        NameList | None, Meta(description="Names whose raw values to give back with each item.")
     ] = msgspec.field(default=None, name="return")
     model: Annotated[str | None, Meta(description="Its name; by default the first.")] = None
 
