@@ -150,6 +150,7 @@ def test_the_sdk_is_imported_only_for_an_endpoint_and_its_absence_names_the_extr
 import os, sys
 import widerank.transports.http.app
 from widerank.telemetry.traces import open_tracer
+assert "redis" not in sys.modules  # It imports the SDK.
 for off in ({"OTEL_SDK_DISABLED": "true"}, {"OTEL_TRACES_EXPORTER": "none"},
             {"OTEL_EXPORTER_OTLP_ENDPOINT": ""}):
     before = dict(os.environ)

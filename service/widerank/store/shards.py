@@ -9,15 +9,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum
 from itertools import islice
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import msgspec
 from xxhash import xxh3_64_intdigest
 
 from widerank.features.spec import Side
-from widerank.store.connection import Connection
 from widerank.store.expiry import expires, unexpired
 from widerank.store.schema import Records
+
+if TYPE_CHECKING:  # Every server imports this file, and only one that uses Redis needs its client.
+    from widerank.store.connection import Connection
 
 # Every worker holds all items, so they fit one node. Users spread over a cluster.
 _SHARDS = {Side.USER: 8, Side.ITEM: 1}
@@ -109,7 +111,7 @@ class LogEntry(NamedTuple):
 class Shards:
     """The users' or the items' records."""
 
-    def __init__(self, connection: Connection, side: Side) -> None:
+    def __init__(self, connection: "Connection", side: Side) -> None:
         self.side = side
         self.count = _SHARDS[side]
         self.connection = connection
