@@ -283,6 +283,14 @@ def test_an_error_has_its_code_and_cause(stub, fields, code, message):
     assert (error.code(), message in error.details()) == (code, True), error.details()
 
 
+def test_an_unknown_method_is_not_quoted_in_the_log(server, channel):
+    error = refusal(channel.unary_unary("/users/u17"), b"")
+
+    request_id = dict(error.trailing_metadata())["x-request-id"]
+    (line,) = wait_for(lambda: [at for at in server.logs() if at.get("request_id") == request_id])
+    assert line["path"] == "(unknown)"
+
+
 def test_what_is_not_a_request_is_refused(channel, client):
     for broken in (b"\xff\xff", b"\x2a\x01\xff"):  # The second within an input.
         assert "not a valid" in refusal(channel.unary_unary(INFER), broken).details()
