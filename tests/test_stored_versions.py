@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from rich.console import Console
 
 import widerank_export
+from tests.support.logs import write_app_store_log
 from tests.support.news import DAY, START, news_log
 from widerank import Ranker
 from widerank.errors import RepositoryError
 from widerank.repository.manifest import FORMAT, read_manifest, seal
 from widerank.repository.version import Version
-from widerank_export.dataset.synthetic import write_app_store_log
 
 STORED = Path(__file__).parent / "stored"
 

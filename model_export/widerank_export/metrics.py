@@ -4,12 +4,11 @@
 group is any integer, usually its user or its list.
 """
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from widerank.features.contract import Array
+
 Doubles = NDArray[np.float64]
 Metrics = dict[str, float | None]
 
@@ -88,8 +87,11 @@ def group_ndcgs(labels: Array, scores: Array, groups: Array, k: int = 10) -> Dou
 def logloss(labels: Array, logits: Array, weights: Array | None = None) -> float | None:
     if not len(labels) or (weights is not None and not weights.any()):
         return None
-    losses = np.logaddexp(0, np.where(labels, -logits, logits).astype(np.float64))
-    return float(np.average(losses, weights=weights))
+    return float(np.average(log_losses(labels, logits), weights=weights))
+
+
+def log_losses(labels: Array, logits: Array) -> Doubles:
+    return np.asarray(np.logaddexp(0, np.where(labels, -logits, logits).astype(np.float64)))
 
 
 def calibration(labels: Array, logits: Array, weights: Array | None = None) -> float | None:

@@ -6,7 +6,8 @@ import pytest
 
 from tests.support.logs import as_version, coin_flips, write_log
 from widerank_export.dataset import respelling
-from widerank_export.dataset.coverage import MismatchError, check_coverage
+from widerank_export.dataset.coverage import check_coverage
+from widerank_export.dataset.matching import MismatchError
 from widerank_export.formats.files import Source
 
 NUMBERS = list(range(501, 541)) * 10

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from tests.support.logs import as_version, coin_flips, decoded, write_log
+from tests.support.logs import as_version, coin_flips, decoded, write_app_store_log, write_log
 from widerank.errors import InputError
 from widerank.features.spec import MISSING, UNKNOWN, Kind, Side
 from widerank.features.values import id_token
 from widerank_export.dataset import matrix, shards, splitting
-from widerank_export.dataset.synthetic import app_store_log, write_app_store_log
+from widerank_export.dataset.synthetic import app_store_log
 from widerank_export.formats import files
 from widerank_export.schema.config import FeatureConfig
 

@@ -112,7 +112,7 @@ def test_a_label_is_never_guessed(column, texts, rule, message):
 
 
 def seconds(cells, time_format=None):
-    return Clock([cells], time_format).seconds(cells).tolist()
+    return Clock([cells], time_format).try_seconds(cells)[cells.index].tolist()
 
 
 MOMENT = datetime(2024, 3, 25, 14, 5, tzinfo=UTC).timestamp()
@@ -145,7 +145,7 @@ def test_a_time_in_any_spelling(column, text):
 
 def test_one_late_date_settles_whether_the_day_comes_first(column):
     early, late = column("01/02/2024"), column("01/13/2024")
-    assert Clock([early, late], None).seconds(early).tolist() == seconds(column("2024-01-02"))
+    assert Clock([early, late], None).try_seconds(early).tolist() == seconds(column("2024-01-02"))
 
 
 def test_an_ambiguous_date_needs_a_format(column):
@@ -155,6 +155,6 @@ def test_an_ambiguous_date_needs_a_format(column):
 
 
 @pytest.mark.parametrize("text", ["soon", None, "2024-02-30", "2024-01-01 31:00"])
-def test_what_is_no_time_is_refused(column, text):
-    with pytest.raises(InputError, match=r"row 3: .* is not a time"):
-        seconds(column("2024-01-01", "2024-01-02", text))
+def test_what_is_no_time_is_not_read_as_one(column, text):
+    read = seconds(column("2024-01-01", "2024-01-02", text))
+    assert np.isnan(read).tolist() == [False, False, True]

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 
+from tests.support.logs import write_app_store_log
 from widerank.features.contract import Contract
 from widerank.repository.version import FIRST_PASS
 from widerank.runtime.graphs import Graphs
 from widerank.runtime.sessions import Session
 from widerank_export.dataset.prepare import prepare
-from widerank_export.dataset.synthetic import write_app_store_log
 from widerank_export.graph.compress import gate, quantise
 from widerank_export.graph.compress.rounding import round_weights
 from widerank_export.graph.export import export_version

@@ -15,13 +15,14 @@ from rich.console import Console
 from typer.testing import CliRunner
 
 import widerank_export
+from tests.support.logs import write_app_store_log
 from widerank import Ranker
 from widerank.errors import WiderankError
 from widerank.ranking.model import Model
 from widerank.repository.repository import Repository
 from widerank_export.commands.evaluate import app as evaluate_app
 from widerank_export.commands.train import app
-from widerank_export.dataset.synthetic import app_store_log, write_app_store_log
+from widerank_export.dataset.synthetic import app_store_log
 from widerank_export.evaluation.validation import score_validation
 from widerank_export.release.evidence import compare
 from widerank_export.release.importance import feature_importance

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from widerank.features.spec import MISSING
+from widerank_export.dataset.synthetic import app_store_log
 from widerank_export.formats.files import Source
 from widerank_export.formats.reading import Reading
 from widerank_export.formats.sources import open_sources
@@ -61,3 +62,8 @@ def decoded(data, examples, name):
     if field.feature.kind == "multi":
         return [{field.codec.describe(code) for code in row if code != MISSING} for row in rows]
     return [field.codec.describe(code) for (code,) in rows]
+
+
+def write_app_store_log(path, *arguments, **options):
+    app_store_log(*arguments, **options).write_csv(path)
+    return path

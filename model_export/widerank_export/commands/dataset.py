@@ -7,6 +7,7 @@ import typer
 from widerank.commands import new_app
 from widerank.paths import location
 from widerank_export.commands import options
+from widerank_export.messages import printable
 
 app = new_app()
 
@@ -28,7 +29,6 @@ def dataset(
     ] = None,
 ) -> None:
     """Join impressions with their feedback, as a log that `train` takes as it is."""
-    from widerank_export.dataset.summary import printable
     from widerank_export.feedback.dataset import Dataset
     from widerank_export.feedback.join import Join
     from widerank_export.feedback.period import Period

@@ -11,11 +11,11 @@ from rich.console import Console
 
 from widerank.commands import new_app
 from widerank_export.commands import collect_rarely
+from widerank_export.formats.durations import DAY
 
 app = new_app()
 
 _EPOCHS = 5  # More gain little on this log, and somebody is waiting.
-_DAY = 86_400
 _REQUEST = {
     "context": {"user_id": "u17", "device": "phone", "hour": 20, "installed": ["app3", "app8"]},
     "candidates": [
@@ -51,8 +51,8 @@ def demo(
         folder.mkdir(parents=True, exist_ok=True)
         log, rows = folder / "synthetic-clicks.csv", app_store_log(trends=0.1)
         # Make it yesterday's log, so that feedback carries on from it.
-        days = int(time.time() - rows["timestamp"][0]) // _DAY - 1
-        rows.with_columns(rows["timestamp"] + days * _DAY).write_csv(log)
+        days = int(time.time() - rows["timestamp"][0]) // DAY - 1
+        rows.with_columns(rows["timestamp"] + days * DAY).write_csv(log)
         console.print(f"Wrote a synthetic app-store log to {log}; no user or app in it is real.")
         train([log], models, label=LABEL, model="wide-deep", epochs=_EPOCHS)
     if serve:

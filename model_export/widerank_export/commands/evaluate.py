@@ -5,6 +5,7 @@ import typer
 
 from widerank.commands import new_app
 from widerank_export.commands import options
+from widerank_export.messages import printable
 from widerank_export.metrics import Metrics
 
 app = new_app()
@@ -37,7 +38,6 @@ def evaluate(
     """Measure the served model on a log. Labels are read as they were in training."""
     from widerank.repository.repository import Repository
     from widerank.signals.replay import LIVE_DELAY
-    from widerank_export.dataset.summary import printable
     from widerank_export.evaluation.evaluate import evaluate as measure
     from widerank_export.evaluation.logs import absence_notes, open_logs
     from widerank_export.formats.reading import Reading
@@ -71,8 +71,6 @@ def evaluate(
 
 
 def _print_head(title: str, metrics: Metrics, by: str | None, slices: dict[str, Metrics]) -> None:
-    from widerank_export.dataset.summary import printable
-
     names = [name for name in _METRICS if name in metrics]
     names += [name for name in _LIST_METRICS if metrics[name] is not None]
     parts = {part: prefix for part, prefix in _PREFIXES.items() if metrics.get(f"{prefix}rows")}

@@ -10,6 +10,7 @@ from widerank.commands import new_app
 from widerank.errors import InputError
 from widerank.paths import local_path
 from widerank.store.prefix import DEFAULT_PREFIX
+from widerank_export.messages import counted
 
 if TYPE_CHECKING:
     from widerank.features.forgotten import Forgotten
@@ -80,18 +81,18 @@ def forget(
     for add in (*(folder.record for folder in folders), *(r.record for r in in_redis)):
         add(forgotten)
     echo(
-        f"Recorded {_count(len(forgotten) - len(earlier), 'new user')}: {len(forgotten):,} in all."
+        f"Recorded {counted(len(forgotten) - len(earlier), 'new user')}: {len(forgotten):,} in all."
     )
     if folders or connections:
         time.sleep(_NOTICE_SECONDS)
     for connection in connections:
         records, events = erase(connection, forgotten)
-        echo(f"Redis: erased {_count(records, 'record')} and {_count(events, 'event')}.")
+        echo(f"Redis: erased {counted(records, 'record')} and {counted(events, 'event')}.")
     for folder in folders:
         impressions, feedback, events = folder.erase(forgotten)
         echo(
-            f"{folder.root}: erased {_count(impressions, 'answer')}, "
-            f"{_count(feedback, 'feedback line')} and {_count(events, 'event')}."
+            f"{folder.root}: erased {counted(impressions, 'answer')}, "
+            f"{counted(feedback, 'feedback line')} and {counted(events, 'event')}."
         )
     for repository in repositories:
         for line in _erase_versions(repository, forgotten):
@@ -121,7 +122,3 @@ def _erase_versions(repository: "Repository", forgotten: "Forgotten") -> Iterato
             yield f"  widerank models prune {quote(str(root))} {' '.join(listed)}"
     if not any(older.values()):
         yield f"{root}: no version holds them."
-
-
-def _count(number: int, thing: str) -> str:
-    return f"{number:,} {thing}{'s' * (number != 1)}"

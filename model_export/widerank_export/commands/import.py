@@ -9,7 +9,6 @@ from widerank.commands.wait import DEFAULT_SECONDS, Servers, Wait, WaitSeconds
 from widerank.repository.repository import Repository
 from widerank_export.commands import collect_rarely, options
 from widerank_export.commands.options import option, text
-from widerank_export.commands.train import HELD_BACK, Hold, Out, Precision
 
 app = new_app()
 
@@ -50,9 +49,9 @@ _OPTIONS = {
 def import_(
     model: Model,
     sample: Sample,
-    out: Out,
-    precision: Precision = None,
-    hold: Hold = False,
+    out: options.Out,
+    precision: options.Precision = None,
+    hold: options.Hold = False,
     wait: Wait = None,
     wait_s: WaitSeconds = DEFAULT_SECONDS,
     **given: Any,
@@ -67,6 +66,6 @@ def import_(
 
     outcome = import_model(model, sample, out, precision=precision, hold=hold, **given)
     if outcome.held_back:
-        raise typer.Exit(HELD_BACK)
+        raise typer.Exit(options.HELD_BACK)
     if outcome.live:
         servers.wait_for(Repository(out))

@@ -10,6 +10,7 @@ from widerank.commands import new_app
 from widerank.errors import InputError
 from widerank.paths import location
 from widerank_export.commands import options
+from widerank_export.messages import printable
 
 app = new_app()
 
@@ -28,7 +29,7 @@ def init(
     """Infer a log's features and write them as a config to edit."""
     from widerank.scratch import scratch_folder
     from widerank_export.dataset.prepare import prepare
-    from widerank_export.dataset.summary import print_summary, printable
+    from widerank_export.dataset.summary import print_summary
     from widerank_export.dataset.template import render
     from widerank_export.formats.output import draft_of, refuse_overwriting
     from widerank_export.schema.config import load_config

@@ -8,6 +8,8 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 CONFIG = Path("widerank.toml")
+HELD_BACK = 3
+"""The exit status when the gate holds a new version back."""
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -51,6 +53,12 @@ VersionNumber = Annotated[
     int | None, option("--version", "N", "Use this version, not the live one.")
 ]
 AsJson = Annotated[bool, option("--json", None, "Print JSON, for scripts.")]
+
+Out = Annotated[Path, typer.Option(metavar="MODELS", help="The repository to add a version to.")]
+Precision = Annotated[
+    str | None, option("--precision", "auto|fp32|int8", "auto serves int8 if it is as accurate.")
+]
+Hold = Annotated[bool, option("--hold", None, "Add the version, but do not make it live.")]
 
 ConfigFile = Annotated[
     Path | None, option("--config", "FILE", "A file from `widerank init`. Options override it.")

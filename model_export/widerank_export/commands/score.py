@@ -6,6 +6,7 @@ import typer
 from widerank.commands import new_app
 from widerank.paths import location
 from widerank_export.commands import options
+from widerank_export.messages import printable
 
 app = new_app()
 
@@ -26,7 +27,6 @@ def score(
     """Write the log's rows, in order, with the served model's score for each."""
     from widerank.repository.repository import Repository
     from widerank.signals.replay import LIVE_DELAY
-    from widerank_export.dataset.summary import printable
     from widerank_export.evaluation.logs import absence_notes, open_logs
     from widerank_export.evaluation.score import score as write_scores
     from widerank_export.formats.reading import Reading

@@ -1,4 +1,3 @@
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -10,20 +9,14 @@ from widerank_export.commands import collect_rarely, options
 from widerank_export.commands.options import option
 from widerank_export.models.settings import ModelName
 
-HELD_BACK = 3
-
 app = new_app()
 
 
-Out = Annotated[Path, typer.Option(metavar="MODELS", help="The repository to add a version to.")]
 Model = Annotated[str | None, option("--model", "NAME", f"One of {', '.join(ModelName)}.")]
 Hidden = Annotated[str | None, option("--hidden", "N,N", "The widths of the deep part's layers.")]
 Dim = Annotated[int | None, option("--embedding-dim", "N", "The length of each embedding.")]
 Epochs = Annotated[int | None, option("--epochs", "N", "The most passes over the log.")]
 Seed = Annotated[int | None, option("--seed", "N", "The same seed gives the same model.")]
-Precision = Annotated[
-    str | None, option("--precision", "auto|fp32|int8", "auto serves int8 if it is as accurate.")
-]
 NegativeRate = Annotated[
     float | None, option("--negative-rate", "SHARE", "Train on this share of the negative rows.")
 ]
@@ -31,24 +24,23 @@ WarmStart = Annotated[bool, option("--warm-start", None, "Start from the live ve
 Device = Annotated[
     str, option("--device", "auto|cpu|cuda", "auto uses a GPU if one works. cuda:1 names one.")
 ]
-Hold = Annotated[bool, option("--hold", None, "Add the version, but do not make it live.")]
 
 
 @app.command()
 @options.taking(options.DATA)
 def train(
     logs: options.Logs,
-    out: Out,
+    out: options.Out,
     config: options.ConfigFile = None,
     model: Model = None,
     hidden: Hidden = None,
     embedding_dim: Dim = None,
     epochs: Epochs = None,
     seed: Seed = None,
-    precision: Precision = None,
+    precision: options.Precision = None,
     negative_rate: NegativeRate = None,
     warm_start: WarmStart = False,
-    hold: Hold = False,
+    hold: options.Hold = False,
     device: Device = "auto",
     wait: Wait = None,
     wait_s: WaitSeconds = DEFAULT_SECONDS,
@@ -69,6 +61,6 @@ def train(
 
     outcome = run.train(**given)
     if outcome.held_back:
-        raise typer.Exit(HELD_BACK)
+        raise typer.Exit(options.HELD_BACK)
     if outcome.live:
         servers.wait_for(Repository(out))

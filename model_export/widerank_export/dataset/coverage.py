@@ -22,7 +22,6 @@ from widerank.repository.version import Version
 from widerank_export.dataset.kinds import COLUMNS
 from widerank_export.dataset.kinds.category import count_texts
 from widerank_export.dataset.matching import ALMOST_NOTHING, Match
-from widerank_export.dataset.matching import MismatchError as MismatchError
 from widerank_export.formats.cells import Cells, Mask, RawBatch
 from widerank_export.formats.table_file import TableFile
 from widerank_export.schema.log import Log, Part, sample_times
@@ -150,7 +149,7 @@ def check_table(log: Log, side: Side, file: TableFile) -> list[str]:
 def _files(log: Log) -> list[tuple[RawBatch, Mask]]:
     """For training files, the first batch that has rows of it, and which rows those are."""
     files: dict[Path, tuple[RawBatch, Mask]] = {}
-    for part in (part for part in log.parts if not part.held.all()):
+    for part in log.training_parts:
         cells = part.batch[log.roles.label]
         starts, paths = zip(*cells.origin.shards or [(0, cells.origin.path)], strict=True)
         places = np.searchsorted(starts, cells.row_numbers()) - 1

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 
+import msgspec
 import numpy as np
 
+from widerank.features.arrays import Texts
 from widerank.features.contract import Array, Rows, Tensors
 from widerank.features.encoder import Encoder, Field
-from widerank.features.spec import Codes, Side
+from widerank.features.spec import FIRST_KNOWN, Codes, Side
 from widerank.features.table import Table
 from widerank.features.values import id_token
 from widerank.features.vocabulary import Vocabulary
@@ -16,6 +18,17 @@ from widerank_export.formats.cells import Cells, RawBatch
 
 def table_rows(ids: Cells, vocabulary: Vocabulary) -> Codes:
     return vocabulary.codes(ids.texts.to_list(), id_token)[ids.index]
+
+
+def table_records(columns: Mapping[str, Array], ids: Vocabulary) -> Texts:
+    """A JSON object for each id, less its missing values. `columns` have a value for each code."""
+    encode = msgspec.json.Encoder().encode
+    rows = zip(ids.tokens, *(column[FIRST_KNOWN:] for column in columns.values()), strict=True)
+    records = (
+        {name: value for name, value in zip(columns, row, strict=True) if value is not None}
+        for _, *row in rows
+    )
+    return Texts.of(encode(record).decode() for record in records)
 
 
 def logged_fields(encoder: Encoder, batch: RawBatch) -> list[Field]:

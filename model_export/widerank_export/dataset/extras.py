@@ -1,9 +1,8 @@
 """The item table's columns that the model does not use, kept for formulas, rules and `return`."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 
 from widerank.features.arrays import Texts
@@ -12,13 +11,12 @@ from widerank.features.spec import FIRST_KNOWN, Feature, Kind, Side, fold
 from widerank.features.values import EXACT_FLOATS, Value, id_token
 from widerank.features.vocabulary import Vocabulary
 from widerank.repository.version import Version
-from widerank_export.dataset.encoding import table_rows
+from widerank_export.dataset.encoding import table_records, table_rows
 from widerank_export.dataset.kinds import COLUMNS
+from widerank_export.dataset.kinds.columns import as_written
 from widerank_export.formats.cells import Cells
 from widerank_export.formats.table_file import TableFile
 from widerank_export.schema.kinds import judge
-
-_encode = msgspec.json.Encoder().encode
 
 
 class Extras(NamedTuple):
@@ -50,13 +48,7 @@ def _of_file(ids: Vocabulary, file_ids: Cells, columns: list[Cells]) -> Extras:
     for column, cells in zip(values, columns, strict=True):
         distinct = _distinct_values(cells)
         column[rows] = np.fromiter(distinct, object, len(distinct))[cells.index]
-
-    def records() -> Iterator[str]:
-        for row in zip(*values[:, FIRST_KNOWN:], strict=True):
-            pairs = zip(names, row, strict=True)
-            yield _encode({name: value for name, value in pairs if value is not None}).decode()
-
-    return Extras(names, Texts.of(records()))
+    return Extras(names, table_records(dict(zip(names, values, strict=True)), ids))
 
 
 def _distinct_values(cells: Cells) -> list[Value]:
@@ -67,7 +59,7 @@ def _distinct_values(cells: Cells) -> list[Value]:
     if is_list or (verdict.kind is Kind.NUMBER and _loses_nothing_as_numbers(cells)):
         feature = Feature(cells.origin.column, verdict.kind, Side.ITEM, separator=verdict.separator)
         return list(COLUMNS[feature.kind].values(cells, feature))
-    return [as_list(text) if text.strip() else None for text in cells.texts.to_list()]
+    return as_written(cells)
 
 
 def _loses_nothing_as_numbers(cells: Cells) -> bool:

@@ -37,7 +37,7 @@ def _training_values(
 ) -> TrainingValues:
     """A row's value comes from its file if that has the column, and otherwise from the table."""
     name = feature.name
-    batches = [part.batch.take(~part.held) for part in log.parts if not part.held.all()]
+    batches = [part.batch.take(~part.held) for part in log.training_parts]
 
     def logged() -> Iterator[Cells]:
         return (batch[name] for batch in batches if name in batch)

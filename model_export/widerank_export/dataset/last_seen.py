@@ -13,6 +13,7 @@ from widerank.features.forgotten import NOBODY, Forgotten, is_vacancy
 from widerank.features.spec import FIRST_KNOWN, Side
 from widerank.features.vocabulary import Vocabulary
 from widerank.repository.version import Version
+from widerank_export.formats.durations import DAY
 from widerank_export.schema.log import Log, sample_times
 
 KEPT_DAYS = 90
@@ -20,7 +21,6 @@ KEPT_DAYS = 90
 Days = NDArray[np.int32]
 
 _FILE_NAME = "last-seen.npy"
-_DAY = 86_400
 _END_QUANTILE = 0.99
 """Not the latest time, since one misdated row would then expire every id."""
 
@@ -69,7 +69,7 @@ class Calendar:
         self._forgotten = forgotten
         times = sample_times(log.parts)
         end = np.quantile(times, _END_QUANTILE) if len(times) else time.time()
-        self._today = int(np.clip(end // _DAY, 0, np.iinfo(np.int32).max))
+        self._today = int(np.clip(end // DAY, 0, np.iinfo(np.int32).max))
         self._earlier = earlier
         # A log's own times and the day of training may be years apart, so they are never compared.
         self._is_same_clock = bool(earlier and bool(earlier.encoder.spec.time) == bool(len(times)))

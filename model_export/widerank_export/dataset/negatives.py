@@ -26,7 +26,7 @@ from widerank_export.dataset.item_pool import Pool
 from widerank_export.formats.cells import Cells, Doubles, Integers, Mask, RawBatch
 from widerank_export.formats.files import BATCH_ROWS
 from widerank_export.formats.spool import spool
-from widerank_export.schema.groups import LIST_NUMBER, Keys, id_keys
+from widerank_export.schema.groups import LIST_NUMBER, Keys, column_keys
 from widerank_export.schema.log import Log, Part
 from widerank_export.schema.outcomes import read_weights
 
@@ -79,8 +79,7 @@ class NegativeSampler:
 
     def _requests(self, batch: RawBatch, times: Doubles) -> Keys:
         """The same for one user's rows of one instant, whose items are no negatives for another."""
-        user = self._spec.user_id
-        users = id_keys(batch[user]) if user else np.zeros(batch.length, np.uint64)
+        users = column_keys(batch, self._spec.user_id)
         alone = (users == 0) | np.isinf(times)
         instants = np.where(alone, -1.0 - np.arange(batch.length), times)
         return users + np.unique(instants, return_inverse=True)[1].astype(np.uint64) * np.uint64(

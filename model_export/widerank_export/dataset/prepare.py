@@ -27,13 +27,13 @@ from widerank_export.dataset.splitting import split_log
 from widerank_export.dataset.tables import TableDraft, TableIds, gather_ids
 from widerank_export.formats.cells import RawBatch
 from widerank_export.formats.table_file import TableFile
+from widerank_export.schema.added_columns import dataset_time
 from widerank_export.schema.config import DataConfig
 from widerank_export.schema.inference import Choice, choose_features
 from widerank_export.schema.leaks import find_leaks
-from widerank_export.schema.log import Log, read_log
+from widerank_export.schema.log import Log, read_log, read_tables
 from widerank_export.schema.misdated import without_misdated_rows
 from widerank_export.schema.positive_leaks import outcome_columns
-from widerank_export.schema.roles import dataset_time
 from widerank_export.schema.sample import Sample
 
 
@@ -89,11 +89,7 @@ def prepare(
     rows, log = log.rows, log_without(log, forgotten)
     left_out = [f"Left out {rows - log.rows:,} rows of forgotten users."] * (log.rows < rows)
     log = split_log(without_misdated_rows(log), config)
-    files = {
-        side: TableFile.read(path, side, name)
-        for side, name in log.roles.ids.items()
-        if (path := config.table(side))
-    }
+    files = read_tables(log, config)
     if Side.USER in files:
         files[Side.USER] = file_without(files[Side.USER], forgotten)
     if previous and previous.signals and forgotten:

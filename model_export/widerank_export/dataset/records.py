@@ -9,6 +9,7 @@ from widerank.features.printed import as_list
 from widerank.features.spec import Feature, Side, fold
 from widerank.features.values import id_token
 from widerank.store.schema import Records, Schema, encode_record
+from widerank_export.dataset.kinds.columns import as_written
 from widerank_export.dataset.tables import cell_values
 from widerank_export.formats.cells import Cells
 from widerank_export.formats.table_file import TableFile, TableInput
@@ -54,5 +55,5 @@ def as_records(file: TableFile, side: Side, schema: Schema | None) -> Records:
 def _values(cells: Cells, feature: Feature | None) -> list[Any]:
     if feature:
         return list(cell_values(cells, feature))
-    distinct = [as_list(text) if text.strip() else None for text in cells.texts.to_list()]
+    distinct = as_written(cells)
     return list(map(distinct.__getitem__, cells.index.tolist()))

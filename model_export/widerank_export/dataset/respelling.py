@@ -8,6 +8,7 @@ from itertools import islice
 import polars as pl
 
 from widerank.features.arrays import Texts
+from widerank_export.formats.cells import share_matching
 
 _MOST_KNOWN = 200_000
 """A larger vocabulary is sampled, and the rows found are scaled up."""
@@ -107,7 +108,7 @@ def _keeps_apart(keys: pl.Series) -> bool:
 
 
 def _mostly(texts: pl.Series, pattern: str) -> bool:
-    return texts.str.contains(pattern).sum() > len(texts) / 2
+    return share_matching(texts, pattern) > 0.5
 
 
 def _affixes(texts: pl.Series) -> tuple[str, str]:

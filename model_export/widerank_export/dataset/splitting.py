@@ -134,7 +134,7 @@ def _check_classes(
             remedy = f"change --positive {quoted(head.positive)} to part values such as {seen}"
         raise InputError(f"{files}: {only(train)}; {remedy}")
     remedy = "give more rows, or validate on a file of your own with --valid"
-    if not any(part.held.any() for part in log.parts):
+    if not log.validation_parts:
         raise InputError(f"{files}: {log.rows} rows are too few to validate on; {remedy}")
     if not suffices(train):
         raise InputError(f"{files}: {only(train)} outside the validation rows; {remedy}")

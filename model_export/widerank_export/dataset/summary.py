@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 from rich.console import Console
 from rich.table import Column, Table
-from rich.text import Text
 
 from widerank.features.encoder import Field
 from widerank.features.spec import Side
 from widerank.signals.words import duration
 from widerank_export.dataset.prepare import Prepared
+from widerank_export.messages import literal, print_lines, printable
 from widerank_export.schema.kinds import RAW_TIME
 from widerank_export.schema.names import may_be_id
 
@@ -29,15 +29,15 @@ def print_summary(data: Prepared, console: Console) -> None:
     )
     for name, field in data.encoder.fields.items():
         kind, side, distinct = field.feature.kind, field.feature.side, f"{data.distinct[name]:,}"
-        table.add_row(*map(_plain, (name, kind, side, distinct, describe(data, field))))
+        table.add_row(*map(literal, (name, kind, side, distinct, describe(data, field))))
     for name, reason in data.encoder.spec.left_out.items():
         if name not in data.encoder.derived:  # A logged signal is derived again, and listed below.
             style = None if name in data.leaks else "dim"
-            table.add_row(*map(_plain, (name, "left out", "", "", reason)), style=style)
+            table.add_row(*map(literal, (name, "left out", "", "", reason)), style=style)
     for name, field in data.encoder.derived.items() if data.signals else ():
         assert data.signals
         words = data.signals.definition.in_words(name)
-        table.add_row(*map(_plain, (name, field.feature.kind, field.feature.side, "", words)))
+        table.add_row(*map(literal, (name, field.feature.kind, field.feature.side, "", words)))
     console.print(table)
     lines = list(_size_lines(data))
     if data.leaks:
@@ -58,8 +58,7 @@ def print_summary(data: Prepared, console: Console) -> None:
         ]
         if lacking:
             lines.append(absence_note(source.path, lacking))
-    for line in lines:
-        console.print(_plain(line), soft_wrap=True)
+    print_lines(console, lines)
 
 
 def _size_lines(data: Prepared) -> Iterator[str]:
@@ -106,12 +105,3 @@ def describe(data: Prepared, field: Field) -> str:
 
 def absence_note(path: Path, names: Iterable[str]) -> str:
     return printable(f"{path} has no {', '.join(names)}: missing in all its rows.")
-
-
-def printable(text: str) -> str:
-    """Text with its control characters spelt out, so that it stays on its line."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
-
-
-def _plain(text: str) -> Text:
-    return Text(printable(text))

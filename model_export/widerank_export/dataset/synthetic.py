@@ -6,10 +6,10 @@ shows. Part is arbitrary, for a wide part to memorise: each popular app has a fe
 its owners click (`installed` × `item_id`), and some categories suit some devices.
 """
 
-from pathlib import Path
-
 import numpy as np
 import polars as pl
+
+from widerank_export.formats.durations import DAY
 
 LABEL = "click"
 PLANTED_CROSSES = (("installed", "item_id"), ("device", "category"))
@@ -22,7 +22,6 @@ _DEVICES = np.array(["phone", "tablet", "tv", "watch"])
 _COUNTRIES = np.array(["BR", "DE", "FR", "GB", "IN", "JP", "NG", "US"])
 _PRICES = np.array([0, 0, 0, 0, 0.99, 0.99, 1.99, 2.99, 4.99, 9.99])
 _FIRST_DAY = 1_735_689_600
-_DAY = 86_400
 _TASTES = 4
 _MOST_INSTALLED = 6
 _COMPANIONS = 4
@@ -81,10 +80,10 @@ def app_store_log(
     ]
     app = np.where(draw.random(rows) < 0.2, offered, app)
     device = draw.choice(len(_DEVICES), rows, p=[0.5, 0.25, 0.15, 0.1])
-    second = np.sort(draw.integers(_DAY, size=rows))
+    second = np.sort(draw.integers(DAY, size=rows))
     paired = (companions[installed[user]] == app[:, None, None]).any(2)
     paired &= np.arange(_MOST_INSTALLED) < owned[user, None]
-    daytime = np.sin(2 * np.pi * second / _DAY)
+    daytime = np.sin(2 * np.pi * second / DAY)
     dearness = np.log1p(price) - np.log1p(price).mean()
     fashion = np.random.default_rng([seed, rows, day + 1, 1])
     spell = (second // 3600 + fashion.integers(_TREND_HOURS, size=apps)[app]) // _TREND_HOURS
@@ -114,15 +113,7 @@ def app_store_log(
             "price": price[app],
             "device": pl.Series(_DEVICES).gather(device),
             "hour": second // 3600,
-            "timestamp": _FIRST_DAY + day * _DAY + second,
+            "timestamp": _FIRST_DAY + day * DAY + second,
             LABEL: (draw.logistic(size=rows) < logit).astype(np.int8),
         }
     )
-
-
-def write_app_store_log(
-    path: Path, rows: int = DEFAULT_ROWS, seed: int = 0, *, day: int = 0, drift: float = 0.0
-) -> Path:
-    """Write `app_store_log` as CSV, and give `path` back."""
-    app_store_log(rows, seed, day=day, drift=drift).write_csv(path)
-    return path

@@ -1,22 +1,20 @@
 """The user and item tables: every id seen anywhere, with its latest raw values."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from widerank.errors import InputError, quoted
-from widerank.features.arrays import Texts
 from widerank.features.encoder import Encoder
 from widerank.features.spec import FIRST_KNOWN, UNKNOWN, Feature, Side, Spec, fold
 from widerank.features.table import Table
 from widerank.features.values import BadValueError, Value, id_token
 from widerank.features.vocabulary import Vocabulary
 from widerank.repository.version import Version
-from widerank_export.dataset.encoding import table_rows
+from widerank_export.dataset.encoding import table_records, table_rows
 from widerank_export.dataset.extras import Extras, gather_extras
 from widerank_export.dataset.kinds import COLUMNS
 from widerank_export.dataset.last_seen import History
@@ -98,15 +96,7 @@ class TableDraft:
             field = encoder.fields[name]
             columns = COLUMNS[field.feature.kind]
             field.of(tensors)[:] = columns.encode_values(values.tolist(), field.codec)
-        return Table(self.ids, tensors, Texts.of(self._records()), self.extras.records)
-
-    def _records(self) -> Iterator[str]:
-        encode = msgspec.json.Encoder().encode
-        for _, *row in zip(
-            self.ids.tokens, *(column[FIRST_KNOWN:] for column in self.values.values()), strict=True
-        ):
-            pairs = zip(self.values, row, strict=True)
-            yield encode({name: value for name, value in pairs if value is not None}).decode()
+        return Table(self.ids, tensors, table_records(self.values, self.ids), self.extras.records)
 
     def _take_earlier(self, table: Table, spec: Spec) -> None:
         """Features are matched by name. A value that does not fit its new kind is missing."""

@@ -13,8 +13,9 @@ from widerank.features.spec import Side
 from widerank.paths import BucketPath
 from widerank_export.dataset.prepare import Prepared
 from widerank_export.dataset.splitting import VALID_ROWS, VALID_SHARE
-from widerank_export.dataset.summary import describe, printable
-from widerank_export.schema.config import Config, DataConfig, FeatureConfig
+from widerank_export.dataset.summary import describe
+from widerank_export.messages import printable
+from widerank_export.schema.config import Config, DataConfig
 
 _OPENING = """\
 # How widerank reads a log. Use it with: widerank train LOG... --config FILE --out MODELS
@@ -107,7 +108,7 @@ def _settings(data: Prepared, config: DataConfig, folder: Path) -> Iterator[str]
 
 def _feature(data: Prepared, field: Field, config: DataConfig) -> str:
     feature = field.feature
-    given = msgspec.to_builtins(config.feature(feature.name) or FeatureConfig())
+    given = msgspec.to_builtins(config.settings(feature.name))
     settings = {"kind": feature.kind.value, "side": feature.side.value} | given
     settings |= field.codec.settings()
     header, *lines = tomli_w.dumps({"features": {feature.name: settings}}).splitlines(True)

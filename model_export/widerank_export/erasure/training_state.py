@@ -11,10 +11,7 @@ from widerank.features.encoder import Encoder, Field
 from widerank.features.forgotten import Mask
 from widerank.features.spec import Codes
 from widerank_export.erasure.embeddings import ErasedRows
-
-# As `training.warm_start` writes them. That module needs torch, which takes seconds to import.
-FILE_NAME = "training.npz"
-_KEYS, _PAIRS = "keys:", "pairs.weight"
+from widerank_export.training.state_names import CROSS_KEYS, FILE_NAME, PAIR_WEIGHTS
 
 
 def their_pairs(left: Field, right: Field, keys: Keys, user_id: str, codes: Codes) -> Mask:
@@ -38,11 +35,11 @@ def erase_training_state(
             for part in _with_slots(state, name):
                 erased.apply(state[part])
     fields, dropped = list(encoder.fields.values()), []
-    for name in (name for name in state if name.startswith(_KEYS)):
-        left, right = (fields[int(place)] for place in name.removeprefix(_KEYS).split(","))
+    for name in (name for name in state if name.startswith(CROSS_KEYS)):
+        left, right = (fields[int(place)] for place in name.removeprefix(CROSS_KEYS).split(","))
         dropped.append(their_pairs(left, right, state[name], encoder.spec.user_id or "", codes))
         state[name] = state[name][~dropped[-1]]
-    for part in _with_slots(state, _PAIRS) if dropped else ():
+    for part in _with_slots(state, PAIR_WEIGHTS) if dropped else ():
         state[part] = state[part][~np.concatenate(dropped)]
     np.savez(path, allow_pickle=False, **state)
 

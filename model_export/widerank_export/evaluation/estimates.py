@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from widerank.features.contract import Array
 from widerank.repository.verdict import Estimate, Gains
 from widerank_export.evaluation.predictions import Predictions, RawPredictions
-from widerank_export.metrics import Array, Doubles, group_aucs, group_ndcgs
+from widerank_export.metrics import Doubles, group_aucs, group_ndcgs
 
 _FEWEST_LISTS = 20  # With fewer, a standard error is itself mostly noise.
 

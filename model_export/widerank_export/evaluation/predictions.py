@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
+from widerank.features.contract import Array
 from widerank.ranking.heads import probabilities
 from widerank_export.metrics import (
-    Array,
     Doubles,
     Metrics,
     auc,
@@ -17,6 +17,7 @@ from widerank_export.metrics import (
     deviances,
     gauc,
     list_auc,
+    log_losses,
     logloss,
     ndcg,
     spearman,
@@ -64,8 +65,7 @@ class Predictions:
         return probabilities(self.logits)
 
     def losses(self) -> Doubles:
-        losses: Doubles = np.logaddexp(0, np.where(self.labels, -self.logits, self.logits))
-        return losses
+        return log_losses(self.labels, self.logits)
 
     def row_metrics(self) -> Metrics:
         rows = self.labels, self.logits, self.weights

@@ -20,10 +20,10 @@ from widerank_export.dataset.signals.stored import StoredSignals
 from widerank_export.evaluation.heads import in_version_order
 from widerank_export.formats.cells import Doubles, Mask, RawBatch
 from widerank_export.formats.times import Clock
+from widerank_export.schema.added_columns import dataset_time
 from widerank_export.schema.groups import column_keys
 from widerank_export.schema.heads import read_outcomes
 from widerank_export.schema.joined_time import with_joined_time
-from widerank_export.schema.roles import dataset_time
 
 SignalSource = Callable[[RawBatch, Rows, Doubles | None], None]
 """Writes the signals into a batch's rows. It is called for each batch in turn, with its times."""

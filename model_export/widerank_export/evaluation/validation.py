@@ -33,11 +33,10 @@ def score_validation(version: Version, data: Prepared, *, feedback: bool = True)
     reader = RowReader(version, data.log.roles.heads)
 
     def batches() -> Iterator[TimedBatch]:
-        for part in data.log.parts:
-            if part.held.any():
-                times = part.times()
-                for rows, _ in reader.every_row(part.batch.take(part.held)):
-                    yield rows, None if times is None else times[part.held]
+        for part in data.log.validation_parts:
+            times = part.times()
+            for rows, _ in reader.every_row(part.batch.take(part.held)):
+                yield rows, None if times is None else times[part.held]
         reader.bad_cells.check()
 
     with scratch_folder() as scratch:
@@ -68,13 +67,13 @@ def _latest_rows(version: Version, data: Prepared) -> Iterator[Happened]:
 
 def _time_order(data: Prepared) -> Array:
     """For each row of `data.valid`, its place among the log's validation rows."""
-    parts = [part for part in data.log.parts if part.held.any()]
+    parts = data.log.validation_parts
     times = np.concatenate([np.asarray(part.times())[part.held] for part in parts])
     return np.argsort(times, kind="stable")
 
 
 def validation_lists(data: Prepared) -> Keys:
     """The list of each row of `data.valid`, which is in time order; 0 for a row in none."""
-    parts = [part for part in data.log.parts if part.held.any()]
+    parts = data.log.validation_parts
     lists = np.concatenate([data.log.groups(part)[part.held] for part in parts])
     return lists if data.valid.times is None else lists[_time_order(data)]

@@ -17,9 +17,8 @@ from widerank_export.feedback.block import json_of
 from widerank_export.feedback.join import Join, Labelled
 from widerank_export.formats.output import output_format, refuse_overwriting, stream_to, write_rows
 from widerank_export.formats.reading import Format
+from widerank_export.schema.added_columns import ADDED_COLUMNS, PREFIX
 
-_ADDED = ("request_id", "timestamp", "version", "position", "score")
-_PREFIX = "widerank_"
 _TEXT_ROWS = 8192  # Made into text at once: few enough for the buffers to be reused.
 
 
@@ -32,7 +31,7 @@ class Dataset:
         first, *others = join.heads
         if label is None:
             label = first if others else DEFAULT_LABEL
-        elif fold(label).removeprefix(_PREFIX) in ("", *_ADDED, *map(fold, others)):
+        elif fold(label).removeprefix(PREFIX) in ("", *ADDED_COLUMNS, *map(fold, others)):
             raise InputError(f"the label cannot be named {quoted(label)}; choose another --label")
         self._join = join
         self._newest = join.newest
@@ -42,9 +41,9 @@ class Dataset:
                 names.setdefault(fold(name), name)
         self._features = list(names.values())
         heads = (label, *others)
-        self._heads = [_PREFIX + name if fold(name) in names else name for name in heads]
+        self._heads = [PREFIX + name if fold(name) in names else name for name in heads]
         taken = {*names, *map(fold, heads)}
-        self._added = [_PREFIX + name if name in taken else name for name in _ADDED]
+        self._added = [PREFIX + name if name in taken else name for name in ADDED_COLUMNS]
         self._positives = np.zeros(len(heads), np.int64)
 
     def write(self, out: Path) -> None:

@@ -35,6 +35,11 @@ def factorise(column: pl.Series) -> tuple[pl.Series, Integers]:
     return column[examples], index.astype(np.min_scalar_type(len(examples)))
 
 
+def share_matching(texts: pl.Series, pattern: str) -> float:
+    """The share of the texts in which a regular expression is found; 0 if there are none."""
+    return float(texts.str.contains(pattern).sum()) / max(len(texts), 1)
+
+
 def detached(texts: pl.Series) -> pl.Series:
     """A copy, since polars keeps all of a column's bytes for as long as any row taken from it."""
     return texts + ""

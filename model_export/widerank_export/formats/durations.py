@@ -6,8 +6,10 @@ from datetime import UTC, datetime
 
 from widerank.errors import InputError, quoted
 
+DAY = 86_400
+
 _DURATION = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?([smhd])")
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": DAY}
 
 
 def is_duration(text: str) -> bool:

@@ -21,6 +21,7 @@ from widerank_export.formats.numbers import Mark, decimal_mark
 from widerank_export.formats.parquet import Parquet
 from widerank_export.formats.reading import Reading
 from widerank_export.formats.shard import Shard, explaining_errors
+from widerank_export.messages import counted
 
 BATCH_ROWS = 1 << 17
 JOINED_BYTES = 8 << 20
@@ -95,7 +96,7 @@ class Source:
         if row == 1:
             raise no_rows(self.path, has_header=True)
         if skipped != self.skipped:
-            lines = f"{skipped.count:,} broken line{'s' * (skipped.count > 1)}"
+            lines = counted(skipped.count, "broken line")
             _log.warning("Skipped %s. The first is %s.", lines, skipped.first)
         self.skipped = skipped
 

@@ -12,6 +12,7 @@ from widerank_export.formats.files import Source, no_rows
 from widerank_export.formats.listing import files_of, identity_of, is_marker, root_of
 from widerank_export.formats.reading import Format, Reading
 from widerank_export.formats.shard import Shard
+from widerank_export.messages import counted
 
 _MOST_TYPED = 20
 """More paths than this come from a shell's glob, so they are read as one folder would be."""
@@ -74,7 +75,7 @@ def _open(
     if not sources:
         raise no_rows(listed[0][0], has_header)
     if empty:
-        count = f"{len(empty):,} file{'s' * (len(empty) > 1)}"
+        count = counted(len(empty), "file")
         _log.warning("Skipped %s with no rows. The first is %s.", count, empty[0])
     return sources
 

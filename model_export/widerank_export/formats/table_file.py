@@ -17,6 +17,7 @@ from widerank_export.formats.files import Source
 from widerank_export.formats.listing import files_of
 from widerank_export.formats.reading import Format, Reading
 from widerank_export.formats.sources import open_table
+from widerank_export.messages import counted
 
 _log = logging.getLogger(__name__)
 
@@ -100,7 +101,7 @@ def _first_rows(ids: pl.Series, origin: Origin, columns: Sequence[Cells]) -> Mas
             f"the same id {quoted(ids[second])} but other values; keep one row for each id"
         )
     copies = (~original).arg_true()
-    count = f"{len(copies):,} repeated row{'s' * (len(copies) > 1)}"
+    count = counted(len(copies), "repeated row")
     _log.warning(
         "%s: skipped %s. The first has the id %s.", origin.path, count, quoted(ids[copies[0]])
     )

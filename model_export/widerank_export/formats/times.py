@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import numpy as np
 import polars as pl
 
-from widerank_export.formats.cells import Cells, Doubles
+from widerank_export.formats.cells import Cells, Doubles, share_matching
 from widerank_export.formats.numeric_times import Notation, calendar_notation, unix_seconds
 
 _MOMENT = (
@@ -66,13 +66,6 @@ class Clock:
     def month_first(self) -> bool:
         return self._formats is _MONTH_FIRST
 
-    def seconds(self, cells: Cells) -> Doubles:
-        """Each row's time; a row without one is an error."""
-        seconds = self.try_seconds(cells)
-        if (wrong := ~np.isfinite(seconds)).any():
-            raise cells.error(wrong, self.problem)
-        return seconds[cells.index]
-
     @property
     def problem(self) -> str:
         """What is wrong with a text that is no time, for `Cells.error`."""
@@ -104,14 +97,13 @@ def are_dates(texts: pl.Series) -> bool:
 
 def are_times_of_day(texts: pl.Series) -> bool:
     """Whether most of some distinct texts are like `14:05:00`, with no date."""
-    return bool(texts.str.contains(_TIME_OF_DAY).sum() > len(texts) / 2)
+    return share_matching(texts, _TIME_OF_DAY) > 0.5
 
 
 def look_like_times(texts: pl.Series) -> bool:
     """Whether most have the numbers of a date and a time of day, in whatever spelling."""
     sample = texts.head(200)
-    has_numbers = sample.str.contains(_FOUR_NUMBERS).sum() > len(sample) / 2
-    return bool(has_numbers and not are_times_of_day(sample))
+    return share_matching(sample, _FOUR_NUMBERS) > 0.5 and not are_times_of_day(sample)
 
 
 def are_instants(numbers: Doubles) -> bool:
@@ -122,7 +114,7 @@ def are_instants(numbers: Doubles) -> bool:
 
 def _as_numbers(cells: Cells) -> Doubles | None:
     sample = cells.texts.head(100)
-    if sample.str.contains(r"\d[-/:]\d|[A-Za-z]{3}|\..*\.").sum() > len(sample) / 2:
+    if share_matching(sample, r"\d[-/:]\d|[A-Za-z]{3}|\..*\.") > 0.5:
         return None
     numbers, problems = cells.try_numbers()
     return numbers if len(problems) <= len(numbers) / 2 else None

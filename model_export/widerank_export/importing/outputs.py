@@ -16,6 +16,7 @@ from widerank_export.graph.files import GraphFolder
 from widerank_export.graph.graph import Builder, is_constant, operands, trim
 from widerank_export.importing.lookups import MOVING
 from widerank_export.importing.options import Meaning
+from widerank_export.messages import counted
 
 SKIPPED = "-"
 
@@ -148,7 +149,7 @@ def _head_names(outputs: list[str], given: Sequence[str], labelled: bool) -> Seq
         return outputs if outputs[1:] else ["score"]
     kept = [fold(name) for name in given if name != SKIPPED]
     if len(given) != len(outputs) or not kept or len(set(kept)) < len(kept):
-        columns = f"{len(outputs)} score{'s' * (len(outputs) > 1)}"
+        columns = counted(len(outputs), "score")
         remedy = f"give each its own name, in order, with --heads ({SKIPPED} leaves one out)"
         raise InputError(
             f"the model gives {columns} a row, in {quoted(', '.join(dict.fromkeys(outputs)))}; "

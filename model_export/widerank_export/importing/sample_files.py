@@ -10,11 +10,10 @@ from widerank.features.spec import Feature, Kind, Side, fold
 from widerank_export.dataset.splitting import split_log
 from widerank_export.formats.cells import Cells
 from widerank_export.formats.lists import split_cells
-from widerank_export.formats.table_file import TableFile
 from widerank_export.importing.unlabelled import read_unlabelled
 from widerank_export.schema.config import DataConfig
 from widerank_export.schema.kinds import judge
-from widerank_export.schema.log import read_log
+from widerank_export.schema.log import read_log, read_tables
 from widerank_export.schema.sample import Sample
 from widerank_export.schema.sides import infer_side
 
@@ -38,11 +37,7 @@ class SampleFiles:
                 f"{_FEWEST_ROWS}, and better some thousands"
             )
         self.heads = self.log.roles.heads if config.label else ()
-        self.tables = {
-            side: TableFile.read(table, side, name)
-            for side, name in self.log.roles.ids.items()
-            if (table := config.table(side))
-        }
+        self.tables = read_tables(self.log, config)
         self.columns = self.log.columns()
         """The spelling of each column of the log and the tables, by folded name."""
         for file in self.tables.values():

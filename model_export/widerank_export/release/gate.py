@@ -10,6 +10,7 @@ from widerank.repository.verdict import Comparison, Estimate, Figures, Gains, Ve
 from widerank_export.release import checks
 from widerank_export.release.recognition import unrecognised
 from widerank_export.release.segments import segment_lost
+from widerank_export.schema.added_columns import PREFIX
 
 FIRST_VERSION = "no version was live"
 LEAST_RECALL = 0.5
@@ -147,7 +148,7 @@ def _fairness(comparison: Comparison) -> str:
 
 def _is_dataset(spec: Spec) -> bool:
     """Whether the log came from `widerank dataset`."""
-    names = {fold(name).removeprefix("widerank_") for name in spec.left_out}
+    names = {fold(name).removeprefix(PREFIX) for name in spec.left_out}
     return {"request_id", "version", "score"} <= names
 
 
@@ -155,7 +156,7 @@ def _is_same(new: Head, live: Head, is_feedback: bool) -> bool:
     """`widerank dataset` writes a served label as 0 or 1, by default under the name `label`."""
     if new.is_amount != live.is_amount:
         return False
-    if is_feedback and fold(new.name).removeprefix("widerank_") in ("label", fold(live.name)):
+    if is_feedback and fold(new.name).removeprefix(PREFIX) in ("label", fold(live.name)):
         return True
     return fold(new.name) == fold(live.name) and _rule(new) == _rule(live)
 

@@ -8,7 +8,6 @@ from typing import Any
 import msgspec
 from rich.console import Console
 from rich.table import Column, Table
-from rich.text import Text
 from torch import nn
 
 from widerank.errors import InputError
@@ -21,7 +20,6 @@ from widerank.repository.version import Version
 from widerank.runtime.graphs import Graphs
 from widerank.scheduling.warmup import WarmEngine
 from widerank.scratch import scratch_folder
-from widerank_export.dataset.summary import printable
 from widerank_export.formats.reading import split_names
 from widerank_export.graph.export import export_version
 from widerank_export.importing.imported import ImportedModel
@@ -30,6 +28,7 @@ from widerank_export.importing.model_file import ModelFile
 from widerank_export.importing.module import Example, input_names, write_onnx
 from widerank_export.importing.options import ImportOptions
 from widerank_export.importing.sample_files import SampleFiles
+from widerank_export.messages import literal, print_lines
 from widerank_export.release.destination import (
     create_private,
     no_empty_folders,
@@ -110,7 +109,7 @@ def import_model(
         else:
             outcome = _release_unjudged(candidate, imported, repository, console, hold)
         served = Graphs(outcome.version.graphs, outcome.version.manifest.precision)
-        _print([*imported.findings, imported.speed(served)], console)
+        print_lines(console, [*imported.findings, imported.speed(served)])
         return outcome
 
 
@@ -157,7 +156,9 @@ def _release_unjudged(
             promote = not (hold or verdict.failed)
             seal(draft, msgspec.structs.replace(version.manifest, verdict=verdict))
             outcome = Outcome(add_version(repository, draft, promote), verdict, promote)
-    _print([*first_pass_lines(version.manifest), *describe_outcome(outcome, repository)], console)
+    print_lines(
+        console, [*first_pass_lines(version.manifest), *describe_outcome(outcome, repository)]
+    )
     return outcome
 
 
@@ -165,14 +166,9 @@ def _print_columns(model: ImportedModel, console: Console) -> None:
     table = Table(Column("column", overflow="fold"), "kind", "side", "", box=None, pad_edge=False)
     for name, field in model.data.encoder.fields.items():
         feature, note = field.feature, model.wiring.columns[name].note
-        table.add_row(*(Text(printable(x)) for x in (name, feature.kind, feature.side, note)))
+        table.add_row(*map(literal, (name, feature.kind, feature.side, note)))
     console.print(table)
     lines = [f"The head {output.name} is {_SCORES[output.meaning]}." for output in model.outputs]
     if model.data.encoder.vocabularies:
         lines.append(f"An unknown value gets the index {model.wiring.options.unknown} (--unknown).")
-    _print([*lines, *model.data.log.notes()], console)
-
-
-def _print(lines: Sequence[str], console: Console) -> None:
-    for line in lines:
-        console.print(Text(printable(line)), soft_wrap=True)
+    print_lines(console, [*lines, *model.data.log.notes()])

@@ -9,7 +9,6 @@ import msgspec
 import numpy as np
 from rich.console import Console
 from rich.table import Column, Table
-from rich.text import Text
 from torch import nn
 
 from widerank.errors import RepositoryError
@@ -22,13 +21,13 @@ from widerank.repository.verdict import Comparison, Verdict
 from widerank.repository.version import Version
 from widerank.scheduling.warmup import WarmEngine
 from widerank_export.dataset.prepare import Prepared
-from widerank_export.dataset.summary import printable
 from widerank_export.erasure.repository import erase_from_draft
 from widerank_export.evaluation.predictions import PER_USER
 from widerank_export.evaluation.scoring import Scored
 from widerank_export.evaluation.trained_rows import remember
 from widerank_export.evaluation.validation import score_validation
 from widerank_export.graph.export import Imported, export_version
+from widerank_export.messages import literal, print_lines
 from widerank_export.release.evidence import compare, measured
 from widerank_export.release.gate import FIRST_VERSION, judge, judge_first, other_label
 from widerank_export.release.record import Record
@@ -179,15 +178,14 @@ def _announce(outcome: Outcome, repository: Repository, console: Console) -> Non
     columns = (Column(title, justify="right") for title in titles)
     table = Table("validation", *columns, box=None, pad_edge=False)
     for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
+        table.add_row(*map(literal, row))
     console.print(table)
     lines = [*(comparison.notes if comparison else ()), *first_pass_lines(version.manifest)]
     report = repository.root / str(version.number) / REPORT
     lines += [f"Report: {report}", *describe_outcome(outcome, repository)]
     if version.manifest.training["settings"]["precision"] == "int8" and not version.manifest.trials:
         lines += ["It is in fp32 because no layer that runs for each candidate is large enough."]
-    for line in lines:
-        console.print(Text(printable(line)), soft_wrap=True)
+    print_lines(console, lines)
 
 
 def describe_outcome(outcome: Outcome, repository: Repository) -> list[str]:

@@ -29,7 +29,7 @@ from widerank_export.release.destination import (
 from widerank_export.release.formula import check_names, check_syntax
 from widerank_export.release.publish import Candidate, Outcome, release
 from widerank_export.release.record import Record
-from widerank_export.schema.config import Config, DataConfig, load_config
+from widerank_export.schema.config import DATA_KEYS, Config, DataConfig, load_config
 from widerank_export.training.devices import choose_device
 from widerank_export.training.fit import Builder, Fitted, TrainingJob, fit
 from widerank_export.training.settings import parse_settings, sized_settings
@@ -39,7 +39,6 @@ from widerank_export.training.workers import join_workers
 
 PathLike = str | os.PathLike[str]
 
-_DATA_KEYS = set(DataConfig.__struct_fields__) - {"features"}
 
 # Your own module is called as `forward(user, impression, item)`, which has room for codes alone.
 _CODES_ONLY = {"signals": False, "basic_kinds": True}
@@ -143,7 +142,7 @@ def as_paths(logs: PathLike | Sequence[PathLike]) -> list[Path]:
 
 def _load(config: PathLike | None, options: dict[str, Any]) -> Config:
     given = {key: value for key, value in options.items() if value is not None}
-    about_data = {key: given.pop(key) for key in _DATA_KEYS & given.keys()}
+    about_data = {key: given.pop(key) for key in DATA_KEYS & given.keys()}
     data, model = load_config(Path(config) if config else None, **about_data)
     return Config(data, model | given)
 

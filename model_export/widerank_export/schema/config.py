@@ -87,6 +87,10 @@ class DataConfig(Reading, frozen=True, kw_only=True, omit_defaults=True):
     forbid_signals: tuple[str, ...] = ()
     features: dict[str, FeatureConfig] = msgspec.field(default_factory=dict)
 
+    def settings(self, name: str) -> FeatureConfig:
+        """A column's entry, or the defaults if it has none."""
+        return self.feature(name) or FeatureConfig()
+
     def feature(self, name: str) -> FeatureConfig | None:
         return next(
             (entry for key, entry in self.features.items() if fold(key) == fold(name)), None
@@ -109,6 +113,10 @@ class DataConfig(Reading, frozen=True, kw_only=True, omit_defaults=True):
         return [file for path in paths for file in files_of(path)]
 
 
+DATA_KEYS = set(DataConfig.__struct_fields__) - {"features"}
+"""The keys of the `[data]` table."""
+
+
 class Config(NamedTuple):
     data: DataConfig
     model: dict[str, Any]
@@ -126,7 +134,7 @@ def load_config(path: Path | None = None, **options: Any) -> Config:
     where = f"{path}: " if path else ""
     _check_keys(document, ["data", "features", "model"], f"{where}the file")
     data, features, model = (document.get(name, {}) for name in ("data", "features", "model"))
-    _check_keys(data, set(DataConfig.__struct_fields__) - {"features"}, f"{where}[data]")
+    _check_keys(data, DATA_KEYS, f"{where}[data]")
     _check_keys(model, model, f"{where}[model]")
     _check_keys(features, features, f"{where}[features]")
     for name, entry in features.items():

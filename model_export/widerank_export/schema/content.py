@@ -6,7 +6,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import msgspec
 import numpy as np
@@ -17,8 +17,9 @@ from widerank.features.kinds.date import UNITS
 from widerank.features.kinds.text import UNSPACED
 from widerank.features.spec import Feature, Kind, Side, fold
 from widerank.features.values import MISSING_NUMBERS, id_token, list_parts, tokens
-from widerank_export.formats.cells import Cells, Doubles, Integers, Mask
+from widerank_export.formats.cells import Cells, Doubles, Integers, Mask, share_matching
 from widerank_export.formats.dates import read_dates, try_dates
+from widerank_export.formats.durations import DAY
 from widerank_export.formats.table_file import TableFile
 from widerank_export.formats.times import Clock, are_dates, are_instants
 from widerank_export.schema.config import FeatureConfig
@@ -40,7 +41,6 @@ _AFTERWARDS = "may have been written after the impression, as a review is"
 _ENOUGH = 20
 _JUDGED = 500
 _LONGEST_VECTOR = 4096
-_DAY = UNITS["day"]
 
 
 @dataclass(frozen=True)
@@ -133,10 +133,7 @@ def _is_text(column: Judged) -> bool:
     texts = column.texts
     if len(texts) < _ENOUGH or column.verdict.kind is Kind.NUMBER or "id" in column.words:
         return False
-
-    def share(pattern: str) -> float:
-        return float(texts.str.contains(pattern).sum()) / len(texts)
-
+    share = partial(share_matching, texts)
     is_unique = len(column.cells.texts) >= column.verdict.owners / 2
     if share(r"^[\[{]") > 0.5:
         return False
@@ -212,7 +209,7 @@ def _date(column: Judged, *, asked: bool) -> Feature | str | None:
     if bad.any():
         return f"dates, and other values such as {quoted(cells.texts[int(bad.argmax())])}"
     ages = times - column.per_row(seconds)
-    later = np.count_nonzero(ages < -_DAY) / max(np.isfinite(ages).sum(), 1)
+    later = np.count_nonzero(ages < -DAY) / max(np.isfinite(ages).sum(), 1)
     if later > 0.02 and not (column.given or any(map(_PLANNED.match, column.words))):
         return f"a date that is later than {later:.0%} of its rows, so was not yet known to them"
     return feature

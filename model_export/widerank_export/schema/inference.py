@@ -14,6 +14,7 @@ from widerank_export.formats.cells import Cells
 from widerank_export.formats.files import missing_column
 from widerank_export.formats.lists import Lists, split_cells
 from widerank_export.formats.table_file import TableFile
+from widerank_export.schema.added_columns import PREFIX
 from widerank_export.schema.codes import are_codes
 from widerank_export.schema.config import DataConfig, FeatureConfig
 from widerank_export.schema.content import BASIC_KINDS, Judged, content_feature
@@ -112,8 +113,8 @@ def _choose(
 def _is_record(key: str, log: Log) -> bool:
     """Whether `widerank dataset` added the column. It prefixes one whose name a feature has."""
     logged = log.columns()
-    is_answer = key in _ANSWERS and "request_id" in logged and f"widerank_{key}" not in logged
-    return key in logged and (is_answer or key.startswith(("widerank_", SIGNAL_PREFIX)))
+    is_answer = key in _ANSWERS and "request_id" in logged and PREFIX + key not in logged
+    return key in logged and (is_answer or key.startswith((PREFIX, SIGNAL_PREFIX)))
 
 
 def _infer(
@@ -218,7 +219,7 @@ def _check_names(columns: dict[str, str], log: Log, config: DataConfig, was: Spe
         config, [*columns.values(), *(was.names() if was else ())], str(log.sources[0].path)
     )
     for name in (*config.features, *config.only, *config.category):
-        settings = config.feature(name) or FeatureConfig()
+        settings = config.settings(name)
         if side := ids.get(fold(name)):
             if settings.kind not in (None, Kind.CATEGORY) or settings.side not in (None, side):
                 raise InputError(
@@ -236,7 +237,7 @@ def _check_unchanged(was: Spec, columns: dict[str, str], log: Log, config: DataC
     roles = set(map(fold, log.roles.names()))
     remedy = "train without --warm-start to change the features"
     for feature in was.features:
-        key, settings = fold(feature.name), config.feature(feature.name) or FeatureConfig()
+        key, settings = fold(feature.name), config.settings(feature.name)
         start = f"the version to start from has the feature {quoted(feature.name)}"
         if key not in columns and not was.id_column(feature.side):
             raise InputError(f"{start}, which the log lacks; add the column, or {remedy}")

@@ -10,7 +10,7 @@ import polars as pl
 from widerank.features.printed import printed_list
 from widerank.features.spec import Kind
 from widerank.features.values import MISSING_NUMBERS
-from widerank_export.formats.cells import Cells, Doubles
+from widerank_export.formats.cells import Cells, Doubles, share_matching
 from widerank_export.formats.lists import BRACKETED
 from widerank_export.formats.numbers import Mark
 from widerank_export.formats.numeric_times import unix_seconds
@@ -69,7 +69,7 @@ def judge(cells: Cells, kind: Kind | None, *, owners: int, per: str, total: int)
     category = Verdict(objection=f"a unique key: another value for each {per}" if unique else None)
     if kind is Kind.CATEGORY or declared == "token":
         return category
-    if _share(given, BRACKETED) > 0.5 and (verdict := _judge_lists(given)):
+    if share_matching(given, BRACKETED) > 0.5 and (verdict := _judge_lists(given)):
         return verdict
 
     if (numbers := _numbers(cells, given)) is not None:
@@ -90,24 +90,23 @@ def judge(cells: Cells, kind: Kind | None, *, owners: int, per: str, total: int)
         return Verdict(objection="a time of day; add its hour to the log to use it")
     elif separator := _separator(given):
         return Verdict(Kind.MULTI, separator)
-    elif len(given) >= max(_ENOUGH, owners / 2) and _share(given, PROSE) > 0.5:
+    elif len(given) >= max(_ENOUGH, owners / 2) and share_matching(given, PROSE) > 0.5:
         return Verdict(objection=FREE_TEXT)
     return category
-
-
-def _share(texts: pl.Series, pattern: str) -> float:
-    return float(texts.str.contains(pattern).sum()) / len(texts)
 
 
 def _numbers(cells: Cells, given: pl.Series) -> Doubles | None:
     """Each row's number, if the column is meant to hold numbers."""
     spelt = given.filter(~given.str.to_lowercase().is_in(list(MISSING_NUMBERS)))
-    if spelt.is_empty() or _share(spelt, r"^[^A-Za-z]*\d[^A-Za-z]*(?:[eE][-+]?\d+)?$") < 0.5:
+    if (
+        spelt.is_empty()
+        or share_matching(spelt, r"^[^A-Za-z]*\d[^A-Za-z]*(?:[eE][-+]?\d+)?$") < 0.5
+    ):
         return None
     # Ids such as `101,205,300` fit the pattern of thousands, but never have a group like `,050`.
-    if _share(spelt, r",.*,") and not _share(spelt, r",0|\.") and _separator(given):
+    if share_matching(spelt, r",.*,") and not share_matching(spelt, r",0|\.") and _separator(given):
         return None
-    if len(spelt) <= _LEVELS and _share(spelt, r"(?i)^(?:[tfyn]|yes|no)$"):
+    if len(spelt) <= _LEVELS and share_matching(spelt, r"(?i)^(?:[tfyn]|yes|no)$"):
         return None  # Among a few levels, `F` or `N` need not be false.
     # Which mark an ambiguous `1,234` has is for fitting to ask; it is a number either way.
     mark: Mark = "," if cells.origin.decimal_mark == "," else "."
@@ -152,7 +151,7 @@ def _judge_lists(given: pl.Series) -> Verdict | None:
     """None if the brackets hold no lists, as around a GUID."""
     sample = given.gather_every(len(given) // 200 + 1)
     lists = [printed for text in sample if (printed := printed_list(text)) is not None]
-    in_braces = _share(sample, r"^\{") > 0.5
+    in_braces = share_matching(sample, r"^\{") > 0.5
     if len(lists) < len(sample) / 2:
         return Verdict(objection="nested objects; give each field a column") if in_braces else None
     parts = [part for printed in lists for part in printed]
@@ -167,11 +166,11 @@ def _judge_lists(given: pl.Series) -> Verdict | None:
 
 def _separator(given: pl.Series) -> str | None:
     """Bars always make a list. Other marks occur in names too, so their parts must recur."""
-    if _share(given, r"\|") >= 0.02:
+    if share_matching(given, r"\|") >= 0.02:
         return "|"
     sample = given.gather_every(len(given) // 2000 + 1)
     for separator in ";, ":
-        if _share(sample, separator) < 0.2:
+        if share_matching(sample, separator) < 0.2:
             continue
         lists = [[part.strip() for part in text.split(separator)] for text in sample]
         parts = Counter(part for parts in lists for part in parts)

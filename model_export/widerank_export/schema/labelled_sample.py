@@ -59,7 +59,7 @@ class LabelledSample:
     def __init__(self, log: Log, files: dict[Side, TableFile], head: int) -> None:
         self._ids, self._files = log.roles.ids, files
         draw = np.random.default_rng(0)
-        parts = [part for part in log.parts if not part.held.all()]
+        parts = log.training_parts
         batches, labels, counts = [], [], np.zeros(2, np.int64)
         for place in draw.permutation(len(parts))[:_MOST_PARTS]:
             part = parts[place]

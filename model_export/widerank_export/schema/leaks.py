@@ -13,7 +13,7 @@ from widerank.features.spec import Feature, Side
 from widerank_export.formats.cells import Doubles, Integers, Mask
 from widerank_export.formats.table_file import TableFile
 from widerank_export.metrics import auc
-from widerank_export.schema.config import DataConfig, FeatureConfig
+from widerank_export.schema.config import DataConfig
 from widerank_export.schema.labelled_sample import Column, LabelledSample
 from widerank_export.schema.log import Log
 from widerank_export.schema.outcome_names import Naming, naming
@@ -46,8 +46,7 @@ def find_leaks(
     candidates = [
         feature
         for feature in features
-        if feature.side is Side.IMPRESSION
-        and not (config.feature(feature.name) or FeatureConfig()).allow_leak
+        if feature.side is Side.IMPRESSION and not config.settings(feature.name).allow_leak
     ]
     leaks: dict[str, str] = {}
     for place, head in enumerate(log.roles.heads):

@@ -14,7 +14,7 @@ from widerank.errors import InputError, quoted
 from widerank.features.spec import FIRST_KNOWN, Head, fold
 from widerank.features.values import id_token
 from widerank.features.vocabulary import Vocabulary
-from widerank_export.formats.cells import Cells, Integers, Mask, RawBatch
+from widerank_export.formats.cells import Cells, Integers, Mask, RawBatch, share_matching
 from widerank_export.formats.files import BATCH_ROWS
 from widerank_export.formats.lists import BRACKETED, split_cells
 from widerank_export.schema.bad_cells import MISSING_CELL, BadCells
@@ -173,7 +173,7 @@ class ListRows:
 
 def _are_bracketed(cells: Cells) -> bool:
     given = cells.texts.filter(cells.texts.str.strip_chars() != "")
-    return given.str.contains(BRACKETED).sum() > len(given) / 2
+    return share_matching(given, BRACKETED) > 0.5
 
 
 def _lists_clicks(shown: Cells, labels: Cells, separator: str) -> bool:

@@ -15,6 +15,7 @@ from widerank_export.formats.durations import moment
 from widerank_export.formats.files import Source
 from widerank_export.formats.sources import open_sources
 from widerank_export.formats.spool import spool
+from widerank_export.formats.table_file import TableFile
 from widerank_export.metrics import classes
 from widerank_export.schema.bad_cells import BadCells
 from widerank_export.schema.config import DataConfig
@@ -80,6 +81,15 @@ class Log:
     def rows(self) -> int:
         return sum(part.batch.length for part in self.parts)
 
+    @property
+    def training_parts(self) -> list[Part]:
+        """Those that have a training row. They may have validation rows too."""
+        return [part for part in self.parts if not part.held.all()]
+
+    @property
+    def validation_parts(self) -> list[Part]:
+        return [part for part in self.parts if part.held.any()]
+
     def columns(self) -> dict[str, str]:
         """Every column's first spelling, by folded name."""
         columns: dict[str, str] = {}
@@ -104,7 +114,7 @@ class Log:
         return group_keys(part.batch, self.roles.group, self.roles.ids.get(Side.USER))
 
     def validation(self) -> Iterator[RawBatch]:
-        return (part.batch.take(part.held) for part in self.parts if part.held.any())
+        return (part.batch.take(part.held) for part in self.validation_parts)
 
 
 def read_log(paths: Sequence[Path], config: DataConfig, scratch: Path, was: Spec | None) -> Log:
@@ -173,14 +183,12 @@ def _read(paths: Sequence[Path], config: DataConfig, scratch: Path, was: Spec | 
 
 
 def _first_kept(log: Log, since: str) -> float:
-    return first_kept(
-        since, (np.asarray(part.times()) for part in log.parts if not part.held.all())
-    )
+    return first_kept(since, (np.asarray(part.times()) for part in log.training_parts))
 
 
 def _since(log: Log, since: str, first: float) -> Log:
     """Without the training rows that are too old. A validation file is kept whole."""
-    training = [part for part in log.parts if not part.held.all()]
+    training = log.training_parts
     parts = []
     for part in training:
         if (kept := np.asarray(part.times()) >= first).any():
@@ -193,6 +201,15 @@ def _since(log: Log, since: str, first: float) -> Log:
     rows = sum(part.batch.length for part in parts)
     note = f"--since {since} keeps the latest {rows:,} rows by {log.roles.time}."
     return replace(log, parts=[*parts, *log.parts[len(training) :]], since=note)
+
+
+def read_tables(log: Log, config: DataConfig) -> dict[Side, TableFile]:
+    """What was given as --users and --items."""
+    return {
+        side: TableFile.read(table, side, name)
+        for side, name in log.roles.ids.items()
+        if (table := config.table(side))
+    }
 
 
 def sample_times(parts: Sequence[Part]) -> Doubles:

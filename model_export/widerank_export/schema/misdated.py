@@ -10,10 +10,10 @@ from dataclasses import replace
 import numpy as np
 
 from widerank_export.formats.cells import Doubles
+from widerank_export.formats.durations import DAY
 from widerank_export.schema.bad_cells import BAD_SHARE
 from widerank_export.schema.log import Log, Part, sample_times
 
-_DAY = 86_400
 _MOST_ROWS = 0.9
 _OUTCOME = "are dated far after the others and are skipped"
 _PROBLEM = "{} is far after the log's other times; correct those rows, or leave them out"
@@ -21,7 +21,7 @@ _PROBLEM = "{} is far after the log's other times; correct those rows, or leave 
 
 def without_misdated_rows(log: Log) -> Log:
     """The training files and the validation file are each judged by their own times."""
-    training = [part for part in log.parts if not part.held.all()]
+    training = log.training_parts
     validation = log.parts[len(training) :]
     parts = [*_dated_rightly(training, log), *_dated_rightly(validation, log)]
     log.bad_cells.check()
@@ -46,6 +46,6 @@ def _dated_rightly(parts: Sequence[Part], log: Log) -> Iterator[Part]:
 def _latest_plausible(times: Doubles) -> float:
     """A log may trail off for as long again as it has lasted, but not into the future."""
     start, most, end = np.quantile(times, [BAD_SHARE, _MOST_ROWS, 1 - BAD_SHARE], method="higher")
-    limit, now = float(end + max(end - start, _DAY)), time.time()
+    limit, now = float(end + max(end - start, DAY)), time.time()
     # If much of the log is in the future, its times are not on the calendar at all.
-    return min(limit, now + _DAY) if most <= now else limit
+    return min(limit, now + DAY) if most <= now else limit

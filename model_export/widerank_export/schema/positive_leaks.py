@@ -6,7 +6,7 @@ import numpy as np
 
 from widerank.features.kinds import CODECS
 from widerank.features.spec import Feature, Side
-from widerank_export.schema.config import DataConfig, FeatureConfig
+from widerank_export.schema.config import DataConfig
 from widerank_export.schema.names import words_of
 from widerank_export.schema.outcome_names import Naming, naming
 from widerank_export.schema.sample import Sample
@@ -26,7 +26,7 @@ def outcome_columns(
     found = {}
     for feature in features:
         name, words = feature.name, set(words_of(feature.name))
-        settings = config.feature(name) or FeatureConfig()
+        settings = config.settings(name)
         if feature.side is not Side.IMPRESSION or settings.allow_leak:
             continue
         values, named = sample.column(name)[1], naming(name, is_flag=True)

@@ -167,15 +167,6 @@ def find_roles(
     return roles
 
 
-def dataset_time(has: Callable[[str], bool]) -> str | None:
-    """The time column, if a file with these columns was written by `widerank dataset`."""
-    names = [
-        next(filter(has, (f"widerank_{name}", name)), None)
-        for name in ("timestamp", "request_id", "version", "score")
-    ]
-    return names[0] if all(names) else None
-
-
 def _check_same_id(side: Side, given: str | None, was: Spec) -> None:
     if given is not None and fold(given) != fold(was.id_column(side) or ""):
         raise InputError(

@@ -12,10 +12,9 @@ import numpy as np
 
 from widerank.features.spec import fold
 from widerank_export.formats.cells import Doubles
-from widerank_export.formats.durations import is_duration, moment
+from widerank_export.formats.durations import DAY, is_duration, moment
 from widerank_export.formats.listing import files_of, partitions_of
 
-_DAY = 86_400
 _DATE_KEYS = ("dt", "ds", "date", "day", "event_date", "log_date")
 
 
@@ -24,7 +23,7 @@ def first_kept(since: str, times: Iterable[Doubles]) -> float:
     if not is_duration(since):
         return moment(since, "--since")
     # A row from a device whose clock is years ahead must not push out all the others.
-    tomorrow = time.time() + _DAY
+    tomorrow = time.time() + DAY
     latest = latest_past = -math.inf
     for batch in times:
         latest = max(latest, batch.max(initial=-math.inf))
@@ -43,11 +42,11 @@ def recent_files(paths: Sequence[Path], since: str) -> tuple[Sequence[Path], flo
     starts = np.unique([date for date in dates.values() if date is not None])
     if not len(starts):
         return paths, -math.inf
-    passed = starts[starts + _DAY <= first_kept(since, [starts])]
+    passed = starts[starts + DAY <= first_kept(since, [starts])]
     if len(passed) < 2:
         return paths, -math.inf
     kept = [file for file, date in dates.items() if date is None or date >= passed[-1]]
-    return kept, float(passed[-1]) + _DAY
+    return kept, float(passed[-1]) + DAY
 
 
 def _partition_date(file: Path) -> float | None:

@@ -12,6 +12,7 @@ from torch import nn
 from widerank.features.encoder import Encoder
 from widerank.features.spec import Side
 from widerank_export.dataset.prepare import Prepared
+from widerank_export.messages import counted
 from widerank_export.models.embeddings import embeddings_in
 from widerank_export.models.family import DeepOnly, Fm, build_network
 from widerank_export.training.co_occurrence import start_from_co_occurrence
@@ -70,8 +71,8 @@ def fit(job: TrainingJob, console: Console, checkpoint: Checkpoint | None = None
         _start_from_fm(trainer, job, console)
     plan = trainer.plan
     console.print(
-        f"Training on {len(data.train):,} rows, for up to {plan.epochs} "
-        f"epoch{'s' * (plan.epochs > 1)} in batches of {plan.batch_size}.",
+        f"Training on {len(data.train):,} rows, for up to {counted(plan.epochs, 'epoch')} "
+        f"in batches of {plan.batch_size}.",
         soft_wrap=True,
     )
     history = run_loop(trainer, data, console, checkpoint)

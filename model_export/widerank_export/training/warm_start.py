@@ -19,18 +19,15 @@ from widerank_export.training.crosses.pairs import PairWeights
 from widerank_export.training.learner import PositionBias
 from widerank_export.training.settings import Pair
 from widerank_export.training.state import load_state, save_state
+from widerank_export.training.state_names import CROSS_KEYS, FILE_NAME
 from widerank_export.training.trainer import State, Trainer
-
-FILE_NAME = "training.npz"
-
-_KEYS = "keys:"
 
 
 def save_for_warm_start(folder: Path, result: State, pairs: PairWeights, encoder: Encoder) -> None:
     """Write into a version what the next one needs to start from it."""
     place = list(encoder.fields.values()).index
     keys = {
-        f"{_KEYS}{place(left)},{place(right)}": torch.from_numpy(pair_keys)
+        f"{CROSS_KEYS}{place(left)},{place(right)}": torch.from_numpy(pair_keys)
         for left, right, pair_keys in pairs.crosses
     }
     save_state(folder / FILE_NAME, result | keys)
@@ -52,8 +49,8 @@ class WarmStart:
         self._renumberings: dict[str, Renumbering] = {}
         names = list(version.encoder.fields)
         for name, keys in self._state.items():
-            if name.startswith(_KEYS):
-                left, right = map(int, name.removeprefix(_KEYS).split(","))
+            if name.startswith(CROSS_KEYS):
+                left, right = map(int, name.removeprefix(CROSS_KEYS).split(","))
                 self._crosses[names[left], names[right]] = keys.numpy()
 
     def crosses(self, encoder: Encoder) -> dict[Pair, Keys]:

@@ -14,7 +14,7 @@ from widerank.features.vocabulary import Tokenise
 from widerank_export.dataset.kinds.columns import Columns, FittedFeature, TrainingValues
 from widerank_export.dataset.matching import FEW_VALUES
 from widerank_export.formats.cells import Cells, detached
-from widerank_export.schema.config import DataConfig, FeatureConfig
+from widerank_export.schema.config import DataConfig
 
 _PENDING_TEXTS = 200_000
 
@@ -50,7 +50,7 @@ def with_vocabulary(
     feature: Feature, counts: Counter[str], config: DataConfig, values: TrainingValues
 ) -> FittedFeature:
     """The earlier tokens that have not expired, then the frequent new ones, commonest first."""
-    least = (config.feature(feature.name) or FeatureConfig()).min_count or config.min_count
+    least = config.settings(feature.name).min_count or config.min_count
     seen = +counts
     frequent = sorted(text for text, count in seen.items() if count >= least)
     frequent.sort(key=counts.__getitem__, reverse=True)

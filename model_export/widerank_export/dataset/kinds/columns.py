@@ -98,6 +98,11 @@ class Columns(ABC):
         return codec.many(values)
 
 
+def as_written(cells: Cells) -> list[Value]:
+    """Each distinct text as it is, or as a list if it is a printed one; None if it is blank."""
+    return [as_list(text) if text.strip() else None for text in cells.texts.to_list()]
+
+
 class AsWritten(Columns):
     """For a kind that has nothing to fit, and whose codec reads a cell's text."""
 
@@ -107,7 +112,7 @@ class AsWritten(Columns):
         return FittedFeature(feature, None, 0)
 
     def values(self, cells: Cells, feature: Feature) -> Sequence[Value]:
-        return [as_list(text) if text.strip() else None for text in cells.texts]
+        return as_written(cells)
 
     def convert(self, value: Value, feature: Feature) -> Value:
         return value

@@ -18,7 +18,7 @@ from widerank_export.dataset.kinds.category import with_vocabulary
 from widerank_export.dataset.kinds.columns import Columns, FittedFeature, TrainingValues
 from widerank_export.formats.cells import Cells, Integers
 from widerank_export.formats.lists import Lists, list_batches
-from widerank_export.schema.config import DataConfig, FeatureConfig
+from widerank_export.schema.config import DataConfig
 
 _HEADROOM = 1.25
 
@@ -34,7 +34,7 @@ class MultiColumns(Columns):
             counts.update(dict(zip(lists.tokens, rows.tolist(), strict=True)))
             longest = max(longest, largest)
         roomy = max(min(math.ceil(longest * _HEADROOM), config.max_width), feature.width)
-        width = (config.feature(feature.name) or FeatureConfig()).width or roomy
+        width = config.settings(feature.name).width or roomy
         return with_vocabulary(replace(feature, width=width), counts, config, values)
 
     def values(self, cells: Cells, feature: Feature) -> Sequence[Value]:

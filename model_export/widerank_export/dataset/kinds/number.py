@@ -16,7 +16,7 @@ from widerank.features.values import Value, number
 from widerank_export.dataset.kinds.buckets import Histogram
 from widerank_export.dataset.kinds.columns import Columns, FittedFeature, TrainingValues
 from widerank_export.formats.cells import Cells
-from widerank_export.schema.config import DataConfig, FeatureConfig
+from widerank_export.schema.config import DataConfig
 
 
 class NumberColumns(Columns):
@@ -27,7 +27,7 @@ class NumberColumns(Columns):
         for cells in values.logged():
             histogram.add(cells.numbers(), cells.counts())
         histogram.add(np.array(list(map(number, values.tabled)), np.float64), values.uses)
-        buckets = (config.feature(feature.name) or FeatureConfig()).buckets or config.buckets
+        buckets = config.settings(feature.name).buckets or config.buckets
         edges = feature.edges if previous else histogram.edges(buckets)
         return FittedFeature(replace(feature, edges=edges), None, len(histogram.values))
 

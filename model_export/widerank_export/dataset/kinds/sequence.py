@@ -12,7 +12,7 @@ from widerank_export.dataset.kinds.columns import FittedFeature, TrainingValues
 from widerank_export.dataset.kinds.multi import MultiColumns
 from widerank_export.formats.cells import Cells
 from widerank_export.formats.lists import Lists, list_batches
-from widerank_export.schema.config import DataConfig, FeatureConfig
+from widerank_export.schema.config import DataConfig
 
 _LONGEST = 50
 
@@ -23,7 +23,7 @@ class SequenceColumns(MultiColumns):
     ) -> FittedFeature:
         sample, distinct = values.sample()
         longest = max((len(tokens(value, feature.separator)) for value in sample), default=1)
-        width = (config.feature(feature.name) or FeatureConfig()).width or min(longest, _LONGEST)
+        width = config.settings(feature.name).width or min(longest, _LONGEST)
         # The model has a weight for each place, so a warm start keeps the length.
         width = feature.width if previous else max(width, 2)
         return FittedFeature(replace(feature, width=width), None, distinct)

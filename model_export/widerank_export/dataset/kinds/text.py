@@ -12,7 +12,7 @@ from widerank.features.spec import Feature
 from widerank.features.values import Value, token
 from widerank_export.dataset.kinds.columns import Columns, FittedFeature, TrainingValues
 from widerank_export.formats.cells import Cells
-from widerank_export.schema.config import DataConfig, FeatureConfig
+from widerank_export.schema.config import DataConfig
 
 _NARROWEST, _WIDEST = 32, 128
 _HEADROOM = 1.25
@@ -25,7 +25,7 @@ class TextColumns(Columns):
         texts, distinct = values.sample()
         usual = np.quantile([0, *(len(term_codes(text)) for text in texts)], 0.99)
         roomy = max(min(math.ceil(usual * _HEADROOM), _WIDEST), _NARROWEST, feature.width)
-        width = (config.feature(feature.name) or FeatureConfig()).width or roomy
+        width = config.settings(feature.name).width or roomy
         return FittedFeature(replace(feature, width=width), None, distinct)
 
     def values(self, cells: Cells, feature: Feature) -> Sequence[Value]:

@@ -10,14 +10,15 @@ from widerank.features.encoder import Encoder
 from widerank.features.spec import FIRST_KNOWN, SIGNAL_PREFIX, Side, fold
 from widerank.signals.definition import HOUR, WEEKDAY, Counter, Definition, counter_name
 from widerank_export.dataset.examples import Examples
+from widerank_export.formats.durations import DAY
 
 HISTORY = SIGNAL_PREFIX + "history"
 
-_HOUR, _DAY = 3600, 86_400
+_HOUR = 3600
 _HISTORY_LENGTH = 20
 _MOST_CATEGORIES = 3
-_LONGEST_HALF_LIFE = 180 * _DAY
-_LONGEST_MEMORY = 4 * 365 * _DAY
+_LONGEST_HALF_LIFE = 180 * DAY
+_LONGEST_MEMORY = 4 * 365 * DAY
 
 
 def candidates(encoder: Encoder, train: Examples, valid: Examples, added: set[str]) -> Definition:
@@ -28,7 +29,7 @@ def candidates(encoder: Encoder, train: Examples, valid: Examples, added: set[st
     # A few rows with a time of 0 must not make a week's log look decades long.
     span = max(float(train.times[-1] - train.times[len(train) // 100]), 6 * _HOUR)
     sampled = np.diff(train.times[:: len(train) // 100_000 + 1])
-    resolution = float(sampled[sampled > 0].min(initial=_DAY))
+    resolution = float(sampled[sampled > 0].min(initial=DAY))
     shortest = min(max(_HOUR, resolution), span / 6)
     longest = min(span, _LONGEST_HALF_LIFE)
     user, categories = encoder.spec.user_id, _categories(encoder)
@@ -39,7 +40,7 @@ def candidates(encoder: Encoder, train: Examples, valid: Examples, added: set[st
         if counter[-1] in tried or counter[-1] not in categories or counter_name(counter) in added
     ]
     # A cycle can be told from a trend only once it has come round a few times.
-    cycles = [(HOUR, _DAY, resolution < _DAY), (WEEKDAY, 7 * _DAY, True)]
+    cycles = [(HOUR, DAY, resolution < DAY), (WEEKDAY, 7 * DAY, True)]
     return Definition(
         counters=tuple(counters),
         half_lives=tuple(map(round, (shortest, math.sqrt(shortest * longest), longest))),
@@ -50,7 +51,7 @@ def candidates(encoder: Encoder, train: Examples, valid: Examples, added: set[st
             name for name, period, fine in cycles if name in added or (fine and span > 3 * period)
         ),
         horizon=round(span / 2),
-        origin=max(start, end - _LONGEST_MEMORY) - _DAY,
+        origin=max(start, end - _LONGEST_MEMORY) - DAY,
     )
 
 

@@ -5,14 +5,13 @@ from difflib import get_close_matches
 
 import numpy as np
 from rich.console import Console
-from rich.text import Text
 
 from widerank.errors import InputError, quoted
 from widerank.features.crosses import Keys
 from widerank.features.encoder import Encoder
 from widerank.features.spec import fold
 from widerank_export.dataset.prepare import Prepared
-from widerank_export.dataset.summary import printable
+from widerank_export.messages import counted, print_lines
 from widerank_export.training.crosses.pairs import PairWeights, repeated_pairs
 from widerank_export.training.crosses.search import MOST_FOUND, search_crosses
 from widerank_export.training.settings import Pair, Settings
@@ -95,9 +94,8 @@ def resolve(pairs: Iterable[Pair], encoder: Encoder) -> list[Pair]:
 def _cost(lookups: float) -> str:
     if not lookups:
         return "looked up once a request"
-    count = max(1, round(lookups))
-    return f"{count:,} lookup{'s' * (count > 1)} a candidate"
+    return f"{counted(max(1, round(lookups)), 'lookup')} a candidate"
 
 
 def _announce(console: Console, pair: Pair, reason: str) -> None:
-    console.print(Text(printable(f"Cross {pair[0]} × {pair[1]}: {reason}")), soft_wrap=True)
+    print_lines(console, [f"Cross {pair[0]} × {pair[1]}: {reason}"])
