@@ -24,7 +24,7 @@ from widerank_export.evaluation.logs import open_logs
 from widerank_export.evaluation.negatives import sampled_rows
 from widerank_export.formats.reading import Reading
 from widerank_export.metrics import auc
-from widerank_export.schema.reader import RowReader
+from widerank_export.schema.row_reader import RowReader
 
 PRODUCTS = 3000
 TEST_WEEKS = (49, 52)

@@ -14,7 +14,7 @@ if "OMP_WAIT_POLICY" not in os.environ:
 if TYPE_CHECKING:
     from widerank_export.models.embeddings import Embeddings, joined
     from widerank_export.release.imports import import_model
-    from widerank_export.release.publish import Outcome
+    from widerank_export.release.outcome import Outcome
     from widerank_export.release.run import encoded, publish, train
 
 __all__ = ["Embeddings", "Outcome", "encoded", "import_model", "joined", "publish", "train"]
@@ -22,7 +22,7 @@ __all__ = ["Embeddings", "Outcome", "encoded", "import_model", "joined", "publis
 _MODULES = {
     "Embeddings": "models.embeddings",
     "joined": "models.embeddings",
-    "Outcome": "release.publish",
+    "Outcome": "release.outcome",
     "encoded": "release.run",
     "publish": "release.run",
     "import_model": "release.imports",

@@ -4,7 +4,7 @@ from xxhash import xxh3_64_intdigest
 
 from tests.support.logs import write_log
 from widerank_export.dataset.encoding import encode
-from widerank_export.evaluation.trained_rows import FILE_NAME, TrainedRows, remember
+from widerank_export.evaluation.trained_rows import FILE_NAME, TrainedRows, save_trained_rows
 from widerank_export.formats.files import Source
 
 ROWS = 3000
@@ -35,7 +35,7 @@ def found(tmp_path):
 @pytest.mark.parametrize("timed", [False, True])
 def test_only_rows_that_were_trained_on_are_found(prepared, found, tmp_path, timed):
     data = prepared(day(0, timed))
-    remember(tmp_path, data.train, data.valid)
+    save_trained_rows(tmp_path, data.train, data.valid)
     assert not found(data, day(1, timed)).any()
     held = np.concatenate([part.held for part in data.log.parts])
     again = found(data, day(0, timed))
@@ -47,7 +47,7 @@ def test_only_rows_that_were_trained_on_are_found(prepared, found, tmp_path, tim
 
 def test_the_same_impressions_on_a_later_day_are_new(prepared, found, tmp_path):
     data = prepared(day(0))
-    remember(tmp_path, data.train, data.valid)
+    save_trained_rows(tmp_path, data.train, data.valid)
     assert not found(data, day(0) | {"timestamp": day(1)["timestamp"]}).any()
 
 

@@ -18,7 +18,8 @@ from widerank.repository.verdict import Comparison, Gains
 from widerank_export.dataset.synthetic import app_store_log
 from widerank_export.evaluation.validation import score_validation
 from widerank_export.release.evidence import compare, measured
-from widerank_export.release.gate import judge, judge_first, other_label
+from widerank_export.release.gate import judge, judge_first
+from widerank_export.release.same_heads import other_label
 from widerank_export.release.units import scale_factor
 
 QUICK = {"label": "click", "model": "wide", "epochs": 2, "precision": "fp32", "crosses": []}

@@ -23,7 +23,8 @@ from widerank.repository.verdict import Comparison, Estimate, Gains
 from widerank_export.commands.evaluate import app as evaluate_app
 from widerank_export.commands.score import app as score_app
 from widerank_export.commands.train import app as train_app
-from widerank_export.release.gate import judge, other_label
+from widerank_export.release.gate import judge
+from widerank_export.release.same_heads import other_label
 
 QUICK = {"hidden": "32,16", "epochs": 3, "batch_size": 256, "precision": "fp32"}
 FORMULA = "click + 5 * buy * margin + spent / 100 * (category == 'games')"

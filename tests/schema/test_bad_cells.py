@@ -8,7 +8,7 @@ from widerank.repository.version import Version
 from widerank_export.dataset.summary import print_summary
 from widerank_export.formats.files import Source
 from widerank_export.schema.outcomes import read_labels
-from widerank_export.schema.reader import RowReader
+from widerank_export.schema.row_reader import RowReader
 
 ROWS = 1000
 COLUMNS = {

@@ -178,7 +178,7 @@ def test_an_interrupted_run_resumes_to_the_same_result(store, fitted, served_log
 
 
 def test_a_checkpoint_that_was_cut_short_is_ignored(tmp_path):
-    Checkpoint(tmp_path, "a").offer({"weight": torch.ones(1000)})
+    Checkpoint(tmp_path, "a").save_if_due({"weight": torch.ones(1000)})
     (file,) = tmp_path.iterdir()
     file.write_bytes(file.read_bytes()[:2000])
     assert Checkpoint(tmp_path, "a").load() is None

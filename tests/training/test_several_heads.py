@@ -108,7 +108,7 @@ def test_adding_heads_keeps_the_old_ones_logits(growing, prepared, fitted, tmp_p
     learner = Learner(network, PairWeights(result.learner.pairs.crosses, 4), after)
     plan = Plan.of(after.train, settings)
     trainer = Trainer(learner, Losses.of(after.train), plan, settings, Workers())
-    WarmStart(version).give(trainer, after.encoder)
+    WarmStart(version).load_into(trainer, after.encoder)
 
     old, new = (TrainingBatch.of(data.valid, np.arange(50)) for data in (before, after))
     for name, field in after.encoder.all_fields.items():

@@ -14,9 +14,10 @@ from widerank.repository.manifest import Manifest
 from widerank.repository.version import Version
 from widerank_export.dataset.encoding import encode
 from widerank_export.dataset.last_seen import KEPT_DAYS
+from widerank_export.dataset.statistics import sample_rows
 from widerank_export.dataset.synthetic import PLANTED_CROSSES, app_store_log
 from widerank_export.models.family import build_network
-from widerank_export.training.batches import TrainingBatch, spread
+from widerank_export.training.batches import TrainingBatch
 from widerank_export.training.crosses.pairs import PairWeights, repeated_pairs
 from widerank_export.training.learner import Learner
 from widerank_export.training.losses import Losses
@@ -79,7 +80,7 @@ def started(data, version, network=None):
     trainer = Trainer(
         learner, Losses.of(data.train), Plan.of(data.train, settings), settings, Workers()
     )
-    warm_start.give(trainer, data.encoder)
+    warm_start.load_into(trainer, data.encoder)
     return trainer
 
 
@@ -152,7 +153,7 @@ def test_known_values_keep_their_weights_and_their_optimiser_state(first, prepar
     old_data, old, version = first
     trainer = started(prepared(day(1), version), version)
     learner = trainer.learner
-    batch = TrainingBatch.of(old_data.valid, spread(old_data.valid, 500))
+    batch = TrainingBatch.of(old_data.valid, sample_rows(old_data.valid, 500))
     shifts = learner.eval()(batch) - old.learner(batch)
     assert shifts.std() < 1e-5  # Only the last calibration of the intercept is not handed on.
     assert len(learner.pairs.weight) > len(old.learner.pairs.weight)

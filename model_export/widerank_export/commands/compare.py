@@ -10,7 +10,7 @@ from widerank.commands import new_app
 from widerank_export.commands import options
 
 if TYPE_CHECKING:
-    from widerank_export.feedback.versions import Difference, Estimate, Outcome
+    from widerank_export.feedback.versions import ArmResult, Difference, Interval
 
 app = new_app()
 
@@ -41,7 +41,7 @@ def compare(
         _print_head(list(of_head))
 
 
-def _print_head(found: list["Outcome"]) -> None:
+def _print_head(found: list["ArmResult"]) -> None:
     policies = any(outcome.policy for outcome in found)
     head, form = found[0].head or "click", ".4g" if found[0].amount else ".2%"
     measure = f"mean {head}" if found[0].amount else f"{head} rate"
@@ -59,7 +59,7 @@ def _print_head(found: list["Outcome"]) -> None:
             typer.echo(_verdict(outcome, outcome.difference, form))
 
 
-def _shown(estimate: "Estimate | None", form: str) -> str:
+def _shown(estimate: "Interval | None", form: str) -> str:
     if estimate is None:
         return "-"
     if estimate.low is None:
@@ -67,7 +67,7 @@ def _shown(estimate: "Estimate | None", form: str) -> str:
     return f"{estimate.value:{form}} ({estimate.low:{form}} to {estimate.high:{form}})"
 
 
-def _verdict(outcome: "Outcome", difference: "Difference", form: str) -> str:
+def _verdict(outcome: "ArmResult", difference: "Difference", form: str) -> str:
     change = difference.click_rate
     verdict = "no clear difference"
     if change.low is not None and change.high is not None:

@@ -21,7 +21,7 @@ from widerank.features.vocabulary import Vocabulary
 from widerank.repository.version import Version
 from widerank_export.dataset.kinds import COLUMNS
 from widerank_export.dataset.kinds.category import count_texts
-from widerank_export.dataset.matching import ALMOST_NOTHING, Match
+from widerank_export.dataset.matching import ALMOST_NOTHING, VocabularyMatch
 from widerank_export.formats.cells import Cells, Mask, RawBatch
 from widerank_export.formats.table_file import TableFile
 from widerank_export.schema.log import Log, Part, sample_times
@@ -56,7 +56,7 @@ class Coverage:
         self._vocabularies = dict(encoder.vocabularies) | {
             str(encoder.spec.id_column(side)): table.ids for side, table in tables.items()
         }
-        self._matches: dict[tuple[Path, str], Match] = {}
+        self._matches: dict[tuple[Path, str], VocabularyMatch] = {}
         self._batches: Counter[Path] = Counter()
 
     @classmethod
@@ -89,7 +89,7 @@ class Coverage:
 
     def _add(self, name: str, cells: Cells) -> None:
         is_id = name in (self._spec.user_id, self._spec.item_id)
-        blank = Match(_place(cells), self._source, self._vocabularies[name], is_id)
+        blank = VocabularyMatch(_place(cells), self._source, self._vocabularies[name], is_id)
         match = self._matches.setdefault((cells.origin.path, name), blank)
         match.add(_counts(cells, self._features[name], is_id))
 
@@ -106,7 +106,7 @@ def check_files(log: Log, features: Iterable[Feature]) -> None:
         vocabulary.hold()
         for other in (batch[feature.name] for batch in compared if feature.name in batch):
             place = f"{_file(other)}, column {quoted(other.origin.column)}"
-            match = Match(place, str(_file(cells)), vocabulary, is_id)
+            match = VocabularyMatch(place, str(_file(cells)), vocabulary, is_id)
             match.add(_counts(other, feature, is_id))
             match.check_spelling()
             # The files of a folder may be partitioned by this column, or by one that decides it.
@@ -126,7 +126,7 @@ def check_ids_over_time(log: Log) -> None:
         vocabulary = Vocabulary.of(_count_ids(earliest, name))
         vocabulary.hold()
         place = f"the latest rows of {log.sources[0].path}, column {quoted(name)}"
-        match = Match(place, "the start of the log", vocabulary, is_id=True)
+        match = VocabularyMatch(place, "the start of the log", vocabulary, is_id=True)
         match.add(_count_ids(latest, name))
         match.check_spelling()
 
@@ -137,7 +137,7 @@ def check_table(log: Log, side: Side, file: TableFile) -> list[str]:
     listed = Vocabulary.of(dict.fromkeys(filter(None, map(id_token, file.ids.texts))))
     listed.hold()
     place = f"{log.sources[0].path}, column {quoted(name)}"
-    match = Match(place, str(file.path), listed, is_id=True)
+    match = VocabularyMatch(place, str(file.path), listed, is_id=True)
     for part in _spread(log.parts):
         match.add(count_texts(_thinned(part.batch[name], _ROWS_OF_A_BATCH), id_token))
     match.check_spelling()

@@ -16,7 +16,7 @@ from widerank_export.dataset.matrix import Index, Matrix
 from widerank_export.metrics import classes
 
 
-class Layout:
+class RowLayout:
     """A stored row: its row in each table, then the features that the log gives.
 
     Floats are stored as their bits, so that one int32 matrix holds everything.
@@ -40,9 +40,9 @@ class Layout:
         }
         self.width = len(tables) + sum(map(len, self._columns.values()))
 
-    def of(self, encoder: Encoder) -> "Layout":
+    def of(self, encoder: Encoder) -> "RowLayout":
         """The same stored rows, for an encoder that has derived features too."""
-        return Layout(encoder, self.tables, self._stored)
+        return RowLayout(encoder, self.tables, self._stored)
 
     def pack(self, rows: Rows, places: Mapping[Side, Codes]) -> Codes:
         parts = [places[side][:, None] for side in self.tables]
@@ -68,7 +68,7 @@ class Examples:
     """
 
     matrix: Matrix
-    layout: Layout
+    layout: RowLayout
     labels: Array
     """With one label, 0 or 1 for each row, in uint8. Otherwise as `outcomes` gives them."""
     weights: NDArray[np.float32] | None = None

@@ -16,7 +16,7 @@ from widerank_export.dataset.kinds import COLUMNS
 from widerank_export.dataset.kinds.columns import as_written
 from widerank_export.formats.cells import Cells
 from widerank_export.formats.table_file import TableFile
-from widerank_export.schema.kinds import judge
+from widerank_export.schema.kinds import guess_kind
 
 
 class Extras(NamedTuple):
@@ -54,10 +54,10 @@ def _of_file(ids: Vocabulary, file_ids: Cells, columns: list[Cells]) -> Extras:
 def _distinct_values(cells: Cells) -> list[Value]:
     """Numbers and lists are read as a feature's would be. Anything else stays as it is written."""
     rows = len(cells.index)
-    verdict = judge(cells, None, owners=int(cells.filled().sum()), per="item", total=rows)
-    is_list = verdict.kind is Kind.MULTI and not verdict.objection
-    if is_list or (verdict.kind is Kind.NUMBER and _loses_nothing_as_numbers(cells)):
-        feature = Feature(cells.origin.column, verdict.kind, Side.ITEM, separator=verdict.separator)
+    guess = guess_kind(cells, None, owners=int(cells.filled().sum()), per="item", total=rows)
+    is_list = guess.kind is Kind.MULTI and not guess.objection
+    if is_list or (guess.kind is Kind.NUMBER and _loses_nothing_as_numbers(cells)):
+        feature = Feature(cells.origin.column, guess.kind, Side.ITEM, separator=guess.separator)
         return list(COLUMNS[feature.kind].values(cells, feature))
     return as_written(cells)
 

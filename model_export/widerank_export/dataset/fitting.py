@@ -10,14 +10,14 @@ from widerank.repository.version import Version
 from widerank_export.dataset.encoding import table_rows
 from widerank_export.dataset.kinds import COLUMNS
 from widerank_export.dataset.kinds.columns import FittedFeature, TrainingValues
-from widerank_export.dataset.last_seen import Calendar, History
+from widerank_export.dataset.last_seen import Calendar, LastSeen
 from widerank_export.dataset.tables import TableDraft
 from widerank_export.formats.cells import Cells, Doubles
 from widerank_export.schema.config import DataConfig
 from widerank_export.schema.log import Log
 
 
-def fit(
+def fit_feature(
     feature: Feature,
     log: Log,
     drafts: Mapping[Side, TableDraft],
@@ -33,7 +33,7 @@ def fit(
 
 
 def _training_values(
-    feature: Feature, log: Log, draft: TableDraft | None, history: History
+    feature: Feature, log: Log, draft: TableDraft | None, history: LastSeen
 ) -> TrainingValues:
     """A row's value comes from its file if that has the column, and otherwise from the table."""
     name = feature.name

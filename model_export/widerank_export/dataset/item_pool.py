@@ -19,12 +19,12 @@ _QUIET_GAPS = 3
 _QUIET_SHARE = 0.02
 
 
-class Pool:
+class ItemPool:
     """The items to draw from, how popular each is, and when it was available.
 
     An item is available from its first row, and until it has been quiet for longer than usual.
-    That first row is not learnt from. No item can be drawn before it, so the model would
-    conclude that an item which nobody has chosen yet is always chosen.
+    An item's first row is not trained on. The item is never a negative before that row, so the
+    model would conclude that an item which nobody has chosen yet is always chosen.
     """
 
     def __init__(self, log: Iterable[TimedRows], item_id: str, known: Vocabulary | None) -> None:
@@ -66,7 +66,7 @@ class Pool:
         random: np.random.Generator,
         by_popularity: bool,
     ) -> Integers:
-        """An item for each time, or -1. `is_taken` says of rows and items which will not do."""
+        """An item for each time, or -1. `is_taken(rows, items)` marks draws to reject."""
         drawn, rows = np.full(len(times), -1), np.arange(len(times))
         for _ in range(_ATTEMPTS):
             items = self._released(times[rows], random, by_popularity)

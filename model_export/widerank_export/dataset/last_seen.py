@@ -45,7 +45,7 @@ class DatedVocabulary(Vocabulary):
 
 
 @dataclass(frozen=True)
-class History:
+class LastSeen:
     """An earlier vocabulary's tokens, in order, each with the day on which it was last seen."""
 
     today: int
@@ -74,16 +74,16 @@ class Calendar:
         # A log's own times and the day of training may be years apart, so they are never compared.
         self._is_same_clock = bool(earlier and bool(earlier.encoder.spec.time) == bool(len(times)))
 
-    def blank(self) -> History:
-        return History(self._today, {})
+    def blank(self) -> LastSeen:
+        return LastSeen(self._today, {})
 
-    def of_table(self, side: Side) -> History:
+    def of_table(self, side: Side) -> LastSeen:
         if self._earlier is None or side not in self._earlier.tables:
             return self.blank()
         folder = self._earlier.folder / "tables" / side / "ids"
         return self._history(self._earlier.tables[side].ids, folder, side is Side.USER)
 
-    def of_feature(self, name: str) -> History:
+    def of_feature(self, name: str) -> LastSeen:
         if self._earlier is None or name not in self._earlier.encoder.vocabularies:
             return self.blank()
         encoder = self._earlier.encoder
@@ -91,7 +91,7 @@ class Calendar:
         folder = self._earlier.folder / "vocabularies" / str(place)
         return self._history(encoder.vocabularies[name], folder, name == encoder.spec.user_id)
 
-    def _history(self, vocabulary: Vocabulary, folder: Path, of_users: bool) -> History:
+    def _history(self, vocabulary: Vocabulary, folder: Path, of_users: bool) -> LastSeen:
         """Tokens that were stored without days, as in format 1, count as seen today."""
         tokens = vocabulary.tokens
         if self._is_same_clock and (folder / _FILE_NAME).is_file():
@@ -104,4 +104,4 @@ class Calendar:
             )
             for token in {*forgotten, *filter(is_vacancy, last_seen)}:
                 del last_seen[token]
-        return History(self._today, last_seen)
+        return LastSeen(self._today, last_seen)

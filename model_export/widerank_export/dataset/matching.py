@@ -32,7 +32,7 @@ class MismatchError(InputError):
 
 
 @dataclass
-class Match:
+class VocabularyMatch:
     """Counts one column's rows, over any number of batches. Missing values do not count."""
 
     place: str
@@ -68,7 +68,7 @@ class Match:
                 raise self.error(
                     f"it has {quoted(found.given)} where {self.source} has {quoted(found.known)}"
                 )
-        # A hash cannot be traced to its id, so here the look of the two sides is all the evidence.
+        # A hash cannot be traced to its id, so only compare what the two sides look like.
         is_unmatched = not self.known_rows and len(self.unknown) >= _RESPELT_VALUES
         if is_unmatched and self.is_id and look_hashed(self.unknown, self.vocabulary.tokens):
             raise self.error(self.examples())

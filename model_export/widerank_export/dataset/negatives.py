@@ -22,7 +22,7 @@ import polars as pl
 from widerank.errors import InputError
 from widerank.features.spec import Side, Spec, fold
 from widerank.features.vocabulary import Vocabulary
-from widerank_export.dataset.item_pool import Pool
+from widerank_export.dataset.item_pool import ItemPool
 from widerank_export.formats.cells import Cells, Doubles, Integers, Mask, RawBatch
 from widerank_export.formats.files import BATCH_ROWS
 from widerank_export.formats.spool import spool
@@ -41,9 +41,9 @@ RELATIVE = (
 
 
 class NegativeSampler:
-    """Makes each positive a list: itself, and then its negatives. A log always gets the same."""
+    """Makes each positive a list: itself, and then its negatives. The draws are seeded."""
 
-    def __init__(self, pool: Pool, spec: Spec) -> None:
+    def __init__(self, pool: ItemPool, spec: Spec) -> None:
         self._pool = pool
         self._spec = spec
         self._random = np.random.default_rng(0)
@@ -78,7 +78,10 @@ class NegativeSampler:
             yield self._lists_of(batch, owners[piece], listed[piece], moments, by_popularity)
 
     def _requests(self, batch: RawBatch, times: Doubles) -> Keys:
-        """The same for one user's rows of one instant, whose items are no negatives for another."""
+        """A key for each request, which is one user's rows of one instant.
+
+        An item that was chosen in a request is never a negative in it.
+        """
         users = column_keys(batch, self._spec.user_id)
         alone = (users == 0) | np.isinf(times)
         instants = np.where(alone, -1.0 - np.arange(batch.length), times)
@@ -123,7 +126,7 @@ def _repeated(load: Callable[[], Cells], rows: Integers) -> Cells:
 
 def with_negatives(log: Log, spec: Spec, known: Vocabulary | None, folder: Path) -> Log:
     """`known` are the items of the version that a warm start continues."""
-    pool = Pool(((part.batch, part.times()) for part in log.parts), str(spec.item_id), known)
+    pool = ItemPool(((part.batch, part.times()) for part in log.parts), str(spec.item_id), known)
     sampler, parts, start = NegativeSampler(pool, spec), [], 0
     has_negatives: set[bool] = set()
     for part, validates in product(log.parts, (False, True)):

@@ -16,12 +16,12 @@ from widerank.features.table import Table
 from widerank.repository.version import Version
 from widerank.signals.state import State
 from widerank_export.dataset.coverage import Coverage, check_files, check_ids_over_time, check_table
+from widerank_export.dataset.example_files import write_examples
 from widerank_export.dataset.examples import Examples
-from widerank_export.dataset.fitting import fit
+from widerank_export.dataset.fitting import fit_feature
 from widerank_export.dataset.forgotten import file_without, log_without
 from widerank_export.dataset.last_seen import KEPT_DAYS, Calendar
 from widerank_export.dataset.negatives import RELATIVE, WEIGHT, with_negatives
-from widerank_export.dataset.shards import write_examples
 from widerank_export.dataset.signals.derive import derive
 from widerank_export.dataset.splitting import split_log
 from widerank_export.dataset.tables import TableDraft, TableIds, gather_ids
@@ -29,11 +29,12 @@ from widerank_export.formats.cells import RawBatch
 from widerank_export.formats.table_file import TableFile
 from widerank_export.schema.added_columns import dataset_time
 from widerank_export.schema.config import DataConfig
-from widerank_export.schema.inference import Choice, choose_features
+from widerank_export.schema.inference import FeatureChoice, choose_features
 from widerank_export.schema.leaks import find_leaks
-from widerank_export.schema.log import Log, read_log, read_tables
+from widerank_export.schema.log import Log
 from widerank_export.schema.misdated import without_misdated_rows
 from widerank_export.schema.positive_leaks import outcome_columns
+from widerank_export.schema.read_log import read_log, read_tables
 from widerank_export.schema.sample import Sample
 
 
@@ -84,8 +85,8 @@ def prepare(
     """
     scratch.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix="data-", dir=scratch))
-    was = previous.encoder.spec if previous else None
-    log = read_log(logs, config, folder / "log", was)
+    previous_spec = previous.encoder.spec if previous else None
+    log = read_log(logs, config, folder / "log", previous_spec)
     rows, log = log.rows, log_without(log, forgotten)
     left_out = [f"Left out {rows - log.rows:,} rows of forgotten users."] * (log.rows < rows)
     log = split_log(without_misdated_rows(log), config)
@@ -94,7 +95,7 @@ def prepare(
         files[Side.USER] = file_without(files[Side.USER], forgotten)
     if previous and previous.signals and forgotten:
         previous = replace(previous, signals=previous.signals.without(forgotten))
-    choice = choose_features(log, files, config, was)
+    choice = choose_features(log, files, config, previous_spec)
     leaks = (
         outcome_columns(Sample(log), choice.features, config)
         if config.negatives
@@ -116,13 +117,20 @@ def prepare(
         if earlier and (ids.carried or ids.expired):
             notes.append(_carry_note(side, ids, earlier))
     fitted = {
-        feature.name: fit(feature, log, drafts, config, calendar, previous)
+        feature.name: fit_feature(feature, log, drafts, config, calendar, previous)
         for feature in choice.features
     }
     spec = _spec(log, [result.feature for result in fitted.values()], choice.left_out, config)
-    if was and was.time and spec.time and spec.time == dataset_time(log.sources[0].__contains__):
+    if (
+        previous_spec
+        and previous_spec.time
+        and spec.time
+        and spec.time == dataset_time(log.sources[0].__contains__)
+    ):
         # Requests and other files go on giving the time under the first log's name.
-        spec = msgspec.structs.replace(spec, time=was.time, time_format=was.time_format)
+        spec = msgspec.structs.replace(
+            spec, time=previous_spec.time, time_format=previous_spec.time_format
+        )
     if Side.ITEM in drafts:
         spec = msgspec.structs.replace(spec, extras=drafts[Side.ITEM].extras.names)
     vocabularies = {name: result.vocabulary for name, result in fitted.items() if result.vocabulary}
@@ -163,8 +171,8 @@ def _has_signals(data: Prepared, config: DataConfig, previous: Version | None) -
 
 
 def _without_leaks(
-    choice: Choice, leaks: dict[str, str], log: Log, previous: Version | None
-) -> Choice:
+    choice: FeatureChoice, leaks: dict[str, str], log: Log, previous: Version | None
+) -> FeatureChoice:
     features = [feature for feature in choice.features if feature.name not in leaks]
     listed = "; ".join(f"{quoted(name)}: {evidence}" for name, evidence in leaks.items())
     keep = "if it is truly known before ranking, set allow_leak = true for it under [features]"
@@ -179,7 +187,7 @@ def _without_leaks(
             f"({listed}); add ids or features to it, or {keep}"
         )
     reasons = {name: f"gives the label away: {evidence}" for name, evidence in leaks.items()}
-    return Choice(features, reasons | choice.left_out)
+    return FeatureChoice(features, reasons | choice.left_out)
 
 
 def _without_columns(log: Log, names: Collection[str]) -> Log:

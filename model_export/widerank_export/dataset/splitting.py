@@ -14,7 +14,7 @@ from widerank_export.schema.outcomes import read_weights
 
 VALID_SHARE = 0.1
 VALID_ROWS = 300_000
-"""More would settle no metric further, and the latest rows are the best ones to learn from."""
+"""More rows would hardly sharpen the metrics, and the latest ones are the best to train on."""
 
 _JUDGED_ROWS = 100
 _MOST_HELD = 0.6

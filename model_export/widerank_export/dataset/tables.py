@@ -17,7 +17,7 @@ from widerank.repository.version import Version
 from widerank_export.dataset.encoding import table_records, table_rows
 from widerank_export.dataset.extras import Extras, gather_extras
 from widerank_export.dataset.kinds import COLUMNS
-from widerank_export.dataset.last_seen import History
+from widerank_export.dataset.last_seen import LastSeen
 from widerank_export.formats.cells import Cells
 from widerank_export.formats.table_file import TableFile
 from widerank_export.schema.log import Log
@@ -34,7 +34,7 @@ class TableIds:
 
 
 def gather_ids(
-    side: Side, log: Log, file: TableFile | None, history: History, previous: Version | None
+    side: Side, log: Log, file: TableFile | None, history: LastSeen, previous: Version | None
 ) -> TableIds:
     """The ids of the log and the file, and those of the earlier table that have not expired.
 

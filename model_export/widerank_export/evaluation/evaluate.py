@@ -28,8 +28,8 @@ from widerank_export.formats.files import Source
 from widerank_export.metrics import Metrics
 from widerank_export.schema.config import DataConfig
 from widerank_export.schema.groups import LIST_NUMBER
-from widerank_export.schema.reader import RowReader
 from widerank_export.schema.roles import Roles, find_roles
+from widerank_export.schema.row_reader import RowReader
 
 MOST_SLICES = 1000
 

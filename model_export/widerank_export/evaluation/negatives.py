@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from widerank.errors import InputError, quoted
 from widerank.features.spec import Side, Spec, fold
 from widerank.repository.version import Version
-from widerank_export.dataset.item_pool import Pool
+from widerank_export.dataset.item_pool import ItemPool
 from widerank_export.dataset.negatives import NegativeSampler
 from widerank_export.evaluation.signals import times_of
 from widerank_export.formats.cells import RawBatch
 from widerank_export.formats.files import Source
-from widerank_export.schema.reader import RowReader
+from widerank_export.schema.row_reader import RowReader
 
 
 def needs_negatives(spec: Spec, sources: Sequence[Source], label: str, by: str | None) -> bool:
@@ -35,7 +35,7 @@ def sampled_rows(
     spec = version.encoder.spec
     item_id, positives = str(spec.item_id), RowReader(version).labelled_rows(sources)
     timed = ((batch, times_of(batch, spec)) for batch in positives)
-    sampler = NegativeSampler(Pool(timed, item_id, version.encoder.vocabularies[item_id]), spec)
+    sampler = NegativeSampler(ItemPool(timed, item_id, version.encoder.vocabularies[item_id]), spec)
     for batch in reader.labelled_rows(sources):
         for sampled, _ in sampler.sample(batch, times_of(batch, spec)):
             yield sampled

@@ -28,7 +28,7 @@ from widerank_export.formats.cells import Doubles, Integers, RawBatch
 from widerank_export.formats.files import Source
 from widerank_export.formats.output import output_format, refuse_overwriting, write_rows
 from widerank_export.formats.reading import Format
-from widerank_export.schema.reader import RowReader
+from widerank_export.schema.row_reader import RowReader
 
 
 class Written(NamedTuple):

@@ -27,7 +27,7 @@ TimedBatch = tuple[RawBatch, Doubles | None]
 
 
 @dataclass(frozen=True)
-class Scored:
+class ScoredRows:
     heads: dict[str, Predictions]
     """Those of the log's heads that the version predicts, in all the rows."""
     new: dict[Side, Mask]
@@ -58,7 +58,7 @@ def score_rows(
     batches: Iterable[TimedBatch],
     roles: Roles,
     signals: SignalSource,
-) -> Scored:
+) -> ScoredRows:
     """`roles` say how to read the rows, and need not be the version's."""
     model, encoder, trained = Model(version), version.encoder, TrainedRows(version.folder)
     ids = {side: name for side in Side if (name := encoder.spec.id_column(side))}
@@ -82,7 +82,7 @@ def score_rows(
         of_one = replace(joined, labels=joined.labels[:, place], logits=joined.logits[:, column])
         is_raw = contract.heads[column] in contract.raw
         heads[head.name] = of_head(of_one, head.is_amount, is_raw)
-    return Scored(
+    return ScoredRows(
         heads,
         {side: np.concatenate(masks) for side, masks in new.items()},
         {name: count / len(joined) for name, count in known.items()},

@@ -29,7 +29,7 @@ SignalSource = Callable[[RawBatch, Rows, Doubles | None], None]
 """Writes the signals into a batch's rows. It is called for each batch in turn, with its times."""
 
 
-class Happened(NamedTuple):
+class ReplayBatch(NamedTuple):
     """A batch of rows to replay."""
 
     batch: RawBatch
@@ -100,7 +100,7 @@ def replay_file(
     if version.signals is None:
         raise InputError(f"version {version.number} has no signals to replay; leave out --replay")
 
-    def happened(batch: RawBatch) -> Happened:
+    def happened(batch: RawBatch) -> ReplayBatch:
         times = times_of(batch, spec)
         lacking = [head.name for head in heads if head.name not in batch]
         if lacking or times is None or np.isnan(times).any():
@@ -108,13 +108,13 @@ def replay_file(
             needed = f"the label {label}, and a time in {quoted(spec.time)} for every row"
             raise InputError(f"--replay needs {needed}")
         known = in_version_order(version, heads, read_outcomes(batch, heads))
-        return Happened(batch, times, known, np.ones(batch.length, np.bool_))
+        return ReplayBatch(batch, times, known, np.ones(batch.length, np.bool_))
 
     return replayed_signals(version, (happened(b) for b in batches if b.length), delay, scratch)
 
 
 def replayed_signals(
-    version: Version, log: Iterable[Happened], delay: float, scratch: Path
+    version: Version, log: Iterable[ReplayBatch], delay: float, scratch: Path
 ) -> SignalSource:
     """What a server has if it is sent the log's own outcomes `delay` seconds late."""
     assert version.signals
@@ -142,10 +142,12 @@ def replayed_signals(
     stored = StoredSignals(scratch / "signals", version.encoder.spec.derived, len(wanted))
     reader = Reader(stream(wanted), delay, lambda at, values: stored.write(places[at], values))
     replay(state, [stream(order)], [reader])
-    return in_turn(version, stored.read, np.arange(len(wanted)))
+    return stored_signals(version, stored.read, np.arange(len(wanted)))
 
 
-def in_turn(version: Version, read: Callable[[Array], Values], places: Array) -> SignalSource:
+def stored_signals(
+    version: Version, read: Callable[[Array], Values], places: Array
+) -> SignalSource:
     """Signals that are stored already. `places` says where each row's are, batch after batch."""
     done = 0
 

@@ -27,7 +27,7 @@ _CHUNK_CODES = 1 << 20
 _HARMLESS_OVERLAP = 0.05
 
 
-def remember(folder: Path, train: Examples, valid: Examples) -> None:
+def save_trained_rows(folder: Path, train: Examples, valid: Examples) -> None:
     """Write a Bloom filter of the training rows' ids and features, and the time that they span.
 
     Beside it goes the share of the validation rows that match it, most often because the same

@@ -11,21 +11,21 @@ from widerank.scratch import scratch_folder
 from widerank.signals.replay import LIVE_DELAY
 from widerank_export.dataset.prepare import Prepared
 from widerank_export.evaluation.heads import in_version_order
-from widerank_export.evaluation.scoring import Scored, TimedBatch, score_rows
+from widerank_export.evaluation.scoring import ScoredRows, TimedBatch, score_rows
 from widerank_export.evaluation.signals import (
     FrozenSignals,
-    Happened,
+    ReplayBatch,
     SignalSource,
-    in_turn,
     replayed_signals,
+    stored_signals,
 )
 from widerank_export.schema.groups import Keys
-from widerank_export.schema.reader import RowReader
+from widerank_export.schema.row_reader import RowReader
 
 _REPLAYED_ROWS = 1_000_000
 
 
-def score_validation(version: Version, data: Prepared, *, feedback: bool = True) -> Scored:
+def score_validation(version: Version, data: Prepared, *, feedback: bool = True) -> ScoredRows:
     """In the log's order. Raises `InputError` if `evaluate` would refuse these rows.
 
     `feedback` is for the version that is being made from `data`. Any other is given live feedback.
@@ -52,17 +52,17 @@ def _signals(version: Version, data: Prepared, feedback: bool, scratch: Path) ->
     examples = data.valid if feedback else data.without_feedback
     assert examples
     assert examples.signals
-    return in_turn(version, examples.signals, _time_order(data).argsort())
+    return stored_signals(version, examples.signals, _time_order(data).argsort())
 
 
-def _latest_rows(version: Version, data: Prepared) -> Iterator[Happened]:
+def _latest_rows(version: Version, data: Prepared) -> Iterator[ReplayBatch]:
     """The validation rows, and as many of the training rows as matter to their signals."""
     times = data.train.times
     since = -np.inf if times is None else times[max(0, len(times) - _REPLAYED_ROWS)]
     for part in data.log.parts:
         if (times := part.times()) is not None and (kept := part.held | (times >= since)).any():
             labels = in_version_order(version, data.log.roles.heads, data.log.outcomes(part)[kept])
-            yield Happened(part.batch.take(kept), times[kept], labels, part.held[kept])
+            yield ReplayBatch(part.batch.take(kept), times[kept], labels, part.held[kept])
 
 
 def _time_order(data: Prepared) -> Array:

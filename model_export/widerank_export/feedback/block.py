@@ -111,7 +111,7 @@ def _predictions(answer: Answer, head: str | None) -> list[float | None]:
     return answer.predictions.get(head) or [None] * len(answer.ids)
 
 
-class Block:
+class AnswerBlock:
     def __init__(self, answers: list[Answer]) -> None:
         self._answers = answers
         sizes = np.array([len(answer.ids) for answer in answers])

@@ -14,7 +14,7 @@ from widerank.errors import InputError, quoted
 from widerank.features.spec import fold
 from widerank.signals.event_log import DEFAULT_LABEL
 from widerank_export.feedback.block import json_of
-from widerank_export.feedback.join import Join, Labelled
+from widerank_export.feedback.join import Join, LabelledBlock
 from widerank_export.formats.output import output_format, refuse_overwriting, stream_to, write_rows
 from widerank_export.formats.reading import Format
 from widerank_export.schema.added_columns import ADDED_COLUMNS, PREFIX
@@ -75,7 +75,7 @@ class Dataset:
                 words += [f"--{side}-id", name]
         return shlex.join([*words, "--out", "MODELS", "--warm-start"])
 
-    def _frame(self, labelled: Labelled, as_json: bool) -> pl.DataFrame:
+    def _frame(self, labelled: LabelledBlock, as_json: bool) -> pl.DataFrame:
         block = labelled.block
         self._positives += np.count_nonzero(labelled.labels[labelled.kept] > 0, axis=0)
         request_ids = json_of(block.request_ids.to_list()) if as_json else block.request_ids
@@ -88,7 +88,7 @@ class Dataset:
         )
         return frame if labelled.kept.all() else frame.filter(labelled.kept)
 
-    def _outcomes(self, labelled: Labelled) -> Iterator[pl.Series]:
+    def _outcomes(self, labelled: LabelledBlock) -> Iterator[pl.Series]:
         for place, head in enumerate(self._join.heads):
             values = pl.Series(labelled.labels[:, place])
             values = values if head in self._newest.amounts else values.cast(pl.UInt8)
@@ -98,10 +98,10 @@ class Dataset:
             yield values
 
 
-def _ahead(blocks: Iterator[Labelled]) -> Iterator[Labelled]:
+def _ahead(blocks: Iterator[LabelledBlock]) -> Iterator[LabelledBlock]:
     """Decode the next block while polars, without the GIL, lays this one out and writes it."""
 
-    def decoded() -> Labelled | None:
+    def decoded() -> LabelledBlock | None:
         if labelled := next(blocks, None):
             labelled.block.decode()
         return labelled

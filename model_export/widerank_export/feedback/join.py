@@ -18,8 +18,8 @@ from widerank.features.contract import Array
 from widerank.features.spec import fold
 from widerank.journal.records import SHOWN_EVENT, Answer, Reaction, Source
 from widerank.signals.event_log import DEFAULT_LABEL, same_first_head
-from widerank_export.feedback.block import Block
-from widerank_export.feedback.logs import Reader
+from widerank_export.feedback.block import AnswerBlock
+from widerank_export.feedback.logs import LogReader
 from widerank_export.feedback.period import Period
 from widerank_export.feedback.reactions import CLOCK_SKEW, Reactions
 
@@ -28,8 +28,8 @@ _PLAUSIBLE_DELAY = 86_400.0
 
 
 @dataclass(frozen=True)
-class Labelled:
-    block: Block
+class LabelledBlock:
+    block: AnswerBlock
     labels: NDArray[np.float64]
     """[rows, heads]: 0 or 1, or an amount."""
     positions: Array
@@ -40,13 +40,13 @@ class Labelled:
 class Join:
     def __init__(self, folders: Sequence[Path], period: Period) -> None:
         self._period = period
-        self._answers = Reader(folders, "impressions", Answer)
-        reactions = Reader(folders, "feedback", Reaction)
+        self._answers = LogReader(folders, "impressions", Answer)
+        reactions = LogReader(folders, "feedback", Reaction)
         self.files = [*self._answers.files, *reactions.files]
         self._feedback = feedback = Reactions(reactions)
         self._start_survey(feedback.latest(time.time() + CLOCK_SKEW))
         seen, last_impression = 0, -math.inf
-        for block in map(Block, self._answers.blocks()):
+        for block in map(AnswerBlock, self._answers.blocks()):
             for event in feedback.events.values():
                 event.match(block, seen, period.window)
             seen += len(block)
@@ -55,7 +55,7 @@ class Join:
         limit = last_impression + period.window + _PLAUSIBLE_DELAY
         if self._ends_at_feedback and self._until > limit:
             self._start_survey(feedback.latest(limit))
-            for block in map(Block, self._answers.blocks()):
+            for block in map(AnswerBlock, self._answers.blocks()):
                 self._survey(block)
         self._require_rows(folders, seen)
         self.newest = max(self.sources, key=lambda source: source.version)
@@ -67,9 +67,9 @@ class Join:
         self._collect_outcomes()
         self.damaged = self._answers.damaged + reactions.damaged
 
-    def blocks(self) -> Iterator[Labelled]:
+    def blocks(self) -> Iterator[LabelledBlock]:
         seen = 0
-        for block in map(Block, self._answers.blocks()):
+        for block in map(AnswerBlock, self._answers.blocks()):
             labels = np.zeros((len(block), len(self.heads)))
             for head, rows, values in self._outcomes:
                 part = slice(*rows.searchsorted([seen, seen + len(block)]))
@@ -77,7 +77,7 @@ class Join:
             seen += len(block)
             shown, positions = self._feedback.shown(block)
             if (kept := shown & self._in_period(block)).any():
-                yield Labelled(block, labels, positions, kept)
+                yield LabelledBlock(block, labels, positions, kept)
 
     def first_served(self, head: str) -> float:
         """When a version that predicts this head first answered."""
@@ -133,11 +133,11 @@ class Join:
         is_first = fold(event) not in others and same_first_head(event, self.heads[0])
         return places.get(fold(event), 0 if is_first else None)
 
-    def _is_open(self, block: Block) -> NDArray[np.bool_]:
+    def _is_open(self, block: AnswerBlock) -> NDArray[np.bool_]:
         is_open: NDArray[np.bool_] = block.times + self._period.window > self._until
         return is_open
 
-    def _in_period(self, block: Block) -> NDArray[np.bool_]:
+    def _in_period(self, block: AnswerBlock) -> NDArray[np.bool_]:
         kept: NDArray[np.bool_] = (block.times >= self._period.since) & ~self._is_open(block)
         return kept
 
@@ -158,7 +158,7 @@ class Join:
         self.spans: dict[tuple[int, int], tuple[float, float]] = {}
         """By version and policy, the times of its first and last row."""
 
-    def _survey(self, block: Block) -> None:
+    def _survey(self, block: AnswerBlock) -> None:
         in_period, (shown, _) = self._in_period(block), self._feedback.shown(block)
         kept = in_period & shown
         self._not_shown += int((in_period & ~shown).sum())

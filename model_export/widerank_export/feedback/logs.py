@@ -24,7 +24,7 @@ class _Header(msgspec.Struct):
     format: int
 
 
-class Reader(Generic[_R]):
+class LogReader(Generic[_R]):
     """One stream of any number of servers. Every pass gives the same lines as the first."""
 
     def __init__(self, folders: Sequence[Path], stream: Stream, kind: type[_R]) -> None:

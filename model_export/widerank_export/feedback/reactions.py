@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from widerank.features.contract import Array
 from widerank.journal.records import SHOWN_EVENT, Reaction
-from widerank_export.feedback.block import Block, Keys, join_keys, json_of
-from widerank_export.feedback.logs import Reader
+from widerank_export.feedback.block import AnswerBlock, Keys, join_keys, json_of
+from widerank_export.feedback.logs import LogReader
 
 CLOCK_SKEW = 5.0
 """Seconds by which one replica's feedback may seem to precede another's impression."""
@@ -36,12 +36,13 @@ class Event:
         found = np.flatnonzero(self.keys[places] == keys)
         return found, places[found]
 
-    def match(self, block: Block, first_row: int, window: float) -> None:
+    def match(self, block: AnswerBlock, first_row: int, window: float) -> None:
         """The latest impression before the feedback wins, at its best position; failing that,
         the first one just after it. Beyond `window + CLOCK_SKEW`, a distance means late."""
         rows, places = self.find(block.keys)
         entries, times = self._entries[places], block.times[rows]
-        # A client's clock may be far behind. Only a server's says that feedback came too early.
+        # A client's clock may be far behind. So feedback counts as earlier than an impression only
+        # if the server also received it earlier.
         delays = np.maximum(entries["happened"], np.minimum(entries["received"], times)) - times
         distances = np.select(
             [delays > window, delays >= 0, delays >= -CLOCK_SKEW],
@@ -59,7 +60,7 @@ class Event:
 
 
 class Reactions:
-    def __init__(self, reader: Reader[Reaction]) -> None:
+    def __init__(self, reader: LogReader[Reaction]) -> None:
         parts: dict[str | None, list[Array]] = defaultdict(list)
         requests = [np.empty(0, np.uint64)]
         for block in reader.blocks():
@@ -82,7 +83,7 @@ class Reactions:
         times = self._times[self._times <= limit]
         return float(times.max()) if len(times) else None
 
-    def shown(self, block: Block) -> tuple[NDArray[np.bool_], Array]:
+    def shown(self, block: AnswerBlock) -> tuple[NDArray[np.bool_], Array]:
         """Which rows a user saw, and each row's position.
 
         A request without `shown` events was shown whole, as it was ranked.

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from widerank_export.feedback.join import Join, Labelled
+from widerank_export.feedback.join import Join, LabelledBlock
 from widerank_export.formats.cells import Doubles
 
 FEWEST_USERS = 30
@@ -27,7 +27,7 @@ Arm = tuple[int, int]
 _Overlaps = Mapping[Arm, tuple[Arm, float, float]]
 
 
-class Estimate(msgspec.Struct):
+class Interval(msgspec.Struct):
     """With its 95% interval, if there are users enough."""
 
     value: float
@@ -39,18 +39,18 @@ class Difference(msgspec.Struct, omit_defaults=True):
     """In click rate, from an older version or policy, over the time in which both were served."""
 
     baseline: int
-    click_rate: Estimate
+    click_rate: Interval
     baseline_policy: int | None = None
 
 
-class Outcome(msgspec.Struct, omit_defaults=True):
+class ArmResult(msgspec.Struct, omit_defaults=True):
     version: int
     users: int
     impressions: int
     clicks: int | float
     """Positives of the head, or the sum of an amount."""
-    click_rate: Estimate | None
-    calibration: Estimate | None
+    click_rate: Interval | None
+    calibration: Interval | None
     """Predicted over actual clicks, among the items that the full model scored."""
     difference: Difference | None
     policy: int | None = None
@@ -59,7 +59,7 @@ class Outcome(msgspec.Struct, omit_defaults=True):
     amount: bool = False
 
 
-def outcomes(join: Join) -> list[Outcome]:
+def outcomes(join: Join) -> list[ArmResult]:
     """Head by head, and for each in the order of the versions."""
     overlaps, amounts = _overlaps(join.spans), join.newest.amounts
     parts: list[pl.DataFrame] = []
@@ -79,11 +79,11 @@ def outcomes(join: Join) -> list[Outcome]:
     ]
 
 
-def _outcome(users: pl.DataFrame, arm: Arm, overlaps: _Overlaps) -> Outcome:
+def _outcome(users: pl.DataFrame, arm: Arm, overlaps: _Overlaps) -> ArmResult:
     version, policy = arm
     served = users.filter(version=version, policy=policy)
     clicks = float(served["clicks"].sum())
-    return Outcome(
+    return ArmResult(
         version,
         len(served),
         int(served["shown"].sum()),
@@ -113,7 +113,9 @@ def _overlaps(spans: Mapping[Arm, tuple[float, float]]) -> _Overlaps:
     return overlaps
 
 
-def _rows(labelled: Labelled, heads: Sequence[str], overlaps: _Overlaps) -> Iterator[pl.DataFrame]:
+def _rows(
+    labelled: LabelledBlock, heads: Sequence[str], overlaps: _Overlaps
+) -> Iterator[pl.DataFrame]:
     block = labelled.block
     # A request that names no user is taken for a user of its own.
     users = ("user " + block.users()).fill_null("request " + block.request_ids)
@@ -146,11 +148,11 @@ def _ratio(users: pl.DataFrame, above: str, below: str) -> tuple[float, Doubles]
     return ratio, (tops - ratio * bottoms) / bottoms.sum()
 
 
-def _interval(value: float, errors: Doubles, trusted: bool) -> Estimate:
+def _interval(value: float, errors: Doubles, trusted: bool) -> Interval:
     if not trusted:
-        return Estimate(value, None, None)
+        return Interval(value, None, None)
     margin = _Z * float(np.sqrt(np.square(errors).sum() * len(errors) / (len(errors) - 1)))
-    return Estimate(value, value - margin, value + margin)
+    return Interval(value, value - margin, value + margin)
 
 
 def _enough(clicks: pl.Series) -> bool:
@@ -159,7 +161,7 @@ def _enough(clicks: pl.Series) -> bool:
 
 def _estimate(
     users: pl.DataFrame, above: str, below: str, evidence: str = "clicks"
-) -> Estimate | None:
+) -> Interval | None:
     if not users[below].sum():
         return None
     return _interval(*_ratio(users, above, below), _enough(users[evidence]))

@@ -45,7 +45,7 @@ class Skipped:
             )
 
 
-class Reader(Protocol):
+class FileReader(Protocol):
     """One file, whose header has been read. It is not held open."""
 
     @property

@@ -128,7 +128,7 @@ class Cells:
         )
 
     def try_numbers(self) -> tuple[Doubles, dict[int, str]]:
-        """Each text as a number or NaN, and by place, what is wrong with those that are neither."""
+        """Each text as a number or NaN, and by place, the problem with each that is no number."""
         texts = self.texts.str.strip_chars()
         numbers = texts.cast(pl.Float64, strict=False)
         unusual = numbers.is_null()

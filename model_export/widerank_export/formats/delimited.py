@@ -9,7 +9,7 @@ from typing import IO
 import polars as pl
 
 from widerank_export.formats import formulas
-from widerank_export.formats.blocks import Block, Reader, Skipped
+from widerank_export.formats.blocks import Block, FileReader, Skipped
 from widerank_export.formats.header import HEADER_LINES, Dialect, find_dialect
 from widerank_export.formats.reading import InputFile, Reading
 
@@ -22,7 +22,11 @@ csv.field_size_limit(BLOCK_CHARACTERS)
 
 class Delimited:
     def __init__(
-        self, file: InputFile, expected: Collection[str], reading: Reading, previous: Reader | None
+        self,
+        file: InputFile,
+        expected: Collection[str],
+        reading: Reading,
+        previous: FileReader | None,
     ) -> None:
         """`previous` is the file before this one, whose header need not be searched for again."""
         self._file = file

@@ -11,7 +11,10 @@ from widerank.errors import quoted
 from widerank.features.values import BadValueError
 
 Mark = Literal[".", ",", "likely .", "either"]
-"""A file's decimal mark. Unproved, `1,234` is ambiguous; between semicolons, so is `1.234`."""
+"""A file's decimal mark. The last two are for a file in which no number shows it.
+
+Then `1,234` is ambiguous. With "either", for a file separated by semicolons, so is `1.234`.
+"""
 
 AMBIGUOUS = "cannot tell whether"
 """How the problem with a number starts, if it is a good number under either decimal mark."""

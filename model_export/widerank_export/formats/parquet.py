@@ -68,7 +68,11 @@ def _parquet_file(source: object) -> pq.ParquetFile:
 
 
 def _rows_in_a_block(opened: pq.ParquetFile) -> int:
-    """The stored size misses what compresses well, and the first rows miss what comes later."""
+    """From the larger of two estimates of a row's size.
+
+    The stored size is too low for data that compresses well, and the first rows may be unusually
+    short.
+    """
     metadata = opened.metadata
     if metadata.num_rows <= _MEASURED_ROWS:
         return _MEASURED_ROWS

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from widerank.errors import InputError, quoted
 from widerank.features.spec import fold
-from widerank_export.formats.blocks import Reader
+from widerank_export.formats.blocks import FileReader
 from widerank_export.formats.delimited import Delimited
 from widerank_export.formats.excel import Sheet
 from widerank_export.formats.json_lines import JsonLines
@@ -40,7 +40,7 @@ _DAMAGED = (
 @dataclass(frozen=True)
 class Shard:
     path: Path
-    reader: Reader
+    reader: FileReader
     partitions: dict[str, str | None]
     """The columns in its folders' names that the file does not have itself."""
 
@@ -56,7 +56,7 @@ class Shard:
         """Only the folders under `root` are partitions. `previous` may have the same header."""
         with explaining_errors(path):
             file = InputFile.of(path, reading)
-            reader: Reader
+            reader: FileReader
             if file.format is Format.PARQUET:
                 reader = Parquet(file)
             elif file.format is Format.JSON_LINES:

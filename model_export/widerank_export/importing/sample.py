@@ -11,9 +11,9 @@ from widerank.features.spec import Head, Side, Spec, fold
 from widerank.features.values import Value
 from widerank.features.vocabulary import Vocabulary
 from widerank_export.dataset.encoding import table_rows
+from widerank_export.dataset.example_files import write_examples
 from widerank_export.dataset.last_seen import Calendar
 from widerank_export.dataset.prepare import Prepared
-from widerank_export.dataset.shards import write_examples
 from widerank_export.dataset.tables import TableDraft, cell_values, gather_ids
 from widerank_export.formats.cells import RawBatch
 from widerank_export.importing.columns import Column, as_id

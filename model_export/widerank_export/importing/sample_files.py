@@ -12,8 +12,8 @@ from widerank_export.formats.cells import Cells
 from widerank_export.formats.lists import split_cells
 from widerank_export.importing.unlabelled import read_unlabelled
 from widerank_export.schema.config import DataConfig
-from widerank_export.schema.kinds import judge
-from widerank_export.schema.log import read_log, read_tables
+from widerank_export.schema.kinds import guess_kind
+from widerank_export.schema.read_log import read_log, read_tables
 from widerank_export.schema.sample import Sample
 from widerank_export.schema.sides import infer_side
 
@@ -75,8 +75,8 @@ class SampleFiles:
             return None
         cells = next(self.whole(name))
         rows = len(cells.index)
-        verdict = judge(cells, None, owners=rows, per="row", total=rows)
-        return verdict.separator if verdict.kind is Kind.MULTI else None
+        guess = guess_kind(cells, None, owners=rows, per="row", total=rows)
+        return guess.separator if guess.kind is Kind.MULTI else None
 
     def _side(self, name: str) -> Side:
         holders = [side for side, column in self.log.roles.ids.items() if column == name]

@@ -87,7 +87,7 @@ class CrossNetworkV2(nn.Module):
         self.head = nn.Parameter(torch.randn(width) / width**0.5)
         self.shared = SharedLogit(heads)
         self.linear = nn.Parameter(torch.zeros(width, heads)) if heads > 1 else None
-        """What each head reads of x0 for itself. It splits by side, so it costs almost nothing."""
+        """A linear term of x0 for each head. The split computes it ahead, so it costs little."""
 
     def forward(self, x0: Tensor) -> Tensor:
         """[N, width] -> [N] or [N, heads]"""

@@ -33,7 +33,7 @@ class Attention(nn.Module):
         self.query = nn.Linear(dim, dim, bias=False)
         self.match = nn.Linear(dim, dim, bias=False)
         self.recency = nn.Parameter(torch.zeros(int(lengths.sum())))
-        # To be like a skipped item starts out as a bad sign, and like any other as a good one.
+        # At first, resembling a skipped item lowers the match, and resembling any other raises it.
         signs = [-1.0 if sequence.name == SKIPS else 1.0 for sequence in sequences]
         self.gains = nn.Parameter(torch.tensor(signs))
         members = torch.eye(len(sequences)).repeat_interleave(lengths, 1)

@@ -48,7 +48,7 @@ def at_chance(new: Figures) -> str | None:
 
 
 def fell_to_chance(new: Figures, live: Figures) -> str | None:
-    """`at_chance`, unless the rows are too few to tell it from a weak live version either."""
+    """`at_chance`, but only if the rows are enough to show that it is clearly weak or worse."""
     fell = new.auc and live.auc and exceeds(live.auc, new.auc, errors=2)
     certain = all(area.value <= max(0.5, _WEAK_AUC - 2 * area.error) for area in _areas(new))
     return at_chance(new) if fell or certain else None
@@ -77,7 +77,7 @@ def rate_shifted(new: Figures, live: Figures) -> str | None:
 
 
 def inverted(new: Figures, live: Figures, gains: Gains) -> str | None:
-    """With about as many positives as negatives, swapping them changes no other figure."""
+    """Catches swapped labels, which in a balanced log would pass every other check."""
     if not (new.auc and live.auc and gains.auc) or at_chance(live):
         return None
     area = Estimate(new.auc.value - gains.auc.value, gains.auc.error)

@@ -10,6 +10,7 @@ from widerank.repository.verdict import Comparison, Estimate, Figures
 from widerank_export.dataset.coverage import check_coverage
 from widerank_export.dataset.examples import Examples
 from widerank_export.dataset.prepare import Prepared
+from widerank_export.dataset.statistics import sample_rows, weights_of
 from widerank_export.evaluation.estimates import (
     auc_estimate,
     gains,
@@ -17,17 +18,16 @@ from widerank_export.evaluation.estimates import (
     list_auc_estimate,
 )
 from widerank_export.evaluation.predictions import AmountPredictions, Predictions
-from widerank_export.evaluation.scoring import Scored
+from widerank_export.evaluation.scoring import ScoredRows
 from widerank_export.evaluation.validation import score_validation
 from widerank_export.release.segments import segment_rates
 from widerank_export.release.units import check_units
-from widerank_export.training.batches import spread, weights_of
 
 _FEWEST_FRESH_ROWS = 100
 _RATE_ROWS = 1_000_000
 
 
-def measured(manifest: Manifest, data: Prepared, scored: Scored) -> Manifest:
+def measured(manifest: Manifest, data: Prepared, scored: ScoredRows) -> Manifest:
     """The manifest, with how its version did on the validation rows."""
     metrics, segments = scored.head_metrics(), segment_rates(data.train)
     return replace(
@@ -58,7 +58,7 @@ def figures(rows: Predictions, training_rate: Estimate | None) -> Figures:
     )
 
 
-def compare(repository: Repository, live: int, data: Prepared, new: Scored) -> Comparison:
+def compare(repository: Repository, live: int, data: Prepared, new: ScoredRows) -> Comparison:
     """`new` is the new version on `data`'s validation rows."""
     try:
         version = repository.open(live)
@@ -68,7 +68,7 @@ def compare(repository: Repository, live: int, data: Prepared, new: Scored) -> C
     except WiderankError as error:
         return Comparison(live=live, error=str(error))
     fresh = ~scored.trained
-    if fresh.sum() < _FEWEST_FRESH_ROWS:  # A test that favours the live version is safer than none.
+    if fresh.sum() < _FEWEST_FRESH_ROWS:  # Favouring the live version is safer than no test.
         fresh[:] = True
     metrics = scored.head_metrics()
     return Comparison(
@@ -87,7 +87,7 @@ def compare(repository: Repository, live: int, data: Prepared, new: Scored) -> C
 
 
 def _training_rate(train: Examples, head: int) -> Estimate | None:
-    index = spread(train, _RATE_ROWS)
+    index = sample_rows(train, _RATE_ROWS)
     index = index[~np.isnan(train.column(head)[index])]
     clusters = [ids[index] for ids in (train.users, train.items) if ids is not None]
     return label_rate(train.column(head)[index], weights_of(train, index), clusters)

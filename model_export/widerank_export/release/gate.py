@@ -1,16 +1,16 @@
 """Decides whether a new version may go live. It reads only what the manifests hold."""
 
-import math
 from collections.abc import Iterator
 
 from widerank.errors import quoted
-from widerank.features.spec import Head, Spec, fold
+from widerank.features.spec import fold
 from widerank.repository.manifest import Manifest
-from widerank.repository.verdict import Comparison, Estimate, Figures, Gains, Verdict
+from widerank.repository.verdict import Comparison, Figures, Gains, Verdict
 from widerank_export.release import checks
+from widerank_export.release.format_1 import estimated_figures
 from widerank_export.release.recognition import unrecognised
+from widerank_export.release.same_heads import other_label
 from widerank_export.release.segments import segment_lost
-from widerank_export.schema.added_columns import PREFIX
 
 FIRST_VERSION = "no version was live"
 LEAST_RECALL = 0.5
@@ -46,29 +46,15 @@ def judge(new: Manifest, live: Manifest | None, comparison: Comparison) -> Verdi
     return Verdict(reason=reason + _fairness(comparison), comparison=comparison)
 
 
-def other_label(new: Spec, live: Spec) -> str | None:
-    """Heads may be added. Clients and formulas rely on the others, and rank by the first."""
-    first, *others = live.heads
-    is_feedback = _is_dataset(new) and not new.positive
-    if not _is_same(new.heads[0], first, is_feedback):
-        return (
-            f"it predicts {_target(new.heads[0])}, and the live version predicts {_target(first)}"
-        )
-    for head in others:
-        if not any(_is_same(other, head, is_feedback) for other in new.heads[1:]):
-            return f"it does not predict {_target(head)}, as the live version does"
-    return None
-
-
 def _findings(new: Manifest, live: Manifest | None, comparison: Comparison) -> Findings:
-    """Causes come before their symptoms, so that the reason given is the most useful one."""
+    """Checks for causes come first, so that the first failure is the most useful to report."""
     if live:
         yield "other label", other_label(new.spec, live.spec)
     if live is None or comparison.error:
         yield "cannot compare", f"the live version cannot score these rows: {comparison.error}"
         return
     now, gains = new.figures[new.spec.label], comparison.gains[new.spec.label]
-    before = live.figures.get(live.spec.label) or _estimated_figures(live, now, comparison)
+    before = live.figures.get(live.spec.label) or estimated_figures(live, now, comparison)
     yield "unrecognised", unrecognised(live, before, now, comparison)
     yield from _head_findings(now, before, gains, _about(new.spec.label, new))
     earlier = {fold(name): figures for name, figures in live.figures.items()}
@@ -113,28 +99,6 @@ def _poor_first_pass(new: float | None, live: float | None) -> str | None:
     )
 
 
-def _estimated_figures(live: Manifest, now: Figures, comparison: Comparison) -> Figures:
-    """Format 1 stored an AUC, but no errors and no label rate.
-
-    The model is calibrated, so its mean prediction for the new rows stands for its rate.
-    """
-    rows, area = live.metrics.get("rows") or 1, live.metrics.get("auc")
-    calibration, actual = comparison.metrics["calibration"], now.validation_rate
-    if not (calibration and actual and actual.value < 1):
-        return Figures(positives=0, negatives=0)
-    share = calibration * actual.value
-    # The same clustering as in the new rows is assumed.
-    scale = math.sqrt((now.positives + now.negatives) / rows)
-    rate = Estimate(share, actual.error * scale * math.sqrt(calibration))
-    return Figures(
-        positives=round(rows * share),
-        negatives=round(rows * (1 - share)),
-        training_rate=rate,
-        validation_rate=rate,
-        auc=Estimate(area, now.auc.error * scale) if area and now.auc else None,
-    )
-
-
 def _fairness(comparison: Comparison) -> str:
     if not comparison.trained_rows:
         return ""
@@ -144,30 +108,3 @@ def _fairness(comparison: Comparison) -> str:
         f"; the two were compared on the {comparison.compared_rows:,} validation rows that the "
         "live version did not train on"
     )
-
-
-def _is_dataset(spec: Spec) -> bool:
-    """Whether the log came from `widerank dataset`."""
-    names = {fold(name).removeprefix(PREFIX) for name in spec.left_out}
-    return {"request_id", "version", "score"} <= names
-
-
-def _is_same(new: Head, live: Head, is_feedback: bool) -> bool:
-    """`widerank dataset` writes a served label as 0 or 1, by default under the name `label`."""
-    if new.is_amount != live.is_amount:
-        return False
-    if is_feedback and fold(new.name).removeprefix(PREFIX) in ("label", fold(live.name)):
-        return True
-    return fold(new.name) == fold(live.name) and _rule(new) == _rule(live)
-
-
-def _rule(head: Head) -> set[str]:
-    """Equal for rules that differ only in spelling, such as `=buy|cart` and `cart | Buy`."""
-    rule = "".join((head.positive or "").casefold().split()).lstrip("=")
-    sign = "!=" if rule.startswith("!=") else ""
-    return {sign + value for value in rule.removeprefix(sign).split("|")}
-
-
-def _target(head: Head) -> str:
-    name = "the amount " * head.is_amount + quoted(head.name)
-    return name + (f" by the rule {quoted(head.positive)}" if head.positive else "")

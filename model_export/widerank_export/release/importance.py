@@ -11,8 +11,9 @@ from widerank.features.crosses import KEY_BASE, Cross
 from widerank.features.encoder import Field
 from widerank.ranking.model import Model
 from widerank_export.dataset.examples import Examples
+from widerank_export.dataset.statistics import sample_rows
 from widerank_export.metrics import deviances, logloss
-from widerank_export.training.batches import TrainingBatch, spread
+from widerank_export.training.batches import TrainingBatch
 
 MOST_MEASURED = 50
 
@@ -21,7 +22,7 @@ _SCREENED_ROWS = 20_000
 _FEWEST_ROWS = 32
 
 
-class Rule(NamedTuple):
+class PairEffect(NamedTuple):
     words: str
     weights: list[float]
     """For each head."""
@@ -36,12 +37,14 @@ def feature_importance(model: Model, examples: Examples) -> list[dict[str, float
     """
     fields = list(model.version.encoder.all_fields.values())
     if len(fields) > MOST_MEASURED:
-        rows = examples.rows(spread(examples, max(_FEWEST_ROWS, _SCREENED_ROWS // len(fields))))
+        rows = examples.rows(
+            sample_rows(examples, max(_FEWEST_ROWS, _SCREENED_ROWS // len(fields)))
+        )
         logits = model.logits(rows)
         fields = nlargest(
             MOST_MEASURED, fields, lambda f: np.std(_shuffled(model, rows, f) - logits)
         )
-    batch = TrainingBatch.of(examples, spread(examples, _SCORED_ROWS // len(fields)))
+    batch = TrainingBatch.of(examples, sample_rows(examples, _SCORED_ROWS // len(fields)))
 
     outcomes = batch.labels.reshape(batch.rows.size, -1)
 
@@ -72,13 +75,13 @@ def _shuffled(model: Model, rows: Rows, field: Field) -> Logits:
     return model.logits(rows)
 
 
-def strongest_pairs(cross: Cross, count: int) -> list[Rule]:
+def strongest_pairs(cross: Cross, count: int) -> list[PairEffect]:
     """The pairs of values with the largest weights, either way."""
     rules, weights = [], cross.weights.reshape(len(cross.keys), -1)
     for place in np.argsort(-np.abs(weights).max(1), kind="stable")[:count]:
         left, right = divmod(int(cross.keys[place]), KEY_BASE)
         words = f"{_clause(cross.left, left)} and {_clause(cross.right, right)}"
-        rules.append(Rule(words, weights[place].tolist()))
+        rules.append(PairEffect(words, weights[place].tolist()))
     return rules
 
 

@@ -35,16 +35,15 @@ from widerank_export.release.destination import (
     writable_repository,
 )
 from widerank_export.release.gate import FIRST_VERSION
+from widerank_export.release.metric_tables import first_pass_lines
+from widerank_export.release.outcome import Outcome, describe_outcome
 from widerank_export.release.publish import (
-    Candidate,
-    Outcome,
+    NewVersion,
     add_version,
     checked_against_policies,
-    describe_outcome,
     release,
 )
-from widerank_export.release.record import Record
-from widerank_export.release.report import first_pass_lines
+from widerank_export.release.record import TrainingRecord
 from widerank_export.release.run import PathLike, as_paths
 from widerank_export.schema.config import DataConfig, load_config
 from widerank_export.training.settings import parse_settings
@@ -102,12 +101,12 @@ def import_model(
             imported = ImportedModel(file, files, settings, scratch)
         _print_columns(imported, console)
         create_private(repository, config.files(paths), console)
-        record = Record(settings=parse_settings({"precision": settings.precision}), rows=0)
-        candidate = Candidate(name, imported, (), record)
+        record = TrainingRecord(settings=parse_settings({"precision": settings.precision}), rows=0)
+        new = NewVersion(name, imported, (), record)
         if imported.labelled:
-            outcome = release(candidate, imported.data, repository, console, hold=hold)
+            outcome = release(new, imported.data, repository, console, hold=hold)
         else:
-            outcome = _release_unjudged(candidate, imported, repository, console, hold)
+            outcome = _release_unjudged(new, imported, repository, console, hold)
         served = Graphs(outcome.version.graphs, outcome.version.manifest.precision)
         print_lines(console, [*imported.findings, imported.speed(served)])
         return outcome
@@ -130,10 +129,10 @@ def _parsed(options: dict[str, Any]) -> tuple[DataConfig, ImportOptions]:
 
 
 def _release_unjudged(
-    candidate: Candidate, model: ImportedModel, repository: Repository, console: Console, hold: bool
+    new: NewVersion, model: ImportedModel, repository: Repository, console: Console, hold: bool
 ) -> Outcome:
     """With no labels nothing shows that it is as good as a live version, so it replaces none."""
-    precision = candidate.record.settings.precision
+    precision = new.record.settings.precision
     with repository.draft() as draft:
         with console.status("Exporting"):
             version = export_version(
@@ -141,7 +140,7 @@ def _release_unjudged(
                 model,
                 (),
                 model.data,
-                model=candidate.name,
+                model=new.name,
                 precision=precision,
                 seed=0,
                 labelled=False,

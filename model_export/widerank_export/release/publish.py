@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from shlex import quote
 
 import msgspec
 import numpy as np
 from rich.console import Console
-from rich.table import Column, Table
 from torch import nn
 
 from widerank.errors import RepositoryError
@@ -23,62 +21,46 @@ from widerank.scheduling.warmup import WarmEngine
 from widerank_export.dataset.prepare import Prepared
 from widerank_export.erasure.repository import erase_from_draft
 from widerank_export.evaluation.predictions import PER_USER
-from widerank_export.evaluation.scoring import Scored
-from widerank_export.evaluation.trained_rows import remember
+from widerank_export.evaluation.scoring import ScoredRows
+from widerank_export.evaluation.trained_rows import save_trained_rows
 from widerank_export.evaluation.validation import score_validation
 from widerank_export.graph.export import Imported, export_version
-from widerank_export.messages import literal, print_lines
 from widerank_export.release.evidence import compare, measured
-from widerank_export.release.gate import FIRST_VERSION, judge, judge_first, other_label
-from widerank_export.release.record import Record
+from widerank_export.release.gate import judge, judge_first
+from widerank_export.release.outcome import Outcome, announce
+from widerank_export.release.record import TrainingRecord
 from widerank_export.release.report import FILE_NAME as REPORT
-from widerank_export.release.report import Report, first_pass_lines, head_rows, metric_rows
+from widerank_export.release.report import Report
+from widerank_export.release.same_heads import other_label
 from widerank_export.training.fit import Fitted
 from widerank_export.training.warm_start import save_for_warm_start
 
 
 @dataclass(frozen=True)
-class Outcome:
-    version: Version
-    verdict: Verdict
-    live: bool
-    """False if the gate held the version back, or if the caller asked to hold it."""
-
-    @property
-    def held_back(self) -> bool:
-        """Whether the gate could not vouch for it."""
-        return self.verdict.failed is not None
-
-    @property
-    def report(self) -> Path:
-        return self.version.folder / REPORT
-
-
-@dataclass(frozen=True)
-class Candidate:
+class NewVersion:
     """What a version is made of."""
 
     name: str
     network: nn.Module | Imported
     crosses: Sequence[Cross]
-    record: Record
+    record: TrainingRecord
     fitted: Fitted | None = None
 
 
 def release(
-    candidate: Candidate, data: Prepared, repository: Repository, console: Console, *, hold: bool
+    new: NewVersion, data: Prepared, repository: Repository, console: Console, *, hold: bool
 ) -> Outcome:
     """Add a version, and make it live unless told to `hold` it or the gate holds it back."""
     with repository.draft() as draft:
         with console.status("Exporting"):
-            version = _export(draft, candidate, data)
+            version = _export(draft, new, data)
         with console.status("Checking the exported model"):
             WarmEngine(Version.open(draft), EngineOptions())  # A dry run, as a server loads it.
             scored = score_validation(version, data)
             version = replace(version, manifest=measured(version.manifest, data, scored))
             if data.signals:
                 version = _with_metrics_without_feedback(version, data)
-            report = Report(version, candidate.record, data, scored.heads)
+            report = Report(version, new.record, data, scored.heads)
             number = None
             while True:
                 live = repository.routing().live
@@ -95,7 +77,7 @@ def release(
                         added = add_version(repository, draft, promote, number)
                         outcome = Outcome(added, verdict, promote)
                         break
-    _announce(outcome, repository, console)
+    announce(outcome, repository, console)
     return outcome
 
 
@@ -113,7 +95,7 @@ def _with_metrics_without_feedback(version: Version, data: Prepared) -> Version:
 
 
 def _judge(
-    new: Manifest, rows: Scored, data: Prepared, repository: Repository, live: int | None
+    new: Manifest, rows: ScoredRows, data: Prepared, repository: Repository, live: int | None
 ) -> Verdict:
     if live is None:
         return judge_first(new)
@@ -135,24 +117,24 @@ def checked_against_policies(verdict: Verdict, version: Version, repository: Rep
     return verdict
 
 
-def _export(draft: Path, candidate: Candidate, data: Prepared) -> Version:
-    settings = candidate.record.settings
+def _export(draft: Path, new: NewVersion, data: Prepared) -> Version:
+    settings = new.record.settings
     version = export_version(
         draft,
-        candidate.network,
-        candidate.crosses,
+        new.network,
+        new.crosses,
         data,
-        model=candidate.name,
+        model=new.name,
         precision=settings.precision,
         seed=settings.seed,
         contract=data.contract,
         labelled=not np.isnan(data.valid.labels).any(),
     )
-    if isinstance(candidate.network, nn.Module):  # An imported model did not train on its sample.
-        remember(draft, data.train, data.valid)
-    if fitted := candidate.fitted:
+    if isinstance(new.network, nn.Module):  # An imported model did not train on its sample.
+        save_trained_rows(draft, data.train, data.valid)
+    if fitted := new.fitted:
         save_for_warm_start(draft, fitted.history.result, fitted.learner.pairs, data.encoder)
-    training = msgspec.to_builtins(candidate.record)
+    training = msgspec.to_builtins(new.record)
     manifest = msgspec.structs.replace(version.manifest, training=training, score=data.score)
     return replace(version, manifest=manifest)
 
@@ -165,45 +147,3 @@ def add_version(
     if promote:
         repository.reroute(lambda routing: routing.promoted(version.number))
     return version
-
-
-def _announce(outcome: Outcome, repository: Repository, console: Console) -> None:
-    version, comparison = outcome.version, outcome.verdict.comparison
-    titles = [f"version {version.number}"]
-    if comparison and comparison.metrics:
-        titles.append(f"version {comparison.live} (live)")
-    rows = metric_rows(version.manifest.metrics, comparison.metrics if comparison else {})
-    if version.manifest.head_metrics:
-        titles, *rows = head_rows(version.manifest, comparison)
-    columns = (Column(title, justify="right") for title in titles)
-    table = Table("validation", *columns, box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*map(literal, row))
-    console.print(table)
-    lines = [*(comparison.notes if comparison else ()), *first_pass_lines(version.manifest)]
-    report = repository.root / str(version.number) / REPORT
-    lines += [f"Report: {report}", *describe_outcome(outcome, repository)]
-    if version.manifest.training["settings"]["precision"] == "int8" and not version.manifest.trials:
-        lines += ["It is in fp32 because no layer that runs for each candidate is large enough."]
-    print_lines(console, lines)
-
-
-def describe_outcome(outcome: Outcome, repository: Repository) -> list[str]:
-    """What became of the version and, unless it is live, the command that serves it."""
-    version, verdict = outcome.version, outcome.verdict
-    name, place = f"Version {version.number}", f"{quote(str(repository.root))} {version.number}"
-    if outcome.held_back:
-        first = ", change the policy first" if verdict.failed == "policy" else " anyway"
-        return [
-            f"{name} is kept but held back: {verdict.reason}.",
-            f"To serve it{first}: widerank models promote {place}",
-        ]
-    reason = f" ({verdict.reason})" if verdict.reason != FIRST_VERSION else ""
-    if outcome.live:
-        return [f"{name} is live, in {version.manifest.precision}{reason}."]
-    return [
-        f"{name} is added but not live{reason}.",
-        f"To try it on some users: widerank models canary {place}"
-        if verdict.comparison
-        else f"To serve it: widerank models promote {place}",
-    ]

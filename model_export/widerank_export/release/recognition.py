@@ -1,10 +1,11 @@
 """Whether the live version recognises far fewer of a new log's values than is usual."""
 
 from widerank.errors import quoted
-from widerank.features.spec import FIRST_KNOWN, Side
+from widerank.features.spec import Side
 from widerank.repository.manifest import Manifest
 from widerank.repository.verdict import Comparison, Estimate, Figures
 from widerank_export.release.checks import exceeds
+from widerank_export.release.format_1 import estimated_shares
 
 _USUALLY_KNOWN = 0.5
 _STEADY = 0.8
@@ -21,8 +22,8 @@ def unrecognised(
     harmed = bool(
         area and before.auc and now.auc and exceeds(before.auc, Estimate(area, now.auc.error))
     )
-    # Until one retrain has shown the turnover, most users may be new each day. They look steady
-    # within one log, whose last visits run on into its validation rows.
+    # Before the first retrain, nothing shows how many users are new each day. A version's own
+    # validation rows understate it, since they continue its training rows' visits.
     least = _SHARE_OF_USUAL if _turnover(live) else _SHARE_OF_USUAL_AT_FIRST
     for name, usual in _usual_shares(live).items():
         share = comparison.recognised.get(name, usual)
@@ -44,22 +45,9 @@ def _turnover(live: Manifest) -> dict[str, float]:
 def _usual_shares(live: Manifest) -> dict[str, float]:
     """By feature, the lesser of what `live` recognised of its own validation rows and what the
     version before it did. Only the second shows how much is new from one log to the next."""
-    shares = dict(live.recognised) or _format_1_shares(live)
+    shares = dict(live.recognised) or estimated_shares(live)
     if earlier := _turnover(live):
         return {name: min(share, earlier.get(name, 1)) for name, share in shares.items()}
     # Nothing yet says how much turns over. All of a news site's items may be new each day.
     items = {feature.name for feature in live.spec.on(Side.ITEM)}
     return {name: share for name, share in shares.items() if name not in items and share >= _STEADY}
-
-
-def _format_1_shares(live: Manifest) -> dict[str, float]:
-    """From the training rows' distributions, and the count of new ids in the validation rows."""
-    shares = {
-        name: sum(distribution.counts[FIRST_KNOWN:]) / sum(distribution.counts)
-        for name, distribution in live.distributions.items()
-    }
-    for side in Side:
-        name, new = live.spec.id_column(side), live.metrics.get(f"new_{side}s_rows")
-        if name in shares and new:
-            shares[name] = min(shares[name], 1 - new / (live.metrics["rows"] or new))
-    return shares

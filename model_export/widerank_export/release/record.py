@@ -6,7 +6,7 @@ from widerank_export.training.loop import Check
 from widerank_export.training.settings import Settings
 
 
-class Record(msgspec.Struct, frozen=True, kw_only=True):
+class TrainingRecord(msgspec.Struct, frozen=True, kw_only=True):
     settings: Settings
     rows: int
     started_from: int | None = None

@@ -9,77 +9,28 @@ from string import Template
 import numpy as np
 
 from widerank.ranking.model import Model
-from widerank.repository.manifest import Manifest
-from widerank.repository.verdict import Comparison, Verdict
+from widerank.repository.verdict import Verdict
 from widerank.repository.version import Version
 from widerank_export.dataset.prepare import Prepared
 from widerank_export.evaluation.predictions import AmountPredictions, Predictions
-from widerank_export.metrics import Metrics
 from widerank_export.release.charts import Series, line_chart
 from widerank_export.release.importance import feature_importance, strongest_pairs
-from widerank_export.release.record import Record
+from widerank_export.release.metric_tables import first_pass_lines, metric_rows
+from widerank_export.release.record import TrainingRecord
 
 FILE_NAME = "report.html"
 
 _CALIBRATION_BINS = 10
 _RULES = 6
-_TITLES = {
-    "rows": "rows",
-    "auc": "AUC",
-    "logloss": "log loss",
-    "spearman": "rank correlation",
-    "deviance": "deviance",
-    "list_auc": "per-list AUC",
-    "list_ndcg@10": "per-list NDCG@10",
-    "gauc": "per-user AUC",
-    "ndcg@10": "per-user NDCG@10",
-    "calibration": "predicted / actual",
-}
-
-
-def metric_rows(metrics: Metrics, live: Metrics) -> list[list[str]]:
-    """A title, this version's figure, and the live version's if it was compared."""
-    columns = [metrics, live] if live else [metrics]
-    return [
-        [f"{group}: {title}" if group else title, *(_figure(key, c.get(key)) for c in columns)]
-        for group in ("", "no feedback", "new users", "new items")
-        for name, title in _TITLES.items()
-        if metrics.get(key := f"{group} {name}".strip().replace(" ", "_"))
-    ]
-
-
-def head_rows(manifest: Manifest, comparison: Comparison | None) -> list[list[str]]:
-    """The titles of a few figures, and then each head's name and those figures."""
-    live = comparison.head_metrics if comparison else {}
-    keys = ("auc", "list_auc", "logloss", "spearman", "calibration")
-    columns = {
-        _TITLES[key]: [metrics.get(key) for metrics in manifest.head_metrics.values()]
-        for key in keys
-    }
-    columns["live AUC"] = [live.get(head, {}).get("auc") for head in manifest.head_metrics]
-    shown = {title: figures for title, figures in columns.items() if any(figures)}
-    rows = zip(manifest.head_metrics, *shown.values(), strict=True)
-    return [list(shown), *([head, *(_figure("", f) for f in figures)] for head, *figures in rows)]
-
-
-def first_pass_lines(manifest: Manifest) -> list[str]:
-    if manifest.first_pass_recall is None:
-        return []
-    return [
-        f"First pass: {manifest.first_pass_recall:.1%} of the top 10 are among its best 50 "
-        "(it orders the candidates under overload)."
-    ]
-
-
-def _figure(key: str, value: float | None) -> str:
-    if value is None:
-        return ""
-    return f"{value:,.0f}" if key.endswith("rows") else f"{value:.4f}"
 
 
 class Report:
     def __init__(
-        self, version: Version, record: Record, data: Prepared, heads: Mapping[str, Predictions]
+        self,
+        version: Version,
+        record: TrainingRecord,
+        data: Prepared,
+        heads: Mapping[str, Predictions],
     ) -> None:
         """`heads` are the validation rows, as the version scores them."""
         manifest = version.manifest
@@ -140,7 +91,7 @@ def _table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return f"<table>{line('th', titles)}{''.join(line('td', row) for row in rows)}</table>"
 
 
-def _curves(record: Record, heads: Sequence[str], balanced: bool) -> str:
+def _curves(record: TrainingRecord, heads: Sequence[str], balanced: bool) -> str:
     if record.best is None:
         return "<p>The weights were trained elsewhere.</p>"
     checks = record.checks
@@ -207,7 +158,7 @@ def _importance(version: Version, rises: Mapping[str, float]) -> str:
     return f"<table>{''.join(rows)}</table>{note}"
 
 
-def _crosses(version: Version, record: Record) -> str:
+def _crosses(version: Version, record: TrainingRecord) -> str:
     parts = [] if version.crosses else ["<p>This model has no cross-products.</p>"]
     if record.wide_weights:
         zeros = record.wide_weights - record.wide_non_zero
@@ -226,7 +177,7 @@ def _crosses(version: Version, record: Record) -> str:
     return "".join(parts)
 
 
-def _positions(record: Record, heads: Sequence[str]) -> str:
+def _positions(record: TrainingRecord, heads: Sequence[str]) -> str:
     if not record.position_bias:
         return ""
     charts = []

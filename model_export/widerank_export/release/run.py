@@ -27,8 +27,9 @@ from widerank_export.release.destination import (
     writable_repository,
 )
 from widerank_export.release.formula import check_names, check_syntax
-from widerank_export.release.publish import Candidate, Outcome, release
-from widerank_export.release.record import Record
+from widerank_export.release.outcome import Outcome
+from widerank_export.release.publish import NewVersion, release
+from widerank_export.release.record import TrainingRecord
 from widerank_export.schema.config import DATA_KEYS, Config, DataConfig, load_config
 from widerank_export.training.devices import choose_device
 from widerank_export.training.fit import Builder, Fitted, TrainingJob, fit
@@ -78,7 +79,9 @@ def train(
         join_workers(chosen.torch) as workers,
         _prepared(logs, data_config, previous, live, repository.forgotten()) as data,
     ):
-        console = (console or Console(highlight=False)) if workers.leads else Console(quiet=True)
+        console = (
+            (console or Console(highlight=False)) if workers.is_leader else Console(quiet=True)
+        )
         print_summary(data, console)
         create_private(repository, data.files, console)
         settings = sized_settings(table, len(data.encoder.fields), signals=bool(data.signals))
@@ -89,13 +92,13 @@ def train(
         checkpoint = Checkpoint(checkpoint_folder(repository), run)
         with _numerics():
             fitted = fit(job, console, checkpoint)
-        if not workers.leads:
+        if not workers.is_leader:
             raise SystemExit(0)
         learner = fitted.learner
         name = type(learner.served.network).__name__ if network else settings.model.value
         record = _record(job, fitted)
-        candidate = Candidate(name, learner.served, learner.pairs.served(), record, fitted)
-        outcome = release(candidate, data, repository, console, hold=hold)
+        new = NewVersion(name, learner.served, learner.pairs.served(), record, fitted)
+        outcome = release(new, data, repository, console, hold=hold)
         checkpoint.discard()
         return outcome
 
@@ -121,12 +124,12 @@ def publish(
     console: Console | None = None,
 ) -> Outcome:
     """Make a version, through the same gate as `train`, of a module that you trained on `data`."""
-    record = Record(settings=parse_settings({"precision": precision}), rows=len(data.train))
-    candidate = Candidate(type(network).__name__, network, (), record)
+    record = TrainingRecord(settings=parse_settings({"precision": precision}), rows=len(data.train))
+    new = NewVersion(type(network).__name__, network, (), record)
     console = console or Console(highlight=False)
     repository = writable_repository(out)
     create_private(repository, data.files, console)
-    return release(candidate, data, repository, console, hold=hold)
+    return release(new, data, repository, console, hold=hold)
 
 
 def as_paths(logs: PathLike | Sequence[PathLike]) -> list[Path]:
@@ -203,9 +206,9 @@ def _numerics() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def _record(job: TrainingJob, fitted: Fitted) -> Record:
+def _record(job: TrainingJob, fitted: Fitted) -> TrainingRecord:
     bias = fitted.learner.positions.weight.detach()
-    return Record(
+    return TrainingRecord(
         settings=job.settings,
         rows=len(job.data.train),
         started_from=job.warm_start.version.number if job.warm_start else None,

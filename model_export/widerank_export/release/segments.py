@@ -12,9 +12,9 @@ from widerank.features.contract import Array
 from widerank.features.spec import FIRST_KNOWN, Kind, Side
 from widerank.repository.verdict import Estimate, Figures
 from widerank_export.dataset.examples import Examples
+from widerank_export.dataset.statistics import sample_rows, weights_of
 from widerank_export.evaluation.estimates import label_rate
 from widerank_export.release.checks import exceeds
-from widerank_export.training.batches import spread, weights_of
 
 Rates = dict[str, dict[str, Estimate]]
 
@@ -28,7 +28,7 @@ _LEAST_ERROR_ROWS = 2
 
 def segment_rates(train: Examples) -> list[Rates]:
     """For each head. An amount has none."""
-    index = np.asarray(spread(train, _MOST_ROWS))
+    index = np.asarray(sample_rows(train, _MOST_ROWS))
     outcomes, weights = train.outcomes(index), weights_of(train, index)
     clusters = [ids[index] for ids in (train.users, train.items) if ids is not None]
     rates: list[Rates] = [{} for _ in train.heads]

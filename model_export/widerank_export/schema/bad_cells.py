@@ -1,4 +1,4 @@
-"""A few bad cells are missing, or their rows are skipped. Many are an error."""
+"""A few bad cells are read as missing, or their rows are skipped. Many are an error."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -31,7 +31,7 @@ class _Tally:
     """Where the first bad cell is, and its text."""
     error: str = ""
     words: Counter[str] = field(default_factory=Counter)
-    """In a number, the rows that hold each word that may be a placeholder."""
+    """In a number column, how many rows hold each word that may be a placeholder."""
 
     def too_many(self) -> bool:
         placeholders = max(self.words.values(), default=0)
@@ -79,7 +79,8 @@ class BadCells:
         _, problems = cells.try_numbers()
         bad = np.zeros(len(cells.texts), np.bool_)
         for place, problem in problems.items():
-            if problem.startswith(AMBIGUOUS):  # These are the column's largest values, not strays.
+            # Skipping the likes of `1,234` would drop all of a column's largest values.
+            if problem.startswith(AMBIGUOUS):
                 raise cells.error(np.arange(len(bad)) == place, f"{problem}; {NUMBER_REMEDY}")
             bad[place] = True
         problem = "expected a number, not {}; " + NUMBER_REMEDY

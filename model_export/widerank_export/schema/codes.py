@@ -28,7 +28,8 @@ def are_codes(numbers: Doubles, outcomes: Doubles) -> bool:
     near = _differences(means, counts, np.arange(len(values)))
     far = _differences(means, counts, np.random.default_rng(0).permutation(len(values)))
     scattered = _are_scattered(values)
-    # Counts and durations are dense, and their rows are seldom independent, so ask more of those.
+    # Dense values may be counts or durations, whose rows are seldom independent. They need
+    # stronger evidence.
     noise = max(5 * np.sqrt(3 / len(values)), 0 if scattered else 0.5)
     if near - 1 > max(noise, (far - 1) / 2):
         return True

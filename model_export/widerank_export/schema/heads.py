@@ -27,7 +27,7 @@ _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 def named_heads(
-    logs: Sequence[Source], valid: Sequence[Source], config: DataConfig, was: Spec | None
+    logs: Sequence[Source], valid: Sequence[Source], config: DataConfig, previous: Spec | None
 ) -> tuple[Head, ...]:
     """The labels and then the amounts. Every file needs the first, and some log each other one."""
     labels = config.label
@@ -46,7 +46,7 @@ def named_heads(
         sources = [*logs, *valid] if head is named[0] else having
         spellings = [source.require(head.name, remedy) for source in sources]
         heads.append(replace(head, name=spellings[0]))
-    return _in_order_of(was.heads, heads) if was else tuple(heads)
+    return _in_order_of(previous.heads, heads) if previous else tuple(heads)
 
 
 def _in_order_of(earlier: Sequence[Head], heads: list[Head]) -> tuple[Head, ...]:
@@ -95,7 +95,7 @@ def _is_plain(cells: Cells) -> bool:
 
 
 def with_prerequisites(heads: Sequence[Head], batches: Iterable[RawBatch]) -> tuple[Head, ...]:
-    """Finds for each head the rarest label without which it does not happen, if there is one."""
+    """Sets each head's `follows`: the rarest label that it needs, as a purchase needs a click."""
     heads = [replace(head, follows=None) for head in heads]
     if len(heads) == 1:
         return tuple(heads)

@@ -11,19 +11,20 @@ from widerank.errors import InputError, quoted
 from widerank.features.spec import SIGNAL_PREFIX, Feature, Kind, Side, Spec, fold
 from widerank.features.values import token
 from widerank_export.formats.cells import Cells
-from widerank_export.formats.files import missing_column
 from widerank_export.formats.lists import Lists, split_cells
 from widerank_export.formats.table_file import TableFile
 from widerank_export.schema.added_columns import PREFIX
 from widerank_export.schema.codes import are_codes
 from widerank_export.schema.config import DataConfig, FeatureConfig
-from widerank_export.schema.content import BASIC_KINDS, Judged, content_feature
+from widerank_export.schema.content.column import InspectedColumn
+from widerank_export.schema.content.recognise import BASIC_KINDS, content_feature
+from widerank_export.schema.feature_checks import check_names, check_unchanged
 from widerank_export.schema.groups import id_keys
-from widerank_export.schema.kinds import Verdict, judge
+from widerank_export.schema.kinds import KindGuess, guess_kind
 from widerank_export.schema.log import Log
 from widerank_export.schema.names import names_occasion
 from widerank_export.schema.sample import Sample
-from widerank_export.schema.selection import asked_for, check_patterns, is_allowed, matches
+from widerank_export.schema.selection import asked_for, is_allowed, matches
 from widerank_export.schema.sides import infer_side
 
 _MANY_VALUES = 100
@@ -37,7 +38,7 @@ _ANSWERS = ("score", "version")
 
 
 @dataclass(frozen=True)
-class Choice:
+class FeatureChoice:
     """The features, as yet without widths and edges, and the reason for each other column."""
 
     features: list[Feature]
@@ -45,13 +46,13 @@ class Choice:
 
 
 def choose_features(
-    log: Log, files: Mapping[Side, TableFile], config: DataConfig, was: Spec | None
-) -> Choice:
-    """After `was`, the features are that spec's, so that its weights still fit.
+    log: Log, files: Mapping[Side, TableFile], config: DataConfig, previous: Spec | None
+) -> FeatureChoice:
+    """After `previous`, the features are that spec's, so that its weights still fit.
 
     From here on, `log` and `files` read the few bad cells of a number feature as missing.
     """
-    choice = _choose(log, files, config, was)
+    choice = _choose(log, files, config, previous)
     for feature in choice.features:
         if feature.kind is Kind.NUMBER:
             _blank_bad_numbers(feature.name, log, files.values())
@@ -68,25 +69,25 @@ def _blank_bad_numbers(name: str, log: Log, files: Iterable[TableFile]) -> None:
 
 
 def _choose(
-    log: Log, files: Mapping[Side, TableFile], config: DataConfig, was: Spec | None
-) -> Choice:
+    log: Log, files: Mapping[Side, TableFile], config: DataConfig, previous: Spec | None
+) -> FeatureChoice:
     columns = log.columns()
     for file in files.values():
         columns |= {key: cells.origin.column for key, cells in file.columns.items()} | columns
-    _check_names(columns, log, config, was)
+    check_names(columns, log, config, previous)
     roles = set(map(fold, log.roles.names()))
     others = {key: name for key, name in columns.items() if key not in roles}
     ignored = {key: "not among --features" for key in others if not is_allowed(others[key], config)}
     ignored |= dict.fromkeys(map(fold, config.ignore), "ignored")
     left_out = log.roles.left_out()
-    if was:
-        _check_unchanged(was, columns, log, config)
-        known = {fold(feature.name) for feature in was.features}
-        reasons = {fold(name): reason for name, reason in was.left_out.items()} | ignored
+    if previous:
+        check_unchanged(previous, columns, log, config)
+        known = {fold(feature.name) for feature in previous.features}
+        reasons = {fold(name): reason for name, reason in previous.left_out.items()} | ignored
         for key in [key for key in others if key not in known]:
             new = _RECORD if _is_record(key, log) else "new since the version started from"
             left_out[others[key]] = reasons.get(key, new)
-        return Choice(list(was.features), was.left_out | left_out)
+        return FeatureChoice(list(previous.features), previous.left_out | left_out)
 
     features = [Feature(name, Kind.CATEGORY, side) for side, name in log.roles.ids.items()]
     sample = Sample(log)
@@ -107,7 +108,7 @@ def _choose(
             f"{log.sources[0].path} has no column to learn from ({reasons_given or 'only a label'})"
             "; add ids or features to it"
         )
-    return Choice(features, left_out)
+    return FeatureChoice(features, left_out)
 
 
 def _is_record(key: str, log: Log) -> bool:
@@ -144,56 +145,56 @@ def _infer(
         given = msgspec.structs.replace(given, kind=Kind.MULTI)
     if holders:
         side, file = holders[0], files[holders[0]]
-        verdict = _judge_in_table(file.columns[key], file.ids, side, sample, given)
+        guess = _guess_in_table(file.columns[key], file.ids, side, sample, given)
     else:
-        side, verdict = _judge_in_log(name, sample, given)
+        side, guess = _guess_in_log(name, sample, given)
     if config.basic_kinds and given.kind not in (None, *BASIC_KINDS):
         raise InputError(
             f"{quoted(name)} cannot be a {given.kind} with basic_kinds, or with a network of your "
             f"own; choose from {', '.join(BASIC_KINDS)}"
         )
-    if not config.basic_kinds and (given.kind or verdict.objection not in _USELESS):
+    if not config.basic_kinds and (given.kind or guess.objection not in _USELESS):
         table = files[side] if holders else None
-        column = Judged(name, side, verdict, settings and given, sample, table)
+        column = InspectedColumn(name, side, guess, settings and given, sample, table)
         if found := content_feature(column, files.get(Side.ITEM)):
             return found
-    if settings is None and verdict.objection:
-        return verdict.objection
-    separator = given.separator or verdict.separator
-    return Feature(name, given.kind or verdict.kind, side, separator=separator)
+    if settings is None and guess.objection:
+        return guess.objection
+    separator = given.separator or guess.separator
+    return Feature(name, given.kind or guess.kind, side, separator=separator)
 
 
-def _judge_in_table(
+def _guess_in_table(
     cells: Cells, ids: Cells, side: Side, sample: Sample, given: FeatureConfig
-) -> Verdict:
+) -> KindGuess:
     owners = int(cells.filled().sum())
-    verdict = judge(cells, given.kind, owners=owners, per=side.value, total=len(cells.index))
-    if verdict.may_be_codes:
+    guess = guess_kind(cells, given.kind, owners=owners, per=side.value, total=len(cells.index))
+    if guess.may_be_codes:
         numbers = cells.try_numbers()[0][cells.index]
         if are_codes(numbers, sample.positive_shares(side, id_keys(ids))):
-            verdict = Verdict()
-    return replace(verdict, objection=_useless(cells, [cells]) or verdict.objection, owners=owners)
+            guess = KindGuess()
+    return replace(guess, objection=_useless(cells, [cells]) or guess.objection, owners=owners)
 
 
-def _judge_in_log(name: str, sample: Sample, given: FeatureConfig) -> tuple[Side, Verdict]:
+def _guess_in_log(name: str, sample: Sample, given: FeatureConfig) -> tuple[Side, KindGuess]:
     cells, values = sample.column(name)
     present = values >= 0
     side = given.side or infer_side(values, sample.repeats)
     ids = sample.ids.get(side, np.arange(len(values)))[present]
     owners = pl.Series(ids[cells.filled()]).n_unique()
     per = side.value if side in sample.ids else "row"
-    verdict = judge(cells, given.kind, owners=owners, per=per, total=sample.log.rows)
-    if verdict.may_be_codes:
+    guess = guess_kind(cells, given.kind, owners=owners, per=per, total=sample.log.rows)
+    if guess.may_be_codes:
         numbers = cells.try_numbers()[0][cells.index]
         if are_codes(*sample.outcomes(side, numbers, present)):
-            verdict = Verdict()
-    elif (given.kind or verdict.kind) is Kind.MULTI and not (given.side or verdict.objection):
+            guess = KindGuess()
+    elif (given.kind or guess.kind) is Kind.MULTI and not (given.side or guess.objection):
         # A list is a set, so an item whose tags come in another order has not changed.
-        lists = Lists.of_parts(split_cells(cells, given.separator or verdict.separator))
+        lists = Lists.of_parts(split_cells(cells, given.separator or guess.separator))
         values[present] = lists.set_numbers()[cells.index]
         side = infer_side(values, sample.repeats)
-    objection = _useless(cells, sample.whole(name)) or verdict.objection
-    return side, replace(verdict, objection=objection, owners=owners)
+    objection = _useless(cells, sample.whole(name)) or guess.objection
+    return side, replace(guess, objection=objection, owners=owners)
 
 
 def _useless(sample: Cells, everything: Iterable[Cells]) -> str | None:
@@ -205,48 +206,3 @@ def _useless(sample: Cells, everything: Iterable[Cells]) -> str | None:
         if len(seen) > 1:
             return None
     return _EMPTY if None in seen else _CONSTANT
-
-
-def _check_names(columns: dict[str, str], log: Log, config: DataConfig, was: Spec | None) -> None:
-    known = {*columns, *map(fold, was.names() if was else ())}
-    ids = {fold(name): side for side, name in log.roles.ids.items()}
-    for setting, names in (("--ignore", config.ignore), ("[features]", config.features)):
-        for name in names:
-            if fold(name) not in known:
-                remedy = f"correct it in {setting}"
-                raise missing_column(str(log.sources[0].path), [*columns.values()], name, remedy)
-    check_patterns(
-        config, [*columns.values(), *(was.names() if was else ())], str(log.sources[0].path)
-    )
-    for name in (*config.features, *config.only, *config.category):
-        settings = config.settings(name)
-        if side := ids.get(fold(name)):
-            if settings.kind not in (None, Kind.CATEGORY) or settings.side not in (None, side):
-                raise InputError(
-                    f"{quoted(name)} is the {side} id, so it is a category on the {side} side; "
-                    "remove its kind and side from the config"
-                )
-        elif fold(name) in map(fold, log.roles.names()):
-            raise InputError(
-                f"{quoted(name)} is the label, time, weight, position or group, so it is no "
-                "feature; remove it from the features"
-            )
-
-
-def _check_unchanged(was: Spec, columns: dict[str, str], log: Log, config: DataConfig) -> None:
-    roles = set(map(fold, log.roles.names()))
-    remedy = "train without --warm-start to change the features"
-    for feature in was.features:
-        key, settings = fold(feature.name), config.settings(feature.name)
-        start = f"the version to start from has the feature {quoted(feature.name)}"
-        if key not in columns and not was.id_column(feature.side):
-            raise InputError(f"{start}, which the log lacks; add the column, or {remedy}")
-        if key in (fold(head.name) for head in log.roles.heads):
-            raise InputError(f"{start}, so that column cannot become a head; {remedy}")
-        is_id = feature.name in (was.user_id, was.item_id)
-        is_dropped = key in roles or not is_allowed(feature.name, config)
-        if key in map(fold, config.ignore) or (is_dropped and not is_id):
-            raise InputError(f"{start}, which is now left out; {remedy}")
-        kind = Kind.CATEGORY if matches(feature.name, config.category) else settings.kind
-        if kind not in (None, feature.kind) or settings.side not in (None, feature.side):
-            raise InputError(f"{start} as a {feature.side} {feature.kind}; {remedy}")

@@ -34,7 +34,7 @@ _ENOUGH = 20
 
 
 @dataclass(frozen=True)
-class Verdict:
+class KindGuess:
     kind: Kind = Kind.CATEGORY
     separator: str = "|"
     objection: str | None = None
@@ -45,13 +45,13 @@ class Verdict:
     """How many different rows, users or items have a value."""
 
 
-_VECTOR = Verdict(
+_VECTOR = KindGuess(
     Kind.MULTI, objection="lists of numbers; give them one length, or give each number a column"
 )
-_DECLARED = {"token_seq": Verdict(Kind.MULTI, " "), "float_seq": replace(_VECTOR, separator=" ")}
+_DECLARED = {"token_seq": KindGuess(Kind.MULTI, " "), "float_seq": replace(_VECTOR, separator=" ")}
 
 
-def judge(cells: Cells, kind: Kind | None, *, owners: int, per: str, total: int) -> Verdict:
+def guess_kind(cells: Cells, kind: Kind | None, *, owners: int, per: str, total: int) -> KindGuess:
     """Judge a sample with `owners` different rows, users or items (`per`) that have a value.
 
     `total` is the number of rows that the sample was drawn from. `kind` is the user's
@@ -61,37 +61,39 @@ def judge(cells: Cells, kind: Kind | None, *, owners: int, per: str, total: int)
     given = texts.filter(texts != "").unique().sort()
     name = cells.origin.column
     if given.is_empty():
-        return Verdict()
+        return KindGuess()
     declared = None if kind else cells.origin.declared
     if declared in _DECLARED:
         return _DECLARED[declared]
     unique = owners >= _ENOUGH and len(given) >= 0.99 * owners
-    category = Verdict(objection=f"a unique key: another value for each {per}" if unique else None)
+    category = KindGuess(
+        objection=f"a unique key: another value for each {per}" if unique else None
+    )
     if kind is Kind.CATEGORY or declared == "token":
         return category
-    if share_matching(given, BRACKETED) > 0.5 and (verdict := _judge_lists(given)):
-        return verdict
+    if share_matching(given, BRACKETED) > 0.5 and (guess := _guess_lists(given)):
+        return guess
 
     if (numbers := _numbers(cells, given)) is not None:
         whole = bool((numbers == numbers.round()).all())
         if per == "row" and (names_time(name) or _rise_as_times(numbers)) and are_instants(numbers):
-            return Verdict(Kind.NUMBER, objection=RAW_TIME)
+            return KindGuess(Kind.NUMBER, objection=RAW_TIME)
         each_row = per == "row" or len(numbers) == total
         if whole and each_row and _counts_rows(numbers, name, total):
-            return Verdict(Kind.NUMBER, objection="a row number")
+            return KindGuess(Kind.NUMBER, objection="a row number")
         if declared == "float":
-            return Verdict(Kind.NUMBER)
+            return KindGuess(Kind.NUMBER)
         if not _are_codes(given, name, whole):
-            return Verdict(Kind.NUMBER, may_be_codes=whole and not (kind or names_quantity(name)))
+            return KindGuess(Kind.NUMBER, may_be_codes=whole and not (kind or names_quantity(name)))
     elif are_dates(given):
         if per == "row":
-            return Verdict(objection=RAW_TIME)
+            return KindGuess(objection=RAW_TIME)
     elif per == "row" and len(given) > _QUARTER_HOURS and are_times_of_day(given):
-        return Verdict(objection="a time of day; add its hour to the log to use it")
+        return KindGuess(objection="a time of day; add its hour to the log to use it")
     elif separator := _separator(given):
-        return Verdict(Kind.MULTI, separator)
+        return KindGuess(Kind.MULTI, separator)
     elif len(given) >= max(_ENOUGH, owners / 2) and share_matching(given, PROSE) > 0.5:
-        return Verdict(objection=FREE_TEXT)
+        return KindGuess(objection=FREE_TEXT)
     return category
 
 
@@ -108,13 +110,14 @@ def _numbers(cells: Cells, given: pl.Series) -> Doubles | None:
         return None
     if len(spelt) <= _LEVELS and share_matching(spelt, r"(?i)^(?:[tfyn]|yes|no)$"):
         return None  # Among a few levels, `F` or `N` need not be false.
-    # Which mark an ambiguous `1,234` has is for fitting to ask; it is a number either way.
+    # An ambiguous `1,234` is a number either way. Fitting reports the ambiguity later.
     mark: Mark = "," if cells.origin.decimal_mark == "," else "."
     values, problems = replace(cells, origin=replace(cells.origin, decimal_mark=mark)).try_numbers()
     numbers: Doubles = values[cells.index]
     numbers = numbers[np.isfinite(numbers)]
     if problems:
-        # A few strays among quantities are a fault to report; among few integers they are levels.
+        # A few words among many numbers are bad cells. Among a few integers, as in 1, 2, `many`,
+        # they show that the column is a category.
         quantities = len(spelt) > _LEVELS or (numbers != numbers.round()).any()
         rare = cells.counts()[list(problems)].sum() <= max(1, len(numbers) / 20)
         few = len(problems) <= len(spelt) / _ENOUGH
@@ -142,30 +145,33 @@ def _counts_rows(numbers: Doubles, name: str, total: int) -> bool:
 
 
 def _are_codes(given: pl.Series, name: str, whole: bool) -> bool:
-    # Padding to two digits is how hours and months are written; past 15, floats merge values.
+    # Zero-padding marks a code, except to two digits, as hours and months are written. Numbers of
+    # over 15 digits must be codes too, since floats cannot tell them apart.
     padded_or_long = given.str.contains(r"^(0\d{2,}|-?\d{16,})$").any()
     return names_version(name) or (whole and (names_codes(name) or padded_or_long))
 
 
-def _judge_lists(given: pl.Series) -> Verdict | None:
+def _guess_lists(given: pl.Series) -> KindGuess | None:
     """None if the brackets hold no lists, as around a GUID."""
     sample = given.gather_every(len(given) // 200 + 1)
     lists = [printed for text in sample if (printed := printed_list(text)) is not None]
     in_braces = share_matching(sample, r"^\{") > 0.5
     if len(lists) < len(sample) / 2:
-        return Verdict(objection="nested objects; give each field a column") if in_braces else None
+        return (
+            KindGuess(objection="nested objects; give each field a column") if in_braces else None
+        )
     parts = [part for printed in lists for part in printed]
     if any(isinstance(part, list | dict) for part in parts):
-        return Verdict(Kind.MULTI, objection="nested lists")
+        return KindGuess(Kind.MULTI, objection="nested lists")
     if in_braces and all(len(printed) == 1 for printed in lists):
         return None
     if sum(bool(FRACTION.fullmatch(str(part))) for part in parts) > len(parts) / 2:
         return _VECTOR
-    return Verdict(Kind.MULTI)
+    return KindGuess(Kind.MULTI)
 
 
 def _separator(given: pl.Series) -> str | None:
-    """Bars always make a list. Other marks occur in names too, so their parts must recur."""
+    """`|` always makes a list. Other separators occur in names too, so the parts must recur."""
     if share_matching(given, r"\|") >= 0.02:
         return "|"
     sample = given.gather_every(len(given) // 2000 + 1)

@@ -21,7 +21,7 @@ _BINS = 32
 
 
 @dataclass(frozen=True)
-class Column:
+class SampledColumn:
     """A feature's value in each sampled row."""
 
     name: str
@@ -80,7 +80,7 @@ class LabelledSample:
         self._order = draw.permutation(len(positive))
         self.positive: Mask = positive[self._order] == 1
 
-    def column(self, feature: Feature) -> Column:
+    def column(self, feature: Feature) -> SampledColumn:
         """From the log where it has the column, and otherwise from the user or item file."""
         pieces = [self._cells(feature, batch, rows) for batch, rows in self._rows]
         given = [cells for cells in pieces if cells]
@@ -90,7 +90,7 @@ class LabelledSample:
             values.append(_values(cells, is_number) if cells else np.full(len(rows), np.nan))
             present.append(np.full(len(rows), cells is not None))
         ordered = np.concatenate(values)[self._order]
-        return Column(feature.name, ordered, is_number, np.concatenate(present)[self._order])
+        return SampledColumn(feature.name, ordered, is_number, np.concatenate(present)[self._order])
 
     def _cells(self, feature: Feature, batch: RawBatch, rows: Integers) -> Cells | None:
         if feature.name in batch:

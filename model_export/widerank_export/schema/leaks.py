@@ -14,7 +14,7 @@ from widerank_export.formats.cells import Doubles, Integers, Mask
 from widerank_export.formats.table_file import TableFile
 from widerank_export.metrics import auc
 from widerank_export.schema.config import DataConfig
-from widerank_export.schema.labelled_sample import Column, LabelledSample
+from widerank_export.schema.labelled_sample import LabelledSample, SampledColumn
 from widerank_export.schema.log import Log
 from widerank_export.schema.outcome_names import Naming, naming
 
@@ -82,7 +82,9 @@ def _leaks_in(
     return leaks
 
 
-def _evidence(column: Column, named: Naming, strength: float, sample: LabelledSample) -> str | None:
+def _evidence(
+    column: SampledColumn, named: Naming, strength: float, sample: LabelledSample
+) -> str | None:
     found = []
     is_suggested = named in (Naming.OUTCOME, Naming.SUGGESTIVE)
     if strength >= (SUGGESTIVE_AUC if is_suggested else LEAK_AUC):
@@ -104,7 +106,7 @@ def _can_judge(positive: Mask) -> bool:
     return bool(min(positive.sum(), (~positive).sum()) >= _LEAST_OF_A_CLASS)
 
 
-def _strength(column: Column, positive: Mask) -> float:
+def _strength(column: SampledColumn, positive: Mask) -> float:
     """The AUC of the column alone, or 0.5 if there are too few rows to tell."""
     rows = column.present
     if not _can_judge(positive[rows]):
@@ -119,13 +121,13 @@ def _implies_label(unusual: Mask, positive: Mask, rate: float, is_suggested: boo
     """Whether the rows without the negatives' usual value, such as 0, are nearly all positive."""
     hits, misses = unusual[positive].mean(), unusual[~positive].mean()
     precision = rate * hits / (rate * hits + (1 - rate) * misses) if hits else 0
-    # No miss in the sample shows only that they are rarer than one in its size.
+    # Add one miss, since a sample with none shows only that misses are rare.
     ratio = hits / (misses + 1 / (~positive).sum())
     least_ratio = _SUGGESTIVE_RATIO if is_suggested else _LEAST_RATIO
     return bool(precision >= LEAK_PRECISION and ratio >= least_ratio)
 
 
-def _is_implied(column: Column, positive: Mask) -> bool:
+def _is_implied(column: SampledColumn, positive: Mask) -> bool:
     """Whether the label needs this column to be set, as a purchase needs a click."""
     if not column.is_ordered:
         return False
@@ -135,7 +137,9 @@ def _is_implied(column: Column, positive: Mask) -> bool:
     return bool(hits >= _IMPLIED_SHARE and misses <= _MOST_IMPLIED_NEGATIVES)
 
 
-def _with_another(suspect: Column, others: Iterator[Column], positive: Mask) -> str | None:
+def _with_another(
+    suspect: SampledColumn, others: Iterator[SampledColumn], positive: Mask
+) -> str | None:
     """The evidence, if the label follows from two columns, as from a watch time and a length."""
     for other in others:
         rows = np.flatnonzero(suspect.present & other.present)
@@ -154,7 +158,7 @@ def _with_another(suspect: Column, others: Iterator[Column], positive: Mask) -> 
 
 
 def _joint_measures(
-    first: Column, second: Column, positive: Mask
+    first: SampledColumn, second: SampledColumn, positive: Mask
 ) -> Iterator[Callable[[Integers], float]]:
     """For each way to combine two columns, its AUC on the given rows."""
     if first.is_ordered and second.is_ordered:

@@ -30,7 +30,7 @@ class ItemRows(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Layout:
+class _ListFormat:
     separator: str
     per_item: frozenset[str]
     """The folded names of the columns whose lists have a value for each shown item."""
@@ -55,7 +55,7 @@ class ListRows:
         self._group = group or LIST_NUMBER
         self._bad_cells = bad_cells
         self._items = items
-        self._layouts: dict[Path, _Layout | None] = {}
+        self._layouts: dict[Path, _ListFormat | None] = {}
         self._lists_read = 0
 
     def expand(self, batch: RawBatch) -> Iterator[ItemRows]:
@@ -79,7 +79,7 @@ class ListRows:
         else:
             yield ItemRows(batch, None)
 
-    def _layout(self, batch: RawBatch) -> _Layout | None:
+    def _layout(self, batch: RawBatch) -> _ListFormat | None:
         if self._item_id not in batch:
             return None
         # Only the origin is wanted here, and a label is far quicker to load than an id.
@@ -90,7 +90,7 @@ class ListRows:
             )
         return self._layouts[path]
 
-    def _find_layout(self, sample: RawBatch) -> _Layout | None:
+    def _find_layout(self, sample: RawBatch) -> _ListFormat | None:
         shown = sample[self._item_id]
         bracketed = _are_bracketed(shown)
         for separator in "|;, ":
@@ -108,7 +108,7 @@ class ListRows:
             else:
                 are_lists = (bracketed and sizes.max() > 1) or self._lists_items(shown, separator)
             if are_lists:
-                return _Layout(separator, frozenset(per_item))
+                return _ListFormat(separator, frozenset(per_item))
         return None
 
     def _lists_items(self, shown: Cells, separator: str) -> bool:
@@ -121,7 +121,7 @@ class ListRows:
         )
         return bool(parts.mean() > max(0.1, 2 * whole.mean()))
 
-    def _expand(self, lists: RawBatch, sizes: Integers, layout: _Layout) -> RawBatch:
+    def _expand(self, lists: RawBatch, sizes: Integers, layout: _ListFormat) -> RawBatch:
         shown = _flat(lists[self._item_id], layout.separator)
         owners = np.arange(lists.length).repeat(sizes)
         columns = {}

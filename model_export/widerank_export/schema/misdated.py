@@ -44,7 +44,7 @@ def _dated_rightly(parts: Sequence[Part], log: Log) -> Iterator[Part]:
 
 
 def _latest_plausible(times: Doubles) -> float:
-    """A log may trail off for as long again as it has lasted, but not into the future."""
+    """The log's end plus its length, but not past tomorrow."""
     start, most, end = np.quantile(times, [BAD_SHARE, _MOST_ROWS, 1 - BAD_SHARE], method="higher")
     limit, now = float(end + max(end - start, DAY)), time.time()
     # If much of the log is in the future, its times are not on the calendar at all.

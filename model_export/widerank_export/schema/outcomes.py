@@ -67,7 +67,8 @@ def parse_amounts(cells: Cells) -> tuple[Doubles, Labels]:
     amounts, problems = cells.try_numbers()
     empty = np.isnan(amounts)
     for place, problem in problems.items():
-        if problem.startswith(AMBIGUOUS):  # These are the column's largest values, not strays.
+        # Skipping the likes of `1,234` would drop all of a column's largest values.
+        if problem.startswith(AMBIGUOUS):
             raise cells.error(np.arange(len(empty)) == place, f"{problem}; write plain numbers")
         empty[place] = False
     amounts[(cells.texts == EMPTY_NEGATIVE).to_numpy()] = 0

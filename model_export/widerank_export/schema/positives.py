@@ -14,13 +14,13 @@ from widerank_export.schema.config import DataConfig
 LABEL = "positive"
 
 
-def positive_head(logs: Sequence[Source], config: DataConfig, was: Spec | None) -> Head:
+def positive_head(logs: Sequence[Source], config: DataConfig, previous: Spec | None) -> Head:
     if config.label or config.amount or config.positive:
         raise InputError(
             "--negatives is for a log in which every row is a positive, and which has no label; "
             "leave out one of the two"
         )
-    if was and not was.negatives:
+    if previous and not previous.negatives:
         raise InputError(
             "the version to start from was trained on real negatives; "
             "train without --warm-start to sample them"

@@ -75,7 +75,7 @@ def find_roles(
     valid: Sequence[Source],
     first: RawBatch,
     config: DataConfig,
-    was: Spec | None,
+    previous: Spec | None,
 ) -> Roles:
     """Columns that the config does not name are found by name, if `first`'s values bear it out."""
     everywhere = [*logs, *valid]
@@ -95,28 +95,28 @@ def find_roles(
 
     def unclaimed(cells: Cells) -> bool:
         name = cells.origin.column
-        is_feature = was and any(fold(known.name) == fold(name) for known in was.features)
+        is_feature = previous and any(fold(known.name) == fold(name) for known in previous.features)
         return not is_feature and asked_for(name, config) is None
 
     heads = (
-        (positive_head(everywhere, config, was),)
+        (positive_head(everywhere, config, previous),)
         if config.negatives
-        else named_heads(logs, valid, config, was)
+        else named_heads(logs, valid, config, previous)
     )
     outcomes = [head.name for head in heads]
     ids = {}
     for side, given in ((Side.USER, config.user_id), (Side.ITEM, config.item_id)):
-        if was:
-            _check_same_id(side, given, was)
-            given = was.id_column(side) or ""
+        if previous:
+            _check_same_id(side, given, previous)
+            given = previous.id_column(side) or ""
         elif given is None:
             given = found([f"{side}id"], lambda _: True)
         if (config.table(side) or (config.negatives and side is Side.ITEM)) and not given:
-            if was:
-                _check_same_id(side, f"{side}_id", was)
+            if previous:
+                _check_same_id(side, f"{side}_id", previous)
             given = f"{side}_id"
         if name := named(given, f"--{side}-id", everywhere):
-            ids[side] = given if was and given else name
+            ids[side] = given if previous and given else name
 
     item_rows = ListRows(ids.get(Side.ITEM), heads, None, BadCells()).expand(first)
     first, owners = next(item_rows, (first, None))
@@ -127,10 +127,10 @@ def find_roles(
         kept = is_logged and fold(earlier or "") not in map(fold, config.ignore)
         return earlier if given is None and kept else given
 
-    weight = inherited(config.weight, was.weight if was else None)
-    time = inherited(config.time, was.time if was else None)
-    position = inherited(config.position, was.position if was else None)
-    group = inherited(config.group, was.group if was else None)
+    weight = inherited(config.weight, previous.weight if previous else None)
+    time = inherited(config.time, previous.time if previous else None)
+    position = inherited(config.position, previous.position if previous else None)
+    group = inherited(config.group, previous.group if previous else None)
     if time is None:
         time = found(_TIME_NAMES, lambda cells: unclaimed(cells) and _holds_times(cells, config))
         time = time and joined_name(time, first, config.time_format)
@@ -167,10 +167,10 @@ def find_roles(
     return roles
 
 
-def _check_same_id(side: Side, given: str | None, was: Spec) -> None:
-    if given is not None and fold(given) != fold(was.id_column(side) or ""):
+def _check_same_id(side: Side, given: str | None, previous: Spec) -> None:
+    if given is not None and fold(given) != fold(previous.id_column(side) or ""):
         raise InputError(
-            f"the version to start from has {quoted(was.id_column(side))} as its {side} id, "
+            f"the version to start from has {quoted(previous.id_column(side))} as its {side} id, "
             f"not {quoted(given)}; train without --warm-start to change it"
         )
 
@@ -186,7 +186,8 @@ def _holds_times(cells: Cells, config: DataConfig) -> bool:
     numbers, problems = cells.try_numbers()
     if len(problems) > len(numbers) / 2 or np.isnan(numbers).all():
         return False
-    # A small number under `time` may be a duration or an hour. Under these it orders the rows.
+    # Small numbers in a column called `time` may be durations or hours. In one called `timestamp`
+    # or `date`, they are times.
     name = cells.origin.column.casefold()
     return "timestamp" in name or "date" in name or are_instants(numbers[cells.index])
 

@@ -8,7 +8,7 @@ from widerank.features.spec import Side
 from widerank_export.formats.cells import Doubles, Integers
 
 _EVIDENCE = 3
-"""How many changes chance alone must predict, before their absence means anything."""
+"""A value that never changes proves nothing, unless chance would have changed it this often."""
 _NEIGHBOURS = 0.1
 _RANDOM_PAIRS = 0.6
 
@@ -24,7 +24,7 @@ class Repeats:
         self.random_pairs = _pairs(ids, shuffled, times)
 
     def change(self, values: Integers) -> float | None:
-        """How often an id's value changes, relative to chance; None if too often to be its own.
+        """How often an id's value changes, relative to chance; None if it changes too often.
 
         A price may change now and then. The hour also seldom changes between a user's
         neighbouring rows, but it differs as often as chance between any two of them.
@@ -47,7 +47,10 @@ def infer_side(values: Integers, repeats: Mapping[Side, Repeats]) -> Side:
 
 
 def _change(values: Integers, pairs: Integers) -> float | None:
-    """The pairs that differ, over those that chance would have differ, if it would have enough."""
+    """The number of pairs that differ, divided by the number expected by chance.
+
+    None if too few are expected for that to mean anything.
+    """
     both = values.take(pairs)
     if both.min(initial=0) < 0:
         both = both[:, (both >= 0).all(0)]

@@ -32,7 +32,7 @@ _BAD_FIRST_LABELS = 10_000
 _ROUNDED_ID = r"^\s*-?(?:\d\.\d+[eE]\+?\d\d|(?:9[1-9]\d{14}|\d{17,})\.0+)\s*$"
 
 
-class Outcomes:
+class RowFilter:
     """Keeps the rows that have a weight and some outcome. Call `check` after the last batch."""
 
     def __init__(
@@ -144,7 +144,7 @@ def check_first_labels(cells: Cells, positive: str | None) -> None:
 def timed_rows(
     batches: list[RawBatch],
     roles: Roles,
-    outcomes: Outcomes,
+    outcomes: RowFilter,
     config: DataConfig,
     bad_cells: BadCells,
 ) -> Iterator[tuple[RawBatch, Doubles | None]]:

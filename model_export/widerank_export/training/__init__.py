@@ -1,1 +1,1 @@
-"""From encoded rows to a version in a repository. `run.train` is the way in."""
+"""From encoded rows to a trained network. `fit.fit` is the way in."""

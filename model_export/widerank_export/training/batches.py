@@ -8,21 +8,22 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from widerank.features.contract import Array, Rows
+from widerank.features.contract import Rows
 from widerank.features.spec import Floats
 from widerank_export.dataset.examples import Examples
+from widerank_export.dataset.statistics import (
+    MOST_BLOCKS,
+    RowNumbers,
+    unit_scale,
+    weights_of,
+)
 from widerank_export.training.masking import Masking
 from widerank_export.training.plan import Plan
 from widerank_export.training.settings import Settings
 
-Index = NDArray[np.intp]
-
-_BLOCKS = 1 << 16
 _BUFFER_STEPS = 16
 _CHUNK_CODES = 1 << 20
 _RECENCY = 2.0
-_CAPPED_SHARE = 0.001
-_MOST_OF_ONE_ROW = 0.1
 
 
 class TrainingBatch(NamedTuple):
@@ -34,7 +35,7 @@ class TrainingBatch(NamedTuple):
     log_q: Floats | None
 
     @classmethod
-    def of(cls, examples: Examples, index: Index, scale: float = 1.0) -> Self:
+    def of(cls, examples: Examples, index: RowNumbers, scale: float = 1.0) -> Self:
         """The rows at `index`, with their weights multiplied by `scale`."""
         weights = weights_of(examples, index) * np.float32(scale)
         positions = None if examples.positions is None else examples.positions[index]
@@ -42,63 +43,16 @@ class TrainingBatch(NamedTuple):
         log_q = None if examples.log_q is None else examples.log_q[index]
         return cls(examples.rows(index), labels, weights, positions, log_q)
 
-    def take(self, index: slice | Index) -> "TrainingBatch":
+    def take(self, index: slice | RowNumbers) -> "TrainingBatch":
         rows = self.rows.map(itemgetter(index))
         positions = None if self.positions is None else self.positions[index]
         log_q = None if self.log_q is None else self.log_q[index]
         return TrainingBatch(rows, self.labels[index], self.weights[index], positions, log_q)
 
 
-def weights_of(examples: Examples, index: slice | Index = slice(None)) -> Floats:
-    """The weights of the rows at `index`, which are 1 if the log has none."""
-    if examples.weights is None:
-        return np.ones(len(examples.labels[index]), np.float32)
-    return examples.weights[index]
-
-
-def unit_scale(examples: Examples) -> float:
-    """What makes the rows' mean weight 1, so that L1 and L2 mean the same on any scale."""
-    return 1.0 if examples.weights is None else 1 / float(examples.weights.mean(dtype=np.float64))
-
-
-def mean_outcome(examples: Examples, head: int, start: int = 0) -> float:
-    """A head's weighted mean in the rows from `start` on. A label's is kept off 0 and 1.
-
-    One absurd amount must not scale every prediction, so none counts for over a tenth of the rest.
-    """
-    outcomes = examples.column(head)[start:]
-    if examples.heads[head].is_amount:
-        cap = amount_cap(outcomes)
-        total = np.nansum(np.minimum(outcomes, cap), dtype=np.float64)
-        outcomes = np.minimum(outcomes, max(cap, _MOST_OF_ONE_ROW * total))
-    known = ~np.isnan(outcomes) if examples.layout.encoder.spec.outcomes else True
-    if examples.weights is None:
-        mean = outcomes.mean(where=known, dtype=np.float64)
-    else:
-        weights = examples.weights[start:]
-        total = (weights * outcomes).sum(where=outcomes > 0, dtype=np.float64)
-        mean = total / weights.sum(where=known, dtype=np.float64)
-    return float(mean if examples.heads[head].is_amount else np.clip(mean, 1e-7, 1 - 1e-7))
-
-
-def amount_cap(amounts: Array) -> float:
-    """What the few largest amounts are lowered to in training. Some must be above 0."""
-    return float(np.quantile(amounts[amounts > 0], 1 - _CAPPED_SHARE, method="lower"))
-
-
-def spread(examples: Examples, most: int, start: int = 0) -> Index:
-    """Up to `most` rows from all over the log, or its part from `start` on, in its order."""
-    count = len(examples) - start
-    if count <= most:
-        return np.arange(start, len(examples))
-    # Blocks are quicker to read than single rows. They are drawn by lot, because even steps
-    # could fall in with a log's fixed-length result pages.
-    block = math.ceil(most / _BLOCKS)
-    blocks = np.random.default_rng(0).choice(count // block, most // block, replace=False)
-    return (start + np.sort(blocks)[:, None] * block + np.arange(block)).ravel()
-
-
-def in_chunks(examples: Examples, index: Index, most: int = 1 << 16) -> Iterator[TrainingBatch]:
+def in_chunks(
+    examples: Examples, index: RowNumbers, most: int = 1 << 16
+) -> Iterator[TrainingBatch]:
     """The rows at `index`, `most` at a time, or fewer if they are wide."""
     size = max(1, min(most, _CHUNK_CODES // examples.layout.encoder.width))
     scale = unit_scale(examples)
@@ -119,7 +73,7 @@ class Batches:
         self._plan = plan
         self._settings = settings
         self._scale = unit_scale(examples)
-        self._block = math.ceil(len(examples) / _BLOCKS)
+        self._block = math.ceil(len(examples) / MOST_BLOCKS)
 
     def round(self, number: int) -> Iterator[TrainingBatch]:
         """The same batches for the same `number`, whatever was asked for before."""
@@ -134,13 +88,14 @@ class Batches:
             index = index[drawn | self._examples.positive(index)]
             buffer = TrainingBatch.of(self._examples, index, self._scale)
             if buffer.labels.ndim == 2:
-                # No one shift suits every head, so a drawn row stands for those that were dropped.
+                # With several heads, no shift of the logits can correct for dropped negatives.
+                # So each negative that is kept is weighted up instead.
                 buffer.weights[~self._examples.positive(index)] /= self._settings.negative_rate
             self._masking.apply(buffer.rows, random)
             steps = max(1, round(len(index) / self._plan.batch_size))
             yield from map(buffer.take, np.array_split(random.permutation(len(index)), steps))
 
-    def _order(self, epoch: int) -> Index:
+    def _order(self, epoch: int) -> RowNumbers:
         starts = np.arange(0, len(self._examples), self._block)
         ranks = np.random.default_rng([self._settings.seed, epoch]).random(len(starts))
         if self._examples.times is not None:

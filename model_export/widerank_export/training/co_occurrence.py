@@ -11,8 +11,9 @@ from torch import Tensor, nn
 
 from widerank.features.spec import FIRST_KNOWN, Side
 from widerank_export.dataset.prepare import Prepared
+from widerank_export.dataset.statistics import sample_rows
 from widerank_export.models.embeddings import embeddings_in
-from widerank_export.training.batches import in_chunks, spread
+from widerank_export.training.batches import in_chunks
 
 _SAMPLE = 2_000_000
 _SPARE_DIMENSIONS = 8
@@ -31,7 +32,7 @@ def start_from_co_occurrence(network: nn.Module, data: Prepared) -> None:
     parts = embeddings_in(network)
     if len(fields) < 2 or not parts:
         return
-    chunks = in_chunks(data.train, spread(data.train, _SAMPLE))
+    chunks = in_chunks(data.train, sample_rows(data.train, _SAMPLE))
     pairs = np.concatenate([np.hstack([f.of(chunk.rows) for f in fields]) for chunk in chunks])
     pairs = pairs[(pairs >= FIRST_KNOWN).all(1)]
     codes, places = zip(*(np.unique(ids, return_inverse=True) for ids in pairs.T), strict=True)
@@ -58,8 +59,8 @@ def _profiles(users: Tensor, items: Tensor, dim: int) -> list[Tensor]:
         return torch.svd_lowrank(matrix.coalesce(), rank + _SPARE_DIMENSIONS, niter=3)
 
     left, strengths, right = factorise(items, dim)
-    # Only what stands above the same rows paired by chance counts. The first vector is no
-    # pattern either: it follows the number of rows, which takes its place.
+    # A singular vector counts only as far as it is stronger than one of randomly paired rows.
+    # The first one merely reflects how many rows an id has, so the log of that count replaces it.
     chance = factorise(items[torch.randperm(len(items))], 2)[1][1]
     trust = (1 - (chance / strengths[:dim]) ** 2).clamp(min=0).sqrt()
     profiles = []

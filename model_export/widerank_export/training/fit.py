@@ -20,12 +20,12 @@ from widerank_export.training.crosses.choice import announce_dropped, choose_cro
 from widerank_export.training.crosses.pairs import PairWeights
 from widerank_export.training.intercept import calibrate
 from widerank_export.training.learner import Learner
-from widerank_export.training.loop import History, run_loop
+from widerank_export.training.loop import TrainingHistory, run_loop
 from widerank_export.training.losses import Losses
+from widerank_export.training.optimisers import Ftrl
 from widerank_export.training.plan import Plan
 from widerank_export.training.settings import Settings
 from widerank_export.training.state import Checkpoint
-from widerank_export.training.tables import Ftrl
 from widerank_export.training.trainer import Trainer
 from widerank_export.training.warm_start import WarmStart
 from widerank_export.training.workers import Workers
@@ -53,7 +53,7 @@ class Fitted:
     learner: Learner
     """In eval mode, on the CPU."""
     plan: Plan
-    history: History
+    history: TrainingHistory
     wide_weights: int
     wide_non_zero: int
 
@@ -106,8 +106,8 @@ def _trainer(network: nn.Module, pairs: PairWeights, job: TrainingJob) -> Traine
         job.workers,
     )
     if job.warm_start:
-        job.warm_start.give(trainer, job.data.encoder)
-    job.workers.follow(trainer.state().values())
+        job.warm_start.load_into(trainer, job.data.encoder)
+    job.workers.broadcast(trainer.state().values())
     for table in trainer.tables.values():
         table.anchor(_INHERITED_SHARE if job.warm_start else 1.0)
     return trainer

@@ -7,8 +7,8 @@ import torch
 
 from widerank.ranking.heads import probabilities
 from widerank_export.dataset.examples import Examples
+from widerank_export.dataset.statistics import mean_outcome, sample_rows, weights_of
 from widerank_export.formats.cells import Doubles
-from widerank_export.training.batches import mean_outcome, spread, weights_of
 from widerank_export.training.learner import Learner
 
 _SCORED_ROWS = 50_000
@@ -23,7 +23,7 @@ def calibrate(learner: Learner, examples: Examples) -> None:
     """
     starts = [_first_recent(examples, head) for head in range(len(examples.heads))]
     for start in set(starts):
-        index = spread(examples, _SCORED_ROWS, start)
+        index = sample_rows(examples, _SCORED_ROWS, start)
         logits = learner.logits(examples, index, positioned=False).reshape(len(index), -1)
         for place in (place for place, first in enumerate(starts) if first == start):
             weights = weights_of(examples, index).astype(np.float64)

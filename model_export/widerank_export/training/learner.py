@@ -9,12 +9,13 @@ from torch import Tensor, nn
 from widerank.errors import InputError
 from widerank_export.dataset.examples import Examples
 from widerank_export.dataset.prepare import Prepared
+from widerank_export.dataset.statistics import RowNumbers, mean_outcome
 from widerank_export.models.heads import head_axis
-from widerank_export.training.batches import Index, TrainingBatch, in_chunks, mean_outcome
+from widerank_export.training.batches import TrainingBatch, in_chunks
 from widerank_export.training.crosses.pairs import PairWeights
 
 
-class Shifted(nn.Module):
+class WithIntercept(nn.Module):
     """A network and its intercept: what is exported."""
 
     def __init__(self, network: nn.Module, intercept: Tensor) -> None:
@@ -57,7 +58,9 @@ class Learner(nn.Module):
             ]
         )
         # Adding a vector, unlike a scalar, lifts bfloat16 to the float32 that an amount needs.
-        self.served = Shifted(network, intercept if data.encoder.spec.outcomes else intercept[0])
+        self.served = WithIntercept(
+            network, intercept if data.encoder.spec.outcomes else intercept[0]
+        )
         self.pairs = pairs
         count = 0 if positions is None else int(positions.max()) + 1
         self.positions = PositionBias(count, len(heads))
@@ -77,7 +80,7 @@ class Learner(nn.Module):
 
     @torch.no_grad()
     def logits(
-        self, examples: Examples, index: Index, *, positioned: bool
+        self, examples: Examples, index: RowNumbers, *, positioned: bool
     ) -> np.typing.NDArray[np.float32]:
         """For a learner in eval mode."""
         batches = in_chunks(examples, index, 2048)

@@ -13,10 +13,11 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemaining
 from widerank.errors import InputError
 from widerank.features.spec import Spec
 from widerank_export.dataset.prepare import Prepared
+from widerank_export.dataset.statistics import sample_rows, weights_of
 from widerank_export.evaluation.validation import validation_lists
 from widerank_export.metrics import auc, list_auc, logloss
 from widerank_export.schema.groups import Keys
-from widerank_export.training.batches import Batches, spread, weights_of
+from widerank_export.training.batches import Batches
 from widerank_export.training.masking import Masking
 from widerank_export.training.state import Checkpoint
 from widerank_export.training.trainer import State, Trainer
@@ -44,7 +45,7 @@ class Check(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class History:
+class TrainingHistory:
     checks: list[Check]
     best: Check
     result: State
@@ -53,7 +54,7 @@ class History:
 
 def run_loop(
     trainer: Trainer, data: Prepared, console: Console, checkpoint: Checkpoint | None = None
-) -> History:
+) -> TrainingHistory:
     """Train, and leave the best check's weights in `trainer.average`."""
     plan, settings, workers = trainer.plan, trainer.settings, trainer.workers
     batches = Batches(data.train, Masking(data), plan, settings)
@@ -63,11 +64,11 @@ def run_loop(
     history = torch.full((plan.epochs * plan.rounds, width), math.nan, dtype=torch.float64)
     lists = validation_lists(data)
     state = trainer.state() | {_BEST + name: t for name, t in best.items()} | {"history": history}
-    saved = checkpoint.load() if workers.leads and checkpoint else None
+    saved = checkpoint.load() if workers.is_leader and checkpoint else None
     # A module of the caller's own may have changed since.
     if saved and _shapes(saved) == _shapes(state):
         _restore(state, saved)
-    workers.follow(state.values())
+    workers.broadcast(state.values())
     if checks := _checks(history):
         console.print(f"Resuming an interrupted run after epoch {checks[-1].epoch:.3g}.")
     began = time.perf_counter() - (checks[-1].seconds if checks else 0)
@@ -83,27 +84,27 @@ def run_loop(
             for batch in batches.round(number):
                 losses.append(trainer.step(batch))
                 progress.advance(bar)
-            trainer.settle()
-            if workers.leads:
+            trainer.sparsify_average()
+            if workers.is_leader:
                 scores = float(np.mean(losses)), *_validate(trainer, data, lists)
                 moment = (number + 1) / plan.rounds, trainer.steps, time.perf_counter() - began
                 history[number] = torch.tensor([*moment, *scores], dtype=torch.float64)
-            workers.follow([history])
+            workers.broadcast([history])
             checks = _checks(history)
             if not math.isfinite(checks[-1].logloss):
                 raise InputError("training diverged; lower learning_rate under [model]")
             if _best(checks) is checks[-1]:
                 _restore(best, trainer.result())
-            if workers.leads and checkpoint:
-                checkpoint.offer(state)
+            if workers.is_leader and checkpoint:
+                checkpoint.save_if_due(state)
             console.print(_describe(checks[-1], data.encoder.spec), soft_wrap=True)
     _restore(trainer.result(), best)
-    return History(checks, _best(checks), best)
+    return TrainingHistory(checks, _best(checks), best)
 
 
 def _validate(trainer: Trainer, data: Prepared, lists: Keys) -> list[float]:
     """The last fields of `Check`, with NaN for an AUC that is undefined."""
-    index = spread(data.valid, _CHECKED_ROWS)
+    index = sample_rows(data.valid, _CHECKED_ROWS)
     logits = trainer.average.logits(data.valid, index, positioned=True)
     labels, weights, lists = data.valid.labels[index], weights_of(data.valid, index), lists[index]
     if labels.ndim == 1:

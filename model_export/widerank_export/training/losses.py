@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from widerank.features.contract import Array
 from widerank_export.dataset.examples import Examples
-from widerank_export.training.batches import amount_cap, mean_outcome, spread, weights_of
+from widerank_export.dataset.statistics import amount_cap, mean_outcome, sample_rows, weights_of
 
 _SAMPLED_ROWS = 2_000_000
 _LARGEST_LOG_RATIO = 15.0
@@ -76,7 +76,7 @@ class Losses:
 
 
 def _amount(examples: Examples, head: int, mean: float) -> _Amount:
-    index = spread(examples, _SAMPLED_ROWS)
+    index = sample_rows(examples, _SAMPLED_ROWS)
     amounts, weights = examples.column(head)[index], weights_of(examples, index)
     known = ~np.isnan(amounts) & (weights > 0)
     amounts, weights = amounts[known].astype(np.float64), weights[known]
@@ -85,5 +85,6 @@ def _amount(examples: Examples, head: int, mean: float) -> _Amount:
     cap = amount_cap(amounts)
     capped = np.minimum(amounts, cap)
     mean = float(np.average(capped, weights=weights))
-    # Below 4, a row would say more than any label can, and outweigh the tables' priors.
+    # A dispersion under 4 would give a row a larger gradient than any label's, and so outweigh
+    # the tables' regularisation.
     return _Amount(mean, cap, max(float(np.average((capped / mean - 1) ** 2, weights=weights)), 4))

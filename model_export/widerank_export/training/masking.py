@@ -65,8 +65,8 @@ class Masking:
     def _hide_aliases(self, rows: Rows, side: Side, random: np.random.Generator) -> None:
         """A value that few ids hold, such as a postcode, is nearly another name for the id.
 
-        Left alone it would take half the credit for their taste, and hand that to a newcomer who
-        shares the value. Hiding it often, and always with the id, leaves the credit with the id.
+        Its embedding would learn those users' tastes, and apply them to any newcomer who shares the
+        value. So it is hidden often, and always when the id is, and only the id learns them.
         """
         nameless = self._ids[side][0].of(rows)[:, 0] < FIRST_KNOWN
         for field, holders in self._holders[side]:

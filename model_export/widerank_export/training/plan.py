@@ -39,7 +39,7 @@ class Plan:
         rounds = min(math.ceil(_FEWEST_CHECKS / epochs), max(1, steps // 32))
         return cls(epochs, batch_size, steps, rounds)
 
-    def pace(self, step: int) -> float:
+    def rate_factor(self, step: int) -> float:
         """What learning rates are multiplied by: a short rise, then 1.
 
         They never fall. The noise of large steps keeps the weights from overfitting, and the

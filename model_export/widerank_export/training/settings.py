@@ -59,8 +59,8 @@ def sized_settings(
     A full cross layer costs the square of the embeddings' total length. So they shorten as
     features grow more, and when that is not enough, the layer gets a low rank.
 
-    With signals the tables forget faster. An embedding that has memorised an id's outcomes, beside
-    a counter of its earlier ones, gives away the later ones in the training rows.
+    With signals the tables forget faster. Otherwise an id's embedding memorises all its training
+    outcomes. The model could then subtract the counter of the earlier ones, and infer the rest.
     """
     dim = min(max(_TOTAL_LENGTH // features // 8 * 8, 8), 24)
     forgetting = {"forgetting": _FORGETTING_WITH_SIGNALS} if signals else {}

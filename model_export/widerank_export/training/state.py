@@ -60,7 +60,7 @@ class Checkpoint:
         except (FileNotFoundError, EOFError, zipfile.BadZipFile):  # A crash may have cut it short.
             return None
 
-    def offer(self, state: Mapping[str, Tensor]) -> None:
+    def save_if_due(self, state: Mapping[str, Tensor]) -> None:
         """Save, unless that would make saving take more than a twentieth of the time."""
         if self._cost is None:
             size = sum(tensor.nbytes for tensor in state.values())

@@ -1,4 +1,4 @@
-"""One step of joint training: FTRL for the wide part, and Adam's kin for the rest."""
+"""A step of training: FTRL for the wide part, RMSProp for embeddings, AdamW for the rest."""
 
 import copy
 import math
@@ -14,15 +14,15 @@ from widerank_export.models.wide import Wide
 from widerank_export.training.batches import TrainingBatch
 from widerank_export.training.learner import Learner
 from widerank_export.training.losses import Losses
+from widerank_export.training.optimisers import Ftrl, RowRmsProp, TableOptimiser
 from widerank_export.training.plan import Plan
 from widerank_export.training.settings import Settings
-from widerank_export.training.tables import Ftrl, RowRmsProp, TableOptimiser
 from widerank_export.training.workers import Workers
 
 State = dict[str, Tensor]
 
 _WEIGHT_DECAY = 0.1
-_POSITION_HASTE = 25
+_POSITION_RATE_FACTOR = 25
 _AVERAGED_PART = 4
 _AVERAGE_EVERY = 4
 
@@ -65,7 +65,7 @@ class Trainer:
             {"params": matrices, "weight_decay": _WEIGHT_DECAY, "peak": rate},
             {"params": vectors, "weight_decay": 0, "peak": rate},
             # Position must be learnt first, or its effect is credited to what was shown there.
-            {"params": [position], "weight_decay": 0, "peak": rate * _POSITION_HASTE},
+            {"params": [position], "weight_decay": 0, "peak": rate * _POSITION_RATE_FACTOR},
         ]
 
     def _table_optimisers(self) -> Iterator[tuple[str, TableOptimiser]]:
@@ -102,15 +102,15 @@ class Trainer:
 
     @torch.no_grad()
     def _update(self, step: int) -> None:
-        pace = self.plan.pace(step)
+        rate_factor = self.plan.rate_factor(step)
         for group in self._adam.param_groups:
-            group["lr"] = group["peak"] * pace
+            group["lr"] = group["peak"] * rate_factor
         self._adam.step()
         self._adam.zero_grad()
-        # The mean is mostly of the last part of the steps so far.
+        # The latest step's share of the average, which so leans on the last quarter of the steps.
         fresh = _AVERAGED_PART / (step + _AVERAGED_PART)
         for name, table in self.tables.items():
-            table.step(pace)
+            table.step(rate_factor)
             table.forget(step, self.settings.forgetting / self.plan.steps)
             part, share = table.part(step), 1 - (1 - fresh) ** table.parts
             self._averages[name][part].lerp_(self._weights[name][part], share)
@@ -119,7 +119,7 @@ class Trainer:
             for name in self._dense_names:
                 self._averages[name].lerp_(self._weights[name], share)
 
-    def settle(self) -> None:
+    def sparsify_average(self) -> None:
         """Make `average` as sparse as L1 has made the wide part."""
         for name, table in self.tables.items():
             if isinstance(table, Ftrl):

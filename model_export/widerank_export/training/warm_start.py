@@ -59,7 +59,7 @@ class WarmStart:
         return {pair: keys[keys != DROPPED] for pair, keys in renumbered.items()}
 
     @torch.no_grad()
-    def give(self, trainer: Trainer, encoder: Encoder) -> None:
+    def load_into(self, trainer: Trainer, encoder: Encoder) -> None:
         """Known values keep their weights, and a new value starts as its feature's unknown one."""
         modules = dict(trainer.learner.named_modules())
         weights = trainer.learner.state_dict()

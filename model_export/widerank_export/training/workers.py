@@ -25,17 +25,17 @@ class Workers:
     device: torch.device = _CPU
 
     @property
-    def leads(self) -> bool:
+    def is_leader(self) -> bool:
         """Only the leader validates, prints and writes."""
         return self.rank == 0
 
-    def follow(self, tensors: Iterable[Tensor]) -> None:
-        """Give everyone the leader's values."""
+    def broadcast(self, tensors: Iterable[Tensor]) -> None:
+        """Overwrite every worker's tensors with the leader's."""
         if self.count > 1:
             for tensor in tensors:
                 distributed.broadcast(tensor, 0)
 
-    def leaders(self, value: T) -> T:
+    def broadcast_value(self, value: T) -> T:
         """The `value` that the leader gave."""
         values = [value]
         if self.count > 1:

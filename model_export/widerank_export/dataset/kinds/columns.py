@@ -17,7 +17,7 @@ from widerank.features.printed import as_list
 from widerank.features.spec import Feature
 from widerank.features.values import Value
 from widerank.features.vocabulary import Vocabulary
-from widerank_export.dataset.last_seen import History
+from widerank_export.dataset.last_seen import LastSeen
 from widerank_export.formats.cells import Cells, Doubles, Integers
 from widerank_export.schema.config import DataConfig
 
@@ -34,7 +34,7 @@ class TrainingValues:
     uses: Integers
     """The values in the user or item table, and how many rows take each."""
     is_id: bool
-    history: History
+    history: LastSeen
     """The tokens of the version that a warm start continues."""
     timed: Callable[[int], Iterator[tuple[Cells | list[Value], Doubles]]]
     """Up to so many rows of each batch: their cells or their table values, and their times."""
@@ -66,7 +66,7 @@ class Columns(ABC):
     def fit(
         self, feature: Feature, values: TrainingValues, config: DataConfig, previous: Field | None
     ) -> FittedFeature:
-        """After `previous`, every code must keep its meaning, or else its token."""
+        """In a warm start, buckets must keep their edges and tokens their order."""
 
     @abstractmethod
     def values(self, cells: Cells, feature: Feature) -> Sequence[Value]:
@@ -78,7 +78,7 @@ class Columns(ABC):
 
     def carry(self, value: Value, feature: Feature) -> Value:
         """A table's value from an earlier version of the same kind. Raises `BadValueError`."""
-        # Many lists hold the same tokens, and a string takes seven times a reference.
+        # Many lists hold the same tokens, and interning saves most of their memory.
         return [*map(sys.intern, map(str, value))] if type(value) is list else value
 
     def row_values(self, cells: Cells, feature: Feature, times: Doubles) -> Sequence[Value]:

@@ -16,7 +16,7 @@ from widerank_export.formats.cells import Cells, Doubles
 from widerank_export.formats.dates import read_dates
 from widerank_export.schema.config import DataConfig
 
-# The youngest items differ most, and are few.
+# Denser at the young end, where age matters most and rows are few.
 _QUANTILES = (0.001, 0.01, 0.03, 0.07, 0.15, 0.25, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97, 0.999)
 _ROWS_OF_A_BATCH = 2000
 

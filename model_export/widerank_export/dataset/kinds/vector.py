@@ -34,7 +34,7 @@ class VectorColumns(Columns):
                 floats = VectorCodec.parse(feature, _decoded(value))
                 lengths += [] if floats is None or not floats.any() else [np.hypot.reduce(floats)]
         if lengths and not previous:
-            # A power of two changes no digit of a float.
+            # Scaling by a power of two adds no rounding error.
             power = np.log2(np.median(lengths)).round().clip(-60, 60)
             feature = replace(feature, scale=float(2**-power))
         return FittedFeature(feature, None, distinct)

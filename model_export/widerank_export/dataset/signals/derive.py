@@ -21,7 +21,7 @@ from widerank.signals.subjects import SubjectReader, Subjects
 from widerank_export.dataset.examples import Examples
 from widerank_export.dataset.renumbering import renumbering
 from widerank_export.dataset.signals.candidates import HISTORY, candidates, named, positive_shares
-from widerank_export.dataset.signals.selection import Sample, helpful
+from widerank_export.dataset.signals.selection import SignalRows, helpful
 from widerank_export.dataset.signals.stored import StoredSignals
 from widerank_export.schema.config import DataConfig
 
@@ -81,7 +81,7 @@ def derive(
     definition = _only(definition, kept.__contains__)
     if not _has_any(definition):
         return None
-    # The tried state holds the keys of every counter, which cannot be told apart.
+    # Replay again, since the dropped counters' keys cannot be picked out of the tried state.
     state = State.empty(definition, encoder.spec)
     replay(state, [_stream(definition, examples) for examples in (train, valid)], [])
     return _with_signals(state, tried.train, tried.valid, tried.without_feedback)
@@ -189,7 +189,7 @@ def _with_signals(state: State, train: Examples, valid: Examples, frozen: Exampl
     )
 
 
-def _sample(derived: Derived, examples: Examples) -> Sample:
+def _sample(derived: Derived, examples: Examples) -> SignalRows:
     index = np.arange(0, len(examples), len(examples) // _SAMPLED_ROWS + 1)
     rows = examples.rows(index)
     floats = {
@@ -198,11 +198,11 @@ def _sample(derived: Derived, examples: Examples) -> Sample:
         if field.codec.encoding == FLOATS
     }
     log_q = np.zeros(len(index), np.float32) if examples.log_q is None else examples.log_q[index]
-    return Sample(floats, examples.classes(index), log_q)
+    return SignalRows(floats, examples.classes(index), log_q)
 
 
 def _history_is_used(derived: Derived) -> bool:
-    """Attention needs embeddings for the candidate and for the history, which news seldom has."""
+    """Attention needs embeddings for the candidate and for the history, which new items lack."""
     encoder = derived.encoder
     if POSITIVES not in encoder.derived:
         return False

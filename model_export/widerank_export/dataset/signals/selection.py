@@ -18,26 +18,28 @@ _LEAST_GAIN = 2e-4  # A share of the log loss.
 _STANDARD_ERRORS = 2
 
 
-class Sample(NamedTuple):
+class SignalRows(NamedTuple):
     signals: Mapping[str, Array]
     labels: Array
     """[rows, heads], with NaN where one is unknown."""
     log_q: Array
     """As `Examples.log_q`, or zeros."""
 
-    def known(self, head: int) -> "Sample":
+    def known(self, head: int) -> "SignalRows":
         rows = ~np.isnan(self.labels[:, head])
         signals = {name: values[rows] for name, values in self.signals.items()}
-        return Sample(signals, self.labels[rows], self.log_q[rows])
+        return SignalRows(signals, self.labels[rows], self.log_q[rows])
 
 
-def helpful(train: Sample, valid: Sample, required: Collection[str]) -> set[str]:
+def helpful(train: SignalRows, valid: SignalRows, required: Collection[str]) -> set[str]:
     """The signals that help any head, and the required ones."""
     heads = range(train.labels.shape[1])
     return set(required).union(*(_helpful_for(head, train, valid, required) for head in heads))
 
 
-def _helpful_for(head: int, train: Sample, valid: Sample, required: Collection[str]) -> set[str]:
+def _helpful_for(
+    head: int, train: SignalRows, valid: SignalRows, required: Collection[str]
+) -> set[str]:
     train, valid = train.known(head), valid.known(head)
     if not (len(train.labels) and len(valid.labels)):
         return set()
@@ -63,12 +65,12 @@ def _helpful_for(head: int, train: Sample, valid: Sample, required: Collection[s
 
 
 def _margin(gains: Array, losses: Array) -> float:
-    """By how much a signal's mean gain passes both chance and what is worth serving."""
+    """A signal's mean gain, less the least gain that is both significant and worth serving."""
     chance = _STANDARD_ERRORS * gains.std() / np.sqrt(len(gains))
     return float(gains.mean() - max(chance, _LEAST_GAIN * losses.mean()))
 
 
-def _design(sample: Sample) -> Array:
+def _design(sample: SignalRows) -> Array:
     return np.hstack([np.ones((len(sample.labels), 1), np.float32), *sample.signals.values()])
 
 

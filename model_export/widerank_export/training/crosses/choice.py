@@ -34,7 +34,7 @@ def choose_crosses(
     pairs = [pair for pair in pairs if pair not in forbidden]
     for pair in pairs:
         _announce(console, pair, "inherited" if pair in inherited else "from the config")
-    if searches and workers.leads:
+    if searches and workers.is_leader:
         with console.status("Searching for crosses"):
             given = len(pairs)
             for place, head in enumerate(heads):
@@ -50,7 +50,7 @@ def choose_crosses(
         if not pairs:
             console.print("No cross gains enough on held-out rows to be worth serving.")
     crosses = []
-    for pair in workers.leaders(pairs):
+    for pair in workers.broadcast_value(pairs):
         left, right = (encoder.fields[name] for name in pair)
         kept = inherited.get(pair, np.empty(0, np.int64))
         crosses.append((left, right, repeated_pairs(left, right, data.train, kept)))

@@ -14,18 +14,19 @@ from widerank.features.crosses import KEY_BASE, Cross, Keys
 from widerank.features.encoder import Field
 from widerank.features.spec import FIRST_KNOWN, Codes
 from widerank_export.dataset.examples import Examples
+from widerank_export.dataset.statistics import RowNumbers, sample_rows
 from widerank_export.models.heads import head_axis
-from widerank_export.training.batches import Index, in_chunks, spread
+from widerank_export.training.batches import in_chunks
 
 MOST_PAIRS = 1_000_000
 """For each cross; the most frequent are kept."""
 
 _COUNTED_PAIRS = 60_000_000
 _CHUNK_PAIRS = 2_000_000
-_NO_EFFECT = 0.005  # It multiplies the odds by 1.00.
+_NO_EFFECT = 0.005  # On the logit. The report would show it as odds ×1.00.
 
 
-def known_pairs(left: Codes, right: Codes, base: int = KEY_BASE) -> tuple[Index, Keys]:
+def known_pairs(left: Codes, right: Codes, base: int = KEY_BASE) -> tuple[RowNumbers, Keys]:
     """The row and the key, `left * base + right`, of every pair of two known values."""
     if left.shape[1] == right.shape[1] == 1:
         row = np.flatnonzero((left >= FIRST_KNOWN) & (right >= FIRST_KNOWN))
@@ -48,7 +49,7 @@ def repeated_pairs(
     Memory is bounded: whenever too many distinct pairs have been seen, the rarest are dropped.
     """
     width = left.feature.width * right.feature.width
-    index = spread(examples, max(1, _COUNTED_PAIRS // max(width, 8)))
+    index = sample_rows(examples, max(1, _COUNTED_PAIRS // max(width, 8)))
     keys, counts = kept, np.full(len(kept), 2.0)
     for batch in in_chunks(examples, index, max(1, _CHUNK_PAIRS // max(width, 16))):
         _, found = known_pairs(left.of(batch.rows), right.of(batch.rows))
@@ -67,7 +68,7 @@ def _commonest(
     counts = np.bincount(groups, counts, len(keys)).astype(np.float64)
     if len(keys) <= most:
         return keys, counts
-    # Ties are broken by lot, since keys in order would favour the lowest codes.
+    # Ties are broken at random, since keys in order would favour the lowest codes.
     lots = np.random.default_rng(0).random(len(keys))
     top = np.sort(np.argpartition(counts + lots, -most)[-most:])
     return keys[top], counts[top]
@@ -118,5 +119,5 @@ class PairWeights(nn.Module):
 
 
 def _largest_effect(cross: Cross) -> float:
-    """On a logit. A row has a pair for each two values of its lists."""
+    """The most that it can add to a logit. Crossed lists give a row several pairs."""
     return float(np.abs(cross.weights).max()) * cross.left.feature.width * cross.right.feature.width

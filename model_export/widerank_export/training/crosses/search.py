@@ -18,8 +18,9 @@ from numpy.typing import NDArray
 from widerank.features.encoder import Encoder
 from widerank.features.spec import FIRST_KNOWN
 from widerank_export.dataset.examples import Examples
+from widerank_export.dataset.statistics import RowNumbers, sample_rows, unit_scale
 from widerank_export.formats.cells import Doubles
-from widerank_export.training.batches import Index, TrainingBatch, spread, unit_scale
+from widerank_export.training.batches import TrainingBatch
 from widerank_export.training.crosses.pairs import known_pairs
 from widerank_export.training.settings import Pair
 
@@ -66,7 +67,7 @@ def search_crosses(
     An amount is searched as a label that is positive above its mean.
     """
     rows = min(_SAMPLE_ROWS, _SAMPLE_VALUES // encoder.width)
-    index = spread(examples, rows)
+    index = sample_rows(examples, rows)
     labels = examples.classes(index)[:, head]
     known = np.flatnonzero(~np.isnan(labels))
     if not len(known):
@@ -126,7 +127,8 @@ class _Regression:
         for _ in range(4):
             for name, codes in self._codes.items():
                 row, column = np.nonzero((codes > 0) | (np.arange(codes.shape[1]) == 0))
-                # Whatever a ridge held back here, a cross would take the credit for.
+                # A feature with few values gets a weak ridge. Otherwise a cross would seem to gain
+                # just by fitting what the ridge had kept this feature from fitting.
                 ridge = _RIDGE * min(1, _AMPLE_ROWS * len(weights[name]) / len(row))
                 before = self._logits.copy()
                 self._descend(row, codes[row, column] % _BINS, weights[name], ridge)
@@ -136,7 +138,7 @@ class _Regression:
         return math.prod(self._fields[name].feature.width for name in pair)
 
     def judge(self, pair: Pair, rows: int = _SAMPLE_ROWS, least_z: float = 0.0) -> Found:
-        """What `pair` gains on the first `rows`: nothing, unless it stands `least_z` clear."""
+        """What `pair` gains on the first `rows`: 0 unless its z-score exceeds `least_z`."""
         rows = min(rows, len(self._labels), _SAMPLE_VALUES // self.width(pair))
         row, bins, size = self._pairs(pair, rows)
         change = np.bincount(row, self._newton(row, bins, np.zeros(size), _RIDGE)[bins], rows)
@@ -158,21 +160,21 @@ class _Regression:
         for _ in range(3):
             self._descend(row, bins, weights, _RIDGE)
 
-    def _pairs(self, pair: Pair, rows: int) -> tuple[Index, Index, int]:
+    def _pairs(self, pair: Pair, rows: int) -> tuple[RowNumbers, RowNumbers, int]:
         left, right = (self._fields[name].codec.size for name in pair)
         row, keys = known_pairs(self._codes[pair[0]][:rows], self._codes[pair[1]][:rows], right)
         size = min(left * right, _BINS, 8 * len(keys) + FIRST_KNOWN | 1)
         return row, keys % size, size
 
     def _newton(
-        self, row: Index, bins: NDArray[np.integer], weights: Doubles, ridge: float
+        self, row: RowNumbers, bins: NDArray[np.integer], weights: Doubles, ridge: float
     ) -> Doubles:
         errors = np.bincount(bins, self._fit_errors[row], len(weights))
         variances = np.bincount(bins, self._fit_variances[row], len(weights))
         return np.clip((errors - ridge * weights) / (variances + ridge), -2, 2)
 
     def _descend(
-        self, row: Index, bins: NDArray[np.integer], weights: Doubles, ridge: float
+        self, row: RowNumbers, bins: NDArray[np.integer], weights: Doubles, ridge: float
     ) -> None:
         steps = self._newton(row, bins, weights, ridge)
         change = np.bincount(row, steps[bins], len(self._labels))
@@ -183,7 +185,7 @@ class _Regression:
         weights += length * steps
         self._move(length * change)
 
-    def _move(self, change: NDArray[np.floating] | Index) -> None:
+    def _move(self, change: NDArray[np.floating] | RowNumbers) -> None:
         self._logits += change
         chances = 1 / (1 + np.exp(-np.clip(self._logits, -30, 30)))
         self._errors = self._labels - chances

@@ -5,9 +5,9 @@ import pytest
 import torch
 from torch import nn
 
+from widerank_export.training.optimisers import Ftrl, RowRmsProp
 from widerank_export.training.plan import Plan
 from widerank_export.training.settings import Settings
-from widerank_export.training.tables import Ftrl, RowRmsProp
 
 PLAN = Plan(epochs=1, batch_size=8, steps=100, rounds=1)
 
@@ -15,7 +15,7 @@ PLAN = Plan(epochs=1, batch_size=8, steps=100, rounds=1)
 def step(optimiser, rows, gradients):
     read = nn.functional.embedding(torch.tensor(rows), optimiser.weight, sparse=True)
     read.backward(torch.tensor(gradients, dtype=torch.float32).view_as(read))
-    optimiser.step(pace=1.0)
+    optimiser.step(rate_factor=1.0)
 
 
 def test_ftrl_follows_the_paper():

@@ -51,11 +51,11 @@ class TableOptimiser(ABC):
         for tensor, anchor in zip(self._memory(), self._anchors, strict=True):
             tensor[part].lerp_(anchor[part], lost)
 
-    def step(self, pace: float) -> None:
+    def step(self, rate_factor: float) -> None:
         """Apply the table's sparse gradient, which is of the loss summed over the batch."""
         gradient, self.weight.grad = self.weight.grad, None
         if gradient is not None:
-            self._update(*self._by_row(gradient._indices()[0], gradient._values()), pace)
+            self._update(*self._by_row(gradient._indices()[0], gradient._values()), rate_factor)
 
     def _by_row(self, reads: Tensor, gradients: Tensor) -> tuple[Tensor, Tensor]:
         """The distinct rows and their summed gradients. `coalesce` would sort, which is slower."""
@@ -75,7 +75,7 @@ class TableOptimiser(ABC):
         """The tensors that forgetting draws back."""
 
     @abstractmethod
-    def _update(self, rows: Tensor, gradients: Tensor, pace: float) -> None:
+    def _update(self, rows: Tensor, gradients: Tensor, rate_factor: float) -> None:
         """Learn from one summed gradient for each of some distinct rows."""
 
 
@@ -90,12 +90,12 @@ class RowRmsProp(TableOptimiser):
     def _memory(self) -> list[Tensor]:
         return [self._values]
 
-    def _update(self, rows: Tensor, gradients: Tensor, pace: float) -> None:
+    def _update(self, rows: Tensor, gradients: Tensor, rate_factor: float) -> None:
         visits = self._visits.index_select(0, rows).add_(1).clamp_(max=_RMS_MEMORY)
         squares = self._squares.index_select(0, rows).lerp_(gradients.square().mean(1), 1 / visits)
         self._visits.index_copy_(0, rows, visits)
         self._squares.index_copy_(0, rows, squares)
-        steps = squares.add_(1e-12).rsqrt_().mul_(-self._rate * pace)
+        steps = squares.add_(1e-12).rsqrt_().mul_(-self._rate * rate_factor)
         moved = self._values.index_select(0, rows).addcmul_(gradients, steps[:, None])
         self._values.index_copy_(0, rows, moved)
 
@@ -124,7 +124,7 @@ class Ftrl(TableOptimiser):
     def _memory(self) -> list[Tensor]:
         return [self._z, self._root_n]
 
-    def _update(self, rows: Tensor, gradients: Tensor, pace: float) -> None:
+    def _update(self, rows: Tensor, gradients: Tensor, rate_factor: float) -> None:
         g, weights = gradients.squeeze(1), self._values.squeeze(1)
         if self._balance is not None:
             g = g / self._balance

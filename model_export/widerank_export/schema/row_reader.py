@@ -10,7 +10,7 @@ from widerank_export.schema.bad_cells import BadCells
 from widerank_export.schema.groups import LIST_NUMBER
 from widerank_export.schema.list_rows import ItemRows, ListRows
 from widerank_export.schema.positives import as_positives
-from widerank_export.schema.usable_rows import Outcomes
+from widerank_export.schema.usable_rows import RowFilter
 
 
 class RowReader:
@@ -50,7 +50,7 @@ class RowReader:
             batches = (batch for source in sources if name in source for batch in source.batches())
             return (rows[name] for batch in batches for rows, _ in expand(batch))
 
-        outcomes = Outcomes(self._heads, self._spec.weight, whole_column, self.bad_cells)
+        outcomes = RowFilter(self._heads, self._spec.weight, whole_column, self.bad_cells)
         for source in sources:
             for batch in source.batches():
                 for rows, _ in self.every_row(batch):

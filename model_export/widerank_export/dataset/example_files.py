@@ -11,7 +11,7 @@ from widerank.features.encoder import Encoder
 from widerank.features.spec import Side
 from widerank.features.table import Table
 from widerank_export.dataset.encoding import encode, logged_fields
-from widerank_export.dataset.examples import Examples, Layout
+from widerank_export.dataset.examples import Examples, RowLayout
 from widerank_export.dataset.matrix import Matrix
 from widerank_export.dataset.negatives import LOG_Q
 from widerank_export.formats.cells import Doubles
@@ -35,7 +35,7 @@ def write_examples(
         for part in log.parts
         for field in logged_fields(encoder, part.batch)
     }
-    layout = Layout(encoder, tables, [encoder.fields[n] for n in encoder.fields if n in stored])
+    layout = RowLayout(encoder, tables, [encoder.fields[n] for n in encoder.fields if n in stored])
     positions = _Positions(log)
     train, valid = (
         _Sorter([part for part in log.parts if (part.held == held).any()], layout, log, path)
@@ -87,7 +87,7 @@ class _Positions:
 class _Sorter:
     """Deals rows into shards that each span some time, then sorts one shard at a time."""
 
-    def __init__(self, parts: list[Part], layout: Layout, log: Log, folder: Path) -> None:
+    def __init__(self, parts: list[Part], layout: RowLayout, log: Log, folder: Path) -> None:
         folder.mkdir(parents=True)
         self._folder = folder
         self._layout = layout
@@ -122,7 +122,8 @@ class _Sorter:
         if not self._timed:
             self._append(records)
             return
-        # An instant that is itself an edge has a shard to itself, which any size leaves sorted.
+        # A time that equals an edge gets a shard to itself. That shard needs no sorting, so it may
+        # be of any size.
         times = records["times"]
         shards = self._edges.searchsorted(times, "left") + self._edges.searchsorted(times, "right")
         order = np.argsort(shards, kind="stable")

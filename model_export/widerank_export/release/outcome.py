@@ -1,0 +1,75 @@
+"""What became of a new version, and how the user is told."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from shlex import quote
+
+from rich.console import Console
+from rich.table import Column, Table
+
+from widerank.repository.repository import Repository
+from widerank.repository.verdict import Verdict
+from widerank.repository.version import Version
+from widerank_export.messages import literal, print_lines
+from widerank_export.release.gate import FIRST_VERSION
+from widerank_export.release.metric_tables import first_pass_lines, head_rows, metric_rows
+from widerank_export.release.report import FILE_NAME as REPORT
+
+
+@dataclass(frozen=True)
+class Outcome:
+    version: Version
+    verdict: Verdict
+    live: bool
+    """False if the gate held the version back, or if the caller asked to hold it."""
+
+    @property
+    def held_back(self) -> bool:
+        """Whether the gate could not vouch for it."""
+        return self.verdict.failed is not None
+
+    @property
+    def report(self) -> Path:
+        return self.version.folder / REPORT
+
+
+def announce(outcome: Outcome, repository: Repository, console: Console) -> None:
+    version, comparison = outcome.version, outcome.verdict.comparison
+    titles = [f"version {version.number}"]
+    if comparison and comparison.metrics:
+        titles.append(f"version {comparison.live} (live)")
+    rows = metric_rows(version.manifest.metrics, comparison.metrics if comparison else {})
+    if version.manifest.head_metrics:
+        titles, *rows = head_rows(version.manifest, comparison)
+    columns = (Column(title, justify="right") for title in titles)
+    table = Table("validation", *columns, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(literal, row))
+    console.print(table)
+    lines = [*(comparison.notes if comparison else ()), *first_pass_lines(version.manifest)]
+    report = repository.root / str(version.number) / REPORT
+    lines += [f"Report: {report}", *describe_outcome(outcome, repository)]
+    if version.manifest.training["settings"]["precision"] == "int8" and not version.manifest.trials:
+        lines += ["It is in fp32 because no layer that runs for each candidate is large enough."]
+    print_lines(console, lines)
+
+
+def describe_outcome(outcome: Outcome, repository: Repository) -> list[str]:
+    """What became of the version and, unless it is live, the command that serves it."""
+    version, verdict = outcome.version, outcome.verdict
+    name, place = f"Version {version.number}", f"{quote(str(repository.root))} {version.number}"
+    if outcome.held_back:
+        first = ", change the policy first" if verdict.failed == "policy" else " anyway"
+        return [
+            f"{name} is kept but held back: {verdict.reason}.",
+            f"To serve it{first}: widerank models promote {place}",
+        ]
+    reason = f" ({verdict.reason})" if verdict.reason != FIRST_VERSION else ""
+    if outcome.live:
+        return [f"{name} is live, in {version.manifest.precision}{reason}."]
+    return [
+        f"{name} is added but not live{reason}.",
+        f"To try it on some users: widerank models canary {place}"
+        if verdict.comparison
+        else f"To serve it: widerank models promote {place}",
+    ]
