@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from widerank.features.arrays import Texts
-from widerank.features.printed import as_list
 from widerank.features.spec import FIRST_KNOWN, Feature, Kind, Side, fold
 from widerank.features.values import EXACT_FLOATS, Value, id_token
 from widerank.features.vocabulary import Vocabulary

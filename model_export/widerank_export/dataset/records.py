@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 from widerank.errors import InputError, RequestError, quoted
-from widerank.features.printed import as_list
 from widerank.features.spec import Feature, Side, fold
 from widerank.features.values import id_token
 from widerank.store.schema import Records, Schema, encode_record
