@@ -18,8 +18,10 @@ class DictIndex(dict[Any, int]):
 
 
 class HashIndex:
-    """A large dict waits for three cache misses on each key in turn. numpy overlaps them, which
-    is five times faster, in a fifth of the memory.
+    """Finds tokens in a sorted array of their hashes.
+
+    A large dict waits for three cache misses on each key in turn. numpy overlaps them, which is
+    five times faster, in a fifth of the memory.
 
     Tokens are told apart by Python's 64-bit hash, which is keyed afresh in every process.
     """

@@ -25,7 +25,8 @@ CACHED = 200_000
 Tokenise = Callable[[object], str | None]
 
 _CACHED_IF_HELD = 16_384  # A dict of the values in use answers one lookup faster than the index.
-_FEW = {True: 3, False: 12}  # By whether it is held: so many are faster one by one than in numpy.
+# Up to so many values are looked up faster one by one than in numpy, by whether `hold` was called.
+_FEW = {True: 3, False: 12}
 
 
 def token_hash(token: str) -> int:
@@ -53,6 +54,7 @@ class Vocabulary:
         """The codes of some tokens that were looked up lately. `code` tries this first."""
         self._index: DictIndex | HashIndex = self.recent
         self.held = False
+        """Whether every token is indexed in memory. See `hold`."""
         few = len(tokens) <= MOST_BOOLEAN_TOKENS
         self._booleans = boolean_index(list(tokens)) if few else None
         # A version of format 1 may have taken `\N` for an id.
@@ -176,7 +178,7 @@ class Vocabulary:
         return UNKNOWN
 
     def _remember(self, token: str, code: int) -> None:
-        """Only known tokens: the length of others is the caller's to choose."""
+        """For known tokens only. An unknown one is a client's text, and may be of any length."""
         if len(self.recent) >= (_CACHED_IF_HELD if self.held else CACHED):
             self.recent.clear()
         self.recent[token] = code

@@ -61,7 +61,7 @@ class Assembler:
         self.accept(())
         self._non_id_features = encoder.fields.keys() - {spec.item_id}
         self._of_items = {feature.name for feature in spec.on(Side.ITEM)}
-        # An id is encoded by its row in a table, which has every id of its vocabulary.
+        # The ids need no fields here: their codes come with their rows of the tables.
         self._fields = {
             name: field
             for name, field in encoder.fields.items()
@@ -82,7 +82,7 @@ class Assembler:
 
     @property
     def names(self) -> Names:
-        """Those that any request may carry."""
+        """The names that any request may carry."""
         return self._names
 
     def hold_vocabularies(self) -> None:

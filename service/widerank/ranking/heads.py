@@ -12,7 +12,7 @@ _LARGEST_EXPONENT = 700  # A little more overflows a float64.
 
 
 def probabilities(logits: NDArray[np.floating]) -> NDArray[np.float64]:
-    """In float64, since float32 ties and reverses neighbours far from 0."""
+    """In float64, since float32 would make close logits far from 0 tie, or even swap."""
     odds_against: NDArray[np.float64] = np.exp(np.minimum(-logits, _LARGEST_EXPONENT))
     return 1 / (1 + odds_against)
 

@@ -1,4 +1,4 @@
-"""Who is using a loaded engine."""
+"""A loaded engine, with a count of the requests that are using it."""
 
 from widerank.scheduling.warmup import WarmEngine
 

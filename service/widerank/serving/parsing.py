@@ -19,7 +19,8 @@ _TURN = 0.001
 
 
 class LargeRequests:
-    """One is parsed at a time, which bounds both memory and what they add to a loop's round."""
+    """Parses one large request at a time. That bounds the memory that they take, and the time
+    for which they keep the event loop from other requests."""
 
     def __init__(self, models: int = 1) -> None:
         """Each of a worker's `models` has one of these, with an equal part of the memory."""

@@ -21,8 +21,8 @@ class ModelSource:
     path: Path
     """The folder that workers read: the repository, or this server's mirror of it."""
     label: str = ""
-    """The name that it was given. A lone repository may have none, and then none is shown in
-    answers, metrics or logs."""
+    """The name that it was given, which labels its metrics, logs and answers. It is empty for a
+    lone repository that was given none. It has nothing to do with a training label."""
     url: Path | None = None
     """The repository, if it is in a bucket."""
 

@@ -13,7 +13,7 @@ _USER_CAPS = np.array([1000, 200])
 _PAIR_CAPS = np.array([20, 3])
 """Impressions, and positives of each head: of one user, and of one user with one item."""
 
-_GENERATION = (1 << 19) - 1
+_GENERATION = (1 << 19) - 1  # Keys in one table, after which a new table is started.
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 Mask = NDArray[np.bool_]
@@ -41,8 +41,11 @@ class _RecentKeys:
 
 
 class Admission:
-    """Its verdicts depend on the events' order, but not on how they are cut into calls. So
-    workers that follow one log agree."""
+    """Decides which events count.
+
+    That depends on the events' order, but not on how they are split between calls. So workers
+    that follow one log agree.
+    """
 
     def __init__(self) -> None:
         self._events, self._pairs, self._users = _RecentKeys(), _RecentKeys(), _RecentKeys()

@@ -13,7 +13,7 @@ from widerank.features.contract import Array
 _DAY = 24 * 60
 _WINDOWS = (10, 60, 6 * 60, _DAY, 7 * _DAY, 30 * _DAY, 365 * _DAY)
 """Minutes. Those over a day are for thin traffic, and are used only if the day shows too little."""
-_LEAST_POSITIVES = 50  # Seen or expected. Fewer may be one user's mood.
+_LEAST_POSITIVES = 50  # Seen or expected. Fewer could all come from one user.
 _SHORTFALL = 10  # Positives count as missing at a tenth of the training log's rate.
 _MARGIN = 1.5  # Three standard errors of a Poisson count's square root.
 

@@ -17,8 +17,8 @@ from widerank.repository.version import Version
 from widerank.telemetry.metrics import BY_VERSION, PER_VERSION
 
 _MOST_SAMPLES = 100  # Between two refreshes, for one version in one worker.
-_HALF_LIFE = 1800
-_KEPT_SAMPLES = 1000  # So many never fade, so that light traffic has a figure too.
+_HALF_LIFE = 1800  # Seconds.
+_KEPT_SAMPLES = 1000  # Counts never decay below this total, so light traffic has a figure too.
 
 _DRIFT = Gauge(
     "widerank_feature_drift",

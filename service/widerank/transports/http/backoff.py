@@ -15,7 +15,7 @@ _LONGEST_DELAY = RETRY_AFTER_SECONDS / 2
 
 
 class Backoff:
-    """One connection's. The first refusal goes out at once, and each further one later."""
+    """For one connection. Its first refusal goes out at once, and each further one later."""
 
     __slots__ = ("_answered_at", "_delay")
 

@@ -26,7 +26,7 @@ class RequestInfo(RequestRecord):
     wait_for_body: Callable[[], Awaitable[None]]
     """Ends when more has arrived, or the client is gone."""
     backoff: Backoff
-    """The connection's."""
+    """Shared by all the requests of one connection."""
     method: str = ""
     path: str = ""
     query: bytes = b""
@@ -37,7 +37,7 @@ class RequestInfo(RequestRecord):
     keep_alive: bool = False
     draining: bool = False
     client: Client | None = None
-    """Whose key it has."""
+    """The client whose API key it has, if keys are required."""
     refusal: ApiError | None = None
     """What the connection answered by itself. To an endpoint, the client seems to have left."""
 

@@ -58,7 +58,7 @@ def _query_of(body: bytes, service: Service, model: ServedModel) -> tuple[Query,
     service.check_size(max(map(len, columns), default=0))
     other_objects = 1 + (parsed.context is not None) + len(parsed.rules or ())
     if type(candidates) is list and body.count(b"{") == other_objects:
-        ids: Any = candidates  # With no other object in the body, none needs looking for.
+        ids: Any = candidates  # The body has no other `{`, so every candidate is a bare id.
         query = Query(ids, context, top_k=parsed.top_k)
     else:
         item_id = model.rollout.live.version.encoder.spec.item_id

@@ -20,8 +20,8 @@ OUTLINE = (
     "a body has candidates (ids, or objects with an id), and may have context (the user's id and "
     "other shared features), model, top_k, budget_ms, score, rules and return"
 )
-_WORTH_A_SHAPE = 4096  # Bytes of body.
-_MOST_SHAPE_NAMES = 256
+_LEAST_SPECIALISED_BYTES = 4096  # A smaller body gains nothing from a decoder made for its names.
+_MOST_SPECIALISED_NAMES = 256
 
 
 class RankRequest(msgspec.Struct, forbid_unknown_fields=True, gc=False):
@@ -74,8 +74,11 @@ _parse_float_ids = Parser(_FloatIds, OUTLINE)
 
 
 class RankParser:
-    """Callers send the same features with every candidate, request after request. A decoder made
-    for the last such set of names is three times faster than one for any, so it is tried first."""
+    """Parses a body of /v1/rank.
+
+    Callers send the same features with every candidate, request after request. A decoder made for
+    those names is three times faster than a general one, so the last names seen are tried first.
+    """
 
     def __init__(self) -> None:
         self._parse = Parser(RankRequest, OUTLINE)
@@ -96,17 +99,17 @@ class RankParser:
         return cast(RankRequest, parsed)
 
     def _parse_plain(self, body: bytes) -> RankRequest:
-        if len(body) < _WORTH_A_SHAPE:
+        if len(body) < _LEAST_SPECIALISED_BYTES:
             return self._parse(body)
-        if self._names and (parsed := self._in_last_shape(body)):
+        if self._names and (parsed := self._parse_with_last_names(body)):
             return parsed
         parsed = self._parse(body)
         match parsed.candidates:
-            case [dict() as first, *_] if "id" in first and len(first) <= _MOST_SHAPE_NAMES:
+            case [dict() as first, *_] if "id" in first and len(first) <= _MOST_SPECIALISED_NAMES:
                 self._names = tuple(first)
         return parsed
 
-    def _in_last_shape(self, body: bytes) -> RankRequest | None:
+    def _parse_with_last_names(self, body: bytes) -> RankRequest | None:
         """With its candidates as columns. None for any other body, good or bad."""
         check_value_count(body)
         with suppress(ValueError, RecursionError):
