@@ -31,6 +31,14 @@ def test_help_imports_nothing_heavy_and_training_says_what_to_install(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_the_server_imports_no_client_that_it_was_not_asked_to_use():
+    script = (
+        "import sys, widerank.commands.serve, widerank.transports.http.app\n"
+        "print(*sys.modules.keys() & {'redis', 'opentelemetry.sdk', 'obstore', 'fastapi'})"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "fastapi\n"
+
+
 def test_the_version_is_the_distributions():
     assert run("--version").stdout == f"widerank {version('widerank')}\n"
 

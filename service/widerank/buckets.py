@@ -160,7 +160,9 @@ class Bucket:
             text, url = str(error), self.root / name
             is_missing = isinstance(error, NotFoundError | FileNotFoundError)
             if "NoSuchBucket" in text or "ContainerNotFound" in text:
-                raise BucketError(f"the bucket of {url} does not exist; check its name") from None
+                raise BucketError(
+                    f"the bucket of {self.root} does not exist; check its name"
+                ) from None
             if is_missing and verb != "list":
                 raise FileNotFoundError(2, "No such object", str(url)) from None
             raise BucketError(f"cannot {verb} {url}: {_cause(verb, text)}") from None

@@ -109,6 +109,29 @@ def test_a_killed_upload_is_no_version_and_its_lock_expires(stored, bucket, mode
     assert repository.versions() == [1, 3]
 
 
+def test_numbered_folders_of_other_data_are_never_touched(stored, bucket, monkeypatch):
+    names = ["models/2/clicks.csv", "models/2024/01/clicks.csv"]
+    for name in names:
+        overwrite(bucket, name, b"click")
+    monkeypatch.setattr(bucket_storage, "_ABANDONED", timedelta(seconds=-5))
+    assert add_variant(stored, 1) == 3
+    command("prune", stored, "--keep", 0)
+    Repository(stored).sweep_all()
+    assert [bucket.size(name) for name in names] == [5, 5]
+    assert not bucket.objects("models/3")
+
+
+def test_an_upload_that_is_swept_while_it_runs_still_makes_a_whole_version(stored, bucket, models):
+    repository = Repository(stored)
+    with repository.draft() as draft:
+        repository.stage(shutil.copytree(models / "1", draft, dirs_exist_ok=True))
+        Repository(stored).sweep_all()
+        assert not bucket.objects("models/2")
+        assert repository.add(draft) == 2
+    first, second = ({x.name[9:] for x in bucket.objects(f"models/{n}")} for n in (1, 2))
+    assert first == second
+
+
 def test_a_writer_that_stalled_past_its_lease_changes_nothing(stored, monkeypatch):
     monkeypatch.setattr(lease, "_EXPIRY_SECONDS", 0.3)
     stalled = Repository(stored)

@@ -10,12 +10,13 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
+from msgspec.structs import replace
 from rich.console import Console
 from torch import nn
 from typer.testing import CliRunner
 
 from tests.support.forgotten import files_with, keys_with
-from tests.support.journal import records
+from tests.support.journal import answer, records, write
 from tests.support.redis_servers import Deployment
 from tests.support.server import run, wait_for
 from widerank import Ranker
@@ -23,6 +24,7 @@ from widerank.errors import InputError
 from widerank.features.spec import FIRST_KNOWN, UNKNOWN, Side
 from widerank.features.values import id_token
 from widerank.repository.repository import Repository
+from widerank.repository.routing import Canary
 from widerank.signals.subjects import id_keys
 from widerank_export import import_model, train
 from widerank_export.commands import forget as command
@@ -170,10 +172,58 @@ def test_every_routed_version_is_copied_and_no_rollback_reaches_an_original(own_
     (own_models / "routing.json").write_text(json.dumps(routing))
     assert "Still holding them: versions 1, 2, 3, 4." in forget("u5", "--models", own_models)
     routing = repository.routing()
-    assert (routing.history, routing.canary.version, routing.live) == ((5,), 6, 7)
-    assert [repository.manifest(n).training["copy_of"] for n in (5, 6, 7)] == [2, 4, 3]
+    assert (routing.history, routing.canary.version, routing.live) == ((5,), 7, 6)
+    assert [repository.manifest(n).copy_of for n in (5, 6, 7)] == [2, 3, 4]
     assert "forgotten" not in run("models", "rollback", own_models).stderr
     assert "version 1 holds forgotten users" in run("models", "promote", own_models, 1).stderr
+
+
+def test_a_canary_keeps_its_users_through_any_number_of_copies(own_models):
+    def drawn():
+        return [user for user in range(200) if repository.routing().canary.takes(str(user))]
+
+    repository = Repository(own_models)
+    shutil.copytree(own_models / "1", own_models / "2")
+    repository.reroute(lambda routing: replace(routing, canary=Canary(2, 0.5)))
+    before = drawn()
+    for user in ("u5", "u6"):
+        forget(user, "--models", own_models)
+        assert drawn() == before
+    assert (repository.live(), repository.manifest(6).copy_of) == (5, 2)
+    assert run("models", "canary", own_models, 6, "--share", 0.8).returncode == 0
+    assert set(drawn()) > set(before)
+
+
+def test_a_copy_is_not_the_newest_version(own_models):
+    shutil.copytree(own_models / "1", own_models / "2")
+    assert "version 3 is now live" in forget("u5", "--models", own_models)
+    assert run("models", "promote", own_models).stdout == "Version 2 is live.\n"
+
+
+def test_the_originals_can_be_pruned_after_waiting_for_the_server(own_models, serve, tmp_path):
+    server = serve(own_models, "--log-dir", tmp_path / "logs")
+    assert "has taken it" in forget("u5", "--models", own_models, "--wait", server.url)
+    assert server.rank(APPS, {"user_id": "u1"})["version"] == 2
+    (line,) = wait_for(lambda: records(tmp_path / "logs", "impressions"))
+    assert line["source"]["copy_of"] == 1
+    wait_for(lambda: Repository(own_models).remove(1) is None)
+
+
+def test_a_wrong_redis_prefix_changes_nothing(own_models, tmp_path, request):
+    request.addfinalizer((redis := Deployment(tmp_path / "redis")).kill)
+    assert "held nothing" in forget("u1", "--redis-url", redis.url, "--redis-prefix", "shop:eu")
+    with pytest.raises(InputError, match="under the prefix 'widerank', but has under 'shop:eu'"):
+        forget("u5", "--redis-url", redis.url, "--models", own_models)
+    assert not redis.keys("widerank:*")
+    assert not Repository(own_models).forgotten()
+
+
+def test_a_log_that_cannot_be_searched_fails_the_run_after_the_rest_is_erased(tmp_path):
+    write(tmp_path, [answer("r", 10, [7], user=GONE)])
+    (tmp_path / "impressions-b.jsonl.zst").write_bytes(b"compressed")
+    with pytest.raises(InputError, match=r"1 log file could not be searched, such as .*\.zst"):
+        forget(GONE, "--log-dir", tmp_path)
+    assert records(tmp_path, "impressions") == []
 
 
 class Imported(nn.Module):

@@ -89,3 +89,23 @@ def test_policies_are_compared_and_calibration_is_the_first_heads(tmp_path):
     assert (policy.calibration.value, policy.difference.click_rate.value) == pytest.approx((1, 0.1))
     assert "Version 1 with policy 4 minus version 1 with no policy, while both" in table
     assert "Version 2 minus version 1, while both" in table
+
+
+def test_a_canarys_trial_runs_on_across_the_copies_that_forget_makes(tmp_path):
+    parts = [
+        visits(version, clicks * 25, start)
+        for start in (0, 50)
+        for version, clicks in ((1, [1, 3]), (2, [3, 5]))
+    ]
+    expected = measured(tmp_path / "originals", *parts)
+    for copy, (answers, _) in zip((4, 3), parts[2:], strict=True):
+        for line in answers:
+            line["source"] |= {"version": copy, "copy_of": line["source"]["version"]}
+
+    found = measured(tmp_path / "copies", *parts)
+
+    assert [(outcome.version, outcome.users) for outcome in found] == [(1, 100), (2, 100)]
+    change, before = (live_and_canary[1].difference for live_and_canary in (found, expected))
+    assert change.baseline == 1
+    assert change.click_rate.value == pytest.approx(0.1)
+    assert change.click_rate.low == pytest.approx(before.click_rate.low)

@@ -116,3 +116,18 @@ def test_a_writer_loses_no_line_even_if_its_file_has_another_link(tmp_path):
     erase(logs)
     numbers = sorted(int(line["request_id"]) for line in records(logs, "impressions"))
     assert numbers == list(range(1, written.result() + 1))
+
+
+def test_links_are_followed_and_a_file_with_two_names_is_erased_once(tmp_path):
+    answers = [answer(f"r{n}", 10, [7], user=user) for n, user in enumerate([GONE, "u1", "u2"])]
+    logs, archive, disk = (write(tmp_path / name, answers) for name in ("logs", "archive", "disk"))
+    (logs / "impressions-latest.jsonl").symlink_to("impressions-a.jsonl")
+    (logs / "impressions-moved.jsonl").symlink_to(archive / "impressions-a.jsonl")
+    (logs / "impressions-deleted.jsonl").symlink_to("nowhere")
+    (logs / "old").symlink_to(disk)
+    (disk / "loop").symlink_to(logs)
+    assert erase(logs) == (3, 0, 0)
+    assert (logs / "impressions-moved.jsonl").is_symlink()
+    for folder in (logs, archive, disk):
+        lines = (folder / "impressions-a.jsonl").read_text().splitlines()
+        assert list(map(json.loads, lines)) == answers[1:]

@@ -118,6 +118,14 @@ def test_prune_keeps_the_newest_and_no_number_is_given_twice(repository, command
     assert add_variant(repository.root, 0) == 6
 
 
+def test_prune_removes_a_folder_without_a_manifest_only_by_name(repository, command):
+    (data := repository.root / "2024").mkdir()
+    (data / "clicks.csv").write_text("click")
+    assert "Kept version 2024: it has no manifest.json" in command("prune", "--keep", 0)
+    assert (data / "clicks.csv").exists()
+    assert command("prune", 2024) == "Removed version 2024.\n"
+
+
 def teach(repository, number, name):
     """Rename the feature `device` in one version."""
     path = repository.folder(number) / "manifest.json"

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, echo
 
 from widerank.commands import new_app
+from widerank.commands.wait import DEFAULT_SECONDS, Servers, Wait, WaitSeconds
 from widerank.errors import InputError
 from widerank.paths import local_path
 from widerank.store.prefix import DEFAULT_PREFIX
@@ -43,6 +44,8 @@ def forget(
     log_dir: Annotated[
         list[str] | None, Option(metavar="DIR", help="As for `serve`; one for each replica's.")
     ] = None,
+    wait: Wait = None,
+    wait_s: WaitSeconds = DEFAULT_SECONDS,
 ) -> None:
     """Erase users from Redis, the logs and the served versions, for good. Servers keep running.
 
@@ -52,13 +55,16 @@ def forget(
     from widerank.journal.erasure import LogFolder
     from widerank.repository.repository import Repository
     from widerank.store.connection import Connection
-    from widerank.store.erasure import drop_vocabularies, erase
+    from widerank.store.erasure import drop_vocabularies, erase, require_prefix
     from widerank.store.forgotten import RedisForgotten
     from widerank_export.erasure.ids import read_ids
 
     places = {"--models": models, "--redis-url": redis_url, "--log-dir": log_dir}
     if not any(places.values()):
         raise InputError("say where to erase: --models, --redis-url, --log-dir, or all three")
+    if wait and not models:
+        raise InputError("--wait waits for the versions' copies; give --models too")
+    servers = Servers(wait, wait_s)
     keys = read_ids(users or (), ids and local_path(ids))
     repositories = [Repository(root) for root in models or ()]
     folders = [LogFolder(local_path(root)) for root in log_dir or ()]
@@ -66,7 +72,7 @@ def forget(
     in_redis = list(map(RedisForgotten, connections))
 
     # Every place is read before any is written, so a mistyped one changes nothing.
-    earlier = NOBODY
+    earlier, is_in_use = NOBODY, all(map(require_prefix, connections))
     for repository in repositories:
         if not repository.versions():
             repository.live()  # It raises, with the reason.
@@ -88,6 +94,8 @@ def forget(
     for connection in connections:
         records, events = erase(connection, forgotten)
         echo(f"Redis: erased {counted(records, 'record')} and {counted(events, 'event')}.")
+    if not is_in_use:
+        echo("Redis held nothing of widerank's. Is this the servers' URL and database?")
     for folder in folders:
         impressions, feedback, events = folder.erase(forgotten)
         echo(
@@ -101,13 +109,23 @@ def forget(
         drop_vocabularies(connection)  # A server may have loaded an old version meanwhile.
     if left := [option for option, given in places.items() if not given]:
         echo(f"Not given, and so not erased: {', '.join(left)}.")
+    if unsearched := [path for folder in folders for path in folder.unsearched()]:
+        raise InputError(
+            f"{counted(len(unsearched), 'log file')} could not be searched, such as "
+            f"{unsearched[0]}; make each a .jsonl or .jsonl.gz file, and run this again"
+        )
+    for repository in repositories:
+        servers.wait_for(repository)
 
 
 def _erase_versions(repository: "Repository", forgotten: "Forgotten") -> Iterator[str]:
     from widerank_export.erasure.repository import erase_versions, roles
+    from widerank_export.release.destination import checkpoint_folder
 
+    for checkpoint in checkpoint_folder(repository).glob(".checkpoint-*"):
+        checkpoint.unlink(missing_ok=True)  # Interrupted training left it.
     erased, root = erase_versions(repository, forgotten), repository.root
-    for role, number in reversed(roles(repository.routing()).items()):
+    for role, number in roles(repository.routing()).items():
         for original in (old for old, new in erased.copies.items() if new == number):
             yield f"{root}: version {number} is now {role}, as a copy of {original} without them."
     for number in erased.still_known:

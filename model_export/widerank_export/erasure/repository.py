@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from widerank.errors import RepositoryError
 from widerank.features.forgotten import Forgotten
-from widerank.paths import BucketPath
 from widerank.ranking.engine import Engine, EngineOptions
 from widerank.repository.repository import Repository
 from widerank.repository.routing import Routing
@@ -29,20 +28,16 @@ class ErasedVersions:
 
 
 def roles(routing: Routing) -> dict[str, int]:
-    """With the version that a rollback would return to. The live one is last, so that its copy
-    gets the highest number."""
+    """With the version that a rollback would return to."""
     previous = {"previous": routing.history[-1]} if routing.history else {}
-    return previous | dict(reversed(routing.roles().items()))
+    return routing.roles() | previous
 
 
 def erase_versions(repository: Repository, forgotten: Forgotten) -> ErasedVersions:
     """Versions that hold the users and get no copy leave the history, so that no rollback
     returns to one."""
     erased, checked, live = ErasedVersions(), set[int](), repository.routing().live
-    if not isinstance(repository.root, BucketPath):
-        for checkpoint in repository.root.glob(".checkpoint-*"):  # Of interrupted training.
-            checkpoint.unlink(missing_ok=True)
-    repository.sweep()
+    repository.sweep_all()
     # Another command may add or promote a version meanwhile.
     while True:
         for number in sorted(set(repository.versions()) - checked):
@@ -54,7 +49,7 @@ def erase_versions(repository: Repository, forgotten: Forgotten) -> ErasedVersio
                     raise
                 erased.unreadable.append(number)
         routing = repository.routing()
-        for number in roles(routing).values():
+        for number in sorted(roles(routing).values()):
             if number in erased.holding and number not in erased.copies:
                 erased.copies[number] = _copy(repository, number, forgotten, erased)
                 checked.add(erased.copies[number])
@@ -90,6 +85,8 @@ def _rerouted(routing: Routing, erased: ErasedVersions) -> Routing:
         return erased.copies.get(number, number)
 
     history = tuple(now(old) for old in routing.history if now(old) not in erased.holding)
-    canary = routing.canary and replace(routing.canary, version=now(routing.canary.version))
+    if (canary := routing.canary) and canary.version in erased.copies:
+        original = canary.copy_of or canary.version
+        canary = replace(canary, version=now(canary.version), copy_of=original)
     live, shadow = (number and now(number) for number in (routing.live, routing.shadow))
     return replace(routing, live=live, history=history, canary=canary, shadow=shadow)

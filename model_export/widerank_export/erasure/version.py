@@ -141,9 +141,9 @@ def _manifest(original: int, copy: Version, graphs: dict[str, Graphs]) -> Manife
         # The notes quote values of the log.
         comparison = verdict.comparison and msgspec.structs.replace(verdict.comparison, notes=())
         verdict = msgspec.structs.replace(verdict, comparison=comparison)
-    training = manifest.training | ({"copy_of": original} if original else {})
+    copy_of = manifest.copy_of or original or None  # A draft has no number, and is no copy.
     return msgspec.structs.replace(
-        manifest, references=references, verdict=verdict, training=training
+        manifest, references=references, verdict=verdict, copy_of=copy_of
     )
 
 

@@ -58,7 +58,7 @@ class Join:
             for block in map(AnswerBlock, self._answers.blocks()):
                 self._survey(block)
         self._require_rows(folders, seen)
-        self.newest = max(self.sources, key=lambda source: source.version)
+        self.newest = max(self.sources, key=lambda source: (source.original, source.version))
         self.heads = self.newest.heads or (DEFAULT_LABEL,)
         self.matched = self.repeats = self.unmatched = self.late = 0
         self._outcomes: list[tuple[int, Array, Array]] = []

@@ -60,11 +60,20 @@ class ArmResult(msgspec.Struct, omit_defaults=True):
 
 
 def outcomes(join: Join) -> list[ArmResult]:
-    """Head by head, and for each in the order of the versions."""
-    overlaps, amounts = _overlaps(join.spans), join.newest.amounts
+    """Head by head, and for each in the order of the versions.
+
+    A copy that `forget` made counts as its original, so that a canary's trial runs on across it.
+    """
+    originals = {source.version: source.original for source in join.sources}
+    spans: dict[Arm, tuple[float, float]] = {}
+    for (version, policy), (first, last) in join.spans.items():
+        start, end = spans.get(arm := (originals[version], policy), (first, last))
+        spans[arm] = min(first, start), max(last, end)
+    overlaps, amounts = _overlaps(spans), join.newest.amounts
     parts: list[pl.DataFrame] = []
     for labelled in join.blocks():
-        parts += map(_summed, _rows(labelled, join.heads, overlaps))
+        for rows in _rows(labelled, join.heads, overlaps):
+            parts.append(_summed(rows.with_columns(pl.col("version").replace(originals))))
         if len(parts) > _MERGED_AT_ONCE:
             parts = [_summed(pl.concat(parts))]
     users = _summed(pl.concat(parts))
@@ -75,7 +84,7 @@ def outcomes(join: Join) -> list[ArmResult]:
             amount=head in amounts,
         )
         for place, head in enumerate(join.heads)
-        for arm in sorted(join.spans)
+        for arm in sorted(spans)
     ]
 
 

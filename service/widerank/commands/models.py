@@ -14,6 +14,7 @@ from widerank.commands import new_app
 from widerank.commands.policy import policy
 from widerank.commands.wait import DEFAULT_SECONDS, Servers, Wait, WaitSeconds
 from widerank.errors import InputError, RepositoryError
+from widerank.repository.manifest import FILE_NAME
 from widerank.repository.repository import DamagedRoutingError, Repository
 from widerank.repository.routing import Canary, Routing
 from widerank.repository.verdict import Verdict
@@ -106,7 +107,7 @@ def promote(
 ) -> None:
     """Make a version live, even one that was held back. Default: the canary, else the newest."""
     repository, servers = _repository(models), Servers(wait, wait_s)
-    number = version or repository.routing().roles().get("canary") or repository.versions()[-1]
+    number = version or repository.routing().roles().get("canary") or repository.newest()
     _route(repository, "live", lambda routing: routing.promoted(number), repair=bool(version))
     print(f"Version {number} is live.")
     servers.wait_for(repository)
@@ -136,8 +137,9 @@ def canary(
     repository, servers = _repository(models), Servers(wait, wait_s)
 
     def change(routing: Routing) -> Routing:
-        number = _beside_live(repository, version, off)
-        return replace(routing, canary=Canary(number, share) if number else None)
+        if not (number := _beside_live(repository, version, off)):
+            return replace(routing, canary=None)
+        return replace(routing, canary=Canary(number, share, repository.manifest(number).copy_of))
 
     _route(repository, "canary", change)
     print("There is no canary." if off else f"Version {version} takes {share * 100:g}% of users.")
@@ -187,14 +189,22 @@ def prune(
         repository.sweep()
         kept = False
         for number in sorted(set(versions or old)):
-            spared = number in previous and not versions
-            reason = "`rollback` would return to it" if spared else repository.remove(number)
+            spared = None if versions else _why_spared(repository, number, previous)
+            reason = spared or repository.remove(number)
             kept |= bool(reason)
             print(f"Kept version {number}: {reason}." if reason else f"Removed version {number}.")
     if not versions and not old:
         print(f"Nothing to remove: there are no more than {keep} versions.")
     if versions and kept:
         raise RepositoryError("a version in use was not removed; route away from it first")
+
+
+def _why_spared(repository: Repository, number: int, previous: tuple[int, ...]) -> str | None:
+    if number in previous:
+        return "`rollback` would return to it"
+    if not (repository.folder(number) / FILE_NAME).exists():
+        return f"it has no {FILE_NAME}, so it may be no version; name it to remove it"
+    return None
 
 
 def _repository(models: Path) -> Repository:

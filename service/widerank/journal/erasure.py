@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn, get_args
 
 import msgspec
 import numpy as np
@@ -22,7 +22,7 @@ from widerank.features.values import id_token
 from widerank.features.vocabulary import token_hash
 from widerank.journal.events import FolderEvents
 from widerank.journal.files import DRAFT_SUFFIX, lock, replacing
-from widerank.journal.records import FORMAT, Reaction
+from widerank.journal.records import FORMAT, Reaction, Stream
 from widerank.journal.users import answer_without, decode_outline
 from widerank.signals.anonymising import Anonymiser
 
@@ -97,15 +97,40 @@ class LogFolder:
                 events += change.events
         return ErasedLines(impressions, feedback, events)
 
+    def unsearched(self) -> list[Path]:
+        """Log files that were renamed or compressed in a way that `erase` does not read."""
+        return [
+            path
+            for path in self._paths()
+            for stream in get_args(Stream)
+            if path.match(f"{stream}-*.jsonl*") and not _is_of(stream, path)
+        ]
+
     def _locked(self) -> FileLock:
         return FileLock(self.root / ".forget.lock")
 
     def _paths(self) -> list[Path]:
+        """Links are followed. A folder or a log that has several names is listed under one."""
+
         def unreadable(error: OSError) -> NoReturn:
             raise InputError(f"cannot list {error.filename} ({error.strerror}); run as its owner")
 
-        folders = os.walk(self.root, onerror=unreadable)
-        return sorted(Path(parent, name) for parent, _, names in folders for name in names)
+        paths: list[Path] = []
+        seen: set[tuple[str, bool]] = set()
+
+        def is_new(path: Path) -> bool:
+            is_log = any(_is_of(stream, path) for stream in get_args(Stream))
+            is_broken_link = path.is_symlink() and not path.exists()
+            if (key := (os.path.realpath(path), is_log)) in seen or is_broken_link:
+                return False
+            seen.add(key)
+            return True
+
+        is_new(self.root)
+        for parent, folders, names in os.walk(self.root, onerror=unreadable, followlinks=True):
+            folders[:] = [name for name in folders if is_new(Path(parent, name))]
+            paths += filter(is_new, (Path(parent, name) for name in names))
+        return sorted(paths)
 
 
 class _Owners:
@@ -212,7 +237,7 @@ def _rewrite(file: _File, dropped: Array, forgotten: Forgotten) -> int:
     if not (numbers or unclear):
         return 0
     # The lock outlasts the renaming. A worker that waited for it then starts a new file.
-    with _lines(file.path) as lines, replacing(file.path) as draft, ExitStack() as stack:
+    with _lines(file.path) as lines, replacing(file.path.resolve()) as draft, ExitStack() as stack:
         write = draft.write
         if file.path.suffix == ".gz":
             write = stack.enter_context(gzip.GzipFile("", "wb", 6, draft)).write

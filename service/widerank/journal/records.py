@@ -23,6 +23,12 @@ class Source(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     """Its features other than the ids, those that the server was told to collect, its signals."""
     heads: tuple[str, ...] = ()
     amounts: tuple[str, ...] = ()
+    copy_of: int | None = None
+    """As in the version's manifest."""
+
+    @property
+    def original(self) -> int:
+        return self.copy_of or self.version
 
 
 class Answer(msgspec.Struct, gc=False, omit_defaults=True):

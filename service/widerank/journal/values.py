@@ -65,7 +65,14 @@ class LineEncoder:
             (self._spec.user_id, self._spec.item_id),
             (*columns.features, *self._signals),
         )
-        source = Source(version.number, *ids, features, contract.heads, contract.amounts)
+        source = Source(
+            version.number,
+            *ids,
+            features,
+            contract.heads,
+            contract.amounts,
+            version.manifest.copy_of,
+        )
         self._source = Raw(_encode(source))
         self._live_item = lru_cache(_CACHED_ITEMS)(partial(_live_item, columns, self._items))
 

@@ -75,6 +75,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     references: tuple[Reference, ...] = ()
     checksums: dict[str, str] = {}
     """SHA-256 of every other file in the version, by relative path."""
+    copy_of: int | None = None
+    """Of a copy that `forget` made: the version as it was trained, however many copies ago."""
 
 
 class _Header(msgspec.Struct):

@@ -188,7 +188,9 @@ class Repository:
     def reserve_number(self) -> int:
         """The next number, for a draft that must know its own. No other draft will get it."""
         with self.lock():
-            return self._raise_highest(by=1)
+            while self._storage.is_taken(number := self._raise_highest(by=1)):
+                pass
+            return number
 
     def stage(self, draft: Path, number: int | None = None) -> None:
         """Optional: upload or flush a draft's files now, so that `add` is quick under the lock."""
@@ -217,8 +219,23 @@ class Repository:
         return None
 
     def sweep(self) -> None:
-        """Remove the drafts and uploads of commands that were killed."""
+        """Remove the drafts of commands that were killed, and their uploads after a day."""
         self._storage.sweep()
+
+    def sweep_all(self) -> None:
+        """The same, at any age. A command that is still uploading sends its files again."""
+        with self.lock():
+            self._storage.sweep(recent=True)
+
+    def newest(self) -> int:
+        """The version that was trained last. A copy counts as being as old as its original."""
+
+        def order(number: int) -> tuple[int, int]:
+            with suppress(RepositoryError):
+                return self.manifest(number).copy_of or number, number
+            return number, number
+
+        return max(self.versions(), key=order)
 
     def _keep_names(self, number: int) -> None:
         """Clients may still send what only this version knew."""

@@ -17,12 +17,14 @@ def _is_drawn(user_id: str, seed: int, share: float) -> bool:
     return xxh3_64_intdigest(user_id.encode(errors="surrogatepass"), seed=seed) < share * 2**64
 
 
-class Canary(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class Canary(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     version: _Number
     share: _Share
+    copy_of: _Number | None = None
+    """As in the version's manifest. A copy takes the same users as its original."""
 
     def takes(self, user_id: str) -> bool:
-        return _is_drawn(user_id, self.version, self.share)
+        return _is_drawn(user_id, self.copy_of or self.version, self.share)
 
 
 class PolicyCanary(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

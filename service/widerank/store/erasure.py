@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from widerank.errors import InputError, quoted
 from widerank.features.forgotten import Forgotten
 from widerank.features.spec import Side
 from widerank.signals.anonymising import Anonymiser
@@ -22,6 +23,7 @@ _PAGE = 64
 _SCAN = 2000
 _COPY_SECONDS = 60  # After which the copy of a run that was killed disappears.
 _ATTEMPTS = 3
+_PREFIXED = (":{users:*}:values", ":{events:*}:log", ":forgotten")
 
 # A deleted entry's bytes stay in Redis's memory and dumps until its neighbours go too. So a stream
 # is copied, with the same ids, and the copy takes its place. This appends the last entries and
@@ -65,6 +67,21 @@ def erase(connection: Connection, forgotten: Forgotten) -> ErasedKeys:
         _rewrite(connection, stream.decode(), partial(_anonymising, forgotten, anonymisers))
         events += anonymisers[-1].events
     return ErasedKeys(records, events)
+
+
+def require_prefix(connection: Connection) -> bool:
+    """Whether any key has the prefix. Raises if none has, and widerank's keys have another."""
+    with connection.using("scan") as client:
+        if next(client.scan_iter(f"{connection.prefix}:*", _SCAN), None):
+            return True
+        keys = [key for part in _PREFIXED for key in client.scan_iter(f"*{part}", _SCAN)]
+    prefixes = {key.partition(b":{")[0].removesuffix(b":forgotten") for key in keys}
+    if others := ", ".join(quoted(prefix.decode(errors="replace")) for prefix in sorted(prefixes)):
+        raise InputError(
+            f"Redis has nothing under the prefix {quoted(connection.prefix)}, but has under "
+            f"{others}; give the servers' --redis-prefix, or leave out --redis-url"
+        )
+    return False
 
 
 def drop_vocabularies(connection: Connection) -> None:

@@ -26,6 +26,9 @@ class Storage(Protocol):
     def versions(self) -> list[int]:
         """In ascending order."""
 
+    def is_taken(self, number: int) -> bool:
+        """Whether anything is stored where this version would be."""
+
     def folder(self, number: int) -> Path | None:
         """A local folder with at least the version's manifest. None if there is no such version."""
 
@@ -44,8 +47,12 @@ class Storage(Protocol):
     def remove(self, number: int, before: Callable[[], None]) -> bool:
         """Call `before`, then remove a version. If it is known to be open, only return False."""
 
-    def sweep(self) -> None:
-        """Remove what killed commands left."""
+    def sweep(self, *, recent: bool = False) -> None:
+        """Remove what killed commands left.
+
+        In a bucket, a recent upload may still be running, so it stays unless `recent` is true. The
+        lock must then be held. A command that is still running uploads its files again.
+        """
 
 
 def version_numbers(names: Iterable[str]) -> list[int]:

@@ -2,10 +2,13 @@
 
 A bucket cannot rename a folder, so a version exists exactly when its manifest does. The manifest is
 written last and deleted first. Every other change is a conditional write, made under a lease.
+
+While a version is uploaded or removed, its folder has a marker. A numbered folder with neither a
+manifest nor a marker may be someone's data, and is never written to or deleted.
 """
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -21,6 +24,7 @@ from widerank.scratch import process_scratch
 from widerank.snapshot import Stamp, stamp
 
 _ABANDONED = timedelta(days=1)
+_MARKER = ".unfinished"
 
 # Two repositories on one URL share a lease, so that a thread cannot wait for itself.
 _leases: WeakValueDictionary[Path, Lease] = WeakValueDictionary()
@@ -58,6 +62,9 @@ class BucketStorage:
     def versions(self) -> list[int]:
         return self._copies.stored_versions()
 
+    def is_taken(self, number: int) -> bool:
+        return bool(self._bucket.objects(str(number)))
+
     def folder(self, number: int) -> Path | None:
         return self._copies.copy_manifest(number)
 
@@ -73,7 +80,8 @@ class BucketStorage:
             self._uploads[draft] = _Upload(next_number())
         upload = self._uploads[draft]
         files = (path for path in draft.rglob("*") if path.is_file() and path != draft / FILE_NAME)
-        stored = {listed.name for listed in self._bucket.objects(str(upload.number))}
+        self._mark(upload.number)
+        stored = set(self._files(upload.number))
 
         def send(path: Path) -> None:
             name, written = f"{upload.number}/{path.relative_to(draft).as_posix()}", stamp(path)
@@ -87,9 +95,12 @@ class BucketStorage:
 
     def add(self, draft: Path, next_number: Callable[[], int]) -> int:
         self.stage(draft, next_number)
-        number = self._uploads.pop(draft).number
         with self.lock():
+            self.stage(draft, next_number)  # A sweep may have deleted files meanwhile.
+            number = self._uploads.pop(draft).number
             self._swap(f"{number}/{FILE_NAME}", None, (draft / FILE_NAME).read_bytes())
+            with suppress(BucketError):  # Beside a manifest, the marker means nothing.
+                self._bucket.delete([f"{number}/{_MARKER}"])
         self._copies.adopt(draft, number)
         return number
 
@@ -97,15 +108,34 @@ class BucketStorage:
         """Whoever has the version open has a copy of it, and loses nothing."""
         before()
         self._lease.renew()
+        self._mark(number)
         self._bucket.delete([f"{number}/{FILE_NAME}"])
-        self._bucket.delete(listed.name for listed in self._bucket.objects(str(number)))
+        self._delete(number)
         return True
 
-    def sweep(self) -> None:
+    def sweep(self, *, recent: bool = False) -> None:
         for number in set(version_numbers(self._bucket.folders())).difference(self.versions()):
             left = self._bucket.objects(str(number))
-            if all(datetime.now(UTC) - listed.modified > _ABANDONED for listed in left):
-                self._bucket.delete(listed.name for listed in left)
+            is_ours = any(listed.name == f"{number}/{_MARKER}" for listed in left)
+            is_old = all(datetime.now(UTC) - listed.modified > _ABANDONED for listed in left)
+            if is_ours and (recent or is_old):
+                if recent:
+                    self._lease.renew()
+                self._delete(number)
+
+    def _mark(self, number: int) -> None:
+        if self._bucket.size(name := f"{number}/{_MARKER}") is None:
+            self._bucket.swap(name, None, b"widerank is adding or removing this version.\n")
+
+    def _files(self, number: int) -> list[str]:
+        """All of a folder's objects but the marker."""
+        names = (listed.name for listed in self._bucket.objects(str(number)))
+        return [name for name in names if name != f"{number}/{_MARKER}"]
+
+    def _delete(self, number: int) -> None:
+        """The marker goes last, so that a sweep can finish this if it is cut short."""
+        self._bucket.delete(self._files(number))
+        self._bucket.delete([f"{number}/{_MARKER}"])
 
     def _swap(self, name: str, old: Revision | None, content: bytes) -> None:
         self._lease.renew()

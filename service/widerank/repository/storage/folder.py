@@ -51,6 +51,9 @@ class FolderStorage:
     def versions(self) -> list[int]:
         return version_numbers(path.name for path in self.root.glob("[1-9]*") if path.is_dir())
 
+    def is_taken(self, number: int) -> bool:
+        return (self.root / str(number)).exists()
+
     def folder(self, number: int) -> Path | None:
         folder = self.root / str(number)
         return folder if folder.is_dir() else None
@@ -91,7 +94,7 @@ class FolderStorage:
         _discard(removed)
         return True
 
-    def sweep(self) -> None:
+    def sweep(self, *, recent: bool = False) -> None:
         for folder in filter(Path.is_dir, self.root.glob(".draft-*")):
             with suppress(Timeout, PermissionError), FileLock(_claim(folder), timeout=0):
                 _discard(folder)

@@ -12,7 +12,6 @@ from widerank.errors import RequestError, quoted
 from widerank.features.spec import Side
 from widerank.pacing import yield_to_requests
 from widerank.store.expiry import MOST_SECONDS
-from widerank.store.writes import Write, without_users
 from widerank.transports.errors import ApiError
 from widerank.transports.http.bodies import JsonId, JsonValue, Parser, json_response, read_body
 from widerank.transports.http.openapi import documented
@@ -75,6 +74,9 @@ async def _write(request: Request, side: Side, patch: bool = False) -> Response:
     if service.store is None:
         message = "live features need Redis; start the server with --redis-url"
         raise ApiError(422, "no_store", message)
+    # Not at the top, so that a server without Redis does not import redis-py.
+    from widerank.store.writes import Write, without_users
+
     body = await read_body(request, service.settings.max_body_mb)
     ttl, forgotten = _ttl(request), service.store.users.forgotten.users
 
