@@ -1,3 +1,5 @@
+from datetime import UTC, datetime
+
 import numpy as np
 import pytest
 
@@ -6,9 +8,12 @@ from widerank.errors import InputError
 from widerank.features.spec import MISSING, UNKNOWN, Kind, Side
 from widerank.features.values import id_token
 from widerank_export.dataset import matrix, shards, splitting
+from widerank_export.dataset.prepare import prepare
 from widerank_export.dataset.synthetic import app_store_log
+from widerank_export.evaluation.signals import times_of
 from widerank_export.formats import files
-from widerank_export.schema.config import FeatureConfig
+from widerank_export.formats.files import Source
+from widerank_export.schema.config import DataConfig, FeatureConfig
 
 PAIRS = {"user_id": ["a", "b"] * 20, "item_id": ["x", "x", "y", "y"] * 10}
 
@@ -265,3 +270,15 @@ def test_a_feature_named_id_is_refused_since_no_request_could_send_it(prepared):
 def test_a_quantity_stays_a_number_whatever_its_last_word(prepared):
     data = prepared(PAIRS | {"time_on_site": np.arange(40) % 7 * 13})
     assert data.encoder.fields["time_on_site"].feature.kind is Kind.NUMBER
+
+
+@pytest.mark.parametrize(("spelling", "month"), [("01/{day}/2025", 3), ("{day}/01/2025", 4)])
+def test_a_later_file_of_ambiguous_dates_is_read_in_the_logs_order(tmp_path, spelling, month):
+    dates = [spelling.format(day=row // 20 + 1) for row in range(400)]
+    log = write_log(
+        tmp_path / "log.csv", date=dates, x=coin_flips(400, 1), label=coin_flips(400, 2)
+    )
+    spec = prepare([log], DataConfig(label="label"), tmp_path).encoder.spec
+    later = Source(write_log(tmp_path / "later.csv", date=["03/04/2025"], x=[1]))
+    expected = datetime(2025, month, 7 - month, tzinfo=UTC).timestamp()
+    assert times_of(next(later.batches()), spec).tolist() == [expected]

@@ -129,7 +129,10 @@ def prepare(
     ):
         # Requests and other files go on giving the time under the first log's name.
         spec = msgspec.structs.replace(
-            spec, time=previous_spec.time, time_format=previous_spec.time_format
+            spec,
+            time=previous_spec.time,
+            time_format=previous_spec.time_format,
+            month_first=previous_spec.month_first,
         )
     if Side.ITEM in drafts:
         spec = msgspec.structs.replace(spec, extras=drafts[Side.ITEM].extras.names)
@@ -237,5 +240,6 @@ def _spec(log: Log, features: list[Feature], left_out: dict[str, str], config: D
         position=log.roles.position,
         group=log.roles.group,
         time_format=config.time_format,
+        month_first=log.roles.month_first,
         negatives=config.negatives,
     )

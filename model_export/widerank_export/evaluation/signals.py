@@ -72,10 +72,12 @@ def times_of(batch: RawBatch, spec: Spec) -> Doubles | None:
     name = spec.time if spec.time in batch else dataset_time(batch.__contains__)
     if spec.time and name:
         cells = batch[name]
-        # The file need not spell its times as the training log did.
-        for time_format in dict.fromkeys([spec.time_format, None]):
+        # The file need not spell its times as the training log did. But if its own dates do not
+        # show whether 03/04 is in March, it is taken to have that log's order.
+        readings = [(spec.time_format, None), (None, None), (None, spec.month_first)]
+        for time_format, month_first in dict.fromkeys(readings):
             with suppress(InputError):
-                seconds = Clock([cells], time_format).try_seconds(cells)
+                seconds = Clock([cells], time_format, month_first).try_seconds(cells)
                 if not np.isnan(seconds).all():
                     return seconds[cells.index]
     return None

@@ -39,6 +39,8 @@ class Clock:
         """
         self._format = time_format
         self._formats = _MONTH_FIRST if month_first else _DAY_FIRST
+        self.shown_month_first: bool | None = None
+        """None unless some date, such as 01/13/2025, can be read in only one order."""
         doubt, sampled = None, [np.empty(0)]
         self._notation: Notation = unix_seconds
         for cells in () if time_format else columns:
@@ -49,6 +51,7 @@ class Clock:
             for day in days.drop_nulls().unique(maintain_order=True):
                 first, second = _midnight(day, _DAY_FIRST), _midnight(day, _MONTH_FIRST)
                 if (first is None) != (second is None):
+                    self.shown_month_first = first is None
                     self._formats = _MONTH_FIRST if first is None else _DAY_FIRST
                     return
                 # Only day-first countries write dates with dots.

@@ -1,7 +1,7 @@
 """The gate's checks of one head. Each gives the reason to hold a version back, or None.
 
 A check has a margin for what ordinary days and seeds change, and beyond that allows for the
-standard error. docs/models.md lists the limits.
+standard error. The manual lists the limits.
 """
 
 import math

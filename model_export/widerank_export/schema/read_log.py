@@ -24,7 +24,13 @@ from widerank_export.schema.log import Log, Part
 from widerank_export.schema.positives import as_positives
 from widerank_export.schema.roles import find_roles
 from widerank_export.schema.since import first_kept, recent_files
-from widerank_export.schema.usable_rows import RowFilter, check_first_labels, check_ids, timed_rows
+from widerank_export.schema.usable_rows import (
+    RowFilter,
+    check_first_labels,
+    check_ids,
+    file_clock,
+    timed_rows,
+)
 
 
 def read_log(
@@ -76,21 +82,27 @@ def _read(paths: Sequence[Path], config: DataConfig, scratch: Path, previous: Sp
         return (batch[name] for batch in chain.from_iterable(files) if name in batch)
 
     heads = with_rule(roles.heads, config.positive, whole_column)
-    outcomes = RowFilter(heads, roles.weight, whole_column, bad_cells)
+    row_filter = RowFilter(heads, roles.weight, whole_column, bad_cells)
     parts: list[Part] = []
     start = 0
-    for place, batches in enumerate(files):
-        for batch, times in timed_rows(batches, roles, outcomes, config, bad_cells):
+    clocks = [file_clock(batches, roles, config.time_format) for batches in files]
+    for place, (batches, clock) in enumerate(zip(files, clocks, strict=True)):
+        for batch, times in timed_rows(batches, roles, row_filter, clock, bad_cells):
             time_file = scratch / f"times-{start}"
             if times is not None:
                 times.tofile(time_file)
             held = np.full(batch.length, place >= len(sources))
             parts.append(Part(batch, start, held, None if times is None else time_file))
             start += batch.length
-    outcomes.check()
+    row_filter.check()
     if all(part.held.all() for part in parts):
         raise InputError(f"{sources[0].path} has no row to train on; give a file with data in it")
-    roles = replace(roles, heads=with_prerequisites(heads, (part.batch for part in parts)))
+    orders = {clock.shown_month_first for clock in clocks} - {None}
+    roles = replace(
+        roles,
+        heads=with_prerequisites(heads, (part.batch for part in parts)),
+        month_first=orders.pop() if len(orders) == 1 else None,
+    )
     return Log(sources, roles, parts, f"from {config.valid}", longest, bad_cells)
 
 

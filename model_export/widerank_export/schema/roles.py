@@ -50,6 +50,8 @@ class Roles:
     """The column that says which rows were shown as one list."""
     date: str | None = None
     """If `time` is two columns joined, the first."""
+    month_first: bool | None = None
+    """As `Spec.month_first`. It is known once the whole log has been read."""
 
     @property
     def label(self) -> str:

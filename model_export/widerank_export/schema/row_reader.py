@@ -50,13 +50,13 @@ class RowReader:
             batches = (batch for source in sources if name in source for batch in source.batches())
             return (rows[name] for batch in batches for rows, _ in expand(batch))
 
-        outcomes = RowFilter(self._heads, self._spec.weight, whole_column, self.bad_cells)
+        row_filter = RowFilter(self._heads, self._spec.weight, whole_column, self.bad_cells)
         for source in sources:
             for batch in source.batches():
                 for rows, _ in self.every_row(batch):
-                    if (usable := outcomes.usable_rows(rows)).length:
+                    if (usable := row_filter.usable_rows(rows)).length:
                         yield usable
-        outcomes.check()
+        row_filter.check()
 
     def _new_list_rows(self, bad_cells: BadCells) -> ListRows:
         return ListRows(self._spec.item_id, self._heads, self.group, bad_cells, self._items)

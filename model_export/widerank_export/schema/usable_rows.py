@@ -16,7 +16,6 @@ from widerank_export.schema.bad_cells import (
     BadCells,
     replace_texts,
 )
-from widerank_export.schema.config import DataConfig
 from widerank_export.schema.heads import parse_head
 from widerank_export.schema.outcomes import (
     BAD_WEIGHT,
@@ -141,17 +140,22 @@ def check_first_labels(cells: Cells, positive: str | None) -> None:
         raise cells.error(labels.bad, labels.problem)
 
 
+def file_clock(batches: list[RawBatch], roles: Roles, time_format: str | None) -> Clock:
+    """The reader of one file's times."""
+    time = roles.time
+    return Clock((batch[time] for batch in batches if time and time in batch), time_format)
+
+
 def timed_rows(
     batches: list[RawBatch],
     roles: Roles,
-    outcomes: RowFilter,
-    config: DataConfig,
+    row_filter: RowFilter,
+    clock: Clock,
     bad_cells: BadCells,
 ) -> Iterator[tuple[RawBatch, Doubles | None]]:
     """One file's rows that have a label, a weight and a time, with their times."""
     time = roles.time if batches and roles.time in batches[0] else None
-    clock = Clock((batch[time] for batch in batches if time), config.time_format)
-    for batch in map(outcomes.usable_rows, batches):
+    for batch in map(row_filter.usable_rows, batches):
         times = None
         if time and batch.length:
             cells = batch[time]

@@ -106,6 +106,8 @@ class Spec(msgspec.Struct, frozen=True):
     """Every head, unless there is only one label. Read `heads`."""
     negatives: int = 0
     """How many were sampled for each row of a log with only positives. Scores are then relative."""
+    month_first: bool | None = None
+    """Whether the log's times had the month before the day, if they could have had either."""
 
     @property
     def heads(self) -> tuple[Head, ...]:
