@@ -28,6 +28,7 @@ from widerank_export.graph.graph import (
     replace,
     row_shape,
     sides,
+    variable_operands,
     weights,
 )
 from widerank_export.graph.layouts import shaped, slice_span, sliced
@@ -54,7 +55,10 @@ class _Rewriter:
 
     def visit(self, node: Node) -> None:
         inherit_sides(node)  # An input may have become one side's piece of a mixed value.
-        if not (_variables(node) and all(map(has_rows, (*_variables(node), *node.outputs)))):
+        if not (
+            variable_operands(node)
+            and all(map(has_rows, (*variable_operands(node), *node.outputs)))
+        ):
             return
         self.build = Builder(self.build.graph, node)
         on_pieces = self._concat, self._slice, self._lookup, self._elementwise
@@ -117,7 +121,7 @@ class _Rewriter:
         products = []
         for group in groups.values():
             values, blocks = zip(*group, strict=True)
-            x = self.build.add("Concat", *values, axis=1) if values[1:] else values[0]
+            x = self.build.concat(values)
             products.append((x, np.vstack(blocks)))
         return products
 
@@ -146,7 +150,7 @@ class _Rewriter:
 
     def _elementwise(self, node: Node) -> Value | None:
         """An elementwise function of a concatenation can be applied to each piece."""
-        x, *others = set(_variables(node))
+        x, *others = set(variable_operands(node))
         if node.op_type not in ELEMENTWISE or others or x not in self.pieces:
             return None
         if row_shape(x) != row_shape(node.outputs[0]):
@@ -166,7 +170,7 @@ class _Rewriter:
         return [self.build.constant(part, None) for part in _cut(whole, self.pieces[x], 1)]
 
     def _sum(self, node: Node) -> Value | None:
-        op, values, output = node.op_type, _variables(node), node.outputs[0]
+        op, values, output = node.op_type, variable_operands(node), node.outputs[0]
         if len(sides(output)) < 2 or op not in ("Add", "Sub", "Mul"):
             return None
         if any(row_shape(value) != row_shape(output) for value in values):
@@ -205,10 +209,6 @@ def add_by_side(build: Builder, terms: Sequence[Value]) -> tuple[Value, list[Val
     mixed = list(filter(is_mixed, terms))
     totals = [reduce(plus, group) for group in (request, item, mixed) if group]
     return reduce(plus, totals) if totals[1:] else build.add("Identity", totals[0]), totals
-
-
-def _variables(node: Node) -> list[Value]:
-    return [value for value in operands(node) if not is_constant(value)]
 
 
 def _cut(whole: Array, pieces: Sequence[Value], axis: int) -> list[Array]:

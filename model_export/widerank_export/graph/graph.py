@@ -4,7 +4,7 @@ Passes change a graph in place and end with `trim`. To keep the original, pass `
 which shares the weights.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import Any, TypeGuard
@@ -86,6 +86,10 @@ def array(constant: Value) -> Array:
 def operands(node: Node) -> list[Value]:
     """A node's inputs, without the optional ones that it omits."""
     return [value for value in node.inputs if value is not None]
+
+
+def variable_operands(node: Node) -> list[Value]:
+    return [value for value in operands(node) if not is_constant(value)]
 
 
 def inputs_of(value: Value, op: str) -> list[Value]:
@@ -197,6 +201,10 @@ class Builder:
         reshaped = self.add("Reshape", x, self.integers(-1, *shape))
         reshaped.type, reshaped.shape = x.type, ir.Shape([None, *shape])
         return reshaped
+
+    def concat(self, values: Sequence[Value]) -> Value:
+        """The values side by side. One value needs no node."""
+        return self.add("Concat", *values, axis=1) if values[1:] else values[0]
 
     def columns(self, x: Value, start: int, stop: int) -> Value:
         return self.add("Slice", x, *map(self.integers, (start, stop, 1)))

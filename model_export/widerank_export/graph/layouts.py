@@ -13,6 +13,7 @@ from widerank_export.graph.graph import (
     is_constant,
     operands,
     row_shape,
+    variable_operands,
 )
 
 RESHAPING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity")
@@ -106,14 +107,14 @@ def _as_slices(build: Builder, node: Node) -> list[Value] | None:
     parts = [sliced(build, x, range(run[0], run[-1] + 1)) for run in runs if len(run)]
     if not parts:
         return None
-    picked = build.add("Concat", *parts, axis=1) if parts[1:] else parts[0]
+    picked = build.concat(parts)
     return [reshaped(build, picked, *row_shape(node.outputs[0]))]
 
 
 def _on_matrices(build: Builder, node: Node) -> Value | None:
     """The same work without axes of length 1, as in [rows, 1, n], which hide it from the passes."""
     op, inputs, shape = node.op_type, operands(node), row_shape(node.outputs[0])
-    variables = [x for x in inputs if not is_constant(x)]
+    variables = variable_operands(node)
     if not all(len(row_shape(x)) > 1 and _is_vector(row_shape(x)) for x in variables):
         return None
     if op == "ReduceSum" and math.prod(shape) == 1:

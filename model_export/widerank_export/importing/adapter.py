@@ -28,7 +28,7 @@ def model_inputs(
             field = encoder.fields[slot.column]
             make = _indices if field.codec.has_vocabulary else _numbers
             parts.append(make(build, wiring, slot, field, tensors[field.input], tensor.dtype))
-        matrix = build.add("Concat", *parts, axis=1) if parts[1:] else parts[0]
+        matrix = build.concat(parts)
         if whole:
             counts = [build.add("Shape", build.columns(x, 0, 1), end=1) for x in tensors.values()]
             rows = build.add("Concat", build.add("Max", *counts), build.integers(1), axis=0)

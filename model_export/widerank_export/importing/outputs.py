@@ -137,7 +137,7 @@ def end_in_logits(graph: Graph, outputs: Sequence[Output], widths: Sequence[int]
             against = build.add("Sub", build.constant(1), score)
             against = against if output.other_class is None else column(scores, output.other_class)
             logits.append(build.add("Sub", log(score), log(against)))
-    joined = build.add("Concat", *logits, axis=1) if logits[1:] else logits[0]
+    joined = build.concat(logits)
     graph.outputs.clear()
     graph.outputs.append(build.finite_or(joined, [output.lowest for output in outputs]))
     graph.outputs[0].dtype = ir.DataType.FLOAT
@@ -200,4 +200,4 @@ def _rebuilt(build: Builder, value: Value, change: Callable[[Value], Value]) -> 
 def _side_by_side(build: Builder, values: Sequence[Value], widths: Sequence[int]) -> Value:
     floats = (build.add("Cast", value, to=ir.DataType.FLOAT) for value in values)
     matrices = list(map(build.reshape, floats, widths))
-    return build.add("Concat", *matrices, axis=1) if matrices[1:] else matrices[0]
+    return build.concat(matrices)

@@ -16,6 +16,7 @@ from widerank_export.graph.graph import (
     operands,
     row_shape,
     sides,
+    variable_operands,
 )
 from widerank_export.graph.tuning.network import differentiable, is_linear
 
@@ -125,7 +126,7 @@ def _carriers(node: Node, units: int) -> list[Value] | None:
     A reshape or a product may hold the units several times over in its last axis.
     """
     op, inputs, shape = node.op_type, operands(node), row_shape(node.outputs[0])
-    variables = [x for x in inputs if not is_constant(x)]
+    variables = variable_operands(node)
     if not shape or shape[-1] % units or not all(map(row_shape, variables)):
         return None
     if op == "Reshape":

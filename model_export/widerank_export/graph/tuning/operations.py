@@ -15,10 +15,10 @@ from torch.nn import functional
 from widerank_export.graph.graph import (
     array,
     has_rows,
-    is_constant,
     is_dense,
     operands,
     row_shape,
+    variable_operands,
 )
 from widerank_export.graph.layouts import RESHAPING, slice_span
 
@@ -54,7 +54,7 @@ _PLAIN: dict[str, Operation] = {
 def operation(node: Node) -> Operation | None:
     """A function of the node's operands, or None if there is none. The graph must be measured."""
     (output, *others), inputs = node.outputs, operands(node)
-    variables = [value for value in inputs if not is_constant(value)]
+    variables = variable_operands(node)
     if others or node.domain or not variables or not all(map(has_rows, (output, *variables))):
         return None
     op, shape, attributes = node.op_type, row_shape(output), node.attributes
