@@ -7,7 +7,7 @@ from tests.support.logs import as_version, coin_flips, decoded, write_app_store_
 from widerank.errors import InputError
 from widerank.features.spec import MISSING, UNKNOWN, Kind, Side
 from widerank.features.values import id_token
-from widerank_export.dataset import matrix, shards, splitting
+from widerank_export.dataset import example_files, matrix, splitting
 from widerank_export.dataset.prepare import prepare
 from widerank_export.dataset.synthetic import app_store_log
 from widerank_export.evaluation.signals import times_of
@@ -74,7 +74,7 @@ def test_one_date_throughout_is_no_reason_to_fail(prepared):
 @pytest.mark.parametrize("instants", [3, 5000])
 def test_rows_stay_whole_and_in_time_order_through_shards(prepared, monkeypatch, instants):
     monkeypatch.setattr(files, "BATCH_ROWS", 300)
-    monkeypatch.setattr(shards, "SHARD_BYTES", 2000)
+    monkeypatch.setattr(example_files, "SHARD_BYTES", 2000)
     monkeypatch.setattr(matrix, "MAPPED_BYTES", 0)
     row, labels = np.arange(1000), coin_flips(1000)
     times = np.random.default_rng(1).integers(instants, size=1000)
