@@ -118,7 +118,10 @@ def _measure(log: Log, name: str, rounds: int, seconds: int) -> list[object]:
     requests = Requests(Traffic(default), _CANDIDATES)
     env = {"ORIGINAL_MODEL": str(log.original(name)), "MATRIX_COLUMNS": log.matrix(name)}
     with ExitStack() as stack:
-        starting = widerank(default), widerank(exact, name="widerank-fp32")
+        starting = (
+            widerank(default, "--no-access-log"),
+            widerank(exact, "--no-access-log", name="widerank-fp32"),
+        )
         peer = fastapi_peer("fastapi-original", env, "on_fastapi_original")
         servers = [stack.enter_context(server) for server in (*starting, peer)]
         bodies = requests.bodies[:_CHECKED_REQUESTS]

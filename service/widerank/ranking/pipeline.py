@@ -119,7 +119,8 @@ class Pipeline:
             predicted = predictions(contract, logits.take(order[:scored], 0))
             shown: list[Any] = predicted.ravel().tolist()
             shown += [None] * (len(order) - len(shown))
-            ranking.items = list(map(Item, map(query.ids.__getitem__, order.tolist()), shown))
+            ids = query.ids
+            ranking.items = list(map(Item, [ids[place] for place in order.tolist()], shown))
         return Result(engine.version, query, self._assembled, logits, order, ranking, by_formula)
 
     def _logits(self) -> Logits:
