@@ -12,7 +12,7 @@ from widerank.errors import InputError
 from widerank.features.spec import Feature, Kind, Side
 from widerank.features.values import BadValueError, number
 from widerank_export.formats.cells import Cells, Origin
-from widerank_export.formats.lists import Lists
+from widerank_export.formats.lists import TokenLists
 from widerank_export.formats.times import Clock
 from widerank_export.schema.outcomes import read_labels
 
@@ -70,7 +70,7 @@ def test_a_cell_is_the_number_that_it_is_in_a_request(texts):
     "text", ["a|7", " a | 7 |", '["a", 7]', "['a', '7']", "['a' '7']", "[a, 7]", '["a",null,7.0]']
 )
 def test_a_list_in_any_spelling(column, text):
-    assert Lists.in_cells(column(text), Feature("x", Kind.MULTI, Side.USER)).values() == [
+    assert TokenLists.in_cells(column(text), Feature("x", Kind.MULTI, Side.USER)).values() == [
         ["a", "7"]
     ]
 

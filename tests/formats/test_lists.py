@@ -13,7 +13,7 @@ from widerank.features.kinds.multi import MultiCodec
 from widerank.features.spec import Feature, Kind, Side
 from widerank.features.values import tokens
 from widerank.features.vocabulary import Vocabulary
-from widerank_export.formats.lists import Lists
+from widerank_export.formats.lists import TokenLists
 from widerank_export.schema.config import FeatureConfig
 
 FEATURE = Feature("x", Kind.MULTI, Side.USER, width=3)
@@ -35,7 +35,7 @@ def columns(draw):
 @settings(derandomize=True, max_examples=100, deadline=None)
 @given(columns())
 def test_a_column_of_lists_means_what_each_does_in_a_request(values):
-    column = Lists.of(pl.Series(values, dtype=pl.String), "|")
+    column = TokenLists.of(pl.Series(values, dtype=pl.String), "|")
     expected = [tokens(value, "|") for value in values]
     assert column.values() == expected
     assert column.codes(CODEC).tolist() == [list(CODEC.one(value)) for value in values]

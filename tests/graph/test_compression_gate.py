@@ -109,7 +109,7 @@ def test_a_mean_at_the_limit_does_not_pass():
 
 
 def test_graphs_that_fail_on_fresh_lists_are_not_served(data, tmp_path, monkeypatch):
-    monkeypatch.setattr(gate.Gate, "judge", lambda *_: gate.Damage(0, 0, 1))
+    monkeypatch.setattr(gate.AccuracyGate, "judge", lambda *_: gate.Damage(0, 0, 1))
     monkeypatch.setattr(quantise, "round_weights", coarsely)
     version = export_version(tmp_path, Network(), (), data, model="own", precision="auto", seed=0)
     assert [trial.passed for trial in version.manifest.trials] == [True, False] * 2

@@ -12,7 +12,7 @@ from tests.support.graphs import new_graph, rewrite
 from widerank.features.contract import Rows
 from widerank.features.spec import Side
 from widerank.runtime.graphs import Graphs
-from widerank_export.graph.compress.cost import Plan
+from widerank_export.graph.compress.cost import CutPlan
 from widerank_export.graph.compress.cuts import Cuttable, Cutter
 from widerank_export.graph.distribute import distribute
 from widerank_export.graph.export import write_exact
@@ -46,7 +46,7 @@ class RandomRows:
     def candidates(self, _, count):
         return self.logged(None, count).on(Side.ITEM)
 
-    def odd(self, rows):
+    def perturbed(self, rows):
         return rows
 
 
@@ -103,14 +103,14 @@ def test_a_rank_that_the_logit_does_not_need_is_cut(tmp_path):
     case = perceptron(tmp_path, layer(72, 192), second)
     plan = case.cutter.plan(1e-6)
     assert list(plan.ranks.values()) == [16]
-    assert case.error(case.cut(Plan(ranks=plan.ranks))) < 1e-4
+    assert case.error(case.cut(CutPlan(ranks=plan.ranks))) < 1e-4
 
 
 @pytest.mark.parametrize("activation", ["Relu", "Gelu", "Tanh"])
 def test_a_shortcut_does_the_work_of_many_units(tmp_path, activation):
     case = perceptron(tmp_path, layer(72, 128), layer(128, 32), activation)
     first = case.whole.layers[0]
-    plain, short = (Plan({first: 32}, frozenset(chosen)) for chosen in ([], [first]))
+    plain, short = (CutPlan({first: 32}, frozenset(chosen)) for chosen in ([], [first]))
     assert case.error(case.cut(short)) < 0.75 * case.error(case.cut(plain))
     measured = case.whole.network_of(case.cut(short)).error(case.batch)
     assert 0.5 < (measured / case.cutter.error(short)) ** 0.5 < 1.3
@@ -163,7 +163,7 @@ def test_a_cross_layer_is_cut_by_rank_from_one_sided_inputs(tmp_path):
     case = Case(tmp_path, graph)
     assert not any(map(is_mixed, case.whole.network.inputs))
     (node,) = case.whole.dense
-    low, high = (case.error(case.cut(Plan(ranks={node: rank}))) for rank in (16, 80))
+    low, high = (case.error(case.cut(CutPlan(ranks={node: rank}))) for rank in (16, 80))
     assert high < 0.3 * low
 
 
@@ -178,7 +178,7 @@ def test_any_kind_of_layer_is_cut_and_gains_from_fine_tuning(tmp_path, kind, uni
     assert [found.units for found in case.whole.layers] == units
     assert case.whole.network.error(case.batch) < 1e-8  # Torch computes what onnxruntime does.
 
-    cut = case.cut(Plan({found: found.units * 2 // 3 for found in case.whole.layers}))
+    cut = case.cut(CutPlan({found: found.units * 2 // 3 for found in case.whole.layers}))
     before = case.error(cut)
     tune(lambda: case.whole.network_of(cut), case.batch, 60)
     assert 0 < case.error(cut) < 0.97 * before

@@ -7,7 +7,7 @@ from widerank.features.spec import Side
 from widerank.runtime.graphs import Graphs
 from widerank_export.graph.distribute import distribute
 from widerank_export.graph.files import GraphFolder
-from widerank_export.graph.lists import Lists
+from widerank_export.graph.lists import CandidateLists
 from widerank_export.graph.separate import separate
 from widerank_export.graph.split import write_split
 
@@ -55,7 +55,9 @@ def test_two_cross_layers_become_one_dot_product(tmp_path, rank, length):
 def test_lists_from_a_pool_score_as_their_rows_do(tmp_path, varying):
     graphs, _ = two_cross_layers(GraphFolder(tmp_path), None)
     picks = np.array([[299, 0, 7], [7, 280, 1]], np.int32)
-    logits = Lists(ROWS.take(slice(2)).replaced(ROWS.on(varying)), varying, picks).logits(graphs)
+    logits = CandidateLists(ROWS.take(slice(2)).replaced(ROWS.on(varying)), varying, picks).logits(
+        graphs
+    )
 
     asking = ROWS.take(np.array([0, 0, 0, 1, 1, 1]))
     rows = asking.replaced(ROWS.take(picks.ravel()).on(varying))

@@ -23,7 +23,7 @@ _PLAIN_PARTS = {'"': r'"[^"\\\x00-\x1f]*"', "'": r"'[^'\\]*'", "": "(?:0|-?[1-9]
 
 
 @dataclass(frozen=True)
-class Lists:
+class TokenLists:
     """List `owners[i]` holds `tokens[members[i]]`. Lists and their members keep their order."""
 
     tokens: list[str]

@@ -55,10 +55,8 @@ class _Rewriter:
 
     def visit(self, node: Node) -> None:
         inherit_sides(node)  # An input may have become one side's piece of a mixed value.
-        if not (
-            variable_operands(node)
-            and all(map(has_rows, (*variable_operands(node), *node.outputs)))
-        ):
+        variables = variable_operands(node)
+        if not (variables and all(map(has_rows, (*variables, *node.outputs)))):
             return
         self.build = Builder(self.build.graph, node)
         on_pieces = self._concat, self._slice, self._lookup, self._elementwise

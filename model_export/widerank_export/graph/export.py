@@ -23,7 +23,7 @@ from widerank.runtime.sessions import Session
 from widerank_export.dataset.prepare import Prepared
 from widerank_export.graph.activations import shorten_activations
 from widerank_export.graph.attention import share_history
-from widerank_export.graph.compress.gate import Gate
+from widerank_export.graph.compress.gate import AccuracyGate
 from widerank_export.graph.compress.search import compress
 from widerank_export.graph.distribute import distribute
 from widerank_export.graph.files import GraphFolder
@@ -112,8 +112,8 @@ def export_version(
     else:
         graph = network.export(files, rows)
 
-    def new_gate() -> Gate:
-        return Gate(sampler, crosses, Graphs(files.path, "fp32"), contract, labelled)
+    def new_gate() -> AccuracyGate:
+        return AccuracyGate(sampler, crosses, Graphs(files.path, "fp32"), contract, labelled)
 
     trials = [] if precision == "fp32" else compress(files, graph, sampler, new_gate)
     int8 = bool(trials) and (trials[-1].passed or precision == "int8")

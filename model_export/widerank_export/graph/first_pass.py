@@ -76,7 +76,7 @@ def _lookups(graph: Graph, varying: Side) -> list[Value]:
             cheap.update(node.outputs)
         else:
             found |= {x for x in values if x in cheap and has_rows(x) and x.dtype is DataType.FLOAT}
-    # A sequence's items count only through what sums them up, or they would swamp the rest.
+    # Use only a sequence's pooled vector. Its items' vectors would outnumber the other inputs.
     lists = {value for value in found if len(row_shape(value)) > 1 and _reads_sequences(value)}
     found -= lists
     means = []

@@ -87,7 +87,7 @@ def _dot_product(build: Builder, node: Node) -> Value | None:
 
 
 def _one_column(build: Builder, node: Node) -> Value | None:
-    """A constant on the right is padded to 16 columns. On the left, it is used as it is."""
+    """Transposes a one-unit layer, since onnxruntime pads a right operand to 16 columns."""
     if is_dense(node):
         weight, bias = weights(node)
     elif node.op_type == "MatMul" and is_constant(operands(node)[1]):

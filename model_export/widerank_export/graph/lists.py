@@ -12,7 +12,7 @@ from widerank.runtime.graphs import Graphs
 
 
 @dataclass(frozen=True)
-class Lists:
+class CandidateLists:
     rows: Rows
     """On the `varying` side, the pool of candidates. On the other sides, a row for each request."""
     varying: Side

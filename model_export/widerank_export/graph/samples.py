@@ -6,12 +6,12 @@ from widerank.features.contract import CODES, Rows, Tensors, take
 from widerank.features.spec import FIRST_KNOWN, MISSING, UNKNOWN, Side
 from widerank_export.dataset.examples import Examples
 from widerank_export.dataset.prepare import Prepared
-from widerank_export.graph.lists import Lists, of_candidates
+from widerank_export.graph.lists import CandidateLists, of_candidates
 
 _LISTS = 300  # With 100, chance moves the share of top 10s kept by half a point.
 _LIST_LENGTH = 500
 _POOL = 5_000
-_ODD_SHARE = 0.15
+_PERTURBED_SHARE = 0.15
 
 
 class Sampler:
@@ -34,12 +34,12 @@ class Sampler:
                 tensors[name][::2] = rows
         return tensors
 
-    def odd(self, rows: Rows) -> Rows:
+    def perturbed(self, rows: Rows) -> Rows:
         """The same rows with many ids unknown, and some values unknown, missing or extreme."""
         rows, spec = rows.map(np.copy), self.data.encoder.spec
         for name, field in self.data.encoder.all_fields.items():
             codes = field.of(rows)
-            share = 0.5 if name in (spec.user_id, spec.item_id) else _ODD_SHARE
+            share = 0.5 if name in (spec.user_id, spec.item_id) else _PERTURBED_SHARE
             hit = self.random.random(len(codes)) < share
             codes[hit] = MISSING
             if field.codec.encoding == CODES:
@@ -49,16 +49,16 @@ class Sampler:
         return rows
 
     def calibration(self, count: int) -> Rows:
-        """Equal parts of logged rows, logged requests with random candidates, and `odd` rows."""
+        """Equal parts of logged rows, requests with random candidates, and `perturbed` rows."""
         train, third = self.data.train, count // 3
 
         def unshown() -> Rows:
             return self.logged(train, third).replaced(self.candidates(train, third))
 
-        parts = (self.logged(train, third), unshown(), self.odd(unshown()))
+        parts = (self.logged(train, third), unshown(), self.perturbed(unshown()))
         return Rows.concatenate(parts)
 
-    def lists(self, valid: Examples, count: int = _LISTS) -> Lists:
+    def lists(self, valid: Examples, count: int = _LISTS) -> CandidateLists:
         """Validation requests, each with its own distinct candidates."""
         requests = self.logged(valid, count)
         drawn = self.candidates(valid, 2 * _POOL)
@@ -72,4 +72,4 @@ class Sampler:
         distinct = self.random.permutation(np.unique(bits, return_index=True, axis=0)[1])[:_POOL]
         picks = [self.random.permutation(len(distinct))[:_LIST_LENGTH] for _ in range(count)]
         pool = take(drawn, distinct)
-        return Lists(requests.replaced(pool), self.varying, np.array(picks, np.int32))
+        return CandidateLists(requests.replaced(pool), self.varying, np.array(picks, np.int32))

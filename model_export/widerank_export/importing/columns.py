@@ -12,8 +12,8 @@ from widerank.features.values import number
 from widerank.features.vocabulary import Vocabulary
 from widerank_export.dataset.kinds import COLUMNS
 from widerank_export.formats.cells import Cells
-from widerank_export.importing.lookups import Lookup
-from widerank_export.importing.matching import Layout, Slot
+from widerank_export.importing.lookups import TableLookup
+from widerank_export.importing.matching import InputLayout, Slot
 from widerank_export.importing.options import ImportOptions
 from widerank_export.importing.sample_files import SampleFiles
 from widerank_export.importing.vocabularies import Indices, read_vocabularies
@@ -22,7 +22,7 @@ _LEAST_KNOWN = 0.1
 
 
 @dataclass(frozen=True)
-class Column:
+class InputColumn:
     feature: Feature
     note: str
     """How it is read, in words."""
@@ -31,8 +31,11 @@ class Column:
 
 
 def plan_columns(
-    files: SampleFiles, layout: Layout, lookups: Mapping[str, Lookup], options: ImportOptions
-) -> dict[str, Column]:
+    files: SampleFiles,
+    layout: InputLayout,
+    lookups: Mapping[str, TableLookup],
+    options: ImportOptions,
+) -> dict[str, InputColumn]:
     ids = files.log.roles.ids.values()
     vocabularies = read_vocabularies(options.vocabularies, files.columns, ids)
     # A history shares the item id's table, and so its vocabulary.
@@ -58,10 +61,10 @@ def plan_columns(
 def _indexed(
     slot: Slot,
     files: SampleFiles,
-    lookup: Lookup | None,
+    lookup: TableLookup | None,
     indices: Indices | None,
     options: ImportOptions,
-) -> Column:
+) -> InputColumn:
     feature = files.feature(slot.column, Kind.PADDED_LIST if slot.is_list else Kind.CATEGORY)
     feature = msgspec.structs.replace(feature, width=slot.width)
     counts: Counter[str] = Counter()
@@ -73,19 +76,19 @@ def _indexed(
     if indices is None:
         assert lookup
         note = f"{listed}an index from {lookup.rows.start} to {lookup.rows.stop - 1:,}"
-        return Column(feature, note, _passed_through(feature, counts, lookup.rows, options))
+        return InputColumn(feature, note, _passed_through(feature, counts, lookup.rows, options))
     known = sum(count for text, count in counts.items() if text in indices) / (counts.total() or 1)
     if counts and known < _LEAST_KNOWN:
-        stranger = next(text for text in counts if text not in indices)
+        unlisted = next(text for text in counts if text not in indices)
         raise InputError(
             f"only {known:.0%} of the values of {quoted(slot.column)} are in its vocabulary, which "
-            f"has {quoted(next(iter(indices), None))} but not {quoted(stranger)}; give the raw "
+            f"has {quoted(next(iter(indices), None))} but not {quoted(unlisted)}; give the raw "
             "values in the sample, or correct --vocabularies"
         )
     note = f"{listed}in a vocabulary of {len(indices):,}"
     if counts and known < 0.9995:
         note += f"; {1 - known:.1%} unknown"
-    return Column(feature, note, indices)
+    return InputColumn(feature, note, indices)
 
 
 def _check_range(slot: Slot, rows: range, indices: Indices, options: ImportOptions) -> None:
@@ -107,16 +110,16 @@ def _passed_through(
     indices = {str(index): index for index in rows}
     if feature.kind is Kind.PADDED_LIST:
         indices[str(options.pad_index)] = options.pad_index
-    if stranger := next((text for text in counts if text not in indices), None):
+    if unlisted := next((text for text in counts if text not in indices), None):
         raise InputError(
             f"the model's table for {quoted(feature.name)} takes the indices {rows.start} to "
-            f"{rows.stop - 1}, but the sample has {quoted(stranger)}; give the column's vocabulary "
+            f"{rows.stop - 1}, but the sample has {quoted(unlisted)}; give the column's vocabulary "
             "with --vocabularies"
         )
     return indices
 
 
-def _raw(slot: Slot, files: SampleFiles, whole: bool) -> Column:
+def _raw(slot: Slot, files: SampleFiles, whole: bool) -> InputColumn:
     kind = Kind.RAW_VECTOR if slot.is_list else Kind.RAW_INTEGER if whole else Kind.RAW_NUMBER
     feature = files.feature(slot.column, kind)
     feature = msgspec.structs.replace(feature, width=slot.width + 1)
@@ -124,14 +127,16 @@ def _raw(slot: Slot, files: SampleFiles, whole: bool) -> Column:
     values = COLUMNS[kind].values(cells, feature)
     numbers = sorted(value for value in values if isinstance(value, int | float))
     usual = tuple(float(numbers[len(numbers) * i // 6]) for i in range(1, 6)) if numbers else ()
-    return Column(msgspec.structs.replace(feature, edges=usual), "as it is")
+    return InputColumn(msgspec.structs.replace(feature, edges=usual), "as it is")
 
 
-def as_id(name: str, column: Column | None, files: SampleFiles, known: Vocabulary) -> Column:
+def as_id(
+    name: str, column: InputColumn | None, files: SampleFiles, known: Vocabulary
+) -> InputColumn:
     """An id is a category, so that its table can be found, even if the model reads no table."""
     feature = files.feature(name, Kind.CATEGORY)
     if column is None:
-        return Column(
+        return InputColumn(
             feature, "not an input: it finds the other features", dict.fromkeys(known.tokens, 0)
         )
     if column.indices is not None:

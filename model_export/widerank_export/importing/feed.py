@@ -11,8 +11,8 @@ import numpy as np
 
 from widerank.features.contract import Array, Tensors
 from widerank.features.values import Value
-from widerank_export.importing.columns import Column
-from widerank_export.importing.matching import Layout, Slot
+from widerank_export.importing.columns import InputColumn
+from widerank_export.importing.matching import InputLayout, Slot
 from widerank_export.importing.options import ImportOptions
 
 
@@ -20,8 +20,8 @@ from widerank_export.importing.options import ImportOptions
 class Wiring:
     """All that decides how raw values become the model's inputs."""
 
-    layout: Layout
-    columns: dict[str, Column]
+    layout: InputLayout
+    columns: dict[str, InputColumn]
     options: ImportOptions
     missing_number: float
     """NaN for a model that knows what that means, and otherwise 0."""

@@ -25,15 +25,15 @@ from widerank_export.importing.matching import match
 from widerank_export.importing.model_file import ModelFile
 from widerank_export.importing.options import ImportOptions
 from widerank_export.importing.outputs import end_in_logits, output_sources, read_outputs
-from widerank_export.importing.sample import Tables, checked_rows, prepared
+from widerank_export.importing.sample import SampleTables, checked_rows, prepared
 from widerank_export.importing.sample_files import SampleFiles
-from widerank_export.importing.work import describe_speed, describe_split
+from widerank_export.importing.speed import describe_speed, describe_split
 
 _KNOWS_NAN = ("TreeEnsemble", "IsNaN", "Imputer")
 
 
 class ImportedModel:
-    """Making one checks all that can be checked on the original alone."""
+    """The constructor makes every check that needs only the original model."""
 
     def __init__(
         self, model: ModelFile, files: SampleFiles, options: ImportOptions, scratch: Path
@@ -45,7 +45,7 @@ class ImportedModel:
 
         layout = match(model.inputs, options.inputs, files.columns, length)
         lookups = find_lookups(model.model, layout, probes)
-        tables = Tables.gather(files, plan_columns(files, layout, lookups, options))
+        tables = SampleTables.gather(files, plan_columns(files, layout, lookups, options))
         knows_nan = any(x.op_type.startswith(_KNOWS_NAN) for x in model.model.graph.all_nodes())
         self.wiring = Wiring(layout, tables.columns, options, np.nan if knows_nan else 0)
 

@@ -12,7 +12,7 @@ from widerank.features.spec import Side
 from widerank_export.graph.files import GraphFolder
 from widerank_export.graph.graph import Builder, operands, sides
 from widerank_export.graph.trace import from_model
-from widerank_export.importing.matching import Layout
+from widerank_export.importing.matching import InputLayout
 
 MOVING = {
     *("Cast", "Concat", "Expand", "Flatten", "Gather", "Identity", "Reshape", "Slice", "Split"),
@@ -22,13 +22,15 @@ MOVING = {
 
 
 @dataclass(frozen=True)
-class Lookup:
+class TableLookup:
     rows: range
     """The indices that are the column's own in every table that it reads."""
     tables: frozenset[str]
 
 
-def find_lookups(model: ir.Model, layout: Layout, folder: GraphFolder) -> dict[str, Lookup]:
+def find_lookups(
+    model: ir.Model, layout: InputLayout, folder: GraphFolder
+) -> dict[str, TableLookup]:
     """By column. Several columns may share one table, each from an offset of its own.
 
     The graph is run on zeros, which gives the offsets, and then on a different number in each
@@ -47,7 +49,7 @@ def find_lookups(model: ir.Model, layout: Layout, folder: GraphFolder) -> dict[s
     zeros, seen = folder.run(
         graph, [*direct.values(), *sizes.values()], marked.map(np.zeros_like), marked
     )
-    found: dict[str, Lookup] = {}
+    found: dict[str, TableLookup] = {}
     for node, index in direct.items():
         offsets, size = zeros[index].ravel(), zeros[sizes[node]].item()
         for mark, offset in {*zip(seen[index].ravel() - offsets, offsets.tolist(), strict=True)}:
@@ -57,7 +59,7 @@ def find_lookups(model: ir.Model, layout: Layout, folder: GraphFolder) -> dict[s
                 if other := found.get(columns[mark - 1]):
                     start, stop = max(start, other.rows.start), min(stop, other.rows.stop)
                     tables |= other.tables
-                found[columns[mark - 1]] = Lookup(range(start, stop), tables)
+                found[columns[mark - 1]] = TableLookup(range(start, stop), tables)
     return found
 
 

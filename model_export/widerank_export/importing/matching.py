@@ -18,7 +18,7 @@ class Slot:
     is_list: bool
 
 
-Layout = dict[ModelInput, list[Slot]]
+InputLayout = dict[ModelInput, list[Slot]]
 """For each input, what fills a row of it, from left to right."""
 
 
@@ -40,7 +40,7 @@ def match(
     given: Sequence[str],
     columns: Mapping[str, str],
     longest: Callable[[str], int | None],
-) -> Layout:
+) -> InputLayout:
     """`given` is `--inputs`, and `columns` has the sample's spellings by folded name.
 
     `longest` gives a list column's length, and None for any other column.
@@ -57,7 +57,7 @@ def match(
                 f"the sample has no column {quoted(name)}, which --inputs names; "
                 f"it has {_listed(columns)}"
             )
-    layout: Layout = {}
+    layout: InputLayout = {}
     for place, tensor in enumerate(inputs):
         slots: list[Slot] = []
         width, is_last = tensor.width, place == len(inputs) - 1
@@ -97,9 +97,8 @@ def _unmatched(
 ) -> InputError:
     remedy = "add that column, or name the columns of all the inputs, in order, with --inputs"
     if len(inputs) == 1 and tensor.width != 1:
-        remedy = f"name its {tensor.width or ''} columns, in order, with --inputs".replace(
-            "  ", " "
-        )
+        columns_wanted = f"{tensor.width} columns" if tensor.width else "columns"
+        remedy = f"name its {columns_wanted}, in order, with --inputs"
     return InputError(
         f"the model's input {quoted(tensor.name)} is not a column of the sample, which has "
         f"{_listed(columns)}; {remedy}"

@@ -1,4 +1,4 @@
-"""Reads an ONNX file that nobody has vouched for, and runs it as it is."""
+"""Reads an untrusted ONNX file, and runs it as it is."""
 
 import logging
 import math

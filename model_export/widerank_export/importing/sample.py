@@ -16,22 +16,22 @@ from widerank_export.dataset.last_seen import Calendar
 from widerank_export.dataset.prepare import Prepared
 from widerank_export.dataset.tables import TableDraft, cell_values, gather_ids
 from widerank_export.formats.cells import RawBatch
-from widerank_export.importing.columns import Column, as_id
+from widerank_export.importing.columns import InputColumn, as_id
 from widerank_export.importing.sample_files import SampleFiles
 
 _CHECKED_ROWS = 10_000
 
 
 @dataclass(frozen=True)
-class Tables:
+class SampleTables:
     """The users and items: those of the sample and its tables, and all that the model knows."""
 
-    columns: dict[str, Column]
+    columns: dict[str, InputColumn]
     """With the ids, even if the model does not read them."""
     drafts: dict[Side, TableDraft]
 
     @classmethod
-    def gather(cls, files: SampleFiles, columns: dict[str, Column]) -> "Tables":
+    def gather(cls, files: SampleFiles, columns: dict[str, InputColumn]) -> "SampleTables":
         log, columns, drafts = files.log, dict(columns), {}
         for side, name in log.roles.ids.items():
             file = files.tables.get(side)
@@ -66,7 +66,9 @@ def checked_rows(files: SampleFiles) -> list[RawBatch]:
     return [batch for batch in batches if batch.length]
 
 
-def prepared(files: SampleFiles, tables: Tables, heads: Sequence[Head], scratch: Path) -> Prepared:
+def prepared(
+    files: SampleFiles, tables: SampleTables, heads: Sequence[Head], scratch: Path
+) -> Prepared:
     log, columns = files.log, tables.columns
     taken = {*map(fold, columns), *(fold(head.name) for head in heads)}
     unused = {name: "not an input" for key, name in files.columns.items() if key not in taken}

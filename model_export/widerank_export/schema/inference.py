@@ -11,7 +11,7 @@ from widerank.errors import InputError, quoted
 from widerank.features.spec import SIGNAL_PREFIX, Feature, Kind, Side, Spec, fold
 from widerank.features.values import token
 from widerank_export.formats.cells import Cells
-from widerank_export.formats.lists import Lists, split_cells
+from widerank_export.formats.lists import TokenLists, split_cells
 from widerank_export.formats.table_file import TableFile
 from widerank_export.schema.added_columns import PREFIX
 from widerank_export.schema.codes import are_codes
@@ -190,7 +190,7 @@ def _guess_in_log(name: str, sample: Sample, given: FeatureConfig) -> tuple[Side
             guess = KindGuess()
     elif (given.kind or guess.kind) is Kind.MULTI and not (given.side or guess.objection):
         # A list is a set, so an item whose tags come in another order has not changed.
-        lists = Lists.of_parts(split_cells(cells, given.separator or guess.separator))
+        lists = TokenLists.of_parts(split_cells(cells, given.separator or guess.separator))
         values[present] = lists.set_numbers()[cells.index]
         side = infer_side(values, sample.repeats)
     objection = _useless(cells, sample.whole(name)) or guess.objection

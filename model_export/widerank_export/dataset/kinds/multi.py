@@ -17,7 +17,7 @@ from widerank.features.values import Value, tokens
 from widerank_export.dataset.kinds.category import with_vocabulary
 from widerank_export.dataset.kinds.columns import Columns, FittedFeature, TrainingValues
 from widerank_export.formats.cells import Cells, Integers
-from widerank_export.formats.lists import Lists, list_batches
+from widerank_export.formats.lists import TokenLists, list_batches
 from widerank_export.schema.config import DataConfig
 
 _HEADROOM = 1.25
@@ -38,28 +38,28 @@ class MultiColumns(Columns):
         return with_vocabulary(replace(feature, width=width), counts, config, values)
 
     def values(self, cells: Cells, feature: Feature) -> Sequence[Value]:
-        return [parts or None for parts in Lists.in_cells(cells, feature).values()]
+        return [parts or None for parts in TokenLists.in_cells(cells, feature).values()]
 
     def convert(self, value: Value, feature: Feature) -> Value:
         return tokens(value, feature.separator) or None
 
     def count_tokens(self, cells: Cells, feature: Feature) -> Counter[str]:
-        lists = Lists.in_cells(cells, feature)
+        lists = TokenLists.in_cells(cells, feature)
         rows, _ = lists.tally(cells.counts())
         return Counter(dict(zip(lists.tokens, rows.tolist(), strict=True)))
 
     def encode_cells(self, cells: Cells, codec: Codec) -> Array:
-        return Lists.in_cells(cells, codec.feature).codes(cast(MultiCodec, codec))
+        return TokenLists.in_cells(cells, codec.feature).codes(cast(MultiCodec, codec))
 
     def encode_values(self, values: list[Value], codec: Codec) -> Array:
         codes = np.empty((len(values), codec.feature.width), np.int32)
         for rows in list_batches(len(values)):
-            codes[rows] = Lists.in_table(values[rows]).codes(cast(MultiCodec, codec))
+            codes[rows] = TokenLists.in_table(values[rows]).codes(cast(MultiCodec, codec))
         return codes
 
 
-def _lists(feature: Feature, values: TrainingValues) -> Iterator[tuple[Lists, Integers]]:
+def _lists(feature: Feature, values: TrainingValues) -> Iterator[tuple[TokenLists, Integers]]:
     for cells in values.logged():
-        yield Lists.in_cells(cells, feature), cells.counts()
+        yield TokenLists.in_cells(cells, feature), cells.counts()
     for rows in list_batches(len(values.tabled)):
-        yield Lists.in_table(values.tabled[rows]), values.uses[rows]
+        yield TokenLists.in_table(values.tabled[rows]), values.uses[rows]

@@ -11,7 +11,7 @@ from widerank.features.values import Value, id_token, tokens
 from widerank_export.dataset.kinds.columns import FittedFeature, TrainingValues
 from widerank_export.dataset.kinds.multi import MultiColumns
 from widerank_export.formats.cells import Cells
-from widerank_export.formats.lists import Lists, list_batches
+from widerank_export.formats.lists import TokenLists, list_batches
 from widerank_export.schema.config import DataConfig
 
 _LONGEST = 50
@@ -29,16 +29,16 @@ class SequenceColumns(MultiColumns):
         return FittedFeature(replace(feature, width=width), None, distinct)
 
     def encode_cells(self, cells: Cells, codec: Codec) -> Array:
-        return _latest(Lists.in_cells(cells, codec.feature), codec)
+        return _latest(TokenLists.in_cells(cells, codec.feature), codec)
 
     def encode_values(self, values: list[Value], codec: Codec) -> Array:
         codes = np.empty((len(values), codec.feature.width), np.int32)
         for rows in list_batches(len(values)):
-            codes[rows] = _latest(Lists.in_table(values[rows]), codec)
+            codes[rows] = _latest(TokenLists.in_table(values[rows]), codec)
         return codes
 
 
-def _latest(lists: Lists, codec: Codec) -> Array:
+def _latest(lists: TokenLists, codec: Codec) -> Array:
     codes = codec.vocabulary.codes(lists.tokens, id_token)[lists.members]
     owners, codes = lists.owners[codes >= FIRST_KNOWN], codes[codes >= FIRST_KNOWN]
     places = owners.searchsorted(owners, "right") - 1 - np.arange(len(owners))

@@ -38,8 +38,8 @@ _INLINE_SHARE = 0.1  # Of requests, those whose items are computed on demand.
 
 
 @dataclass(frozen=True)
-class Plan:
-    """What is in none of these stays whole."""
+class CutPlan:
+    """The units that each layer keeps, and each node's rank. What is not listed is not cut."""
 
     widths: dict[Layer, int] = field(default_factory=dict)
     shortcuts: frozenset[Layer] = frozenset()
@@ -91,7 +91,7 @@ class Cost:
                 values = rows * prod(row_shape(output)) * _SLOWER.get(node.op_type, 1)
                 self._others[layer_of.get(output)] += _VALUE * values
 
-    def __call__(self, plan: Plan) -> float:
+    def __call__(self, plan: CutPlan) -> float:
         total = sum(
             time * (plan.widths[layer] / layer.units if layer in plan.widths else 1)
             for layer, time in self._others.items()
@@ -104,7 +104,7 @@ class Cost:
                 total += linear.time(inputs, outputs)
         return total + sum(self._shortcut(layer, plan) for layer in plan.shortcuts)
 
-    def _shortcut(self, layer: Layer, plan: Plan) -> float:
+    def _shortcut(self, layer: Layer, plan: CutPlan) -> float:
         """It cannot start at another hidden layer, which would then have two readers."""
         (reader,), total = layer.consumers, 0.0
         outputs = plan.ranks.get(reader) or self._shape(reader, plan)[1]
@@ -116,7 +116,7 @@ class Cost:
             total += _NODE + _CANDIDATES * _VALUE * 2 * outputs
         return total
 
-    def _shape(self, node: Node, plan: Plan) -> list[int]:
+    def _shape(self, node: Node, plan: CutPlan) -> list[int]:
         linear = self._linear[node]
         sizes = zip(linear.layers, linear.shape, strict=True)
         return [plan.widths.get(layer, size) if layer else size for layer, size in sizes]

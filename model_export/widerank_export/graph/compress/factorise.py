@@ -6,7 +6,7 @@ from onnx_ir import Node
 from widerank.features.contract import Array
 from widerank_export.graph.compress.cost import BLOCK
 from widerank_export.graph.graph import Builder, operands, set_weights, weights
-from widerank_export.graph.tuning.network import Sample
+from widerank_export.graph.tuning.network import Activations
 
 _HIGHEST_RANK = 192
 
@@ -14,7 +14,7 @@ _HIGHEST_RANK = 192
 class Spectrum:
     """A dense node's SVD, weighted by how its inputs vary and by how much its outputs matter."""
 
-    def __init__(self, node: Node, sample: Sample) -> None:
+    def __init__(self, node: Node, sample: Activations) -> None:
         weight = weights(node)[0].astype(np.float64)
         self._mean, covariance = (x.numpy() for x in sample.moments(node))
         after = _root(sample.influences[node.outputs[0]].numpy())
@@ -27,7 +27,7 @@ class Spectrum:
         missing = energies[::-1].cumsum()[::-1]
         ranks = range(BLOCK, min(*weight.shape, _HIGHEST_RANK + 1), BLOCK)
         self.errors = {rank: float(missing[rank]) for rank in ranks}
-        """By rank, what cutting to it adds to `Batch.error`."""
+        """By rank, what cutting to it adds to `BlockBatch.error`."""
 
     def cut(self, node: Node, rank: int) -> None:
         """`node` becomes the second of the two."""

@@ -9,7 +9,7 @@ from widerank.features.contract import Array, Contract, Rows
 from widerank.features.crosses import Cross, cross_logits
 from widerank.ranking.heads import predictions, probabilities
 from widerank.runtime.graphs import Graphs
-from widerank_export.graph.lists import Lists, top_10_shares
+from widerank_export.graph.lists import CandidateLists, top_10_shares
 from widerank_export.graph.samples import Sampler
 from widerank_export.metrics import auc
 
@@ -45,7 +45,7 @@ class Damage:
         return max(missed, lost, self.rate_shift / MOST_RATE_SHIFT)
 
 
-class Gate:
+class AccuracyGate:
     """Each limit must hold for every head on validation rows, again with unknown ids and extreme
     numbers, and again with no feedback."""
 
@@ -67,7 +67,7 @@ class Gate:
             for head, column in enumerate(columns)
             if contract.heads[head] not in contract.amounts and (head == 0 or _is_common(column))
         }
-        cases = [rows, sampler.odd(rows), *([frozen.rows(latest)] if frozen else [])]
+        cases = [rows, sampler.perturbed(rows), *([frozen.rows(latest)] if frozen else [])]
         self._rows = [_RowsCase(case, labels, crosses, exact, contract) for case in cases]
         self._lists = self._new_lists(_LISTS)
 
@@ -87,7 +87,7 @@ class Gate:
     def _new_lists(self, count: int) -> list["_ListsCase"]:
         sampler, frozen = self._sampler, self._sampler.data.without_feedback
         lists = sampler.lists(sampler.data.valid, count)
-        cases = [lists, replace(lists, rows=sampler.odd(lists.rows))]
+        cases = [lists, replace(lists, rows=sampler.perturbed(lists.rows))]
         cases += [sampler.lists(frozen, count)] if frozen else []
         return [_ListsCase(case, self._crosses, self._exact) for case in cases]
 
@@ -104,7 +104,7 @@ def _is_common(labels: Array) -> bool:
 
 
 class _ListsCase:
-    def __init__(self, lists: Lists, crosses: Sequence[Cross], exact: Graphs) -> None:
+    def __init__(self, lists: CandidateLists, crosses: Sequence[Cross], exact: Graphs) -> None:
         self._lists, self._crossed = lists, lists.cross_logits(crosses)
         self._exact = self._crossed + lists.logits(exact)
 

@@ -8,24 +8,24 @@ from widerank_export.graph.compress.cost import BLOCK
 from widerank_export.graph.compress.layers import Layer
 from widerank_export.graph.distribute import add_by_side
 from widerank_export.graph.graph import Builder, array, is_dense, operands, replace, weights
-from widerank_export.graph.tuning.network import Sample, moments
+from widerank_export.graph.tuning.network import Activations, moments
 
 _RIDGE = 1e-4
 _MOST_WITHOUT_SHORTCUT = 512
 
 
-class Ranking:
+class UnitOrder:
     """A layer's units, from the most useful to the least.
 
     A removed unit is replaced by its least-squares fit on the kept ones.
     """
 
-    def __init__(self, layer: Layer, sample: Sample) -> None:
+    def __init__(self, layer: Layer, sample: Activations) -> None:
         self._moments = [[x.numpy() for x in sample.moments(node)] for node in layer.consumers]
         most = _MOST_WITHOUT_SHORTCUT if layer.before_activation else layer.units
         covariance = np.mean([covariance for _, covariance in self._moments], 0)
         self._order, self.missing = _by_usefulness(covariance, _influence(layer, sample), most)
-        """By the number of units kept, what removing the others adds to `Batch.error`."""
+        """By the number of units kept, what removing the others adds to `BlockBatch.error`."""
 
     def cut(self, layer: Layer, width: int) -> None:
         kept = np.sort(self._order[:width])
@@ -40,7 +40,7 @@ class Ranking:
         layer.keep(kept)
 
 
-class ShortcutRanking:
+class ShortcutUnitOrder:
     """The same for a layer that has a `before_activation`, with its linear part set aside.
 
     About half of what a ReLU gives is a linear function of its input. That part of all the units
@@ -49,7 +49,7 @@ class ShortcutRanking:
     rounding them does less harm.
     """
 
-    def __init__(self, layer: Layer, sample: Sample) -> None:
+    def __init__(self, layer: Layer, sample: Activations) -> None:
         assert layer.before_activation is not None
         before = sample.values[layer.before_activation]
         after = sample.values[operands(layer.consumers[0])[0]]
@@ -84,8 +84,8 @@ def widths(layer: Layer) -> list[int]:
     return [width for width in (*narrow, *range(BLOCK, layer.units, BLOCK)) if width < layer.units]
 
 
-def _influence(layer: Layer, sample: Sample) -> Array:
-    """An error e in the units adds `e @ influence @ e` to `Batch.error`."""
+def _influence(layer: Layer, sample: Activations) -> Array:
+    """An error e in the units adds `e @ influence @ e` to `BlockBatch.error`."""
     parts = [(array(operands(x)[1]), sample.influences[x.outputs[0]]) for x in layer.consumers]
     total: Array = np.sum([weight @ after.numpy() @ weight.T for weight, after in parts], 0)
     return total

@@ -30,7 +30,8 @@ from widerank_export.graph.graph import (
 _CONTRIB = "com.microsoft"
 _THINNEST = 48
 _THINNEST_SAFE = 112  # With fewer units, its rounding errors do not average out.
-# For a request's layer and for an item's. On one row, two more nodes cost more than they save.
+# The smallest layer worth quantising: a request's (False), and an item's (True). A request has one
+# row, on which the two extra nodes take more time than a small layer saves.
 _FEWEST_WEIGHTS = {False: 100_000, True: 10_000}
 # How far the units' ranges are evened out, from 0 to 1. At 1 every unit would use all 8 bits,
 # but the next layer's weights would be uneven, and units that rarely fire would be clipped.

@@ -12,9 +12,9 @@ from onnx_ir import Graph
 from widerank.features.contract import Rows
 from widerank.repository.manifest import Trial
 from widerank.runtime.graphs import Graphs
-from widerank_export.graph.compress.cost import BLOCK, Plan
+from widerank_export.graph.compress.cost import BLOCK, CutPlan
 from widerank_export.graph.compress.cuts import Cuttable, Cutter
-from widerank_export.graph.compress.gate import Damage, Gate
+from widerank_export.graph.compress.gate import AccuracyGate, Damage
 from widerank_export.graph.compress.layers import per_candidate
 from widerank_export.graph.compress.quantise import quantisable, quantise
 from widerank_export.graph.compress.vectors import round_vectors
@@ -22,16 +22,17 @@ from widerank_export.graph.files import GraphFolder
 from widerank_export.graph.graph import is_dense, operands, weights
 from widerank_export.graph.samples import Sampler
 from widerank_export.graph.split import write_split
-from widerank_export.graph.tuning.blocks import Batch, Blocks
+from widerank_export.graph.tuning.blocks import BlockBatch, Blocks
 from widerank_export.graph.tuning.tune import tune
 
 _CALIBRATION_ROWS = 6_000, 24_000
 _CALIBRATION_VALUES = 40_000_000  # Every dense layer's inputs are in memory at once.
 _LEAST_SAVED = 80  # Microseconds a request. For less, nothing is cut or fine-tuned.
-# Before fine-tuning, as a share of the logits' spread within a list. The least that gains is first.
+# Errors to allow before fine-tuning, as a share of the logits' spread within a list. The search
+# starts with the smallest one that saves enough time.
 _FIRST_ERRORS = 0.015, 0.03, 0.06
-_AIM = 0.92  # Of the nearest limit.
-_SMALL_ERROR = 0.007  # After fine-tuning. Alone, it is within the limits.
+_AIM = 0.92  # The share of the gate's nearest limit that the next trial aims to use.
+_SMALL_ERROR = 0.007  # After fine-tuning, an error up to this passes the gate by itself.
 _MOST_CUTS = 5
 _BLOCKS = 64, 640
 _BLOCK = 16, 32  # Requests and candidates.
@@ -66,7 +67,7 @@ class _Student:
 
 
 def compress(
-    folder: GraphFolder, graph: Graph, sampler: Sampler, new_gate: Callable[[], Gate]
+    folder: GraphFolder, graph: Graph, sampler: Sampler, new_gate: Callable[[], AccuracyGate]
 ) -> list[Trial]:
     """Every trial, in order. The last is left in the folder as "int8", even if it failed."""
     dense = list(filter(is_dense, graph))
@@ -88,7 +89,7 @@ def compress(
 
 class _Search:
     def __init__(
-        self, folder: GraphFolder, graph: Graph, sampler: Sampler, rows: Rows, gate: Gate
+        self, folder: GraphFolder, graph: Graph, sampler: Sampler, rows: Rows, gate: AccuracyGate
     ) -> None:
         self._folder, self._sampler, self._rows, self._gate = folder, sampler, rows, gate
         self._whole = Cuttable(graph, sampler.varying)
@@ -107,7 +108,7 @@ class _Search:
             self.trials.append(uncut.trial)
 
     @cached_property
-    def _lessons(self) -> tuple[Batch, Cutter]:
+    def _batch_and_cutter(self) -> tuple[BlockBatch, Cutter]:
         whole, folder = self._whole, self._folder
         count = min(whole.most_saved(), len(self._sampler.data.train) // _ROWS_FOR_A_BLOCK)
         shape = int(np.clip(count, *_BLOCKS)), *_BLOCK
@@ -118,10 +119,10 @@ class _Search:
 
     def _cut(self, rounded: bool) -> bool:
         """Whether a cut network was confirmed. Each trial's damage sets the next one's error."""
-        _, cutter = self._lessons
+        _, cutter = self._batch_and_cutter
         if not rounded:
             cutter.keep_floats()
-        uncut, passed = cutter.work(Plan()), list[_Student]()
+        uncut, passed = cutter.work(CutPlan()), list[_Student]()
 
         def gains(error: float) -> bool:
             best = passed[-1].work if passed else uncut
@@ -138,7 +139,7 @@ class _Search:
             else:
                 failing = error
             error = _next_error(student, passed[-1].error if passed else 0, failing)
-            # Two turns are left over, in case the only one to pass fails on fresh lists.
+            # Keep two trials in reserve, in case the only one that passed fails on fresh lists.
             if passed and (turn >= _MOST_CUTS - 2 or not gains(error)):
                 if self._confirmed(best := passed.pop()):
                     return True
@@ -148,7 +149,7 @@ class _Search:
         return any(map(self._confirmed, reversed(passed)))
 
     def _tuned(self, error: float) -> _Student:
-        (batch, cutter), whole = self._lessons, self._whole
+        (batch, cutter), whole = self._batch_and_cutter, self._whole
         plan = cutter.plan(error**2)
         graph = cutter.cut(plan, self._folder, self._rows)
         left = tune(partial(whole.network_of, graph), batch, len(batch) // _BLOCKS_FOR_A_STEP)

@@ -15,18 +15,18 @@ from widerank.features.spec import Side
 from widerank.runtime.graphs import Graphs
 from widerank_export.graph.files import GraphFolder
 from widerank_export.graph.graph import row_shape, sides
-from widerank_export.graph.lists import Lists, of_candidates
+from widerank_export.graph.lists import CandidateLists, of_candidates
 from widerank_export.graph.samples import Sampler
 from widerank_export.graph.split import write_split
 
 _DRAWN = 2.5  # For each of a block's candidates.
 _ROWS_AT_ONCE = 8192
-_ODD_SHARE = 0.35
+_PERTURBED_SHARE = 0.35
 _PROBE = "probe"
 
 
 @dataclass(frozen=True)
-class Batch:
+class BlockBatch:
     """Each tensor starts with [blocks, requests or 1, candidates or 1]."""
 
     inputs: dict[str, Tensor]
@@ -70,7 +70,7 @@ class Batch:
         return type(self)(inputs, picked(self.logits), typical.expand(len(best), 1, 1, -1))
 
     def error(self, logits: Tensor) -> Tensor:
-        """The weighted mean square. A request's level leaves its order alone, so it counts less."""
+        """The weighted mean square. A shift of a whole list changes no order, so it counts less."""
         errors = logits - self.logits
         return ((errors - 0.6 * errors.mean(2, keepdim=True)) * self.weights).square().mean()
 
@@ -79,18 +79,20 @@ class Blocks:
     def __init__(self, sampler: Sampler, teacher: Graphs, shape: tuple[int, int, int]) -> None:
         """`shape` is the number of blocks, and of requests and of candidates in each."""
         train, self._teacher = sampler.data.train, teacher
-        self.count, self._asking, self._offered = shape
+        self.count, self._request_count, self._candidate_count = shape
         self.varying = sampler.varying
-        self._requests = _partly_odd(sampler, sampler.logged(train, self.count * self._asking))
-        self._candidates = self._contenders(sampler)
+        self._requests = _partly_perturbed(
+            sampler, sampler.logged(train, self.count * self._request_count)
+        )
+        self._candidates = self._choose_candidates(sampler)
 
-    def _contenders(self, sampler: Sampler) -> Rows:
+    def _choose_candidates(self, sampler: Sampler) -> Rows:
         """Only the top of a list decides its order. So half of a block's candidates are the best
         of many for two other requests, and the rest are any."""
-        train, half = sampler.data.train, self._offered // 2
-        many = int(_DRAWN * self._offered)
+        train, half = sampler.data.train, self._candidate_count // 2
+        many = int(_DRAWN * self._candidate_count)
         drawn = sampler.logged(train, self.count * many)
-        drawn = _partly_odd(sampler, drawn.replaced(sampler.candidates(train, drawn.size)))
+        drawn = _partly_perturbed(sampler, drawn.replaced(sampler.candidates(train, drawn.size)))
         logits = self._scored(self._teacher, sampler.logged(train, 2 * self.count), drawn).mean(1)
         logits = logits[:, half:] - logits.mean(1, keepdims=True)
         merits = (logits / (logits.std((0, 1)) + 1e-9)).max(2)
@@ -98,26 +100,26 @@ class Blocks:
         places = np.hstack([np.tile(np.arange(half), (self.count, 1)), best])
         return drawn.take((places + many * np.arange(self.count)[:, None]).ravel())
 
-    def batch(self, folder: GraphFolder, graph: Graph, values: list[Value]) -> Batch:
+    def batch(self, folder: GraphFolder, graph: Graph, values: list[Value]) -> BlockBatch:
         """All the blocks, with these values of a measured graph as the inputs."""
         of_requests = [value for value in values if self.varying not in sides(value)]
         of_candidates = [value for value in values if is_of_candidate(value, self.varying)]
         found: dict[Value, Array] = {}
         for chosen, rows, shape in (
-            (of_requests, self._requests, (self.count, self._asking, 1)),
-            (of_candidates, self._candidates, (self.count, 1, self._offered)),
+            (of_requests, self._requests, (self.count, self._request_count, 1)),
+            (of_candidates, self._candidates, (self.count, 1, self._candidate_count)),
         ):
             (seen,) = folder.run(graph, chosen, rows)
             found |= {x: seen[x].reshape(*shape, *row_shape(x)) for x in chosen}
         if mixed := [value for value in values if value not in found]:
             found |= self._of_pairs(folder, graph, mixed)
         inputs = {str(value.name): torch.from_numpy(found[value]) for value in values}
-        return Batch(inputs, *self._targets)
+        return BlockBatch(inputs, *self._targets)
 
     @cached_property
     def _targets(self) -> tuple[Tensor, Tensor]:
         logits = torch.from_numpy(self._scored(self._teacher, self._requests, self._candidates))
-        places = logits.argsort(2).argsort(2) / (self._offered - 1)
+        places = logits.argsort(2).argsort(2) / (self._candidate_count - 1)
         spread = logits.std(2).mean((0, 1)) + 1e-6
         return logits, (0.15 + 5 * places**5).sqrt() / spread
 
@@ -139,16 +141,26 @@ class Blocks:
 
     def _scored(self, graphs: Graphs, requests: Rows, candidates: Rows) -> Array:
         """[blocks, requests, candidates, outputs], with a few blocks' item rows at a time."""
-        asking, offered, parts = requests.size // self.count, candidates.size // self.count, []
-        step = _ROWS_AT_ONCE // offered
+        request_count, candidate_count, parts = (
+            requests.size // self.count,
+            candidates.size // self.count,
+            [],
+        )
+        step = _ROWS_AT_ONCE // candidate_count
         for start in range(0, self.count, step):
             stop = min(start + step, self.count)
-            pool = candidates.take(slice(start * offered, stop * offered))
-            rows = requests.take(slice(start * asking, stop * asking))
-            picks = np.arange(pool.size, dtype=np.int32).reshape(-1, offered).repeat(asking, 0)
-            lists = Lists(rows.replaced(of_candidates(pool, self.varying)), self.varying, picks)
+            pool = candidates.take(slice(start * candidate_count, stop * candidate_count))
+            rows = requests.take(slice(start * request_count, stop * request_count))
+            picks = (
+                np.arange(pool.size, dtype=np.int32)
+                .reshape(-1, candidate_count)
+                .repeat(request_count, 0)
+            )
+            lists = CandidateLists(
+                rows.replaced(of_candidates(pool, self.varying)), self.varying, picks
+            )
             parts.append(lists.logits(graphs))
-        return np.concatenate(parts).reshape(self.count, asking, offered, -1)
+        return np.concatenate(parts).reshape(self.count, request_count, candidate_count, -1)
 
 
 def is_of_candidate(value: Value, varying: Side) -> bool:
@@ -156,7 +168,9 @@ def is_of_candidate(value: Value, varying: Side) -> bool:
     return sides(value) in ({varying}, {Side.PAIR, Side.ITEM})
 
 
-def _partly_odd(sampler: Sampler, rows: Rows) -> Rows:
-    hit = sampler.random.random((rows.size, 1)) < _ODD_SHARE
-    odd = sampler.odd(rows)
-    return rows.replaced({name: np.where(hit, odd[name], rows[name]) for name in rows.tensors})
+def _partly_perturbed(sampler: Sampler, rows: Rows) -> Rows:
+    hit = sampler.random.random((rows.size, 1)) < _PERTURBED_SHARE
+    perturbed = sampler.perturbed(rows)
+    return rows.replaced(
+        {name: np.where(hit, perturbed[name], rows[name]) for name in rows.tensors}
+    )

@@ -9,7 +9,7 @@ from onnx_ir import Graph, Node, Value
 from torch import Tensor
 
 from widerank_export.graph.graph import Builder, array, is_constant, is_dense, operands, trim
-from widerank_export.graph.tuning.blocks import Batch
+from widerank_export.graph.tuning.blocks import BlockBatch
 from widerank_export.graph.tuning.operations import ROW_AXES, Operation, operation
 
 _ROWS_AT_ONCE = 1024
@@ -33,13 +33,13 @@ def differentiable(graph: Graph) -> set[Node]:
 
 
 @dataclass(frozen=True)
-class Sample:
+class Activations:
     """What a network computes on some rows."""
 
     values: dict[Value, Tensor]
     """Each as a matrix whose columns are its last axis."""
     influences: dict[Value, Tensor]
-    """An error e in one of these values adds `e @ influence @ e` to `Batch.error`."""
+    """An error e in one of these values adds `e @ influence @ e` to `BlockBatch.error`."""
 
     def moments(self, linear: Node) -> tuple[Tensor, Tensor]:
         """The mean and covariance of a node's inputs. With no bias, the mean is taken as 0."""
@@ -67,7 +67,7 @@ class Network:
         self.constants = {x: torch.from_numpy(np.array(array(x))) for x in read if is_constant(x)}
         self.inputs = [x for x in read if not (is_constant(x) or x.producer() in self.operations)]
 
-    def values(self, batch: Batch, constants: Mapping[Value, Tensor]) -> dict[Value, Tensor]:
+    def values(self, batch: BlockBatch, constants: Mapping[Value, Tensor]) -> dict[Value, Tensor]:
         values = (
             {x: batch.inputs[str(x.name)] for x in self.inputs} | self.constants | {**constants}
         )
@@ -75,7 +75,7 @@ class Network:
             values[node.outputs[0]] = function(*(values[x] for x in operands(node)))
         return values
 
-    def logits(self, values: Mapping[Value, Tensor], batch: Batch) -> Tensor:
+    def logits(self, values: Mapping[Value, Tensor], batch: BlockBatch) -> Tensor:
         rows = batch.logits.shape[:ROW_AXES]
         outputs = [values[x].reshape(*values[x].shape[:ROW_AXES], -1) for x in self.graph.outputs]
         return torch.cat([output.expand(*rows, -1) for output in outputs], ROW_AXES)
@@ -90,13 +90,13 @@ class Network:
         trim(self.graph)
 
     @torch.no_grad()
-    def error(self, batch: Batch, constants: Mapping[Value, Tensor] | None = None) -> float:
+    def error(self, batch: BlockBatch, constants: Mapping[Value, Tensor] | None = None) -> float:
         parts = [batch[start : start + 4] for start in range(0, len(batch), 4)]
         errors = [x.error(self.logits(self.values(x, constants or {}), x)) for x in parts]
         return float(torch.stack(errors).mean())
 
     @torch.enable_grad()
-    def sample(self, batch: Batch, wanted: Iterable[Value] = ()) -> Sample:
+    def sample(self, batch: BlockBatch, wanted: Iterable[Value] = ()) -> Activations:
         """Has `wanted`, the inputs of the linear nodes, and the influences of their outputs."""
         linear = list(filter(is_linear, self.operations))
         outputs = [node.outputs[0] for node in linear]
@@ -116,9 +116,8 @@ class Network:
                 logits, [values[x] for x in outputs], pull, materialize_grads=True
             )
             for value, slope in zip(outputs, slopes, strict=True):
-                influences[value] = influences[value] + slope.flatten(0, -2).T @ slope.flatten(
-                    0, -2
-                )
+                matrix = slope.flatten(0, -2)
+                influences[value] = influences[value] + matrix.T @ matrix
             for value, parts in kept.items():
                 parts.append(values[value].detach().flatten(0, -2))
-        return Sample({value: torch.cat(parts) for value, parts in kept.items()}, influences)
+        return Activations({value: torch.cat(parts) for value, parts in kept.items()}, influences)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from widerank.features.contract import Array
-from widerank_export.graph.tuning.blocks import Batch
+from widerank_export.graph.tuning.blocks import BlockBatch
 
 _RANK = 32
 _RANK_PER_HEAD = 8  # For each head after the first.
@@ -31,7 +31,7 @@ class TowerWeights:
     output: Dense
 
 
-def distil_towers(features: list[Tensor], batch: Batch, seed: int) -> list[TowerWeights]:
+def distil_towers(features: list[Tensor], batch: BlockBatch, seed: int) -> list[TowerWeights]:
     """A tower for each of `features`: the request's, the candidate's and perhaps the pair's.
 
     The request's gives a [rank, heads] matrix. A candidate has one vector
@@ -40,7 +40,7 @@ def distil_towers(features: list[Tensor], batch: Batch, seed: int) -> list[Tower
     heads = batch.logits.shape[-1]
     rank = _RANK + _RANK_PER_HEAD * (heads - 1)
     levels, spreads = batch.logits.mean((0, 1, 2)), batch.logits.std(2).mean((0, 1)) + 1e-6
-    standard = Batch({}, (batch.logits - levels) / spreads, batch.weights * spreads)
+    standard = BlockBatch({}, (batch.logits - levels) / spreads, batch.weights * spreads)
     with torch.random.fork_rng([]), torch.enable_grad():
         torch.manual_seed(seed)
         sizes = (_HIDDEN, rank * heads), (_HIDDEN, rank), (_HIDDEN_OF_PAIR, rank)
@@ -87,7 +87,7 @@ class _Tower(nn.Module):
         )
 
 
-def _fit(towers: list[_Tower], batch: Batch, rank: int) -> None:
+def _fit(towers: list[_Tower], batch: BlockBatch, rank: int) -> None:
     layers = [layer for tower in towers for layer in (tower.first, tower.second)]
     rates = [_RATE * min(1, _RATE_INPUTS / layer.in_features) for layer in layers]
     groups = [{"params": layer.parameters()} for layer in layers]
@@ -97,9 +97,9 @@ def _fit(towers: list[_Tower], batch: Batch, rank: int) -> None:
     steps = torch.split(order, _BLOCKS_A_STEP)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rates, len(steps), pct_start=0.1)
     for blocks in steps:
-        asking, *parts = (tower(blocks) for tower in towers)
-        offered = reduce(torch.add, parts).index_fill(2, torch.tensor([0]), 1)
-        logits = torch.einsum("brkh,bck->brch", asking.unflatten(2, (rank, -1)), offered)
+        request, *parts = (tower(blocks) for tower in towers)
+        candidate = reduce(torch.add, parts).index_fill(2, torch.tensor([0]), 1)
+        logits = torch.einsum("brkh,bck->brch", request.unflatten(2, (rank, -1)), candidate)
         optimiser.zero_grad()
         torch.autograd.backward(batch[blocks].error(rank**-0.5 * logits))
         optimiser.step()

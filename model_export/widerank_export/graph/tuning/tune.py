@@ -7,8 +7,8 @@ from onnx_ir import Node, Value
 from torch import Tensor
 
 from widerank_export.graph.graph import operands
-from widerank_export.graph.tuning.blocks import Batch
-from widerank_export.graph.tuning.network import Network, Sample, is_linear
+from widerank_export.graph.tuning.blocks import BlockBatch
+from widerank_export.graph.tuning.network import Activations, Network, is_linear
 
 _BLOCKS_A_STEP = 4
 _WARM_UP = 15
@@ -49,7 +49,7 @@ class _Linear:
     and Grosse 2015). So the learning rate follows from the error that is left, for any graph.
     """
 
-    def __init__(self, node: Node, network: Network, sample: Sample, error: float) -> None:
+    def __init__(self, node: Node, network: Network, sample: Activations, error: float) -> None:
         self._start = {value: network.constants[value] for value in operands(node)[1:]}
         self._mean, covariance = sample.moments(node)
         influence = sample.influences[node.outputs[0]]
@@ -79,8 +79,8 @@ class _Other:
         yield self._value, self._start + self.change
 
 
-def tune(new_network: Callable[[], Network], blocks: Batch, steps: int) -> float:
-    """Change a graph's constants, unless that makes it worse, and return its `Batch.error`.
+def tune(new_network: Callable[[], Network], blocks: BlockBatch, steps: int) -> float:
+    """Change a graph's constants, unless that makes it worse, and return its `BlockBatch.error`.
 
     That is measured on blocks that it is not fitted to. Rounds of `steps` go on while they gain
     much, as they do after a normalised layer has lost units.
@@ -101,7 +101,7 @@ def tune(new_network: Callable[[], Network], blocks: Batch, steps: int) -> float
     return error
 
 
-def _parts(network: Network, blocks: Batch, error: float) -> list[_Linear | _Other]:
+def _parts(network: Network, blocks: BlockBatch, error: float) -> list[_Linear | _Other]:
     sample = network.sample(blocks[:_SAMPLE_BLOCKS])
     nodes = list(filter(is_linear, network.operations))
     linear = {value for node in nodes for value in operands(node)}
@@ -114,7 +114,7 @@ def _parts(network: Network, blocks: Batch, error: float) -> list[_Linear | _Oth
 
 
 def _fitted(
-    network: Network, parts: list[_Linear | _Other], blocks: Batch, steps: int
+    network: Network, parts: list[_Linear | _Other], blocks: BlockBatch, steps: int
 ) -> dict[Value, Tensor]:
     def constants() -> dict[Value, Tensor]:
         return dict(pair for part in parts for pair in part.constants())
