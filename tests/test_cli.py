@@ -75,6 +75,23 @@ def test_evaluate_takes_another_label_column(models, tmp_path):
     assert auc() != pytest.approx(0.5)
 
 
+def test_a_sigterm_that_lands_in_a_finaliser_still_stops_a_command():
+    script = """
+import signal, time
+from widerank.cli import exit_on_sigterm
+
+class Garbage:
+    def __del__(self):
+        signal.raise_signal(signal.SIGTERM)
+
+exit_on_sigterm()
+Garbage()
+time.sleep(30)
+"""
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, check=False)
+    assert (ended.returncode, ended.stderr) == (128 + signal.SIGTERM, b"")
+
+
 def test_sigterm_leaves_no_scratch_files(tmp_path):
     log, scratch = tmp_path / "log.csv", tmp_path / "scratch"
     app_store_log(1000).write_csv(log)

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import threading
 from importlib import import_module
 from typing import Annotated, Any
 
@@ -77,8 +78,23 @@ def _widerank(
 ) -> None:
     """Click log in, ranked candidates out."""
     if context.invoked_subcommand != "serve":  # A server drains instead.
-        # As an exception, so that scratch files and drafts are removed.
-        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        exit_on_sigterm()
+
+
+def exit_on_sigterm() -> None:
+    """Exit by an exception, so that scratch files and drafts are removed."""
+    status, report = 128 + signal.SIGTERM, sys.unraisablehook
+
+    def retry(ignored: "sys.UnraisableHookArgs") -> None:
+        # Python ignores an exception in a finaliser, so a signal that lands in one is sent again.
+        if isinstance(ignored.exc_value, SystemExit) and ignored.exc_value.code == status:
+            target = threading.main_thread().ident, signal.SIGTERM
+            threading.Timer(0.01, signal.pthread_kill, target).start()
+        else:
+            report(ignored)
+
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(status))
+    sys.unraisablehook = retry
 
 
 def main() -> None:
