@@ -1,5 +1,6 @@
 """Compression that does harm must not be served."""
 
+import msgspec
 import numpy as np
 import pytest
 import torch
@@ -16,6 +17,7 @@ from widerank_export.graph.export import export_version
 from widerank_export.graph.lists import top_10_kept
 from widerank_export.graph.plain import write_plain
 from widerank_export.graph.samples import Sampler
+from widerank_export.release.approximations import approximation_lines
 from widerank_export.schema.config import DataConfig
 
 
@@ -54,6 +56,9 @@ def test_graphs_that_rank_differently_fail_and_fp32_is_served(data, tmp_path, mo
     assert trial.top_10_kept < gate.LEAST_TOP_10_KEPT
     assert (trial.passed, version.manifest.precision) == (False, "fp32")
     assert not list(version.graphs.glob("int8.*"))
+    assert approximation_lines(version.manifest)[0].startswith("Not compressed")
+    forced = msgspec.structs.replace(version.manifest, precision="int8")
+    assert approximation_lines(forced)[0].startswith("Compressed past the limits")
 
 
 class TwoHeads(Network):
@@ -136,6 +141,9 @@ def test_layers_that_hardly_matter_are_cut_far(data, tmp_path):
     assert served.passed
     assert served.name.endswith("on fresh lists")
     assert max(served.units) <= 32
+    said, kept, *_ = approximation_lines(version.manifest)
+    assert said.startswith("Compressed within the limits: cut and fine-tuned")
+    assert f"keep {served.top_10_kept:.2%} of their exact top 10" in kept
     lists = Sampler(data, seed=1).lists(data.valid)
     exact, rough = (lists.logits(Graphs(version.graphs, name)) for name in ("fp32", "int8"))
     assert top_10_kept(exact, rough) >= gate.LEAST_TOP_10_KEPT

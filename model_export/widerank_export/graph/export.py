@@ -115,7 +115,7 @@ def export_version(
     def new_gate() -> AccuracyGate:
         return AccuracyGate(sampler, crosses, Graphs(files.path, "fp32"), contract, labelled)
 
-    trials = [] if precision == "fp32" else compress(files, graph, sampler, new_gate)
+    trials, ranges = ([], {}) if precision == "fp32" else compress(files, graph, sampler, new_gate)
     int8 = bool(trials) and (trials[-1].passed or precision == "int8")
     if not int8:
         for file in files.path.glob("int8.*"):
@@ -142,6 +142,7 @@ def export_version(
         manifest,
         precision="int8" if int8 else "fp32",
         trials=tuple(trials),
+        calibrated=ranges if int8 else {},
         first_pass_recall=min(recalls),
         distributions=distributions(data.encoder, data.train.rows(_sample_rows(len(data.train)))),
         references=tuple(references),

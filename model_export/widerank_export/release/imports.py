@@ -29,13 +29,13 @@ from widerank_export.importing.module import Example, input_names, write_onnx
 from widerank_export.importing.options import ImportOptions
 from widerank_export.importing.sample_files import SampleFiles
 from widerank_export.messages import literal, print_lines
+from widerank_export.release.approximations import approximation_lines
 from widerank_export.release.destination import (
     create_private,
     no_empty_folders,
     writable_repository,
 )
 from widerank_export.release.gate import FIRST_VERSION
-from widerank_export.release.metric_tables import first_pass_lines
 from widerank_export.release.outcome import Outcome, describe_outcome
 from widerank_export.release.publish import (
     NewVersion,
@@ -156,7 +156,7 @@ def _release_unjudged(
             seal(draft, msgspec.structs.replace(version.manifest, verdict=verdict))
             outcome = Outcome(add_version(repository, draft, promote), verdict, promote)
     print_lines(
-        console, [*first_pass_lines(version.manifest), *describe_outcome(outcome, repository)]
+        console, [*approximation_lines(version.manifest), *describe_outcome(outcome, repository)]
     )
     return outcome
 

@@ -43,15 +43,6 @@ def head_rows(manifest: Manifest, comparison: Comparison | None) -> list[list[st
     return [list(shown), *([head, *(_figure("", f) for f in figures)] for head, *figures in rows)]
 
 
-def first_pass_lines(manifest: Manifest) -> list[str]:
-    if manifest.first_pass_recall is None:
-        return []
-    return [
-        f"First pass: {manifest.first_pass_recall:.1%} of the top 10 are among its best 50 "
-        "(it orders the candidates under overload)."
-    ]
-
-
 def _figure(key: str, value: float | None) -> str:
     if value is None:
         return ""

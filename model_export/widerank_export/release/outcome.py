@@ -11,8 +11,9 @@ from widerank.repository.repository import Repository
 from widerank.repository.verdict import Verdict
 from widerank.repository.version import Version
 from widerank_export.messages import literal, print_lines
+from widerank_export.release.approximations import approximation_lines
 from widerank_export.release.gate import FIRST_VERSION
-from widerank_export.release.metric_tables import first_pass_lines, head_rows, metric_rows
+from widerank_export.release.metric_tables import head_rows, metric_rows
 from widerank_export.release.report import FILE_NAME as REPORT
 
 
@@ -46,7 +47,7 @@ def announce(outcome: Outcome, repository: Repository, console: Console) -> None
     for row in rows:
         table.add_row(*map(literal, row))
     console.print(table)
-    lines = [*(comparison.notes if comparison else ()), *first_pass_lines(version.manifest)]
+    lines = [*(comparison.notes if comparison else ()), *approximation_lines(version.manifest)]
     report = repository.root / str(version.number) / REPORT
     lines += [f"Report: {report}", *describe_outcome(outcome, repository)]
     if version.manifest.training["settings"]["precision"] == "int8" and not version.manifest.trials:

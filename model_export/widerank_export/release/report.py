@@ -13,9 +13,10 @@ from widerank.repository.verdict import Verdict
 from widerank.repository.version import Version
 from widerank_export.dataset.prepare import Prepared
 from widerank_export.evaluation.predictions import AmountPredictions, Predictions
+from widerank_export.release.approximations import approximation_lines
 from widerank_export.release.charts import Series, line_chart
 from widerank_export.release.importance import feature_importance, strongest_pairs
-from widerank_export.release.metric_tables import first_pass_lines, metric_rows
+from widerank_export.release.metric_tables import metric_rows
 from widerank_export.release.record import TrainingRecord
 
 FILE_NAME = "report.html"
@@ -54,7 +55,9 @@ class Report:
             "facts": escape(" · ".join(facts)),
             "curves": _curves(record, list(heads), bool(manifest.spec.outcomes)),
             "heads": "".join(sections),
-            "first_pass": "".join(f"<p>{line}</p>" for line in first_pass_lines(manifest)),
+            "approximations": "".join(
+                f"<p>{line.strip()}</p>" for line in approximation_lines(manifest)
+            ),
             "crosses": _crosses(version, record),
             "positions": _positions(record, list(heads)),
         }

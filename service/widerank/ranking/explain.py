@@ -13,6 +13,7 @@ from widerank.features.crosses import KEY_BASE, Cross, cross_logits, pair_keys
 from widerank.features.encoder import Field
 from widerank.features.spec import MISSING, Codes, Kind, Side
 from widerank.ranking.model import Model
+from widerank.runtime.graphs import Graphs
 from widerank.signals.words import describe
 
 MOST_CROSSES = 20
@@ -57,7 +58,7 @@ class Explainer:
     def __init__(self, model: Model, pause: Callable[[], None]) -> None:
         """`pause` is called before each small piece of work."""
         self._version, self._graphs = model.version, model.graphs
-        self._pause = pause
+        self._outliers, self._pause = model.outliers, pause
         self._fields = fields = list(model.version.encoder.all_fields.values())
         # Each order costs a row for each feature, so a model with many gets fewer.
         count = 4 if len(fields) <= 25 else 2 if len(fields) <= 100 else 1
@@ -72,9 +73,14 @@ class Explainer:
         effects = np.zeros((rows.size, len(self._fields), len(heads)))
         # Filling in a feature that is missing changes nothing, so it needs no step.
         present = np.array([field.of(rows).any() for field in self._fields])
+        outliers = self._outliers
+        beyond = outliers.find(rows) if outliers else None
         for order in self._orders:
             steps = order[present[order]]
-            path = self._path(rows, [self._fields[index] for index in steps])
+            fields = [self._fields[index] for index in steps]
+            path = self._path(self._graphs, rows, fields)
+            if outliers and beyond is not None:
+                path[beyond] = self._path(outliers.graphs, rows.take(beyond), fields)
             effects[:, steps] += np.diff(path, axis=1) / len(self._orders)
         crossed = np.broadcast_to(cross_logits(self._version.crosses, rows), path[:, 0].shape)
         names = [field.feature.name for field in self._fields]
@@ -95,13 +101,12 @@ class Explainer:
                 )
         return explanations
 
-    def _path(self, rows: Rows, fields: list[Field]) -> NDArray[np.float64]:
+    def _path(self, graphs: Graphs, rows: Rows, fields: list[Field]) -> NDArray[np.float64]:
         """[rows, 1 + fields, heads]: the logits with the first 0, 1, 2 … fields filled in.
 
         A step changes one side only. So the request's graph and the item's each run once for
         each of their own side's steps, and the request's runs once for all rows that share it.
         """
-        graphs = self._graphs
         requests, request_places = _filled_in(rows.of_request(), fields, rows.size)
         items, item_places = _filled_in(rows.on(Side.ITEM), fields, rows.size)
         pairs, pair_places = _filled_in(rows.on(Side.PAIR), fields, rows.size)

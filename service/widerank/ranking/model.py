@@ -9,6 +9,7 @@ from widerank.features.contract import Logits, Rows
 from widerank.features.crosses import cross_logits
 from widerank.pacing import yield_to_requests
 from widerank.ranking.assembler import Assembler
+from widerank.ranking.outliers import Outliers
 from widerank.ranking.query import Query
 from widerank.repository.version import FIRST_PASS, Version
 from widerank.runtime.graphs import Graphs
@@ -26,9 +27,12 @@ class Model:
         self.version = version
         self.assembler = Assembler(version)
         self._provider = provider
+        self.outliers: Outliers | None = None
         if version.manifest.precision == "int8" and provider == "cpu" and not exact:
             try:
                 self.graphs = self.proved("int8")
+                if version.manifest.calibrated:
+                    self.outliers = Outliers(version, self.proved("fp32"))
                 return
             except RepositoryError as error:
                 _log.warning("serving fp32 in place of int8: %s", error)
@@ -56,4 +60,7 @@ class Model:
 
     def logits(self, rows: Rows) -> Logits:
         """The served logits of any number of encoded rows."""
-        return self.graphs.logits(rows) + cross_logits(self.version.crosses, rows)
+        logits = self.graphs.logits(rows)
+        if self.outliers:
+            logits = self.outliers.rescored(rows, logits)
+        return logits + cross_logits(self.version.crosses, rows)

@@ -84,7 +84,9 @@ class Pipeline:
         """Run the full model on some candidates, and say how many they were."""
         engine = self._engine
         if self._predictor is None:
-            self._predictor = Predictor(engine.full, engine.version.crosses, self._assembled)
+            self._predictor = Predictor(
+                engine.full, engine.version.crosses, self._assembled, engine.model.outliers
+            )
         logits = self._predictor.logits(places, engine.full.graphs.chunk)
         if not math.isfinite(np.vdot(logits, logits)):
             raise FloatingPointError(f"version {engine.number} gave a score that is not finite")

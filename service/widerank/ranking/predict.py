@@ -10,6 +10,7 @@ from widerank.features.crosses import Cross
 from widerank.features.spec import Codes, Floats, Side
 from widerank.ranking.assembler import Assembled
 from widerank.ranking.order import Places
+from widerank.ranking.outliers import Outliers
 from widerank.runtime.item_rows import ItemRows
 
 _ITEM, _PAIR = Side.ITEM, Side.PAIR
@@ -18,9 +19,16 @@ _ITEM, _PAIR = Side.ITEM, Side.PAIR
 class Predictor:
     """The full model or the first pass, for one request. Several threads may use it at once."""
 
-    __slots__ = ("_assembled", "_crosses", "_item_rows", "_request")
+    __slots__ = ("_assembled", "_crosses", "_item_rows", "_outliers", "_request")
 
-    def __init__(self, item_rows: ItemRows, crosses: Sequence[Cross], assembled: Assembled) -> None:
+    def __init__(
+        self,
+        item_rows: ItemRows,
+        crosses: Sequence[Cross],
+        assembled: Assembled,
+        outliers: Outliers | None = None,
+    ) -> None:
+        self._outliers = outliers
         self._item_rows = item_rows
         self._crosses = crosses
         self._assembled = assembled
@@ -54,4 +62,8 @@ class Predictor:
             request = request | pairs
         revision = self._assembled.revision
         logits = None if revision is None else item_rows.catalog_logits(request, slots, revision)
-        return item_rows.logits(request, slots, rows.on(_ITEM)) if logits is None else logits
+        if logits is None:
+            logits = item_rows.logits(request, slots, rows.on(_ITEM))
+        if self._outliers:
+            return self._outliers.rescored(rows, logits, items_as_stored=revision == 0)
+        return logits

@@ -41,7 +41,7 @@ class Trial(msgspec.Struct, frozen=True):
     top_10_kept: float
     passed: bool
     work: float = 1.0
-    """The share of the multiplications for each candidate that is left."""
+    """Its estimated time, as a share of the uncut int8 network's."""
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
@@ -57,6 +57,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     precision: Precision = "fp32"
     """What is served on a CPU that reproduces its reference logits. fp32 is always there too."""
     trials: tuple[Trial, ...] = ()
+    calibrated: dict[str, tuple[float, float]] = {}
+    """By raw number or vector, the range that int8 is used for. A row beyond it runs in fp32."""
     first_pass_recall: float | None = None
     """The share of the true top 10 of 500 that is among the first pass's best 50."""
     training: dict[str, Any] = {}

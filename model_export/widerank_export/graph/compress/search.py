@@ -17,6 +17,7 @@ from widerank_export.graph.compress.cuts import Cuttable, Cutter
 from widerank_export.graph.compress.gate import AccuracyGate, Damage
 from widerank_export.graph.compress.layers import per_candidate
 from widerank_export.graph.compress.quantise import quantisable, quantise
+from widerank_export.graph.compress.ranges import Ranges, raw_ranges
 from widerank_export.graph.compress.vectors import round_vectors
 from widerank_export.graph.files import GraphFolder
 from widerank_export.graph.graph import is_dense, operands, weights
@@ -24,6 +25,9 @@ from widerank_export.graph.samples import Sampler
 from widerank_export.graph.split import write_split
 from widerank_export.graph.tuning.blocks import BlockBatch, Blocks
 from widerank_export.graph.tuning.tune import tune
+
+FRESH_LISTS = ", on fresh lists"
+"""How the name of a confirming trial ends."""
 
 _CALIBRATION_ROWS = 6_000, 24_000
 _CALIBRATION_VALUES = 40_000_000  # Every dense layer's inputs are in memory at once.
@@ -68,23 +72,26 @@ class _Student:
 
 def compress(
     folder: GraphFolder, graph: Graph, sampler: Sampler, new_gate: Callable[[], AccuracyGate]
-) -> list[Trial]:
-    """Every trial, in order. The last is left in the folder as "int8", even if it failed."""
+) -> tuple[list[Trial], Ranges]:
+    """Every trial, in order, and the ranges of the raw numbers that they were calibrated for.
+
+    The last trial is left in the folder as "int8", even if it failed.
+    """
     dense = list(filter(is_dense, graph))
     repeated = [node for node in dense if per_candidate(node.outputs[0], sampler.varying)]
     if not any(min(weights(node)[0].shape) >= BLOCK for node in repeated):
-        return []
+        return [], {}
     inputs = sum(len(weights(node)[0]) for node in dense)
     count = min(len(sampler.data.train), _CALIBRATION_VALUES // inputs)
     rows = sampler.calibration(int(np.clip(count, *_CALIBRATION_ROWS)))
     (seen,) = folder.run(graph, [operands(node)[0] for node in dense], rows)
     if not all(np.isfinite(values).all() for values in seen.values()):
-        return []  # An imported model may compute NaN or infinity, which int8 cannot hold.
+        return [], {}  # An imported model may compute NaN or infinity, which int8 cannot hold.
     del seen
     folder.measure(graph, rows)
     search = _Search(folder, graph, sampler, rows, new_gate())
     search.run()
-    return search.trials
+    return search.trials, raw_ranges(sampler.data.encoder, rows)
 
 
 class _Search:
@@ -189,9 +196,7 @@ class _Search:
         if not student.damage.passes:
             return False
         damage = self._gate.confirm(self._write(student.graph), student.damage)
-        self.trials.append(
-            replace(student, name=f"{student.name}, on fresh lists", damage=damage).trial
-        )
+        self.trials.append(replace(student, name=student.name + FRESH_LISTS, damage=damage).trial)
         return damage.passes
 
     def _write(self, graph: Graph) -> Graphs:
