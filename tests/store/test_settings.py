@@ -92,7 +92,7 @@ def test_the_documented_acl_is_enough(size, request, tmp_path, models, serve, ra
     server.http.patch("/v1/users?ttl_s=60", json=[{"id": "u2", "age": 9}]).raise_for_status()
     server.http.post("/v1/feedback", json={"user": "u2", "id": "app1"}).raise_for_status()
     wait_for(lambda: RedisEvents(items.connection, "ranker").read(START)[0])
-    (more,) = re.findall(r"also needs `(\+scan .*?)`", MANUAL.read_text())
+    (more,) = re.findall(r"Add `(\+scan .*?)`", MANUAL.read_text())
     for node in redis.nodes:
         assert node.client.execute_command("ACL", "LOG") == []
         node.client.execute_command("ACL", "SETUSER", "widerank", *more.split())

@@ -60,6 +60,7 @@ class Job:
         self.claimed = 0
         """How many candidates the full model has scored, or is scoring."""
         self.has_first_pass = engine.first_pass is not None
+        self.has_inline_features = bool(query.columns)
         self._pipeline = Pipeline(engine, query)
         self._steps: Iterator[None] = iter(())
 

@@ -98,8 +98,8 @@ class Scheduler:
             raise OverloadedError(_NO_ROOM)
         job.caller.kept_waiting = True
         # The first step looks up the ids. Once they have waited, and left the processor's cache,
-        # that takes three times as long.
-        job.assemble(0)
+        # that takes three times as long. So it is with the features that come with them.
+        job.assemble(_TURN / 2 if job.has_inline_features else 0)
 
     async def _wait_for_turn(self, job: Job, queue: Queue) -> None:
         loop, estimate = asyncio.get_running_loop(), CostEstimate.of(job, self._threads_under_load)
