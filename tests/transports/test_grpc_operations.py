@@ -113,9 +113,8 @@ def test_cancelled_calls_are_not_ranked(strict, channel):
     infer(request, timeout=50, metadata=KEY)  # Its deadline is the last, and so is its turn.
     wait_for(lambda: count("abandoned") > abandoned)
     assert count("ok") - answered < len(calls)
-    assert any(
-        line.get("status") == 499 and line["key"] == "shop" for line in wait_for(strict.logs)
-    )
+    cancelled = wait_for(lambda: [line for line in strict.logs() if line.get("status") == 499])
+    assert "shop" in [line.get("key") for line in cancelled]
 
 
 def test_a_call_that_sends_nothing_times_out_and_holds_up_no_other(channel):
