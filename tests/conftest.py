@@ -17,6 +17,11 @@ leave_real_clouds_alone()
 STORED = Path(__file__).parent / "stored"
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Keep bytes out of test ids: gzip and zip files hold a time, and workers' ids must match."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture(scope="session")
 def models(tmp_path_factory):
     """A repository to read: version 1 is Wide & Deep in int8, on a synthetic app-store log.
