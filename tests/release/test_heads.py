@@ -1,6 +1,7 @@
 """Whole runs with several heads."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -77,6 +78,7 @@ def test_each_head_is_measured_and_reported(trained):
     for head, metrics in manifest.head_metrics.items():
         assert metrics["auc"] > 0.6
         assert f"{metrics['auc']:.4f}" in printed
+        assert re.search(f"no feedback: {head} +{metrics['no_feedback_auc']:.4f}", printed)
         assert f"Calibration: {head}" in page
     assert manifest.head_metrics["like"]["rows"] < 0.8 * manifest.metrics["rows"]
 

@@ -30,17 +30,26 @@ def metric_rows(metrics: Metrics, live: Metrics) -> list[list[str]]:
 
 
 def head_rows(manifest: Manifest, comparison: Comparison | None) -> list[list[str]]:
-    """The titles of a few figures, and then each head's name and those figures."""
+    """The titles of a few figures, and then each head's name and those figures.
+
+    A version with signals has a second row for each head: its figures with no feedback.
+    """
     live = comparison.head_metrics if comparison else {}
     keys = ("auc", "list_auc", "logloss", "spearman", "calibration")
-    columns = {
-        _TITLES[key]: [metrics.get(key) for metrics in manifest.head_metrics.values()]
-        for key in keys
+    rows = {
+        group + head: {_TITLES[key]: metrics.get(prefix + key) for key in keys}
+        | {"live AUC": live.get(head, {}).get(prefix + "auc")}
+        for group, prefix in (("", ""), ("no feedback: ", "no_feedback_"))
+        for head, metrics in manifest.head_metrics.items()
+        if prefix + "auc" in metrics or not prefix
     }
-    columns["live AUC"] = [live.get(head, {}).get("auc") for head in manifest.head_metrics]
-    shown = {title: figures for title, figures in columns.items() if any(figures)}
-    rows = zip(manifest.head_metrics, *shown.values(), strict=True)
-    return [list(shown), *([head, *(_figure("", f) for f in figures)] for head, *figures in rows)]
+    titles = [
+        title for title in next(iter(rows.values())) if any(row[title] for row in rows.values())
+    ]
+    return [
+        titles,
+        *([name, *(_figure("", row[title]) for title in titles)] for name, row in rows.items()),
+    ]
 
 
 def _figure(key: str, value: float | None) -> str:
