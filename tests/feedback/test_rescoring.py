@@ -4,6 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 from msgspec import UNSET
+from rich.console import Console
+from torch import nn
 
 from tests.support.journal import reaction, write
 from widerank import Ranker
@@ -11,6 +13,7 @@ from widerank.journal.values import LineEncoder
 from widerank.ranking.query import Query
 from widerank.scheduling.caller import Caller
 from widerank.scheduling.scheduler import Scheduler
+from widerank_export import import_model
 from widerank_export.dataset.prepare import prepare
 from widerank_export.evaluation.score import score
 from widerank_export.feedback.dataset import Dataset
@@ -79,6 +82,22 @@ def test_rescoring_gives_the_logged_score(logged, tmp_path, name):
     # A batch of another size may round one int8 activation the other way.
     assert again == pytest.approx(logged_scores, abs=5e-4)
     assert np.median(np.abs(again - logged_scores)) < 1e-7
+
+
+class ByPrice(nn.Module):
+    def forward(self, price):
+        return price - 2
+
+
+def test_a_warm_start_is_suggested_unless_the_version_was_imported(logged, tmp_path):
+    sample, out = tmp_path / "sample.csv", tmp_path / "rows.csv"
+    assert dataset(tmp_path, logged[1], out).train_command(out).endswith(" --warm-start")
+
+    apps = np.arange(200) % 20
+    pl.DataFrame({"item_id": apps, "price": apps / 4}).write_csv(sample)
+    import_model(ByPrice(), sample, tmp_path / "models", console=Console(quiet=True))
+    lines = [line(Ranker.load(tmp_path / "models").engine, Query.of({}, [1, 2]))]
+    assert dataset(tmp_path, lines, out).train_command(out).endswith(" --out MODELS")
 
 
 def test_stored_values_that_nobody_asked_for_are_not_logged(logged):

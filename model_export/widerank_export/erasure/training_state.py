@@ -10,8 +10,9 @@ from widerank.features.crosses import KEY_BASE, Keys
 from widerank.features.encoder import Encoder, Field
 from widerank.features.forgotten import Mask
 from widerank.features.spec import Codes
+from widerank.repository.version import TRAINING_STATE
 from widerank_export.erasure.embeddings import ErasedRows
-from widerank_export.training.state_names import CROSS_KEYS, FILE_NAME, PAIR_WEIGHTS
+from widerank_export.training.state_names import CROSS_KEYS, PAIR_WEIGHTS
 
 
 def their_pairs(left: Field, right: Field, keys: Keys, user_id: str, codes: Codes) -> Mask:
@@ -26,7 +27,7 @@ def their_pairs(left: Field, right: Field, keys: Keys, user_id: str, codes: Code
 def erase_training_state(
     folder: Path, encoder: Encoder, codes: Codes, tables: Sequence[ErasedRows]
 ) -> None:
-    if not (path := folder / FILE_NAME).is_file():
+    if not (path := folder / TRAINING_STATE).is_file():
         return
     with np.load(path) as stored:
         state: dict[str, Array] = dict(stored)

@@ -73,7 +73,8 @@ class Dataset:
         for side, name in (("user", self._newest.user_id), ("item", self._newest.item_id)):
             if name and fold(name) != f"{side}_id":
                 words += [f"--{side}-id", name]
-        return shlex.join([*words, "--out", "MODELS", "--warm-start"])
+        words += ["--out", "MODELS"]
+        return shlex.join(words if self._newest.trained_elsewhere else [*words, "--warm-start"])
 
     def _frame(self, labelled: LabelledBlock, as_json: bool) -> pl.DataFrame:
         block = labelled.block

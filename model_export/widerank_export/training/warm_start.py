@@ -11,7 +11,7 @@ from widerank.errors import InputError
 from widerank.features.crosses import KEY_BASE, Keys
 from widerank.features.encoder import Encoder
 from widerank.features.spec import UNKNOWN
-from widerank.repository.version import Version
+from widerank.repository.version import TRAINING_STATE, Version
 from widerank_export.dataset.renumbering import DROPPED, Renumbering, renumbering
 from widerank_export.models.embeddings import Lookup
 from widerank_export.training.added_heads import AddedHeads
@@ -19,7 +19,7 @@ from widerank_export.training.crosses.pairs import PairWeights
 from widerank_export.training.learner import PositionBias
 from widerank_export.training.settings import Pair
 from widerank_export.training.state import load_state, save_state
-from widerank_export.training.state_names import CROSS_KEYS, FILE_NAME
+from widerank_export.training.state_names import CROSS_KEYS
 from widerank_export.training.trainer import State, Trainer
 
 
@@ -30,20 +30,20 @@ def save_for_warm_start(folder: Path, result: State, pairs: PairWeights, encoder
         f"{CROSS_KEYS}{place(left)},{place(right)}": torch.from_numpy(pair_keys)
         for left, right, pair_keys in pairs.crosses
     }
-    save_state(folder / FILE_NAME, result | keys)
+    save_state(folder / TRAINING_STATE, result | keys)
 
 
 class WarmStart:
     """What a version left for the next. The new encoder must have been fitted after it."""
 
     def __init__(self, version: Version) -> None:
-        if not (version.folder / FILE_NAME).is_file():
+        if not (version.folder / TRAINING_STATE).is_file():
             raise InputError(
                 f"version {version.number} was not trained by widerank, so it has no state to "
                 "start from; train without --warm-start"
             )
         self.version = version
-        self._state = load_state(version.folder / FILE_NAME)
+        self._state = load_state(version.folder / TRAINING_STATE)
         self._crosses: dict[Pair, Keys] = {}
         """In the order of their blocks in the table."""
         self._renumberings: dict[str, Renumbering] = {}

@@ -25,6 +25,8 @@ class Source(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     amounts: tuple[str, ...] = ()
     copy_of: int | None = None
     """As in the version's manifest."""
+    trained_elsewhere: bool = False
+    """It was imported, or trained by a loop of the user's, so no warm start can continue it."""
 
     @property
     def original(self) -> int:

@@ -17,7 +17,7 @@ from widerank.features.table import Table, record_texts
 from widerank.features.values import id_token
 from widerank.journal.records import FORMAT, Answer, Source
 from widerank.ranking.result import Result
-from widerank.repository.version import Version
+from widerank.repository.version import TRAINING_STATE, Version
 from widerank.runtime.catalog import live_record
 
 _T = TypeVar("_T")
@@ -72,6 +72,7 @@ class LineEncoder:
             contract.heads,
             contract.amounts,
             version.manifest.copy_of,
+            trained_elsewhere=TRAINING_STATE not in version.manifest.checksums,
         )
         self._source = Raw(_encode(source))
         self._live_item = lru_cache(_CACHED_ITEMS)(partial(_live_item, columns, self._items))

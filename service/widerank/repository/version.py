@@ -18,6 +18,8 @@ from widerank.snapshot import Snapshot
 FIRST_PASS = "first-pass"
 PLAIN_GRAPH = "plain.onnx"
 """In `Version.graphs`: the network as torch exported it, before any pass."""
+TRAINING_STATE = "training.npz"
+"""What a warm start begins from. Only a version that widerank trained has it."""
 
 
 @dataclass(frozen=True, eq=False)
