@@ -39,3 +39,17 @@ def test_such_a_candidate_gets_the_lowest_score_of_the_sample(sample, tmp_path):
     on_sample = model(torch.tensor(rows["price"].to_list()), torch.tensor(rows["hour"].to_list()))
     lowest = pytest.approx([scores.min().item() for scores in on_sample], rel=1e-5)
     assert [list(item.scores.values()) for item in others] == [lowest, lowest]
+
+
+class Small(nn.Module):
+    def forward(self, price):
+        return price - 2
+
+
+@pytest.mark.parametrize(
+    ("model", "cause"), [(LogOfPrice, "int8 cannot hold the NaN"), (Small, "no layer that runs")]
+)
+def test_the_reason_for_not_compressing_is_the_real_one(sample, tmp_path, model, cause):
+    console = Console(record=True, width=200)
+    import_model(model(), sample, tmp_path, precision="int8", console=console)
+    assert f"Not compressed: {cause}" in console.export_text()

@@ -24,7 +24,7 @@ from widerank_export.dataset.prepare import Prepared
 from widerank_export.graph.activations import shorten_activations
 from widerank_export.graph.attention import share_history
 from widerank_export.graph.compress.gate import AccuracyGate
-from widerank_export.graph.compress.search import compress
+from widerank_export.graph.compress.search import Compression, compress
 from widerank_export.graph.distribute import distribute
 from widerank_export.graph.files import GraphFolder
 from widerank_export.graph.first_pass import distil
@@ -115,7 +115,8 @@ def export_version(
     def new_gate() -> AccuracyGate:
         return AccuracyGate(sampler, crosses, Graphs(files.path, "fp32"), contract, labelled)
 
-    trials, ranges = ([], {}) if precision == "fp32" else compress(files, graph, sampler, new_gate)
+    found = Compression() if precision == "fp32" else compress(files, graph, sampler, new_gate)
+    trials = found.trials
     int8 = bool(trials) and (trials[-1].passed or precision == "int8")
     if not int8:
         for file in files.path.glob("int8.*"):
@@ -142,7 +143,8 @@ def export_version(
         manifest,
         precision="int8" if int8 else "fp32",
         trials=tuple(trials),
-        calibrated=ranges if int8 else {},
+        why_not_int8=found.untried if precision == "int8" else None,
+        calibrated=found.ranges if int8 else {},
         first_pass_recall=min(recalls),
         distributions=distributions(data.encoder, data.train.rows(_sample_rows(len(data.train)))),
         references=tuple(references),

@@ -10,7 +10,7 @@ def approximation_lines(manifest: Manifest) -> list[str]:
 
 def _compression_lines(manifest: Manifest) -> list[str]:
     if not manifest.trials:
-        return []
+        return [f"Not compressed: {manifest.why_not_int8}."] if manifest.why_not_int8 else []
     if manifest.precision == "fp32":
         return ["Not compressed: no faster network ranked closely enough to the exact one."]
     served = manifest.trials[-1]

@@ -50,8 +50,6 @@ def announce(outcome: Outcome, repository: Repository, console: Console) -> None
     lines = [*(comparison.notes if comparison else ()), *approximation_lines(version.manifest)]
     report = repository.root / str(version.number) / REPORT
     lines += [f"Report: {report}", *describe_outcome(outcome, repository)]
-    if version.manifest.training["settings"]["precision"] == "int8" and not version.manifest.trials:
-        lines += ["It is in fp32 because no layer that runs for each candidate is large enough."]
     print_lines(console, lines)
 
 

@@ -57,6 +57,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     precision: Precision = "fp32"
     """What is served on a CPU that reproduces its reference logits. fp32 is always there too."""
     trials: tuple[Trial, ...] = ()
+    why_not_int8: str | None = None
+    """Given if int8 was asked for, and could not even be tried."""
     calibrated: dict[str, tuple[float, float]] = {}
     """By raw number or vector, the range that int8 is used for. A row beyond it runs in fp32."""
     first_pass_recall: float | None = None

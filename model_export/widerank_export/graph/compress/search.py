@@ -1,8 +1,8 @@
 """Finds the fastest compressed graphs that rank as the exact ones do."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property, partial
 
@@ -70,28 +70,34 @@ class _Student:
         return Trial(self.name, self.units, *figures, damage.passes, self.work)
 
 
+@dataclass(frozen=True)
+class Compression:
+    trials: Sequence[Trial] = ()
+    ranges: Ranges = field(default_factory=dict)
+    """Of the raw numbers that the trials were calibrated for."""
+    untried: str | None = None
+    """Why there are no trials."""
+
+
 def compress(
     folder: GraphFolder, graph: Graph, sampler: Sampler, new_gate: Callable[[], AccuracyGate]
-) -> tuple[list[Trial], Ranges]:
-    """Every trial, in order, and the ranges of the raw numbers that they were calibrated for.
-
-    The last trial is left in the folder as "int8", even if it failed.
-    """
+) -> Compression:
+    """The last trial is left in the folder as "int8", even if it failed."""
     dense = list(filter(is_dense, graph))
     repeated = [node for node in dense if per_candidate(node.outputs[0], sampler.varying)]
     if not any(min(weights(node)[0].shape) >= BLOCK for node in repeated):
-        return [], {}
+        return Compression(untried="no layer that runs for each candidate is large enough")
     inputs = sum(len(weights(node)[0]) for node in dense)
     count = min(len(sampler.data.train), _CALIBRATION_VALUES // inputs)
     rows = sampler.calibration(int(np.clip(count, *_CALIBRATION_ROWS)))
     (seen,) = folder.run(graph, [operands(node)[0] for node in dense], rows)
     if not all(np.isfinite(values).all() for values in seen.values()):
-        return [], {}  # An imported model may compute NaN or infinity, which int8 cannot hold.
+        return Compression(untried="int8 cannot hold the NaN or infinity that some rows give")
     del seen
     folder.measure(graph, rows)
     search = _Search(folder, graph, sampler, rows, new_gate())
     search.run()
-    return search.trials, raw_ranges(sampler.data.encoder, rows)
+    return Compression(search.trials, raw_ranges(sampler.data.encoder, rows))
 
 
 class _Search:
