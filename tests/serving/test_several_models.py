@@ -120,7 +120,7 @@ def test_each_model_has_its_own_metrics_and_logs(both, folder):
 
     feedback = [
         {"model": "search", "request_id": request_id, "id": "app1"},
-        {"request_id": "for-home", "id": "app1"},
+        {"model": "home", "request_id": "for-home", "id": "app1"},
     ]
     assert both.http.post("/v1/feedback", json=feedback).json() == {"stored": 2}
     wait_for(lambda: request_id in logged("search", "impressions"))
@@ -136,10 +136,30 @@ def test_each_model_has_its_own_metrics_and_logs(both, folder):
 
 def test_feedback_for_several_models_is_checked_whole(both):
     before = both.metric("widerank_feedback_total")
-    good = {"id": "app1", "user": "u1"}
+    good = {"model": "home", "id": "app1", "user": "u1"}
     answer = both.http.post("/v1/feedback", json=[good, good | {"model": "search", "event": "x"}])
     assert answer.json()["error"]["message"].startswith("[1].event")
     assert both.metric("widerank_feedback_total") == before
+
+
+@pytest.mark.parametrize("event", [None, "shown", "Click"])
+def test_feedback_that_could_be_for_either_model_is_refused(both, event):
+    before = both.metric("widerank_feedback_total")
+    unnamed = {"id": "app1", "user": "u1", "event": event}
+    answer = both.http.post("/v1/feedback", json=[unnamed | {"model": "home"}, unnamed])
+    assert answer.status_code == 422
+    assert "[1].model: this event could be for 'home' or 'search'" in answer.text
+    assert both.metric("widerank_feedback_total") == before
+
+
+def test_feedback_goes_to_the_only_model_that_has_its_head(folder, serve):
+    server = serve(f"home={folder}/home", f"feed={STORED}/format-2-signals")
+    event = {"id": "app1", "user": "u1", "event": "share"}
+    assert server.http.post("/v1/feedback", json=[event, event]).json() == {"stored": 2}
+    assert server.metric("widerank_feedback_total", model_name="feed") == 2
+    assert server.metric("widerank_feedback_total", model_name="home") == 0
+    answer = server.http.post("/v1/feedback", json=event | {"event": "buy"})
+    assert "[0].event: no model predicts 'buy'" in answer.text
 
 
 def test_a_policy_is_one_models(both, folder, tmp_path):

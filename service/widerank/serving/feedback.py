@@ -35,7 +35,7 @@ class Feedback(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     value: Annotated[float, Meta(ge=0, le=1e30, description="An amount.")] | None = None
     position: Annotated[int, Meta(ge=0, le=1_000_000, description="From 0.")] | None = None
     time: Annotated[float, Meta(ge=0, description="Unix time; else now.")] | None = None
-    model: Annotated[_Name | None, Meta(description="The one that ranked; else the first.")] = None
+    model: Annotated[_Name | None, Meta(description="The answer's, if it has one.")] = None
 
 
 class Heads:
@@ -55,6 +55,9 @@ class Heads:
             if fold(name) not in of_live and event_log.same_first_head(name, first):
                 self._kinds[fold(name)] = FIRST_HEAD
         self._kinds[SHOWN_EVENT] = SHOWN
+
+    def knows(self, event: str) -> bool:
+        return fold(event) in self._kinds
 
     def kind(self, feedback: Feedback) -> int:
         """The kind of event in a `Batch` with these `names`. Raises if the fields do not fit."""

@@ -105,6 +105,12 @@ class ServedModel:
             result = await self._rank(engine, query, caller, budget_ms, is_traffic=False)
             return result, await self._explanations.of(engine.model, result, caller)
 
+    def may_take(self, event: str | None) -> bool:
+        """Whether feedback could be for this model. Until it has loaded, any could."""
+        if event is None or not self.rollout.started:
+            return True
+        return self.observer.heads(self.rollout.live).knows(event)
+
     async def summarise_feedback(self, sent: Sequence[Feedback], batches: Sequence[Batch]) -> None:
         """For the console and the metrics. `batches` are the events of what was `sent`."""
         routes = self.rollout.routes

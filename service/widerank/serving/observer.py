@@ -90,11 +90,14 @@ class Observer:
         if self._drift:
             self._drift.sample(result)
 
+    def heads(self, live: Engine) -> Heads:
+        return _heads(live.version.manifest.contract, self.contracts)
+
     async def check_feedback(
         self, sent: Sequence[Feedback], places: Sequence[int], live: Engine
     ) -> CheckedFeedback:
         """The feedback at these places of a client's list. Nothing is kept yet."""
-        heads = _heads(live.version.manifest.contract, self.contracts)
+        heads = self.heads(live)
         now, checked = round(time.time(), 6), CheckedFeedback(len(places), [], [])
         for start in range(0, len(places), _AT_ONCE):
             if start:

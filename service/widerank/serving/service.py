@@ -89,8 +89,15 @@ class Service:
     async def take_feedback(self, sent: Sequence[Feedback]) -> None:
         """Returns once what names a request is on disk. If it raises, no signal has moved."""
         places: dict[ServedModel, list[int]] = {}
+        by_event: dict[str | None, ServedModel] = {}
         for place, feedback in enumerate(sent):
-            places.setdefault(self.model(feedback.model), []).append(place)
+            if feedback.model is not None or not self.has_several:
+                model = self.model(feedback.model)
+            elif feedback.event in by_event:
+                model = by_event[feedback.event]
+            else:
+                model = by_event[feedback.event] = self._only_model_taking(feedback.event, place)
+            places.setdefault(model, []).append(place)
         checked = {
             model.observer: await model.observer.check_feedback(sent, chosen, model.rollout.live)
             for model, chosen in places.items()
@@ -106,6 +113,19 @@ class Service:
     async def in_background(self, work: Callable[..., _T], *arguments: object) -> _T:
         """Run work that calls `yield_to_requests` often."""
         return await asyncio.wrap_future(self._background.submit(work, *arguments))
+
+    def _only_model_taking(self, event: str | None, place: int) -> ServedModel:
+        """A guess would teach one model another's traffic, and leave the other without labels."""
+        possible = [model for model in self.models.values() if model.may_take(event)]
+        if len(possible) == 1:
+            return possible[0]
+        if not possible:
+            raise RequestError(f"[{place}].event: no model predicts {quoted(event)}")
+        names = " or ".join(repr(model.name) for model in possible)
+        raise RequestError(
+            f"[{place}].model: this event could be for {names}; "
+            "send the `model` of the answer that it is about"
+        )
 
     def _share_names(self) -> None:
         """Each model's rollout calls this about once a second, on its own thread."""
