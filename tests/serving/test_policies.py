@@ -5,6 +5,7 @@ import shutil
 import msgspec
 import numpy as np
 import pytest
+import tritonclient.grpc
 import tritonclient.http as triton
 
 from loadtest.benchmarks.fleet_versions import add_variant
@@ -12,6 +13,7 @@ from loadtest.benchmarks.reference.heads import give_heads
 from tests.support.journal import records
 from tests.support.redis_servers import Deployment
 from tests.support.server import Server, wait_for
+from tests.support.tensors import tensors_of
 from widerank import Ranker
 from widerank.repository.policy import Policy, Rule
 from widerank.repository.repository import Repository
@@ -23,6 +25,7 @@ HEADS = ["click", "like", "watch_s"]
 POLICIES = [
     Policy("like + bid", (Rule(cap="category", most=1),), ("bid",)),
     Policy("-click - age"),
+    Policy(rules=(Rule(filter="price < 3 and age > 0"), Rule(cap="category", most=1))),
 ]
 
 
@@ -36,7 +39,7 @@ class Site:
         for policy in POLICIES:
             repository.add_policy(policy)
         self.logs, self.redis = folder / "logs", Deployment(folder)
-        options = ["--log-dir", self.logs, "--redis-url", self.redis.url]
+        options = ["--log-dir", self.logs, "--redis-url", self.redis.url, "--grpc-port", 0]
         self.server = Server(folder, repository.root, *options)
 
     def serve(self, live=2, **others):
@@ -160,7 +163,7 @@ def test_the_shadow_is_compared_by_the_live_versions_formula(site, live, shadow,
     assert (figures() - before).tolist() == pytest.approx([1, 1, 0])
 
 
-def test_v2_has_an_output_for_each_head_and_takes_a_policys_formula_only(site):
+def test_v2_has_an_output_for_each_head_and_takes_a_policys_formula(site):
     server = site.serve(policy=1)
     items = {item["id"]: item for item in server.rank(APPS, rules=[])["items"]}
     ids = triton.InferInput("item_id", [len(APPS)], "BYTES")
@@ -177,6 +180,44 @@ def test_v2_has_an_output_for_each_head_and_takes_a_policys_formula_only(site):
         for head in heads:
             assert result.as_numpy(head).tolist() == [items[app]["scores"][head] for app in APPS]
     assert chosen.as_numpy("score") is None
+
+
+@pytest.mark.parametrize("protocol", [triton, tritonclient.grpc], ids=["http", "grpc"])
+def test_v2_marks_the_rows_that_a_policy_filters_and_does_not_log_them(site, protocol):
+    server = site.serve(policy=3)
+    passing = server.rank(APPS, USER, rules=[{"filter": "price < 3"}])["items"]
+    scores = {item["id"]: item["score"] for item in passing}
+    blocked = [app for app in APPS if app not in scores]
+    assert scores
+    assert blocked
+    address = f"127.0.0.1:{server.port}" if protocol is triton else server.grpc_address
+
+    def infer(apps, request_id=""):
+        tensors = [
+            protocol.InferInput(*described).set_data_from_numpy(array)
+            for described, array in tensors_of({"user_id": ["u1"], "item_id": apps})
+        ]
+        with protocol.InferenceServerClient(address) as client:
+            return client.infer("ranker", tensors, request_id=request_id)
+
+    result = infer(APPS, protocol.__name__)
+
+    expected = [scores.get(app, -2) for app in APPS]
+    assert result.as_numpy("score").tolist() == pytest.approx(expected, abs=1e-6)
+    assert infer(blocked).as_numpy("like").tolist() == [-2] * len(blocked)
+    answer = result.get_response()
+    if protocol is triton:
+        said = answer["parameters"]["policy"], answer["outputs"][0]["parameters"]["dropped_below"]
+    else:
+        line = answer.outputs[0].parameters["dropped_below"]
+        said = answer.parameters["policy"].int64_param, line.double_param
+    assert said == (3, -1)
+
+    def logged():
+        lines = records(site.logs, "impressions")
+        return [line for line in lines if line["request_id"] == protocol.__name__]
+
+    assert wait_for(logged)[0]["ids"] == list(scores)
 
 
 def test_an_explanation_follows_the_rules_and_covers_each_head(site):

@@ -1,4 +1,4 @@
-"""What the Open Inference Protocol's outputs hold for rows that the budget cut."""
+"""What the Open Inference Protocol gives for rows that the budget cut or a filter dropped."""
 
 import shutil
 
@@ -10,6 +10,7 @@ from widerank import Ranker
 from widerank.ranking.pipeline import Pipeline
 from widerank.ranking.query import Options, Query
 from widerank.repository.manifest import seal
+from widerank.repository.policy import Policy, Rule
 from widerank.repository.version import Version
 from widerank.transports.inference.outputs import output_of
 
@@ -27,10 +28,11 @@ def cut(models, tmp_path_factory):
     seal(copy / "1", replace(manifest, contract=replace(manifest.contract, raw=("utility",))))
     engine = Ranker.load(copy).engine
 
-    def run(formula=None):
-        pipeline = Pipeline(engine, Query(APPS, {"user_id": "u1"}, options=Options(formula)))
+    def run(formula=None, **fields):
+        query = Query(APPS, {"user_id": "u1"}, options=Options(formula), **fields)
+        pipeline = Pipeline(engine, query)
         list(pipeline.assemble())
-        pipeline.predict(slice(0, SCORED))
+        pipeline.predict(pipeline.in_scoring_order(slice(0, SCORED)))
         list(pipeline.first_pass(SCORED))
         return pipeline.finish(SCORED, "")
 
@@ -61,3 +63,20 @@ def test_a_raw_head_keeps_its_values_below_minus_one(cut):
 def test_a_probability_or_an_amount_is_minus_one(cut, name):
     output = output_of(cut(), name)
     assert (set(output.values[SCORED:]), output.parameters) == ({-1}, {"unscored_below": 0})
+
+
+@pytest.mark.parametrize("top_k", [None, 15])
+@pytest.mark.parametrize("formula", [None, "like", "-watch_s"])
+def test_filtered_rows_come_after_those_that_the_budget_cut(cut, formula, top_k):
+    policy = Policy(rules=(Rule(filter=f"id not in {APPS[:5]}"),))
+    result = cut(formula, policy=policy, top_k=top_k)
+    shown = result.order.tolist()
+    assert len(shown) == (top_k or 35)
+    assert not set(shown) & set(range(5))
+
+    assert (-output_of(result, "score").values).argsort().tolist()[: len(shown)] == shown
+    for name in ("score", "utility", "like"):
+        output = output_of(result, name)
+        kept = output.values >= output.parameters["dropped_below"]
+        assert kept.nonzero()[0].tolist() == sorted(shown)
+        assert (output.values >= output.parameters["unscored_below"]).sum() == SCORED

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from functools import lru_cache
 from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from widerank.pacing import Traffic
 from widerank.ranking.explain import ByHead
-from widerank.ranking.query import Options, Query
+from widerank.ranking.query import Query
 from widerank.ranking.result import Result
+from widerank.repository.policy import Policy
 from widerank.scheduling.scheduler import Scheduler
 from widerank.scheduling.warmup import WarmEngine
 from widerank.serving.canary_events import count_canary_events
@@ -75,18 +78,18 @@ class ServedModel:
         budget_ms: float | None,
         *,
         live: bool = False,
-        rules: bool = True,
+        only_filters: bool = False,
     ) -> Result:
         """With `live`, the live version answers even if the user is in a canary.
 
-        Without `rules`, the policy's are not applied. That is for a protocol whose answer is a
-        score for each row, and so cannot drop or move any.
+        With `only_filters`, the policy's other rules are not applied. That is for a protocol
+        whose answer is a score for each row: it can mark a row as dropped, but cannot move one.
         """
         routes = self.rollout.routes
         loaded = routes.live if live else routes.version_for(query.context)
         query.policy = routes.policy_for(query.context)
-        if query.policy and not rules:
-            query.options = replace(query.options or Options(), rules=())
+        if query.policy and only_filters:
+            query.policy = _with_only_filters(query.policy)
         with loaded as engine:
             result = await self._rank(engine, query, caller, budget_ms)
         self.observer.observe(result)
@@ -142,3 +145,8 @@ class ServedModel:
         caller.result, caller.timings = result, timings
         self.recorder.record(result, timings, caller.parse_seconds, budget)
         return result
+
+
+@lru_cache(64)
+def _with_only_filters(policy: Policy) -> Policy:
+    return replace(policy, rules=tuple(rule for rule in policy.rules if rule.filter is not None))

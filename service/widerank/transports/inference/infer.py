@@ -24,6 +24,7 @@ class AnswerParameters(msgspec.Struct, omit_defaults=True):
     scored: int
     degraded: Annotated[str, Meta(description="The reasons, with commas between them.")]
     unknown_user: Annotated[bool, Meta(description="As in `/v1/rank`.")] = False
+    policy: Annotated[int | None, Meta(description="The policy in force, if there is one.")] = None
 
 
 class Answer(NamedTuple):
@@ -56,7 +57,7 @@ async def infer(
     budget_ms = request.parameters.budget_ms
     if deadline_ms is not None:
         budget_ms = min(budget_ms or MAX_BUDGET_MS, deadline_ms)
-    result = await model.rank(query, caller, budget_ms, live=bool(version), rules=False)
+    result = await model.rank(query, caller, budget_ms, live=bool(version), only_filters=True)
     return _answer(request, result)
 
 
@@ -76,9 +77,10 @@ def _answer(request: Inference, result: Result) -> Answer:
         heads = result.version.manifest.contract.heads
         names = default_outputs(heads, result.by_formula is not None)
         wanted = dict.fromkeys(names, request.binary)
+    degraded = ",".join(ranking.degraded)
     return Answer(
         result,
         ranking.request_id if request.id is None else request.id,
-        AnswerParameters(ranking.scored, ",".join(ranking.degraded), ranking.unknown_user),
+        AnswerParameters(ranking.scored, degraded, ranking.unknown_user, ranking.policy),
         [(output_of(result, name), binary) for name, binary in wanted.items()],
     )

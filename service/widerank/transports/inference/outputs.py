@@ -36,19 +36,27 @@ def check_output(name: str, heads: Sequence[str]) -> None:
 
 
 def output_of(result: Result, name: str) -> Output:
-    """Rows that the budget kept from the full model get values below those of all other rows,
-    and below 0. The parameter `unscored_below` then gives the dividing line, which is 0 for
-    probabilities. NaN would not do: JSON lacks it, and it does not sort."""
+    """Rows that the full model did not score get placeholders, which are below 0 and below all
+    other rows. Those that a filter dropped are lower still than those that the budget cut. The
+    parameters `unscored_below` and `dropped_below` give the two dividing lines, which are 0 and
+    -1 for probabilities. NaN would not do: JSON lacks it, and it does not sort."""
     values = result.scores() if name == SCORE else _head(result, name)
     scored = result.ranking.scored
     if scored == result.size:
         return Output(name, values, {})
     lowest = float(np.fmin.reduce(values, initial=0))
-    values[np.isnan(values)] = 2 * lowest - 1
+    step, unscored = 1 - lowest, np.isnan(values)
+    cut = result.order[scored:]
+    parameters = {"unscored_below": lowest}
+    values[unscored] = lowest - step
+    if result.query.policy and result.query.policy.rules:
+        # An unscored row that is not in the list failed a filter, or is past top_k.
+        unscored[cut] = False
+        values[unscored] = lowest - 2 * step
+        parameters["dropped_below"] = lowest - step
     if name == SCORE:  # Sorting by it must still give the ranking.
-        rest = result.order[scored:]
-        values[rest] = lowest - (1 - lowest) * np.arange(1, len(rest) + 1) / result.size
-    return Output(name, values, {"unscored_below": lowest})
+        values[cut] = lowest - step * (np.arange(1, len(cut) + 1) / result.size)
+    return Output(name, values, parameters)
 
 
 def _head(result: Result, name: str) -> NDArray[np.float64]:
