@@ -36,10 +36,11 @@ class Predictor:
 
     def logits(self, places: slice | Places, most: int) -> Logits:
         """Some candidates' logits, from runs of up to `most` rows."""
-        rows, slots = self._assembled.rows, self._assembled.slots
-        if type(places) is not slice or places.start or places.stop < len(slots):
-            rows, slots = rows.take(places), slots[places]
+        rows, slots = self._assembled.rows, self._assembled.slots[places]
         size = len(slots)
+        is_all_in_order = type(places) is slice and size == len(self._assembled.slots)
+        if not is_all_in_order:
+            rows = rows.take(places)
         logits = np.zeros((size, self._item_rows.graphs.heads))
         for cross in self._crosses:
             cross.add_to(logits, rows)
