@@ -2,10 +2,11 @@
 
 import msgspec
 import numpy as np
+import polars as pl
 import pytest
 import torch
 
-from tests.support.logs import write_app_store_log
+from tests.support.logs import coin_flips, write_app_store_log
 from widerank.features.contract import Contract
 from widerank.repository.version import FIRST_PASS
 from widerank.runtime.graphs import Graphs
@@ -119,6 +120,40 @@ def test_graphs_that_fail_on_fresh_lists_are_not_served(data, tmp_path, monkeypa
     version = export_version(tmp_path, Network(), (), data, model="own", precision="auto", seed=0)
     assert [trial.passed for trial in version.manifest.trials] == [True, False] * 2
     assert version.manifest.precision == "fp32"
+
+
+class WrongOnLongHistories(torch.nn.Module):
+    """Two of these with the same seed differ only where a history has over `most` items."""
+
+    def __init__(self, history, most):
+        super().__init__()
+        torch.manual_seed(0)
+        self.items, self.columns, self.most = torch.nn.Embedding(200, 1), history.columns, most
+
+    def forward(self, user, impression, item):
+        length = (impression[:, self.columns] > 0).sum(1)
+        return self.items(item[:, 0])[:, 0] * (1 - 2 * (length > self.most).float())
+
+
+def test_an_error_on_the_few_longest_histories_fails_the_gate(prepared, tmp_path):
+    rows = range(6000)
+    histories = [[f"h{n}" for n in range(row % 7, 20 if row % 200 == 0 else 8)] for row in rows]
+    log = {"item_id": [f"i{row % 97}" for row in rows], "history": histories}
+    pl.DataFrame(log | {"label": coin_flips(6000)}).write_parquet(tmp_path / "log.parquet")
+    data = prepared(tmp_path / "log.parquet", signals=False)
+    graphs = []
+    for most in (100, 10):
+        network = WrongOnLongHistories(data.encoder.fields["history"], most)
+        settings = {"model": "own", "precision": "fp32", "seed": 0}
+        (folder := tmp_path / str(most)).mkdir()
+        version = export_version(folder, network, (), data, **settings)
+        graphs.append(Graphs(version.graphs, "fp32"))
+    exact, wrong = graphs
+    lists = Sampler(data, seed=0).lists(data.valid)
+    assert top_10_kept(lists.logits(exact), lists.logits(wrong)) > gate.LEAST_TOP_10_KEPT
+    judge = gate.AccuracyGate(Sampler(data, seed=0), (), exact, data.contract, labelled=False).judge
+    assert judge(exact).top_10_kept == 1
+    assert judge(wrong).top_10_kept < 0.9
 
 
 class Large(Network):

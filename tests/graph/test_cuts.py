@@ -46,6 +46,9 @@ class RandomRows:
     def candidates(self, _, count):
         return self.logged(None, count).on(Side.ITEM)
 
+    def longest_histories(self, _, count):
+        return None
+
     def perturbed(self, rows):
         return rows
 

@@ -12,6 +12,7 @@ _LISTS = 300  # With 100, chance moves the share of top 10s kept by half a point
 _LIST_LENGTH = 500
 _POOL = 5_000
 _PERTURBED_SHARE = 0.15
+_SEARCHED, _LONGEST = 20_000, 400  # Rows, in `longest_histories`.
 
 
 class Sampler:
@@ -24,6 +25,26 @@ class Sampler:
         """Rows as they were logged, in random order."""
         rows = examples.rows(np.sort(self.random.integers(len(examples), size=count)))
         return rows.take(self.random.permutation(count))
+
+    def longest_histories(self, examples: Examples, count: int) -> Rows | None:
+        """Logged rows from the 2% whose requests have the longest lists, such as histories.
+
+        These are the most active users, and a network that sums over a history errs most on them.
+        None if no list of a request varies in length.
+        """
+        lists = [
+            field
+            for field in self.data.encoder.all_fields.values()
+            if field.codec.is_list and field.codec.encoding == CODES
+            if field.feature.side not in (self.varying, Side.PAIR)
+        ]
+        if not lists:
+            return None
+        rows = self.logged(examples, _SEARCHED)
+        lengths = np.sum([(field.of(rows) != MISSING).sum(1) for field in lists], 0)
+        if lengths.min() == lengths.max():
+            return None
+        return rows.take(self.random.choice(np.argsort(lengths)[-_LONGEST:], count))
 
     def candidates(self, examples: Examples, count: int) -> Tensors:
         """Half are drawn from the log, so by popularity, and half uniformly from the catalog."""
@@ -58,9 +79,9 @@ class Sampler:
         parts = (self.logged(train, third), unshown(), self.perturbed(unshown()))
         return Rows.concatenate(parts)
 
-    def lists(self, valid: Examples, count: int = _LISTS) -> CandidateLists:
-        """Validation requests, each with its own distinct candidates."""
-        requests = self.logged(valid, count)
+    def lists(self, valid: Examples, requests: Rows | None = None) -> CandidateLists:
+        """Validation requests, or these ones, each with its own distinct candidates."""
+        requests = requests or self.logged(valid, _LISTS)
         drawn = self.candidates(valid, 2 * _POOL)
         bits = np.hstack(
             [
@@ -70,6 +91,8 @@ class Sampler:
             ]
         )
         distinct = self.random.permutation(np.unique(bits, return_index=True, axis=0)[1])[:_POOL]
-        picks = [self.random.permutation(len(distinct))[:_LIST_LENGTH] for _ in range(count)]
+        picks = [
+            self.random.permutation(len(distinct))[:_LIST_LENGTH] for _ in range(requests.size)
+        ]
         pool = take(drawn, distinct)
         return CandidateLists(requests.replaced(pool), self.varying, np.array(picks, np.int32))

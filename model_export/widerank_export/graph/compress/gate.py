@@ -47,7 +47,7 @@ class Damage:
 
 class AccuracyGate:
     """Each limit must hold for every head on validation rows, again with unknown ids and extreme
-    numbers, and again with no feedback."""
+    numbers, and again with no feedback. The top 10s must also be kept on the longest histories."""
 
     def __init__(
         self,
@@ -86,9 +86,13 @@ class AccuracyGate:
 
     def _new_lists(self, count: int) -> list["_ListsCase"]:
         sampler, frozen = self._sampler, self._sampler.data.without_feedback
-        lists = sampler.lists(sampler.data.valid, count)
+        valid = sampler.data.valid
+        lists = sampler.lists(valid, sampler.logged(valid, count))
         cases = [lists, replace(lists, rows=sampler.perturbed(lists.rows))]
-        cases += [sampler.lists(frozen, count)] if frozen else []
+        if frozen:
+            cases.append(sampler.lists(frozen, sampler.logged(frozen, count)))
+        if longest := sampler.longest_histories(valid, count):
+            cases.append(sampler.lists(valid, longest))
         return [_ListsCase(case, self._crosses, self._exact) for case in cases]
 
 

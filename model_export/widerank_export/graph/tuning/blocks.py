@@ -22,6 +22,7 @@ from widerank_export.graph.split import write_split
 _DRAWN = 2.5  # For each of a block's candidates.
 _ROWS_AT_ONCE = 8192
 _PERTURBED_SHARE = 0.35
+_LONGEST_SHARE = 0.25
 _PROBE = "probe"
 
 
@@ -81,9 +82,10 @@ class Blocks:
         train, self._teacher = sampler.data.train, teacher
         self.count, self._request_count, self._candidate_count = shape
         self.varying = sampler.varying
-        self._requests = _partly_perturbed(
-            sampler, sampler.logged(train, self.count * self._request_count)
-        )
+        requests = sampler.logged(train, self.count * self._request_count)
+        if longest := sampler.longest_histories(train, requests.size):
+            requests = _mixed(sampler, requests, longest, _LONGEST_SHARE)
+        self._requests = _partly_perturbed(sampler, requests)
         self._candidates = self._choose_candidates(sampler)
 
     def _choose_candidates(self, sampler: Sampler) -> Rows:
@@ -169,8 +171,10 @@ def is_of_candidate(value: Value, varying: Side) -> bool:
 
 
 def _partly_perturbed(sampler: Sampler, rows: Rows) -> Rows:
-    hit = sampler.random.random((rows.size, 1)) < _PERTURBED_SHARE
-    perturbed = sampler.perturbed(rows)
-    return rows.replaced(
-        {name: np.where(hit, perturbed[name], rows[name]) for name in rows.tensors}
-    )
+    return _mixed(sampler, rows, sampler.perturbed(rows), _PERTURBED_SHARE)
+
+
+def _mixed(sampler: Sampler, rows: Rows, others: Rows, share: float) -> Rows:
+    """About this share of the rows is replaced by the others."""
+    hit = sampler.random.random((rows.size, 1)) < share
+    return rows.replaced({name: np.where(hit, others[name], rows[name]) for name in rows.tensors})
