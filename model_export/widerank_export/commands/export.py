@@ -20,7 +20,8 @@ def export(
 ) -> None:
     """Write a version as one ordinary ONNX graph, with its vocabularies and edges as JSON."""
     from widerank.repository.repository import Repository
-    from widerank_export.formats.output import limit_readers, uploading
+    from widerank_export.formats.drafts import uploading
+    from widerank_export.formats.permissions import limit_readers
     from widerank_export.graph.plain import write_plain
 
     repository = Repository(models)

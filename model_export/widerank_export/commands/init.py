@@ -31,7 +31,7 @@ def init(
     from widerank_export.dataset.prepare import prepare
     from widerank_export.dataset.summary import print_summary
     from widerank_export.dataset.template import render
-    from widerank_export.formats.output import draft_of, refuse_overwriting
+    from widerank_export.formats.drafts import draft_of, refuse_overwriting
     from widerank_export.schema.config import load_config
 
     settings = load_config(config, **data_options)

@@ -25,8 +25,9 @@ from widerank_export.evaluation.signals import (
 from widerank_export.formats import parquet
 from widerank_export.formats.blocks import Block, Objects
 from widerank_export.formats.cells import Doubles, Integers, RawBatch
+from widerank_export.formats.drafts import refuse_overwriting
 from widerank_export.formats.files import Source
-from widerank_export.formats.output import output_format, refuse_overwriting, write_rows
+from widerank_export.formats.output import output_format, write_rows
 from widerank_export.formats.reading import Format
 from widerank_export.schema.row_reader import RowReader
 

@@ -15,7 +15,8 @@ from widerank.features.spec import fold
 from widerank.signals.event_log import DEFAULT_LABEL
 from widerank_export.feedback.block import json_of
 from widerank_export.feedback.join import Join, LabelledBlock
-from widerank_export.formats.output import output_format, refuse_overwriting, stream_to, write_rows
+from widerank_export.formats.drafts import refuse_overwriting
+from widerank_export.formats.output import output_format, stream_to, write_rows
 from widerank_export.formats.reading import Format
 from widerank_export.schema.added_columns import ADDED_COLUMNS, PREFIX
 

@@ -11,7 +11,7 @@ from rich.console import Console
 from widerank.errors import InputError
 from widerank.paths import BucketPath
 from widerank.repository.repository import Repository
-from widerank_export.formats.output import limit_readers
+from widerank_export.formats.permissions import limit_readers
 
 
 def writable_repository(out: str | os.PathLike[str]) -> Repository:
