@@ -11,6 +11,7 @@ from rich.table import Table
 from typer import Argument, Option
 
 from widerank.commands import new_app
+from widerank.commands.options import check_share
 from widerank.commands.policy import policy
 from widerank.commands.wait import DEFAULT_SECONDS, Servers, Wait, WaitSeconds
 from widerank.errors import InputError, RepositoryError
@@ -132,8 +133,7 @@ def canary(
     wait_s: WaitSeconds = DEFAULT_SECONDS,
 ) -> None:
     """Send a share of users to a version. They are the same users on every replica."""
-    if not 0 < share <= 1:
-        raise InputError(f"--share is {share:g}; give more than 0 and at most 1, such as 0.05")
+    check_share(share)
     repository, servers = _repository(models), Servers(wait, wait_s)
 
     def change(routing: Routing) -> Routing:

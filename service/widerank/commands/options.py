@@ -1,4 +1,4 @@
-"""Options that are given more than once: lists are merged, and any other is an error."""
+"""Checks of options that several commands make."""
 
 from itertools import islice
 from typing import Any
@@ -6,10 +6,16 @@ from typing import Any
 from widerank.errors import InputError
 
 
+def check_share(share: float) -> None:
+    if not 0 < share <= 1:
+        raise InputError(f"--share is {share:g}; give more than 0 and at most 1, such as 0.05")
+
+
 def with_repeats_merged(command: Any, args: list[str]) -> list[str]:
     """The same arguments, with each option once. Typer alone would keep only the last value.
 
-    An option takes a list if it is declared as one, or has a comma in its metavar.
+    Lists are merged, and any other repeat is an error. An option takes a list if it is declared as
+    one, or has a comma in its metavar.
     """
     if args and args[0] in getattr(command, "commands", {}):
         return [args[0], *with_repeats_merged(command.commands[args[0]], args[1:])]

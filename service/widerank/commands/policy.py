@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from typer import Argument, Option
 
 from widerank.buckets import read_text
+from widerank.commands.options import check_share
 from widerank.commands.wait import DEFAULT_SECONDS, Servers, Wait, WaitSeconds
 from widerank.errors import InputError, RepositoryError, RequestError
 from widerank.paths import location
@@ -33,8 +34,8 @@ def policy(
     """Set the formula and the rules for requests that send none."""
     if (file is not None) + end_canary + off > 1 or (share is not None and file is None):
         raise InputError("give one of: a POLICY, perhaps with --share; --end-canary; --off")
-    if share is not None and not 0 < share <= 1:
-        raise InputError(f"--share is {share:g}; give more than 0 and at most 1, such as 0.05")
+    if share is not None:
+        check_share(share)
     repository, servers = Repository(models), Servers(wait, wait_s)
     repository.live()
     if file is not None:
