@@ -4,7 +4,7 @@ import fcntl
 import os
 import shlex
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from typing import TypeVar
@@ -90,12 +90,21 @@ class Repository:
             weakref.finalize(version, lease.pop_all().close)
         return version
 
-    def specs(self) -> dict[int, Spec]:
-        """Of every readable version, pruned ones included, the newest first."""
-        specs = {}
+    def manifests(self, read: Callable[[int], Manifest] | None = None) -> dict[int, Manifest]:
+        """Of every readable version. `read` takes the place of `manifest`, to add a cache."""
+        manifests = {}
         for number in self.versions():
             with suppress(RepositoryError):
-                specs[number] = self.manifest(number).spec
+                manifests[number] = (read or self.manifest)(number)
+        return manifests
+
+    def specs(self, manifests: Mapping[int, Manifest] | None = None) -> dict[int, Spec]:
+        """Of every readable version, pruned ones included, the newest first.
+
+        `manifests` is what the method of that name has just returned.
+        """
+        manifests = self.manifests() if manifests is None else manifests
+        specs = {number: manifest.spec for number, manifest in manifests.items()}
         with suppress(RepositoryError):
             specs = self.pruned_specs() | specs
         return dict(sorted(specs.items(), reverse=True))

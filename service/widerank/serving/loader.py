@@ -1,6 +1,5 @@
 """Makes engines of a repository's versions, and remembers why it refused any."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from time import monotonic
@@ -81,19 +80,19 @@ class Loader:
         return number in self._refused and self._refused[number].by_bucket
 
     def specs(self) -> dict[int, Spec]:
-        """Of every readable version, pruned ones included."""
-        found = {number: self._manifest(number) for number in self._repository.versions()}
+        """`Repository.specs`, reading only the manifests that have changed."""
+        found = self._repository.manifests(self._manifest)
         self._manifests = {n: cached for n, cached in self._manifests.items() if n in found}
-        self._observer.contracts = tuple(m.contract for m in found.values() if m)
-        specs = {number: manifest.spec for number, manifest in found.items() if manifest}
-        with suppress(RepositoryError):
-            specs = self._repository.pruned_specs() | specs
-        return specs
+        self._observer.contracts = tuple(m.contract for m in found.values())
+        return self._repository.specs(found)
 
     def check_unchanged(self, engine: Engine) -> None:
         """Raises if another model has taken its number, as in a repository made afresh."""
-        manifest = self._manifest(engine.number)
-        if manifest and manifest.created != engine.version.manifest.created:
+        try:
+            manifest = self._manifest(engine.number)
+        except RepositoryError:
+            return
+        if manifest.created != engine.version.manifest.created:
             raise RepositoryError(
                 f"{engine.version.folder} was replaced after it was loaded; restart the server"
             )
@@ -107,15 +106,12 @@ class Loader:
             return _BUCKET_RETRY_SECONDS
         return min(2 * earlier.pause, _RETRY_SECONDS)
 
-    def _manifest(self, number: int) -> Manifest | None:
+    def _manifest(self, number: int) -> Manifest:
         """Read only when the file is new, and kept without its bulky parts."""
         folder = self._source.path / str(number)
         written = stamp(folder / FILE_NAME)
         if number not in self._manifests or self._manifests[number][0] != written:
-            try:
-                whole = read_manifest(folder)
-            except RepositoryError:
-                return None
+            whole = read_manifest(folder)
             brief = Manifest(
                 created=whole.created, model=whole.model, spec=whole.spec, contract=whole.contract
             )

@@ -248,7 +248,7 @@ class Rollout:
     def _accept_names(self, routes: Routes | None) -> None:
         engines, policies = (routes.engines(), routes.policies()) if routes else ({}, [])
         loaded = {n: engine.version.manifest.spec for n, engine in engines.items()}
-        stored = sorted(self._loader.specs().items(), reverse=True)
+        stored = self._loader.specs().items()
         specs = (*loaded.values(), *(spec for number, spec in stored if number not in loaded))
         routed = (name for policy in policies for name in policy.inputs)
         inputs = tuple(dict.fromkeys([*self.repository.policy_inputs(), *routed]))
