@@ -21,6 +21,14 @@ Findings = Iterator[tuple[str, str | None]]
 """Each check's name, and its reason to hold the version back if it has one."""
 
 
+def judge_unlabelled(live: int | None) -> Verdict:
+    """With no labels nothing shows that it is as good as a live version, so it replaces none."""
+    if live is None:
+        return Verdict(reason=FIRST_VERSION)
+    reason = f"without --label it cannot be compared with version {live}, which is live"
+    return Verdict(failed="cannot compare", reason=reason)
+
+
 def judge_first(new: Manifest) -> Verdict:
     """With no version to replace, even a poor one is better than none."""
     figures = new.figures[new.spec.label]

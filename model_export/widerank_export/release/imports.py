@@ -12,16 +12,9 @@ from torch import nn
 
 from widerank.errors import InputError
 from widerank.paths import local_path
-from widerank.ranking.engine import EngineOptions
-from widerank.repository.manifest import seal
-from widerank.repository.repository import Repository
-from widerank.repository.verdict import Verdict
-from widerank.repository.version import Version
 from widerank.runtime.graphs import Graphs
-from widerank.scheduling.warmup import WarmEngine
 from widerank.scratch import scratch_folder
 from widerank_export.formats.reading import split_names
-from widerank_export.graph.export import export_version
 from widerank_export.importing.imported import ImportedModel
 from widerank_export.importing.matching import named_columns
 from widerank_export.importing.model_file import ModelFile
@@ -29,20 +22,13 @@ from widerank_export.importing.module import Example, input_names, write_onnx
 from widerank_export.importing.options import ImportOptions
 from widerank_export.importing.sample_files import SampleFiles
 from widerank_export.messages import literal, print_lines
-from widerank_export.release.approximations import approximation_lines
 from widerank_export.release.destination import (
     create_private,
     no_empty_folders,
     writable_repository,
 )
-from widerank_export.release.gate import FIRST_VERSION
-from widerank_export.release.outcome import Outcome, describe_outcome
-from widerank_export.release.publish import (
-    NewVersion,
-    add_version,
-    checked_against_policies,
-    release,
-)
+from widerank_export.release.outcome import Outcome
+from widerank_export.release.publish import NewVersion, release
 from widerank_export.release.record import TrainingRecord
 from widerank_export.release.run import PathLike, as_paths
 from widerank_export.schema.config import DataConfig, load_config
@@ -103,10 +89,9 @@ def import_model(
         create_private(repository, config.files(paths), console)
         record = TrainingRecord(settings=parse_settings({"precision": settings.precision}), rows=0)
         new = NewVersion(name, imported, (), record)
-        if imported.labelled:
-            outcome = release(new, imported.data, repository, console, hold=hold)
-        else:
-            outcome = _release_unjudged(new, imported, repository, console, hold)
+        outcome = release(
+            new, imported.data, repository, console, hold=hold, labelled=imported.labelled
+        )
         served = Graphs(outcome.version.graphs, outcome.version.manifest.precision)
         print_lines(console, [*imported.findings, imported.speed(served)])
         return outcome
@@ -126,39 +111,6 @@ def _parsed(options: dict[str, Any]) -> tuple[DataConfig, ImportOptions]:
     if settings.heads and about_data.get("label"):
         raise InputError("--label already names the heads; leave out --heads")
     return load_config(None, **{"label": ()} | about_data).data, settings
-
-
-def _release_unjudged(
-    new: NewVersion, model: ImportedModel, repository: Repository, console: Console, hold: bool
-) -> Outcome:
-    """With no labels nothing shows that it is as good as a live version, so it replaces none."""
-    precision = new.record.settings.precision
-    with repository.draft() as draft:
-        with console.status("Exporting"):
-            version = export_version(
-                draft,
-                model,
-                (),
-                model.data,
-                model=new.name,
-                precision=precision,
-                seed=0,
-                labelled=False,
-            )
-            WarmEngine(Version.open(draft), EngineOptions())  # A dry run, as a server loads it.
-        with repository.lock():
-            verdict = Verdict(reason=FIRST_VERSION)
-            if (live := repository.routing().live) is not None:
-                reason = f"without --label it cannot be compared with version {live}, which is live"
-                verdict = Verdict(failed="cannot compare", reason=reason)
-            verdict = checked_against_policies(verdict, version, repository)
-            promote = not (hold or verdict.failed)
-            seal(draft, msgspec.structs.replace(version.manifest, verdict=verdict))
-            outcome = Outcome(add_version(repository, draft, promote), verdict, promote)
-    print_lines(
-        console, [*approximation_lines(version.manifest), *describe_outcome(outcome, repository)]
-    )
-    return outcome
 
 
 def _print_columns(model: ImportedModel, console: Console) -> None:

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from widerank.repository.repository import Repository
-from widerank.repository.verdict import Verdict
+from widerank.repository.verdict import Comparison, Verdict
 from widerank.repository.version import Version
 from widerank_export.messages import literal, print_lines
 from widerank_export.release.approximations import approximation_lines
@@ -36,6 +36,14 @@ class Outcome:
 
 def announce(outcome: Outcome, repository: Repository, console: Console) -> None:
     version, comparison = outcome.version, outcome.verdict.comparison
+    lines = [*(comparison.notes if comparison else ()), *approximation_lines(version.manifest)]
+    if version.manifest.metrics:  # A model that was imported without labels has none.
+        console.print(_validation_table(version, comparison))
+        lines.append(f"Report: {repository.root / str(version.number) / REPORT}")
+    print_lines(console, [*lines, *_describe(outcome, repository)])
+
+
+def _validation_table(version: Version, comparison: Comparison | None) -> Table:
     titles = [f"version {version.number}"]
     if comparison and comparison.metrics:
         titles.append(f"version {comparison.live} (live)")
@@ -46,14 +54,10 @@ def announce(outcome: Outcome, repository: Repository, console: Console) -> None
     table = Table("validation", *columns, box=None, pad_edge=False)
     for row in rows:
         table.add_row(*map(literal, row))
-    console.print(table)
-    lines = [*(comparison.notes if comparison else ()), *approximation_lines(version.manifest)]
-    report = repository.root / str(version.number) / REPORT
-    lines += [f"Report: {report}", *describe_outcome(outcome, repository)]
-    print_lines(console, lines)
+    return table
 
 
-def describe_outcome(outcome: Outcome, repository: Repository) -> list[str]:
+def _describe(outcome: Outcome, repository: Repository) -> list[str]:
     """What became of the version and, unless it is live, the command that serves it."""
     version, verdict = outcome.version, outcome.verdict
     name, place = f"Version {version.number}", f"{quote(str(repository.root))} {version.number}"

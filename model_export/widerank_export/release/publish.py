@@ -1,7 +1,8 @@
 """From a trained network to a numbered version: export, dry run, report, gate."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -15,6 +16,7 @@ from widerank.ranking.engine import EngineOptions
 from widerank.ranking.scope import Scope
 from widerank.repository.manifest import Manifest, seal
 from widerank.repository.repository import Repository
+from widerank.repository.routing import Routing
 from widerank.repository.verdict import Comparison, Verdict
 from widerank.repository.version import Version
 from widerank.scheduling.warmup import WarmEngine
@@ -26,7 +28,7 @@ from widerank_export.evaluation.trained_rows import save_trained_rows
 from widerank_export.evaluation.validation import score_validation
 from widerank_export.graph.export import Imported, export_version
 from widerank_export.release.evidence import compare, measured
-from widerank_export.release.gate import judge, judge_first
+from widerank_export.release.gate import judge, judge_first, judge_unlabelled
 from widerank_export.release.outcome import Outcome, announce
 from widerank_export.release.record import TrainingRecord
 from widerank_export.release.report import FILE_NAME as REPORT
@@ -48,37 +50,63 @@ class NewVersion:
 
 
 def release(
-    new: NewVersion, data: Prepared, repository: Repository, console: Console, *, hold: bool
+    new: NewVersion,
+    data: Prepared,
+    repository: Repository,
+    console: Console,
+    *,
+    hold: bool,
+    labelled: bool = True,
 ) -> Outcome:
-    """Add a version, and make it live unless told to `hold` it or the gate holds it back."""
+    """Add a version, and make it live unless told to `hold` it or the gate holds it back.
+
+    If the rows are not `labelled`, the version has no metrics or report, and replaces no live one.
+    """
     with repository.draft() as draft:
         with console.status("Exporting"):
-            version = _export(draft, new, data)
+            version = _export(draft, new, data, labelled)
         with console.status("Checking the exported model"):
             WarmEngine(Version.open(draft), EngineOptions())  # A dry run, as a server loads it.
-            scored = score_validation(version, data)
-            version = replace(version, manifest=measured(version.manifest, data, scored))
-            if data.signals:
-                version = _with_metrics_without_feedback(version, data)
-            report = Report(version, new.record, data, scored.heads)
-            number = None
-            while True:
-                live = repository.routing().live
-                verdict = _judge(version.manifest, scored, data, repository, live)
-                verdict = checked_against_policies(verdict, version, repository)
-                promote = not (hold or verdict.failed)
-                number = number or repository.reserve_number()
-                (draft / REPORT).write_text(report.page(number, verdict, promote), "utf-8")
-                seal(draft, msgspec.structs.replace(version.manifest, verdict=verdict))
-                repository.stage(draft, number)  # A rollback must not wait for an upload.
-                with repository.lock():
-                    # If another command has changed what is live, the verdict is void.
-                    if repository.routing().live == live:
-                        added = add_version(repository, draft, promote, number)
-                        outcome = Outcome(added, verdict, promote)
-                        break
+            if labelled:
+                scored = score_validation(version, data)
+                version = replace(version, manifest=measured(version.manifest, data, scored))
+                if data.signals:
+                    version = _with_metrics_without_feedback(version, data)
+                report = Report(version, new.record, data, scored.heads)
+                gate = partial(_judge, version.manifest, scored, data, repository)
+                outcome = _add(version, repository, gate, report, hold)
+            else:
+                outcome = _add(version, repository, judge_unlabelled, None, hold)
     announce(outcome, repository, console)
     return outcome
+
+
+def _add(
+    version: Version,
+    repository: Repository,
+    gate: Callable[[int | None], Verdict],
+    report: Report | None,
+    hold: bool,
+) -> Outcome:
+    """`version` is a draft. `gate` judges it against the live version, whose number it is given."""
+    draft, number = version.folder, None
+    while True:
+        live = repository.routing().live
+        verdict = _checked_against_policies(gate(live), version, repository)
+        promote = not (hold or verdict.failed)
+        number = number or repository.reserve_number()
+        if report:
+            (draft / REPORT).write_text(report.page(number, verdict, promote), "utf-8")
+        seal(draft, msgspec.structs.replace(version.manifest, verdict=verdict))
+        repository.stage(draft, number)  # A rollback must not wait for an upload.
+        with repository.lock():
+            # If another command has changed what is live, the verdict is void.
+            if repository.routing().live == live:
+                erase_from_draft(repository, draft)
+                added = repository.open(repository.add(draft, number))
+                if promote:
+                    repository.reroute(partial(Routing.promoted, version=added.number))
+                return Outcome(added, verdict, promote)
 
 
 def _with_metrics_without_feedback(version: Version, data: Prepared) -> Version:
@@ -108,7 +136,9 @@ def _judge(
     return judge(new, manifest, compare(repository, live, data, rows))
 
 
-def checked_against_policies(verdict: Verdict, version: Version, repository: Repository) -> Verdict:
+def _checked_against_policies(
+    verdict: Verdict, version: Version, repository: Repository
+) -> Verdict:
     """Servers would refuse a version that cannot rank by the policies in force."""
     try:
         Scope(version).require(repository.policies_in(repository.routing()))
@@ -117,7 +147,7 @@ def checked_against_policies(verdict: Verdict, version: Version, repository: Rep
     return verdict
 
 
-def _export(draft: Path, new: NewVersion, data: Prepared) -> Version:
+def _export(draft: Path, new: NewVersion, data: Prepared, labelled: bool) -> Version:
     settings = new.record.settings
     version = export_version(
         draft,
@@ -128,7 +158,7 @@ def _export(draft: Path, new: NewVersion, data: Prepared) -> Version:
         precision=settings.precision,
         seed=settings.seed,
         contract=data.contract,
-        labelled=not np.isnan(data.valid.labels).any(),
+        labelled=labelled and not np.isnan(data.valid.labels).any(),
     )
     if isinstance(new.network, nn.Module):  # An imported model did not train on its sample.
         save_trained_rows(draft, data.train, data.valid)
@@ -137,13 +167,3 @@ def _export(draft: Path, new: NewVersion, data: Prepared) -> Version:
     training = msgspec.to_builtins(new.record)
     manifest = msgspec.structs.replace(version.manifest, training=training, score=data.score)
     return replace(version, manifest=manifest)
-
-
-def add_version(
-    repository: Repository, draft: Path, promote: bool, number: int | None = None
-) -> Version:
-    erase_from_draft(repository, draft)
-    version = repository.open(repository.add(draft, number))
-    if promote:
-        repository.reroute(lambda routing: routing.promoted(version.number))
-    return version
