@@ -14,6 +14,7 @@ from widerank.ranking.item_columns import ItemColumn
 from widerank.ranking.model import Model
 from widerank.ranking.scope import Scope
 from widerank.repository.version import Version
+from widerank.steps import run_to_end
 from widerank_export.formats.cells import Doubles, RawBatch
 
 
@@ -64,9 +65,4 @@ class ScoreColumns:
         if use not in self._stored:
             key = feature.name if feature else extra or name
             self._stored[use] = ItemColumn(self._version.tables[side], key, not feature, converter)
-        reading = self._stored[use].read(places[side], None)
-        while True:
-            try:
-                next(reading)
-            except StopIteration as done:
-                return np.asarray(done.value.values)
+        return np.asarray(run_to_end(self._stored[use].read(places[side], None)).values)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from operator import length_hint
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from msgspec import UNSET
@@ -21,6 +21,7 @@ from widerank.ranking.query import Id, Query
 from widerank.ranking.signals import Signals, request_time
 from widerank.repository.version import Version
 from widerank.runtime.catalog import Catalog, Found, live_record
+from widerank.steps import run_to_end
 
 _STEP_VALUES = 10_000  # Values of lists, or characters of lists sent as text, in one step.
 _SHORT_LIST = 200
@@ -109,12 +110,7 @@ class Assembler:
         return [shared if user is UNSET else self.user_id({self._user_id: user}) for user in column]
 
     def assemble(self, query: Query) -> Assembled:
-        steps = self.steps(query)
-        try:
-            while True:
-                next(steps)
-        except StopIteration as end:
-            return cast(Assembled, end.value)
+        return run_to_end(self.steps(query))
 
     def steps(self, query: Query) -> Generator[None, None, Assembled]:
         """`assemble`, which yields after each short piece of the work."""
