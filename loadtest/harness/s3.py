@@ -2,15 +2,15 @@
 
 import json
 import os
-import select
 import shutil
 import socket
 import subprocess
-import threading
 import time
 from contextlib import ExitStack, closing, suppress
 from http.client import HTTPConnection
 from pathlib import Path
+
+from loadtest.harness.relay import TcpRelay
 
 BUCKET = "widerank-test"
 KEY_ID, SECRET = "TESTKEYID0123456789", "test-secret-0123456789abcdef"
@@ -119,13 +119,10 @@ class S3Server:
                 leftover.unlink()
 
 
-class Relay:
+class Relay(TcpRelay):
     """Passes connections on to the server, and notes what is asked and how much comes back."""
 
     def __init__(self, server):
-        self._port = server.port
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
         self.requests = []
         """Each is a method and a path."""
         self.received = []
@@ -134,7 +131,8 @@ class Relay:
         """Seconds for which each request is held up."""
         self.is_down = lambda request: False
         """Where this is true of a request, its connection is closed instead."""
-        threading.Thread(target=self._accept, daemon=True).start()
+        super().__init__(lambda: server.port)
+        self.url = f"http://127.0.0.1:{self.port}"
 
     def cut(self):
         self.is_down = lambda request: True
@@ -142,30 +140,13 @@ class Relay:
     def mend(self):
         self.is_down = lambda request: False
 
-    def close(self):
-        self._listener.shutdown(socket.SHUT_RDWR)
-        self._listener.close()
-
-    def _accept(self):
-        with suppress(OSError):
-            while True:
-                client, _ = self._listener.accept()
-                threading.Thread(target=self._pass_on, args=[client], daemon=True).start()
-
-    def _pass_on(self, client):
-        with suppress(OSError), client, socket.create_connection(("127.0.0.1", self._port)) as s3:
-            for side in (client, s3):
-                side.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            while True:
-                for side in select.select([client, s3], [], [])[0]:
-                    if not (data := side.recv(1 << 20)):
-                        return
-                    if side is s3:
-                        self.received.append(len(data))
-                    elif data.startswith((b"GET /", b"HEAD /", b"PUT /", b"POST /", b"DELETE /")):
-                        request = data.partition(b" HTTP/")[0].decode()
-                        if self.is_down(request):
-                            return
-                        self.requests.append(request)
-                        time.sleep(self.delay)
-                    (client if side is s3 else s3).sendall(data)
+    def passes(self, data, from_server):
+        if from_server:
+            self.received.append(len(data))
+        elif data.startswith((b"GET /", b"HEAD /", b"PUT /", b"POST /", b"DELETE /")):
+            request = data.partition(b" HTTP/")[0].decode()
+            if self.is_down(request):
+                return False
+            self.requests.append(request)
+            time.sleep(self.delay)
+        return True

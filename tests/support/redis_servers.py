@@ -1,12 +1,10 @@
 """Real Redis servers, on free loopback ports."""
 
 import os
-import selectors
 import shutil
 import signal
 import socket
 import subprocess
-import threading
 import time
 from contextlib import suppress
 from itertools import combinations, pairwise
@@ -15,6 +13,7 @@ from urllib.parse import quote
 import pytest
 import redis
 
+from loadtest.harness.relay import TcpRelay
 from tests.support.server import wait_for
 
 PASSWORD = "s3cret/@pass"
@@ -103,36 +102,14 @@ class Sentinel(Node):
         self._run(self._config, "--sentinel")
 
 
-class Alias:
+class Alias(TcpRelay):
     """A port that acts as a DNS name does. New connections go to `node`, which may be changed,
     and open ones stay where they are."""
 
     def __init__(self, node):
         self.node = node
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.url = url_of(self._listener.getsockname()[1])
-        threading.Thread(target=self._accept, daemon=True).start()
-
-    def close(self):
-        self._listener.shutdown(socket.SHUT_RDWR)
-        self._listener.close()
-
-    def _accept(self):
-        with suppress(OSError):
-            while True:
-                client, _ = self._listener.accept()
-                threading.Thread(target=self._forward, args=[client], daemon=True).start()
-
-    def _forward(self, client):
-        address = ("127.0.0.1", self.node.port)
-        with suppress(OSError), client, socket.create_connection(address) as server:
-            peers = {client: server, server: client}
-            with selectors.DefaultSelector() as selector:
-                for peer in peers:
-                    peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    selector.register(peer, selectors.EVENT_READ)
-                while data := (source := selector.select()[0][0].fileobj).recv(1 << 16):
-                    peers[source].sendall(data)
+        super().__init__(lambda: self.node.port)
+        self.url = url_of(self.port)
 
 
 class Deployment:
