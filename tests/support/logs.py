@@ -13,6 +13,9 @@ from widerank_export.formats.files import Source
 from widerank_export.formats.reading import Reading
 from widerank_export.formats.sources import open_sources
 
+PLANTED_CROSSES = (("installed", "item_id"), ("device", "category"))
+"""The pairs of features whose effects `app_store_log` draws at random."""
+
 
 def write_log(path, **columns):
     """A CSV file of these columns, with every cell as `str` prints it and None as empty."""

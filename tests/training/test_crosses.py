@@ -7,10 +7,11 @@ import pytest
 import torch
 from rich.console import Console
 
+from tests.support.logs import PLANTED_CROSSES
 from widerank.errors import InputError
 from widerank.features.crosses import KEY_BASE, cross_logits
 from widerank.features.spec import FIRST_KNOWN
-from widerank_export.dataset.synthetic import PLANTED_CROSSES, app_store_log
+from widerank_export.dataset.synthetic import app_store_log
 from widerank_export.training.crosses.choice import announce_dropped, resolve
 from widerank_export.training.crosses.pairs import PairWeights, repeated_pairs
 from widerank_export.training.crosses.search import search_crosses

@@ -9,9 +9,10 @@ import pytest
 import torch
 from rich.console import Console
 
+from tests.support.logs import PLANTED_CROSSES
 from widerank.features.spec import MISSING, UNKNOWN, Kind
 from widerank.ranking.heads import probabilities
-from widerank_export.dataset.synthetic import PLANTED_CROSSES, app_store_log
+from widerank_export.dataset.synthetic import app_store_log
 from widerank_export.metrics import auc, calibration, logloss
 from widerank_export.models.settings import ModelName
 from widerank_export.training.batches import Batches

@@ -9,13 +9,14 @@ import pytest
 import torch
 from torch import nn
 
+from tests.support.logs import PLANTED_CROSSES
 from widerank.errors import InputError
 from widerank.repository.manifest import Manifest
 from widerank.repository.version import Version
 from widerank_export.dataset.encoding import encode
 from widerank_export.dataset.last_seen import KEPT_DAYS
 from widerank_export.dataset.statistics import sample_rows
-from widerank_export.dataset.synthetic import PLANTED_CROSSES, app_store_log
+from widerank_export.dataset.synthetic import app_store_log
 from widerank_export.models.family import build_network
 from widerank_export.training.batches import TrainingBatch
 from widerank_export.training.crosses.pairs import PairWeights, repeated_pairs

@@ -12,7 +12,6 @@ import polars as pl
 from widerank_export.formats.durations import DAY
 
 LABEL = "click"
-PLANTED_CROSSES = (("installed", "item_id"), ("device", "category"))
 DEFAULT_ROWS = 150_000
 
 _CATEGORIES = np.array(
