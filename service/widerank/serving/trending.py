@@ -19,7 +19,7 @@ from widerank.pacing import yield_to_requests
 from widerank.ranking.engine import Engine
 from widerank.serving.feedback import Feedback
 from widerank.signals.counters import COUNTS
-from widerank.signals.definition import counter_name
+from widerank.signals.definition import counter_salt
 
 MOST_LISTED = 8
 
@@ -77,7 +77,7 @@ class Trending:
         table, known = counters.table, engine.version.tables[Side.ITEM].ids
         now = np.array([time.time() - definition.origin], np.float32)
         shortest = int(np.argmin(definition.half_lives))
-        salt, found = np.uint64(token_hash(counter_name(counter))), []
+        salt, found = counter_salt(counter), []
         for start in range(0, table.used, _ROWS_AT_ONCE):
             yield_to_requests()
             rows = table.rows[start : start + _ROWS_AT_ONCE]

@@ -5,6 +5,7 @@ import numpy as np
 
 from widerank.features.contract import Array
 from widerank.features.spec import SIGNAL_PREFIX, Feature, Floats, Kind, Side, Spec
+from widerank.features.vocabulary import token_hash
 
 LAG, HOUR, WEEKDAY, POSITIVES, SKIPS = (
     SIGNAL_PREFIX + name for name in ("lag", "hour", "weekday", "positives", "skips")
@@ -16,6 +17,11 @@ Counter = tuple[str, ...]
 
 def counter_name(counter: Counter) -> str:
     return SIGNAL_PREFIX + "*".join(counter)
+
+
+def counter_salt(counter: Counter) -> np.uint64:
+    """Added to each of the counter's keys, since all counters share one table."""
+    return np.uint64(token_hash(counter_name(counter)))
 
 
 class Definition(msgspec.Struct, frozen=True, kw_only=True):

@@ -11,7 +11,6 @@ from widerank.features.arrays import map_array
 from widerank.features.contract import Array
 from widerank.features.forgotten import Forgotten, Mask
 from widerank.features.spec import FIRST_KNOWN, Codes, Floats, Spec
-from widerank.features.vocabulary import token_hash
 from widerank.signals.counters import Counters
 from widerank.signals.definition import (
     POSITIVES,
@@ -19,6 +18,7 @@ from widerank.signals.definition import (
     Counter,
     Definition,
     counter_name,
+    counter_salt,
 )
 from widerank.signals.histories import Histories
 from widerank.signals.keyed_rows import KeyedRows, Keys
@@ -68,9 +68,7 @@ class State:
         self._spec = spec
         self._user_id = spec.user_id or ""
         self._counter_names = list(map(counter_name, definition.counters))
-        self._salts = {
-            counter: np.uint64(token_hash(counter_name(counter))) for counter in definition.counters
-        }
+        self._salts = {counter: counter_salt(counter) for counter in definition.counters}
 
     @classmethod
     def empty(cls, definition: Definition, spec: Spec) -> Self:
