@@ -55,6 +55,13 @@ groups:
         annotations:
           summary: A replica refuses what the repository routes to. /v1/model gives the reason.
 
+      - alert: WiderankFileBroken
+        expr: widerank_broken_files > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A replica cannot load its new {{ $labels.file }}, and could not restart. The log has the cause.
+
       - alert: WiderankRedisAway
         expr: min without (side) (widerank_store_up) == 0
         for: 1m

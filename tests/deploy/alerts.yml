@@ -12,6 +12,7 @@ tests:
       - {series: 'widerank_store_losses_total{side="user"}', values: 0x60}
       - {series: 'widerank_store_incomplete{side="user"}', values: 0x60}
       - {series: widerank_rollout_refusals, values: 0 1 0x58}
+      - {series: widerank_broken_files, values: 0 1 0x58}
       - {series: 'widerank_feedback_problem{problem="absent"}', values: 1x60}
       - {series: 'widerank_feedback_problem{problem="one_sided"}', values: 0 1 0x58}
     promql_expr_test:
@@ -45,6 +46,7 @@ tests:
       - {series: widerank_budget_misses_total, values: 0+100x60}
       - {series: 'widerank_degraded_total{reason="budget"}', values: 0+500x60}
       - {series: widerank_rollout_refusals, values: 1x60}
+      - {series: widerank_broken_files, values: 1x60}
       - {series: 'widerank_store_incomplete{side="user"}', values: 1x60}
       - {series: 'widerank_store_up{side="user"}', values: 0x60}
       - {series: 'widerank_store_losses_total{side="user"}', values: 0x50 1x9}
@@ -54,7 +56,7 @@ tests:
     promql_expr_test:
       - expr: count(ALERTS{alertstate="firing"})
         eval_time: 60m
-        exp_samples: [{labels: "{}", value: 12}]
+        exp_samples: [{labels: "{}", value: 13}]
 
   - name: bad feedback alerts while requests are ranked
     interval: 1m

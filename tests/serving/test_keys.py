@@ -1,5 +1,7 @@
 """The keys file, as people write it."""
 
+from contextlib import suppress
+
 import pytest
 
 from widerank.errors import InputError, UnauthorizedError
@@ -8,6 +10,8 @@ from widerank.serving.settings import Settings
 
 KEY = "0123456789abcdef"
 SHOP = f'[shop]\nkey = "{KEY}"\npermissions = ["rank"]\n'
+SYNC_KEY = "key#of/the+sync=="
+SYNC = f'[sync]\nkey = "{SYNC_KEY}"\npermissions = ["rank", "write"]\n'
 
 
 @pytest.fixture
@@ -52,17 +56,100 @@ def test_a_file_from_powershell_is_refused_with_the_remedy(load):
         load(SHOP, "utf-16")
 
 
-def test_a_file_that_breaks_keeps_the_last_good_keys_and_says_so_once(load, tmp_path, caplog):
-    keys, file, header = load(SHOP), tmp_path / "keys.toml", f"Bearer {KEY}".encode()
-    for damage in (lambda: file.write_text(""), lambda: file.write_text("[shop"), file.unlink):
-        caplog.clear()
-        damage()
-        keys.refresh()
-        keys.refresh()
-        assert keys.identify(header).name == "shop"
-        assert caplog.text.count("keeping the last good API keys") == 1
+def permissions(keys, key):
+    """None if the key is refused."""
+    with suppress(UnauthorizedError):
+        return keys.identify(f"Bearer {key}".encode()).permissions
 
-    file.write_text(SHOP.replace(KEY, KEY[::-1]))
-    keys.refresh()
-    with pytest.raises(UnauthorizedError, match="wrong or has been revoked"):
-        keys.identify(header)
+
+@pytest.fixture
+def edit(tmp_path):
+    def write(keys, text, encoding="utf-8"):
+        (tmp_path / "keys.toml").write_text(text, encoding)
+        for _ in range(3):
+            keys.file.refresh()
+
+    return write
+
+
+@pytest.mark.parametrize(
+    "revoked",
+    [
+        "",
+        SHOP.replace(KEY, KEY[::-1]),
+        SHOP.replace(KEY, f"revoked-{KEY}"),
+        SHOP.replace(KEY, f"{KEY}-old"),
+        SHOP.replace("key =", "# key ="),
+        SHOP.replace(f'"{KEY}"', f'[]  # It was "{KEY}".'),
+    ],
+)
+@pytest.mark.parametrize(
+    ("others", "encoding"),
+    [
+        (SYNC + "[oops\n", "utf-8"),
+        (SYNC.replace('"]', '"'), "utf-8"),
+        (SYNC.replace("permissions", "permisions"), "utf-8"),
+        (SYNC.replace("[sync]\n", ""), "utf-8"),
+        (SYNC + "# café\n", "cp1252"),
+        (SYNC, "utf-16"),
+    ],
+)
+def test_an_edit_that_breaks_the_file_still_revokes(load, edit, revoked, others, encoding):
+    keys = load(SYNC + SHOP, api_key="single")
+    edit(keys, others + revoked, encoding)
+    assert keys.file.problem
+    assert permissions(keys, KEY) is permissions(keys, KEY[::-1]) is None
+    assert permissions(keys, SYNC_KEY) == {"rank", "write"}
+    assert permissions(keys, "single") == set(Permission)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        SHOP + SYNC,
+        f'shop = {{key = "{KEY}", permissions = ["rank"]}}\n'
+        f'sync = {{key = "{SYNC_KEY}", permissions = ["rank", "write"]}}\n',
+    ],
+)
+def test_a_broken_file_takes_permissions_away_and_gives_none(load, edit, text):
+    keys = load(text)
+    edit(keys, text.replace('"rank", "write"', '"write", "inspect"') + "oops")
+    assert (permissions(keys, KEY), permissions(keys, SYNC_KEY)) == ({"rank"}, {"write"})
+
+
+@pytest.mark.parametrize("text", ["# No clients.\n", "[shop]\n", SHOP.replace(f'"{KEY}"', "[]")])
+def test_the_only_key_is_revoked_and_an_empty_file_does_not_bring_it_back(load, edit, text):
+    keys = load(SHOP)
+    for content in (text, ""):
+        edit(keys, content)
+        assert permissions(keys, KEY) is None
+
+
+def test_a_file_that_is_being_written_changes_nothing(load, tmp_path):
+    text = SHOP + SYNC
+    keys = load(text)
+    for length in range(len(text) + 1):
+        (tmp_path / "keys.toml").write_text(text[:length])
+        keys.file.refresh()
+        assert (permissions(keys, KEY), permissions(keys, SYNC_KEY)) == (
+            {"rank"},
+            {"rank", "write"},
+        )
+        assert not keys.file.problem
+
+
+def test_a_file_that_is_cut_short_or_missing_keeps_the_keys_and_says_so_once(
+    load, edit, tmp_path, caplog
+):
+    keys, file = load(SHOP), tmp_path / "keys.toml"
+    for length in (0, 5, 20, None):
+        caplog.clear()
+        file.unlink() if length is None else file.write_text(SHOP[:length])
+        for _ in range(3):
+            keys.file.refresh()
+        assert permissions(keys, KEY) == {"rank"}
+        assert caplog.text.count("cannot load the new API keys") == 1
+
+    edit(keys, SHOP.replace(KEY, KEY[::-1]))
+    assert (permissions(keys, KEY), permissions(keys, KEY[::-1])) == (None, {"rank"})
+    assert not keys.file.problem

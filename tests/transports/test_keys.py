@@ -125,6 +125,34 @@ def test_a_key_is_rotated_in_a_mounted_secret_with_no_restart(serve, models, tmp
     assert works("new")
 
 
+def test_a_broken_file_revokes_in_every_worker_and_is_reported(serve, models, tmp_path):
+    def status(holder):
+        headers = bearer(holder) | {"Connection": "close"}
+        return server.http.post("/v1/rank", json=BODY, headers=headers).status_code
+
+    def both_logged(text):
+        return len({line["pid"] for line in server.logs() if text in line["message"]}) == 2
+
+    file, shop = tmp_path / "keys.toml", entry("shop", ["rank"])
+    file.write_text(shop + entry("leaked", ["rank"]))
+    server = serve(models, "--keys-file", file, "--workers", 2)
+    wait_for(lambda: both_logged("serving version 1"))
+    assert status("leaked") == 200
+
+    file.write_text(shop + "[leaked\n")
+
+    wait_for(lambda: both_logged("cannot load the new API keys"))
+    assert {(status("shop"), status("leaked")) for _ in range(10)} == {(200, 401)}
+    wait_for(lambda: server.metric("widerank_broken_files", file="API keys") == 1)
+    ready = server.http.get("/health/ready").raise_for_status()
+    assert ready.json() == {"status": "degraded", "broken_files": ["API keys"]}
+
+    file.write_text(shop)
+
+    wait_for(lambda: server.metric("widerank_broken_files", file="API keys") == 0)
+    assert server.http.get("/health/ready").json() == {"status": "ready"}
+
+
 def test_a_server_does_not_start_without_its_keys(models, tmp_path):
     result = run("serve", models, "--port", 0, "--workers", 2, "--keys-file", tmp_path / "absent")
     assert result.returncode == 1

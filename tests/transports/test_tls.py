@@ -87,7 +87,7 @@ def test_workers_take_a_renewed_certificate_and_idle_clients_do_not_delay_shutdo
         wait_for(lambda: len(server.workers()) == 2)
         with Client(server.port, old) as lasting:
             (tmp_path / "key.pem").write_text("half written")
-            wait_for(lambda: both_logged("keeping the last good TLS certificate"))
+            wait_for(lambda: both_logged("cannot load the new TLS certificate"))
             with Client(server.port, old) as client:
                 assert client.ask(request())[0] == 200
             new = issue(tmp_path)

@@ -35,6 +35,7 @@ class Service:
         self.settings = settings
         self.keys = Keys(settings)
         self.certificate = watch_certificate(settings)
+        self.watched_files = [files for files in (self.keys.file, self.certificate) if files]
         self.tracer = open_tracer()
         self.store = _open_store(settings)
         traffic, count = Traffic(), len(settings.sources)
@@ -62,7 +63,7 @@ class Service:
             for model in self.models.values():
                 stack.enter_context(model.running(self._share_names))
             stack.callback(asyncio.create_task(self._keep_metrics_current()).cancel)
-            if self.settings.keys_file or self.certificate:
+            if self.watched_files:
                 stack.callback(asyncio.create_task(self._keep_secrets_current()).cancel)
             yield
 
@@ -144,9 +145,8 @@ class Service:
     async def _keep_secrets_current(self) -> None:
         while True:
             await asyncio.sleep(_REREAD_SECONDS)
-            await asyncio.to_thread(self.keys.refresh)
-            if self.certificate:
-                await asyncio.to_thread(self.certificate.refresh)
+            for files in self.watched_files:
+                await asyncio.to_thread(files.refresh)
 
 
 def _open_store(settings: Settings) -> "Store | None":

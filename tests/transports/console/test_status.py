@@ -88,6 +88,16 @@ def test_a_frozen_restarted_or_stopped_server_behind_nginx(visit, serve, models)
         expect(page.locator("#problem")).to_contain_text("A proxy answered 502")
 
 
+def test_a_broken_file_of_keys_is_a_problem(visit, serve, models, tmp_path):
+    file = tmp_path / "keys.toml"
+    file.write_text('shop = {key = "0123456789abcdef", permissions = ["rank"]}')
+    server = serve(models, "--keys-file", file)
+    file.unlink()
+    page = visit(server, "/console")
+    wait_for_text(page, "#alerts", "cannot load its new API keys")
+    expect(page.locator("#state")).to_have_text("Up, with a problem")
+
+
 @pytest.fixture(scope="module")
 def rollout(tmp_path_factory):
     """Two workers. Version 2 is a canary, 3 was held back, and 4 is a damaged shadow."""

@@ -30,6 +30,8 @@ class Health(msgspec.Struct, omit_defaults=True):
     status: str
     models: dict[str, State] | None = None
     """By name, if they were given names."""
+    broken_files: tuple[str, ...] = ()
+    """`API keys` or `TLS certificate`, if its file has changed and cannot be loaded."""
 
 
 class FeatureInfo(msgspec.Struct):
@@ -76,13 +78,15 @@ async def ready(request: Request) -> Response:
     """Whether to send traffic. A worker listens only once it is warm and has scored.
 
     One model's trouble makes the status `degraded`, but must not take traffic from the others.
+    Nor must a broken file of keys or a broken certificate, which every replica would have at once.
     """
     if request_info(request.scope).draining:
         raise ApiError(503, "draining", "the server is shutting down; use another replica")
-    models = service_of(request).models.values()
-    states = {model.label: model.rollout.state for model in models if model.label}
-    status = "ready" if set(states.values()) <= {"ready"} else "degraded"
-    return json_response(Health(status, states or None))
+    service = service_of(request)
+    states = {model.label: model.rollout.state for model in service.models.values() if model.label}
+    broken = tuple(files.what for files in service.watched_files if files.problem)
+    status = "ready" if set(states.values()) <= {"ready"} and not broken else "degraded"
+    return json_response(Health(status, states or None, broken))
 
 
 @router.get("/metrics", response_class=Response)

@@ -20,6 +20,9 @@ export function showHealth(state, { now, isBalanced }) {
       "The server refuses something that its repository asks for. Versions gives the reason.",
     isRedisDown && "A worker cannot use Redis, so live features may be out of date.",
     now.sum("store_incomplete") > 0 && "Redis has lost live features. Write them again.",
+    ...now.all("broken_files").map(
+      ({ labels, value }) => value > 0 && `The server cannot load its new ${labels.file}. Its log gives the reason.`,
+    ),
   ].filter(Boolean);
   if (state === "unavailable") showState("Unavailable", "down");
   else if (problems.length) showState("Up, with a problem", "caution");
