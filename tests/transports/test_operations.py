@@ -107,7 +107,14 @@ def test_without_a_key_only_this_machine_may_write(host, origin, allowed):
 
 @pytest.mark.parametrize(
     "headers",
-    [{"Host": "ranker.example"}, {"X-Forwarded-For": "203.0.113.9"}, {"Forwarded": "for=unknown"}],
+    [
+        {"Host": "ranker.example"},
+        {"X-Forwarded-For": "203.0.113.9"},
+        {"Forwarded": "for=unknown"},
+        {"X-Forwarded-Proto": "http"},
+        {"X-Forwarded-Host": "ranker.example"},
+        {"CF-Connecting-IP": "203.0.113.9"},
+    ],
 )
 def test_without_a_key_the_clients_of_a_local_proxy_may_only_rank(server, headers):
     def status(path):

@@ -25,7 +25,10 @@ _PERMISSIONS = {
 }
 _OPEN_WITHOUT_KEYS = (Permission.RANK, None)
 
-_OF_PROXIES = frozenset([b"forwarded", b"via", b"x-forwarded-for", b"x-real-ip"])
+_OF_PROXIES = frozenset(
+    [b"forwarded", b"via", b"x-real-ip", b"x-client-ip", b"true-client-ip", b"cf-connecting-ip"]
+    + [b"x-forwarded-" + end for end in (b"for", b"host", b"port", b"prefix", b"proto", b"server")]
+)
 _BODY_HEADERS = (b"content-length", b"transfer-encoding")
 
 
