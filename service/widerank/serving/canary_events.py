@@ -27,7 +27,7 @@ PER_VERSION.append(_EVENTS)
 
 
 async def count_canary_events(
-    label: str, routes: Routes, sent: Sequence[Feedback], batches: Sequence[Batch]
+    model_name: str, routes: Routes, sent: Sequence[Feedback], batches: Sequence[Batch]
 ) -> None:
     """`batches` are the events of what was `sent`."""
     routing = routes.routing()
@@ -49,7 +49,7 @@ async def count_canary_events(
         taken = np.isin(events["user"], await _taken(canary, users))
         for group, kinds in (("canary", events["kind"][taken]), ("others", events["kind"][~taken])):
             for name, count in zip(names, np.bincount(kinds).tolist(), strict=False):
-                _EVENTS.labels(group, name, policy, label, version).inc(count)
+                _EVENTS.labels(group, name, policy, model_name, version).inc(count)
 
 
 async def _taken(canary: Canary | PolicyCanary, users: Sequence[object]) -> Keys:

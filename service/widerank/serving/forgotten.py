@@ -16,11 +16,11 @@ _POLL_SECONDS = 0.25
 
 class ForgottenWatcher:
     def __init__(
-        self, known: KnownForgotten, folders: Sequence[Path], traffic: Traffic, label: str
+        self, known: KnownForgotten, folders: Sequence[Path], traffic: Traffic, model_name: str
     ) -> None:
         """It reads the records before it returns, so that no request comes first."""
         self._known = known
-        self._log = model_log(__name__, label)
+        self._log = model_log(__name__, model_name)
         self._stamps: dict[Path, Stamp] = {folder / FORGOTTEN_FILE: None for folder in folders}
         self._live = 0
         self._unchecked: Version | None = None

@@ -108,12 +108,12 @@ class LiveSignals:
         self,
         open_log: Callable[[], EventLog],
         traffic: Traffic,
-        label: str = "",
+        model_name: str = "",
         forgotten: KnownForgotten | None = None,
     ) -> None:
         self._forgotten, self._anonymised = forgotten or KnownForgotten(), NOBODY
-        self._label, self._log = label, model_log(__name__, label)
-        self._dropped = _DROPPED.labels(label)
+        self._model_name, self._log = model_name, model_log(__name__, model_name)
+        self._dropped = _DROPPED.labels(model_name)
         self._open_log = open_log
         self._traffic = traffic
         self._lock = threading.Lock()
@@ -169,7 +169,7 @@ class LiveSignals:
         if info or self._reported:
             self._reported = True
             for problem in Problem:
-                _PROBLEMS.labels(problem, self._label).set(
+                _PROBLEMS.labels(problem, self._model_name).set(
                     info is not None and problem in info.problems
                 )
 

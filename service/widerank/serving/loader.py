@@ -44,7 +44,7 @@ class Loader:
         observer: Observer,
         source: ModelSource,
     ) -> None:
-        self._log = model_log(__name__, source.label)
+        self._log = model_log(__name__, source.given_name)
         self._source = source
         self._repository = repository
         self._options = options

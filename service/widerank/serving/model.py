@@ -44,11 +44,11 @@ class ServedModel:
     ) -> None:
         """`place` is its index in `settings.sources`. It loads nothing until `rollout.start`."""
         source = settings.sources[place]
-        self.name, self.label = source.name, source.label
+        self.name, self.given_name = source.name, source.given_name
         self.observer = Observer(settings, source, store, traffic)
         self.rollout = Rollout(settings, source, self.observer, store)
         self.large_requests = LargeRequests(len(settings.sources))
-        self.recorder = metrics.Recorder(self.label)
+        self.recorder = metrics.Recorder(self.given_name)
         self.trending = Trending(self.name)
         self._place = place
         self._scheduler = scheduler
@@ -56,7 +56,7 @@ class ServedModel:
         self._traffic = traffic
         self._budget_ms = settings.budget_ms
         self._explanations = Explanations(traffic)
-        self._shadow = Shadow(traffic, self.label)
+        self._shadow = Shadow(traffic, self.given_name)
 
     @contextmanager
     def running(self, share_names: Callable[[], None]) -> Iterator[None]:
@@ -119,13 +119,13 @@ class ServedModel:
         routes = self.rollout.routes
         if routes.live.engine.version.signals:
             await self.trending.remember(sent)
-        await count_canary_events(self.label, routes, sent, batches)
+        await count_canary_events(self.given_name, routes, sent, batches)
 
     def refresh_metrics(self) -> None:
         self.recorder.flush()
         if self.rollout.started:
             self.observer.refresh(self.rollout.routes.engines(), self.rollout.live)
-        metrics.WAITING.labels(self.label).set(self._scheduler.waiting(self._place))
+        metrics.WAITING.labels(self.given_name).set(self._scheduler.waiting(self._place))
 
     async def _rank(
         self,
@@ -141,7 +141,7 @@ class ServedModel:
         if self._store:
             query.stale = not await self._store.supply(engine, query, caller.arrival, budget)
         result, timings = await self._scheduler.rank(engine.job(query, caller, budget), self._place)
-        result.ranking.model = self.label or None
+        result.ranking.model = self.given_name or None
         caller.result, caller.timings = result, timings
         self.recorder.record(result, timings, caller.parse_seconds, budget)
         return result

@@ -55,31 +55,31 @@ class Observer:
     def __init__(
         self, settings: Settings, source: ModelSource, store: "Store | None", traffic: Traffic
     ) -> None:
-        model, label = source.name, source.label
-        self._accepted, dropped = _FEEDBACK.labels(label), _DROPPED.labels(label)
+        model, given_name = source.name, source.given_name
+        self._accepted, dropped = _FEEDBACK.labels(given_name), _DROPPED.labels(given_name)
         self._feedback: FeedbackLog | None = None
         self._impressions: ImpressionLog | None = None
-        self._drift = DriftMonitor(label) if settings.drift else None
+        self._drift = DriftMonitor(given_name) if settings.drift else None
         self._forgotten = store.users.forgotten if store else KnownForgotten()
         recorded_in = [source.path]
         if folder := settings.log_dir:
             prepare_folder(folder)
-            if label:
-                folder = model_folder(folder, label)
+            if given_name:
+                folder = model_folder(folder, given_name)
             recorded_in += [settings.log_dir, folder]
             self._feedback = FeedbackLog(Files(folder, "feedback"))
             files = Files(folder, "impressions")
             self._impressions = ImpressionLog(
                 files, settings.collected, dropped.inc, forgotten=self._forgotten
             )
-        self._watcher = ForgottenWatcher(self._forgotten, recorded_in, traffic, label)
+        self._watcher = ForgottenWatcher(self._forgotten, recorded_in, traffic, given_name)
 
         def open_log() -> EventLog:
             if store:
                 return store.event_log(model)
             return FolderEvents(folder, model) if folder else MemoryEvents(model)
 
-        self.signals = LiveSignals(open_log, traffic, label, self._forgotten)
+        self.signals = LiveSignals(open_log, traffic, given_name, self._forgotten)
         self.contracts: tuple[Contract, ...] = ()
         """Of the repository's versions. Feedback may name any of their heads."""
 

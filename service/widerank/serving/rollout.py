@@ -61,8 +61,8 @@ class Rollout:
         cache_mb = settings.item_cache_mb // len(settings.sources)
         exact = settings.precision == "fp32"
         options = EngineOptions(settings.provider, exact, cache_mb, settings.thread_count)
-        self._label, self._folder = source.label, source.path
-        self._log = model_log(__name__, source.label)
+        self._model_name, self._folder = source.given_name, source.path
+        self._log = model_log(__name__, source.given_name)
         self._loader = Loader(self.repository, options, store, observer, source)
         self._routes: Routes | None = None
         self._retired: list[Loaded] = []
@@ -93,7 +93,7 @@ class Rollout:
     def routes(self) -> Routes:
         if self._routes is None:
             raise UnavailableError(
-                f"model {self._label!r} has no version loaded: {self.refusals[0].reason}"
+                f"model {self._model_name!r} has no version loaded: {self.refusals[0].reason}"
             )
         return self._routes
 
@@ -205,7 +205,9 @@ class Rollout:
 
     def _publish(self, refused: Routing | None) -> None:
         served = self.routes.routing().checksum(self.live.version.manifest.created)
-        publish_routing(self._label, WorkerRouting(served, refused.checksum() if refused else 0))
+        publish_routing(
+            self._model_name, WorkerRouting(served, refused.checksum() if refused else 0)
+        )
 
     def _with_policies(self, live: Loaded, routing: Routing) -> Routes:
         """Raises if the routed policies cannot be read, or the version cannot rank by them."""
@@ -220,15 +222,15 @@ class Rollout:
         self._accept_names(routes)
         earlier, self._routes = self._routes or routes, routes
         for engine in routes.engines().values():
-            count_loaded(self._label, engine, loaded=True)
+            count_loaded(self._model_name, engine, loaded=True)
         for number, loaded in earlier.loaded().items():
             if number not in routes.engines():
-                count_loaded(self._label, loaded.engine, loaded=False)
+                count_loaded(self._model_name, loaded.engine, loaded=False)
                 self._retired.append(loaded)
                 self._past.append(number)
         self._past = [number for number in self._past if number not in routes.engines()]
         while len(self._past) > _RETIRED_WITH_METRICS:
-            drop_series(self._label, self._past.pop(0))
+            drop_series(self._model_name, self._past.pop(0))
         roles = routes.routing().roles().items()
         served = [f"version {number} as {role}" for role, number in roles]
         served += [f"policy {policy.number}" for policy in routes.policies()]
@@ -240,10 +242,10 @@ class Rollout:
                 what = f"version {refusal.version}" if refusal.version else "the routing"
                 serving = self.live.number
                 self._log.error("refused %s: %s; version %d serves", what, refusal.reason, serving)
-            elif self._label:  # With no name it is the only model, and the server exits.
+            elif self._model_name:  # With no name it is the only model, and the server exits.
                 self._log.error("no version can be loaded: %s", refusal.reason)
         self.refusals = refusals
-        count_refusals(self._label, len(refusals))
+        count_refusals(self._model_name, len(refusals))
 
     def _accept_names(self, routes: Routes | None) -> None:
         engines, policies = (routes.engines(), routes.policies()) if routes else ({}, [])

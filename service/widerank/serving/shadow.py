@@ -40,8 +40,8 @@ PER_VERSION.extend([_REQUESTS, _OVERLAP, _DIFFERENCE])
 
 
 class Shadow:
-    def __init__(self, traffic: Traffic, label: str) -> None:
-        self._label = label
+    def __init__(self, traffic: Traffic, model_name: str) -> None:
+        self._model_name = model_name
         self._thread = background_thread("shadow", traffic)
         self._busy = False
 
@@ -51,16 +51,16 @@ class Shadow:
             self._busy = True
             self._thread.submit(self._compare, shadow, answered)
         else:
-            _REQUESTS.labels("skipped", self._label, shadow.engine.number).inc()
+            _REQUESTS.labels("skipped", self._model_name, shadow.engine.number).inc()
 
     def _compare(self, shadow: Loaded, answered: Result) -> None:
         outcome = "failed"
         try:
             with shadow as engine:
-                _record(self._label, answered, _rank(engine, _with_same_formula(answered)))
+                _record(self._model_name, answered, _rank(engine, _with_same_formula(answered)))
             outcome = "scored"
         finally:
-            _REQUESTS.labels(outcome, self._label, shadow.engine.number).inc()
+            _REQUESTS.labels(outcome, self._model_name, shadow.engine.number).inc()
             yield_to_requests()
             self._busy = False
 
@@ -84,7 +84,7 @@ def _rank(engine: Engine, query: Query) -> Result:
     return pipeline.finish(pipeline.size, "")
 
 
-def _record(label: str, live: Result, shadow: Result) -> None:
+def _record(model_name: str, live: Result, shadow: Result) -> None:
     ours, theirs = live.scores(), shadow.scores()
     if live.by_formula is None:
         head = live.version.manifest.contract.heads[0]
@@ -92,7 +92,9 @@ def _record(label: str, live: Result, shadow: Result) -> None:
         theirs = shadow.predictions()[:, heads.index(head) if head in heads else 0]
     top = max(1, min(_TOP, live.ranking.scored // 2))
     shared = np.intersect1d(best_first(ours)[:top], best_first(theirs)[:top])
-    _OVERLAP.labels(label, shadow.version.number).observe(len(shared) / top)
+    _OVERLAP.labels(model_name, shadow.version.number).observe(len(shared) / top)
     differences = np.abs(ours - theirs)  # NaN where a filter dropped the candidate.
     if not np.isnan(differences).all():
-        _DIFFERENCE.labels(label, shadow.version.number).observe(float(np.nanmean(differences)))
+        _DIFFERENCE.labels(model_name, shadow.version.number).observe(
+            float(np.nanmean(differences))
+        )

@@ -20,15 +20,15 @@ _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 class ModelSource:
     path: Path
     """The folder that workers read: the repository, or this server's mirror of it."""
-    label: str = ""
+    given_name: str = ""
     """The name that it was given, which labels its metrics, logs and answers. It is empty for a
-    lone repository that was given none. It has nothing to do with a training label."""
+    lone repository that was given none."""
     url: Path | None = None
     """The repository, if it is in a bucket."""
 
     @property
     def name(self) -> str:
-        return self.label or DEFAULT_NAME
+        return self.given_name or DEFAULT_NAME
 
 
 def split_variable(text: str) -> list[str]:
@@ -69,16 +69,16 @@ def require_any(sources: Sequence[ModelSource], attempt: Callable[[ModelSource],
         try:
             attempt(source)
         except RepositoryError as error:
-            causes.append(f"{source.label}: {error}" if source.label else str(error))
+            causes.append(f"{source.given_name}: {error}" if source.given_name else str(error))
     if len(causes) == len(sources):
         raise RepositoryError(". ".join(causes))
 
 
-def _source(given: str, label: str, mirror_dir: Path | None) -> ModelSource:
+def _source(given: str, given_name: str, mirror_dir: Path | None) -> ModelSource:
     if isinstance(root := location(given), BucketPath):
-        return ModelSource(folder_for(root, mirror_dir or process_scratch()), label, root)
+        return ModelSource(folder_for(root, mirror_dir or process_scratch()), given_name, root)
     # A shell does not expand the ~ in `a-b=~/models`.
-    return ModelSource(root.expanduser() if label else root, label)
+    return ModelSource(root.expanduser() if given_name else root, given_name)
 
 
 def _is_named(argument: str) -> bool:

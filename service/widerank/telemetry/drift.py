@@ -38,12 +38,14 @@ PER_VERSION.extend([_DRIFT, _SAMPLES])
 class _Watch:
     """One version's recent traffic. Workers pool it, since each sees other clients."""
 
-    def __init__(self, label: str, version: Version) -> None:
+    def __init__(self, model_name: str, version: Version) -> None:
         self.samples: list[Rows] = []
         self.baseline = Baseline(version.encoder, version.manifest.distributions)
-        self.gauges = [_DRIFT.labels(name, label, version.number) for name in self.baseline.names]
-        self.sampled = _SAMPLES.labels(label, version.number)
-        self._key = f"drift-{label}-{version.number}-{version.manifest.created}"
+        self.gauges = [
+            _DRIFT.labels(name, model_name, version.number) for name in self.baseline.names
+        ]
+        self.sampled = _SAMPLES.labels(model_name, version.number)
+        self._key = f"drift-{model_name}-{version.number}-{version.manifest.created}"
         size = 8 * (1 + self.baseline.blank().size)
         self._state = np.frombuffer(sharing.block(self._key, size, mmap.ACCESS_WRITE))
 
@@ -70,8 +72,8 @@ class _Watch:
 class DriftMonitor:
     """For the event loop's thread only."""
 
-    def __init__(self, label: str) -> None:
-        self._label = label
+    def __init__(self, model_name: str) -> None:
+        self._model_name = model_name
         self._watches: dict[int, _Watch] = {}
 
     def sample(self, result: Result) -> None:
@@ -81,7 +83,7 @@ class DriftMonitor:
         if not len(result.order) or not version.manifest.distributions:
             return
         if (watch := self._watches.get(version.number)) is None:
-            watch = self._watches[version.number] = _Watch(self._label, version)
+            watch = self._watches[version.number] = _Watch(self._model_name, version)
         if len(watch.samples) < _MOST_SAMPLES:
             place = result.order.item(random.randrange(len(result.order)))
             watch.samples.append(result.assembled.rows.take(np.array([place])).map(np.copy))

@@ -62,9 +62,9 @@ class LogWriter(logging.Handler):
                 os.write(2, batch)
 
 
-def model_log(module: str, label: str) -> "logging.LoggerAdapter[logging.Logger]":
+def model_log(module: str, model_name: str) -> "logging.LoggerAdapter[logging.Logger]":
     """A logger whose lines have the model's name, if it has one."""
-    return logging.LoggerAdapter(logging.getLogger(module), {"model": label})
+    return logging.LoggerAdapter(logging.getLogger(module), {"model": model_name})
 
 
 def start_logging() -> LogWriter:

@@ -77,47 +77,50 @@ PER_VERSION += [_TOOK, _STAGES, _SCORE]
 _dropped_versions: set[tuple[str, str]] = set()
 
 
-def count_refusal(status: int, label: str = "") -> None:
-    _REQUESTS.labels(_OUTCOMES.get(status, "invalid"), label, "").inc()
+def count_refusal(status: int, model_name: str = "") -> None:
+    _REQUESTS.labels(_OUTCOMES.get(status, "invalid"), model_name, "").inc()
 
 
-def count_loaded(label: str, engine: Engine, loaded: bool) -> None:
+def count_loaded(model_name: str, engine: Engine, loaded: bool) -> None:
     model = engine.model
     labels = (engine.number, model.version.manifest.model, model.graphs.provider, model.precision)
-    _MODEL.labels(label, *labels).set(loaded)
-    _dropped_versions.discard((label, str(engine.number)))
-    _series(label, engine.number)
+    _MODEL.labels(model_name, *labels).set(loaded)
+    _dropped_versions.discard((model_name, str(engine.number)))
+    _series(model_name, engine.number)
 
 
-def drop_series(label: str, version: int) -> None:
+def drop_series(model_name: str, version: int) -> None:
     """Drop a retired version's series."""
     _series.cache_clear()
     if shared_values.is_shared():
         # The files that workers share cannot lose a series, so `render` leaves it out.
-        _dropped_versions.add((label, str(version)))
+        _dropped_versions.add((model_name, str(version)))
     else:
         for metric in PER_VERSION:
-            metric.remove_by_labels({NAME: label, "version": str(version)})
+            metric.remove_by_labels({NAME: model_name, "version": str(version)})
 
 
 class _Series:
     """One version's series, looked up once."""
 
-    def __init__(self, label: str, version: int) -> None:
+    def __init__(self, model_name: str, version: int) -> None:
         self.ok, self.degraded = (
-            _REQUESTS.labels(name, label, version) for name in ("ok", "degraded")
+            _REQUESTS.labels(name, model_name, version) for name in ("ok", "degraded")
         )
         self.reasons = {
-            name: _DEGRADED.labels(name, label, version) for name in get_args(Degradation)
+            name: _DEGRADED.labels(name, model_name, version) for name in get_args(Degradation)
         }
-        self.misses = _MISSES.labels(label, version)
+        self.misses = _MISSES.labels(model_name, version)
         self.received, self.scored = (
-            _RECEIVED.labels(label, version),
-            _SCORED.labels(label, version),
+            _RECEIVED.labels(model_name, version),
+            _SCORED.labels(model_name, version),
         )
-        self.took, self.score = _TOOK.labels(label, version), _SCORE.labels(label, version)
+        self.took, self.score = (
+            _TOOK.labels(model_name, version),
+            _SCORE.labels(model_name, version),
+        )
         names = ("queue", "parse", "encode", "first_pass", "model", "answer")
-        self.stages = [_STAGES.labels(name, label, version) for name in names]
+        self.stages = [_STAGES.labels(name, model_name, version) for name in names]
 
     def count(self, answers: list[tuple[float, ...]]) -> None:
         """Each answer is a row of numbers, as `Recorder.record` makes it."""
@@ -157,10 +160,10 @@ class Recorder:
     Counting many at once costs a fraction of counting each, so an answer may wait for `_LAG`.
     """
 
-    def __init__(self, label: str) -> None:
-        self._label = label
+    def __init__(self, model_name: str) -> None:
+        self._model_name = model_name
         for outcome in ("invalid", *_OUTCOMES.values()):
-            _REQUESTS.labels(outcome, label, "")
+            _REQUESTS.labels(outcome, model_name, "")
         self._answers = 0
         self._uncounted = defaultdict[int, list[tuple[float, ...]]](list)
         self._tallies: dict[int, Tally] = {}
@@ -201,13 +204,13 @@ class Recorder:
         self._count()
         for version, tally in self._tallies.items():
             for name, state, count in tally.counts():
-                _VALUES.labels(name, state, self._label, version).inc(count)
+                _VALUES.labels(name, state, self._model_name, version).inc(count)
         self._tallies.clear()
 
     def _count(self) -> None:
         while self._uncounted:
             version, answers = self._uncounted.popitem()
-            _series(self._label, version).count(answers)
+            _series(self._model_name, version).count(answers)
 
 
 def render() -> bytes:

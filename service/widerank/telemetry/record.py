@@ -16,7 +16,7 @@ from widerank.scheduling.job import Timings
 class RequestRecord(Caller):
     key_name: str = ""
     model: str = ""
-    """The chosen model's label."""
+    """The chosen model's `given_name`."""
     result: Result | None = None
     timings: Timings | None = None
     error_code: str | None = None

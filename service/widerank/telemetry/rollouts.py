@@ -35,13 +35,13 @@ class WorkerRouting:
     refused: int = 0
 
 
-def count_refusals(label: str, refusals: int) -> None:
-    _REFUSALS.labels(label).set(refusals)
+def count_refusals(model_name: str, refusals: int) -> None:
+    _REFUSALS.labels(model_name).set(refusals)
 
 
-def publish_routing(label: str, routing: WorkerRouting) -> None:
+def publish_routing(model_name: str, routing: WorkerRouting) -> None:
     for state, checksum in vars(routing).items():
-        _ROUTING.labels(label, os.getpid(), state).set(checksum)
+        _ROUTING.labels(model_name, os.getpid(), state).set(checksum)
 
 
 def routings_in(metrics: str) -> dict[str, list[WorkerRouting]]:

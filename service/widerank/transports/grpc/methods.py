@@ -73,7 +73,7 @@ async def _server_live(service: Service, call: Call, request: Message, response:
 def _chosen_model(service: Service, call: Call, name: str) -> ServedModel:
     """With no name, the first. The call is logged and counted as that model's."""
     model = service.model(name or None)
-    call.model = model.label
+    call.model = model.given_name
     return model
 
 

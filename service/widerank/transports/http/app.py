@@ -40,8 +40,8 @@ def create_app(service: Service) -> FastAPI:
         model = next(model for model in service.models.values() if model.rollout.started)
         live = model.rollout.live.version
         example = rank.example_request(live, with_ids=trusted)
-        if model.label:
-            example["model"] = model.label
+        if model.given_name:
+            example["model"] = model.given_name
         examples = {
             "RankRequest": example,
             "InferRequest": inference.example_request(example, live.manifest.spec),

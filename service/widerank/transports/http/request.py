@@ -59,5 +59,5 @@ def service_of(request: Request) -> Service:
 def chosen_model(request: Request, name: str | None) -> ServedModel:
     """By default the first. The request is logged and counted as that model's."""
     model = service_of(request).model(name)
-    request_info(request.scope).model = model.label
+    request_info(request.scope).model = model.given_name
     return model

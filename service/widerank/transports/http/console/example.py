@@ -21,14 +21,14 @@ class Example(msgspec.Struct):
     rules: list[Rule]
 
 
-def example_for(version: Version, label: str) -> Example:
-    """`label` is the model's name, if it was given one."""
+def example_for(version: Version, model_name: str) -> Example:
+    """`model_name` is empty if the model was given none."""
     spec, users = version.encoder.spec, _first_ids(version, Side.USER, _LISTED_USERS)
     context: dict[str, object] = {spec.user_id: users[0]} if spec.user_id and users else {}
     for feature in spec.features:
         if not spec.id_column(feature.side) and feature.side is not version.encoder.varying_side:
             context[feature.name] = _value(version, feature.name, 0)
-    request: dict[str, object] = {"model": label} if label else {}
+    request: dict[str, object] = {"model": model_name} if model_name else {}
     request |= {"context": context, "candidates": _candidates(version), "top_k": _TOP_K}
     return Example(request, spec.user_id, users, _rules(version))
 

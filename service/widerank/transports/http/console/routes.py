@@ -88,7 +88,7 @@ async def asset(name: str) -> Response:
 @router.post("/console/example")
 async def example(request: Request) -> Response:
     model, _ = await _read(request)
-    return json_response(example_for(model.rollout.live.version, model.label))
+    return json_response(example_for(model.rollout.live.version, model.given_name))
 
 
 @router.post("/console/user")

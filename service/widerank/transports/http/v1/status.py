@@ -83,7 +83,11 @@ async def ready(request: Request) -> Response:
     if request_info(request.scope).draining:
         raise ApiError(503, "draining", "the server is shutting down; use another replica")
     service = service_of(request)
-    states = {model.label: model.rollout.state for model in service.models.values() if model.label}
+    states = {
+        model.given_name: model.rollout.state
+        for model in service.models.values()
+        if model.given_name
+    }
     broken = tuple(files.what for files in service.watched_files if files.problem)
     status = "ready" if set(states.values()) <= {"ready"} and not broken else "degraded"
     return json_response(Health(status, states or None, broken))
