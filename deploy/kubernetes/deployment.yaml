@@ -40,9 +40,13 @@ spec:
             - {name: WIDERANK_KEYS_FILE, value: /keys/keys.toml}
             # With the mirror, a container can restart while the bucket is down.
             - {name: WIDERANK_MIRROR_DIR, value: /tmp/mirror}
+            # Required, because without Redis each replica would count only its own feedback.
+            - name: WIDERANK_REDIS_URL
+              valueFrom:
+                secretKeyRef: {name: widerank-redis, key: url}
           envFrom:
             - configMapRef: {name: widerank}
-            # WIDERANK_REDIS_URL, and the bucket's keys unless the service account has access.
+            # The bucket's keys, unless the service account has access.
             - secretRef: {name: widerank, optional: true}
           ports:
             - {name: http, containerPort: 8000}

@@ -6,7 +6,9 @@ resources:
   - service.yaml
   - autoscaler.yaml
   - disruption-budget.yaml
+  - redis.yaml
   - retrain.yaml
+  - prune.yaml
 images:
   # Build the Dockerfile's targets serve and train, push them, and name them here.
   - {name: widerank, newName: registry.example.com/widerank, newTag: 0.1.0}

@@ -9,12 +9,13 @@ from pathlib import Path
 
 import httpx
 import pytest
+import redis
 import typer
 from msgspec.structs import replace
 
 from loadtest.benchmarks.fleet_versions import add_variant
 from tests.support.redis_servers import Deployment, free_port
-from tests.support.server import wait_for
+from tests.support.server import run, wait_for
 from widerank.repository.repository import Repository
 from widerank.serving.settings import Settings
 from widerank_export.commands import train
@@ -122,7 +123,7 @@ def test_compose_publishes_only_to_loopback_and_never_redis():
 
 
 @needs("etcd", "kube-apiserver", "kubectl", "openssl")
-def test_kubernetes_takes_the_manifests_under_its_strictest_policy(start, tmp_path):
+def test_kubernetes_takes_the_manifests_under_its_strictest_policy(start, own_models, tmp_path):
     etcd, peers = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
     port = free_port()
     key, tokens = tmp_path / "accounts.key", tmp_path / "tokens.csv"
@@ -147,7 +148,7 @@ def test_kubernetes_takes_the_manifests_under_its_strictest_policy(start, tmp_pa
     strictest = ["label", "namespace", "default", "pod-security.kubernetes.io/warn=restricted"]
     wait_for(lambda: not subprocess.run([*kubectl, *strictest], capture_output=True).returncode)
     applied = output(*kubectl, "apply", "--validate=strict", "--kustomize", "deploy/kubernetes")
-    assert applied.stdout.count(" created") == 9
+    assert applied.stdout.count(" created") == 12
 
     def container(name, path):
         return json.loads(output(*kubectl, "get", name, "-o", f"jsonpath={{{path}}}").stdout)
@@ -159,3 +160,26 @@ def test_kubernetes_takes_the_manifests_under_its_strictest_policy(start, tmp_pa
     _, *arguments = container("cronjob/widerank-retrain", ".spec.jobTemplate" + pod)["args"]
     parsed = typer.main.get_command(train.app).make_context("train", arguments).params
     assert parsed["wait"] == "http://widerank-replicas:8000"
+
+    for _ in range(8):
+        add_variant(own_models, 0)
+    pruning = container("cronjob/widerank-prune", ".spec.jobTemplate" + pod)["args"]
+    run(*(argument.replace("$(MODELS)", str(own_models)) for argument in pruning))
+    assert list(Repository(own_models).versions()) == [1, *range(3, 10)]
+
+    assert "redis_url" in variables
+    command, redis_port = container("statefulset/widerank-redis", pod)["command"], free_port()
+    filled = {"$(REDISCLI_AUTH)": "sesame", "/data": tmp_path}
+    start(
+        *(filled.get(word, word) for word in command), "--bind", "127.0.0.1", "--port", redis_port
+    )
+
+    def settings(password):
+        with (
+            suppress(redis.ConnectionError),
+            redis.Redis("127.0.0.1", redis_port, 0, password) as client,
+        ):
+            return client.config_get("appendonly")
+
+    assert wait_for(lambda: settings("sesame")) == {"appendonly": "yes"}
+    assert settings(None) is None
