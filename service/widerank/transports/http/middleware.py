@@ -16,10 +16,11 @@ from widerank.telemetry.record import access_line
 from widerank.telemetry.traces import Tracer
 from widerank.transports.errors import ApiError
 from widerank.transports.http.access import check_access, is_public
-from widerank.transports.http.bodies import check_not_compressed, json_response, read_body
+from widerank.transports.http.bodies import check_not_compressed, read_body
 from widerank.transports.http.errors import as_http_error, failure_of
 from widerank.transports.http.rebalancing import Rebalancer
 from widerank.transports.http.request import SCOPE_KEY, RequestInfo
+from widerank.transports.http.responses import json_response
 from widerank.transports.limits import USABLE_ID
 
 Endpoint = Callable[[Request], Awaitable[Response]]

@@ -15,11 +15,13 @@ from widerank.serving.live_signals import SignalsInfo
 from widerank.serving.model import ServedModel
 from widerank.serving.rollout import Refusal
 from widerank.serving.trending import Trends
-from widerank.transports.http.bodies import Parser, json_response, read_body
+from widerank.transports.http.bodies import read_body
 from widerank.transports.http.console.example import example_for
 from widerank.transports.http.console.user import ranked_user
 from widerank.transports.http.console.versions import VersionSummary, summaries
+from widerank.transports.http.parser import Parser
 from widerank.transports.http.request import chosen_model, service_of
+from widerank.transports.http.responses import json_response
 
 router = APIRouter(include_in_schema=False)
 

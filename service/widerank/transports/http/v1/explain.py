@@ -10,9 +10,9 @@ from msgspec import Meta
 from widerank.ranking.answer import Item, Ranking
 from widerank.ranking.explain import ByHead, Explanation
 from widerank.serving.explanations import MOST_EXPLAINED
-from widerank.transports.http.bodies import json_response
 from widerank.transports.http.openapi import NO_MODEL, documented
 from widerank.transports.http.request import request_info
+from widerank.transports.http.responses import json_response
 from widerank.transports.http.v1.rank import read_query
 from widerank.transports.http.v1.rank_body import RankRequest
 

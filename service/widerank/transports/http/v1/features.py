@@ -13,10 +13,12 @@ from widerank.features.spec import Side
 from widerank.pacing import yield_to_requests
 from widerank.store.expiry import MOST_SECONDS
 from widerank.transports.errors import ApiError
-from widerank.transports.http.bodies import JsonId, JsonValue, Parser, json_response, read_body
+from widerank.transports.http.bodies import read_body
 from widerank.transports.http.openapi import documented
+from widerank.transports.http.parser import JsonId, JsonValue, Parser
 from widerank.transports.http.pieces import MAX_PART, OVER_MAX_PART
 from widerank.transports.http.request import service_of
+from widerank.transports.http.responses import json_response
 
 router = APIRouter()
 

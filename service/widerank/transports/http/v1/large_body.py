@@ -13,7 +13,7 @@ from widerank.ranking.query import MAX_CELLS, Query
 from widerank.serving.parsing import Steps
 from widerank.serving.service import Service
 from widerank.transports.errors import ApiError
-from widerank.transports.http.bodies import Parser
+from widerank.transports.http.parser import Parser
 from widerank.transports.http.pieces import MAX_PART, OVER_MAX_PART, ElementError, array_pieces
 from widerank.transports.http.v1.rank_body import OUTLINE, RankParser, RankRequest
 from widerank.transports.strings import StringPool

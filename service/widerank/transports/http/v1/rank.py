@@ -14,9 +14,10 @@ from widerank.serving.model import ServedModel
 from widerank.serving.parsing import LARGE_BYTES
 from widerank.serving.service import Service
 from widerank.transports.http.access import may_inspect
-from widerank.transports.http.bodies import json_response, read_body
+from widerank.transports.http.bodies import read_body
 from widerank.transports.http.openapi import NO_MODEL, documented
 from widerank.transports.http.request import chosen_model, request_info, service_of
+from widerank.transports.http.responses import json_response
 from widerank.transports.http.v1.large_body import query_steps
 from widerank.transports.http.v1.rank_body import RankParser, RankRequest, model_name
 

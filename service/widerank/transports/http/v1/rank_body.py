@@ -13,7 +13,7 @@ from widerank.features.values import EXACT_FLOATS
 from widerank.ranking.query import Options, without_float
 from widerank.repository.policy import NameList, Rules
 from widerank.serving.settings import MAX_BUDGET_MS
-from widerank.transports.http.bodies import JsonId, JsonValue, Parser, check_value_count
+from widerank.transports.http.parser import JsonId, JsonValue, Parser, check_value_count
 
 _NEEDS_ID = Meta(extra_json_schema={"required": ["id"]})
 OUTLINE = (

@@ -17,9 +17,9 @@ from widerank.serving.live_signals import SignalsInfo
 from widerank.serving.rollout import Refusal, State
 from widerank.telemetry import metrics
 from widerank.transports.errors import ApiError
-from widerank.transports.http.bodies import json_response
 from widerank.transports.http.openapi import NO_MODEL, documented
 from widerank.transports.http.request import chosen_model, request_info, service_of
+from widerank.transports.http.responses import json_response
 
 router = APIRouter()
 

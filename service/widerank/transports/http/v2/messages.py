@@ -9,7 +9,8 @@ from starlette.responses import Response
 from widerank.errors import RequestError
 from widerank.serving.parsing import Steps
 from widerank.transports.errors import ApiError
-from widerank.transports.http.bodies import Parser, json_response
+from widerank.transports.http.parser import Parser
+from widerank.transports.http.responses import json_response
 from widerank.transports.http.v2.tensors import InputTensor
 from widerank.transports.inference.infer import Answer, AnswerParameters
 from widerank.transports.inference.outputs import DATATYPE

@@ -8,11 +8,12 @@ from fastapi import APIRouter, Request, Response
 
 from widerank.features.spec import Spec
 from widerank.serving.model import ServedModel
-from widerank.transports.http.bodies import json_response, read_body
+from widerank.transports.http.bodies import read_body
 from widerank.transports.http.errors import ProtocolFailure
 from widerank.transports.http.middleware import Endpoint
 from widerank.transports.http.openapi import NO_MODEL, documented
 from widerank.transports.http.request import chosen_model, request_info, service_of
+from widerank.transports.http.responses import json_response
 from widerank.transports.http.v2 import messages
 from widerank.transports.http.v2.messages import JSON_LENGTH, InferRequest, InferResponse
 from widerank.transports.inference.infer import infer

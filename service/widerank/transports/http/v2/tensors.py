@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Raw
 
-from widerank.transports.http.bodies import Text
+from widerank.transports.http.parser import Text
 from widerank.transports.http.pieces import PIECE_BYTES, array_pieces
 from widerank.transports.inference.tensors import (
     Count,
