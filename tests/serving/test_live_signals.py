@@ -27,7 +27,7 @@ from widerank_export.formats.files import Source
 from widerank_export.release.run import train
 
 APPS = ["new", *(f"app{number}" for number in range(10))]
-SIGNALS = ("item_id", "user_id", "user_id*category", "history")
+SIGNALS = ("item_id", "user_id", "user_id*category", "user_id*item_id", "history")
 
 
 @cache
@@ -162,6 +162,30 @@ def test_one_sided_feedback_ranks_as_none_does_and_is_reported(models, serve):
     counted(server, 1000)
     assert scores(server)["new"] > before["new"]
     wait_for(lambda: server.metric("widerank_feedback_problem") == 0)
+
+
+def test_seen_follows_one_sided_feedback_and_outlasts_a_rollout(log, own_models, serve):
+    server = serve(own_models)
+    (user, trained), *_ = log.select("user_id", "item_id").iter_rows()
+
+    def seen(user=user):
+        candidates = [trained, "new", "other", "early", "unseen"]
+        answer = server.rank(candidates, {"user_id": user}, rules=[{"filter": "seen"}])
+        return {item["id"] for item in answer["items"]}
+
+    assert seen() == {trained}
+    send(server, [event for event in trend(range(200)) if event["event"] == "click"])
+    wait_for(lambda: "one_sided" in signals(server)["problems"])
+    send(server, [{"user": user, "id": "new"}, {"user": user, "id": "other", "event": "shown"}])
+    send(server, [{"user": user, "id": "early", "event": "shown", "time": 1}])
+    wait_for(lambda: seen() == {trained, "new", "other", "early"})
+    assert not signals(server)["live"]
+    assert seen("stranger") == seen(None) == set()
+
+    shutil.copytree(own_models / "1", own_models / "2")
+    assert run("models", "promote", own_models, 2).returncode == 0
+    wait_for(lambda: server.rank(APPS)["version"] == 2)
+    assert seen() == {trained, "new", "other", "early"}
 
 
 def test_replicas_agree_through_an_outage_a_flush_and_a_new_version(own_models, redis, serve):

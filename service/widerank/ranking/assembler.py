@@ -1,8 +1,9 @@
 """From a query's ids and raw values to a model's inputs."""
 
 import math
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from operator import length_hint
 from typing import Any
 
@@ -43,6 +44,8 @@ class Assembled:
     as_of: float | None = None
     """The Unix time at which the dates' ages were taken, if the version has any."""
     unknown_user: bool = False
+    were_seen: Callable[[], NDArray[np.bool_]] | None = None
+    """Whether the user has seen each candidate, if the signals were read for this request."""
 
 
 class Assembler:
@@ -139,7 +142,7 @@ class Assembler:
             for name, column in columns.items():
                 if field := self._fields.get(name):
                     yield from _write_column(tensors, field, column, size)
-            as_of = None
+            as_of = were_seen = None
             if self._encoder.ages and size:
                 as_of = request_time(context.get(self._spec.time or ""), _EARLIEST_TIME)
                 self._encoder.write_ages(tensors, as_of)
@@ -147,6 +150,7 @@ class Assembler:
                 items = self._item_ids(query.ids, columns.get(self._item_id))
                 subjects = self.signals.subjects(self.user_ids(query), items, found.slots, tensors)
                 self.signals.write(tensors, subjects, context.get(self._spec.time or ""))
+                were_seen = partial(self.signals.were_seen, subjects)
         except BadValueError as error:
             raise RequestError(str(error)) from None
         overridden = not (self._of_items.isdisjoint(context) and self._of_items.isdisjoint(columns))
@@ -161,6 +165,7 @@ class Assembler:
             one_request,
             as_of,
             unknown_user and not query.stored,
+            were_seen,
         )
 
     def _unknown_ids(

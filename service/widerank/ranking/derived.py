@@ -1,10 +1,12 @@
 """Values that widerank works out for each candidate, and that formulas and rules may name."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from widerank.features.contract import Array
+from widerank.features.encoder import Field
 from widerank.features.spec import Spec
 from widerank.ranking.assembler import Assembled
 from widerank.repository.version import Version
@@ -19,9 +21,15 @@ def derived_values(version: Version) -> dict[str, Derive]:
     values: dict[str, Derive] = {}
     # A history would not do: it is short, and lacks items that the model has no embedding for.
     if pairs := version.encoder.derived.get(counter_name(_pair(version.manifest.spec))):
-        # A counter's values are all 0 until its first event.
-        values["seen"] = lambda assembled: np.asarray(pairs.of(assembled.rows).any(1))
+        values["seen"] = partial(_seen, pairs)
     return values
+
+
+def _seen(pairs: Field, assembled: Assembled) -> Array:
+    if assembled.were_seen:
+        return assembled.were_seen()
+    # A file's rows come with their signals. A counter's values are all 0 until its first event.
+    return np.asarray(pairs.of(assembled.rows).any(1))
 
 
 def why_not_derived(name: str, spec: Spec) -> str | None:

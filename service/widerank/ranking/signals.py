@@ -8,9 +8,11 @@ import numpy as np
 
 from widerank.features.contract import Tensors
 from widerank.features.encoder import Encoder
+from widerank.features.forgotten import Mask
 from widerank.features.kinds.date import from_iso, in_seconds
 from widerank.features.spec import Codes
 from widerank.features.table import Table
+from widerank.signals.seen import SeenItems
 from widerank.signals.state import State
 from widerank.signals.subjects import SubjectReader, Subjects, id_keys
 
@@ -19,9 +21,12 @@ _DAY = 86_400
 
 class Signals:
     def __init__(self, stored: State, encoder: Encoder, items: Table) -> None:
-        self.state = stored
+        self.state = self._stored = stored
         """What requests read: the version's state, until live feedback puts a newer one here."""
+        self.seen = SeenItems()
+        """Empty, until a server puts its model's here."""
         self._encoder = encoder
+        self._user_id, self._item_id = encoder.spec.user_id or "", encoder.spec.item_id or ""
         self._reader = SubjectReader(stored.definition, encoder)
         self._item_keys = np.append(items.ids.hashes(), np.uint64(0))
 
@@ -40,6 +45,12 @@ class Signals:
         now = np.array([request_time(sent_time, state.definition.origin)])
         for name, values in state.values(subjects, now).items():
             self._encoder.derived[name].write_encoded(tensors, values)
+
+    def were_seen(self, subjects: Subjects) -> Mask:
+        """In the version's log or in feedback. Live counters would not do: they expire, make room
+        for newer ones, and stand still under one-sided feedback."""
+        in_log = self._stored.has_counted((self._user_id, self._item_id), subjects)
+        return in_log | self.seen.has(subjects.keys[self._user_id], subjects.keys[self._item_id])
 
 
 def request_time(sent: object, earliest: float) -> float:

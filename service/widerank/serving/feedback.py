@@ -17,10 +17,10 @@ from widerank.ranking.query import MAX_ID
 from widerank.ranking.signals import request_time
 from widerank.signals import event_log
 from widerank.signals.admission import PERIOD
-from widerank.signals.event_log import EVENT, FIRST_HEAD, IMPLIED_SHOWN, SHOWN, Batch
+from widerank.signals.event_log import EVENT, FIRST_HEAD, IMPLIED_SHOWN, NO_AMOUNT, SHOWN, Batch
 from widerank.signals.subjects import id_keys
 
-_MOST_HEADS = 256 - FIRST_HEAD
+_MOST_HEADS = NO_AMOUNT - FIRST_HEAD
 
 _Id = Annotated[str, Meta(max_length=MAX_ID)] | int
 _Name = Annotated[str, Meta(min_length=1, max_length=200)]
@@ -114,7 +114,7 @@ def prepared(
             kinds = [kind] if positive or kind == SHOWN else []
             if feedback.label is not UNSET:
                 kinds.append(IMPLIED_SHOWN if positive else SHOWN)
-            for kind in kinds:
+            for kind in kinds or [NO_AMOUNT]:
                 users.append(feedback.user)
                 items.append(feedback.id)
                 rest.append((0, 0, time, occasion, kind))

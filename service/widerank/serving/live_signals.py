@@ -22,6 +22,7 @@ from widerank.signals.anonymising import Anonymiser, without_users
 from widerank.signals.event_log import EVENT, START, Batch, EventLog
 from widerank.signals.keyed_rows import Keys
 from widerank.signals.live import LiveState, Problem
+from widerank.signals.seen import SeenItems
 from widerank.signals.subjects import SubjectReader, Subjects
 from widerank.telemetry.logs import model_log
 from widerank.telemetry.metrics import NAME
@@ -69,9 +70,11 @@ def live_state(engine: Engine) -> LiveState:
 class _Reader:
     """One version's way through the log."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, seen: SeenItems) -> None:
         assert engine.assembler.signals
         self._signals = engine.assembler.signals
+        self._signals.seen = seen
+        self._offers_seen = "seen" in engine.scope.derived
         self.live = live_state(engine)
         self._position = START
         self._unread: deque[Batch] = deque()
@@ -90,6 +93,8 @@ class _Reader:
                 else:
                     page, position = log.read(self._position)
                     self._unread += page
+                    if self._offers_seen:
+                        self._signals.seen.add(page, position)
                     more, self._position = position != self._position, position
         finally:
             self.live.add(batches)
@@ -118,6 +123,7 @@ class LiveSignals:
         self._traffic = traffic
         self._lock = threading.Lock()
         self._readers: WeakKeyDictionary[Engine, _Reader] = WeakKeyDictionary()
+        self._seen = SeenItems()
         self._waiting: deque[Batch] = deque()
         self._waiting_bytes = 0
         self._position = START
@@ -130,7 +136,7 @@ class LiveSignals:
     def attach(self, engine: Engine) -> None:
         """Give an engine the logged feedback, and from now on all that comes."""
         if engine.assembler.signals:
-            reader = _Reader(engine)
+            reader = _Reader(engine, self._seen)
             with self._lock:
                 self._readers[engine] = reader
                 self._start()
@@ -246,6 +252,7 @@ class LiveSignals:
     def _follow(self, log: EventLog) -> bool:
         with self._lock:
             readers = list(self._readers.values())
+        self._seen.forget(self._forgotten.users)
         if not readers:  # A log in Redis is trimmed by what its writers have read.
             before, self._position = self._position, log.read(self._position)[1]
             return self._position != before

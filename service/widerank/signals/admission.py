@@ -31,8 +31,9 @@ class _RecentKeys:
             self._older, self._newer = self._newer, _empty()
         table = self._newer = self._newer.with_room(len(keys), 2 * _GENERATION, self._newer.rows)
         rows = table.insert(keys)
-        order = rows.argsort(kind="stable")
-        in_order = rows[order]
+        # A stable argsort would give the same, in several times as long.
+        numbered = np.sort(rows << 32 | np.arange(len(keys)))
+        in_order, order = numbered >> 32, numbered & 0xFFFF_FFFF
         earlier = np.empty(len(keys), np.int32)
         earlier[order] = np.arange(len(keys)) - in_order.searchsorted(in_order)
         earlier += table.rows[rows] + self._older.rows[self._older.find(keys)]

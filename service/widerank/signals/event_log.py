@@ -23,6 +23,8 @@ EVENT = np.dtype(
 SHOWN, IMPLIED_SHOWN, FIRST_HEAD = range(3)
 """Kinds of event. A positive `label` implies that its item was shown, without being evidence that
 the client reports impressions. From FIRST_HEAD on, a kind is a positive of one of `Batch.heads`."""
+NO_AMOUNT = 255
+"""The kind of an amount of 0. No counter takes it, but it tells that the user saw the item."""
 
 DEFAULT_LABEL = "label"
 

@@ -155,6 +155,11 @@ class State:
             subjects, now, self._latest[:1], self.counters.rows, self.histories.items
         )
 
+    def has_counted(self, counter: Counter, subjects: Subjects) -> Mask:
+        """Whether the counter has any event for each of these subjects."""
+        found: Mask = self.counters.table.find(self._keys(counter, subjects)) != 0
+        return found
+
     def as_of(self, events: Events) -> Callable[[Subjects, Array, Array], Values]:
         """What `values` would give part of the way through adding `events`. Adds nothing.
 
