@@ -91,7 +91,7 @@ class Log:
         return list_auc(labels, scores, self.lists[: len(scores)]) or 0
 
 
-def _events(engine: Engine, log: Log, rows: Array, kind: int) -> Array:
+def events_of(engine: Engine, log: Log, rows: Array, kind: int) -> Array:
     spec, events = engine.version.encoder.spec, np.zeros(len(rows), EVENT)
     for column, name in (("user", spec.user_id), ("item", spec.item_id)):
         events[column] = log.subjects.keys[name or ""][rows]
@@ -109,11 +109,11 @@ def _run(engine: Engine, log: Log, sends: Sends, flood: bool) -> list[object]:
         frozen_rows += len(rows) * (live.state is version.signals)
         shown, positives = sends(rows.item(0) / len(log.times))
         clicked = rows[log.labels[rows] > 0]
-        parts = [_events(engine, log, rows, SHOWN)] * shown
-        parts += [_events(engine, log, clicked, FIRST_HEAD)] * positives
+        parts = [events_of(engine, log, rows, SHOWN)] * shown
+        parts += [events_of(engine, log, clicked, FIRST_HEAD)] * positives
         if flood:
             skipped = np.resize(np.setdiff1d(rows, clicked)[-10:], _FLOOD)
-            parts.append(_events(engine, log, skipped, FIRST_HEAD))
+            parts.append(events_of(engine, log, skipped, FIRST_HEAD))
             parts[-1]["user"], parts[-1]["occasion"] = 1, rows[0] * _FLOOD + np.arange(_FLOOD)
         live.add([Batch(FORMAT, log.times[rows[-1]], heads, part.tobytes()) for part in parts])
     joined = {name: np.concatenate([step[name] for step in values]) for name in values[0]}

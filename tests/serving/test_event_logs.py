@@ -1,9 +1,12 @@
 """The three places in which workers share live feedback."""
 
+import os
 import re
 import shutil
+import time
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pytest
 
@@ -17,7 +20,7 @@ from widerank.serving.memory_events import MemoryEvents
 from widerank.signals.event_log import EVENT, FORMAT, START, Batch
 from widerank.signals.subjects import id_keys
 from widerank.store.connection import Connection
-from widerank.store.events import RedisEvents
+from widerank.store.events import RedisEvents, key_of
 
 LIMIT = 100_000
 
@@ -61,6 +64,28 @@ def test_a_follower_gets_everything_and_a_newcomer_the_latest_that_fits(log):
     assert followed == written
     assert kept == written[-len(kept) :]
     assert 0.6 * LIMIT < sum(len(entry.events) for entry in kept) < 1.05 * LIMIT
+
+
+@pytest.mark.parametrize("place", ["folder", "redis"])
+def test_a_newcomer_gets_a_months_events(place, request, tmp_path):
+    times = {days: int(time.time()) - 86_400 * days for days in (31, 29)}
+    if place == "redis":
+        connection = Connection(request.getfixturevalue("redis").url)
+        log = RedisEvents(connection, "ranker")
+        with connection.using("test") as client:
+            for days, at in times.items():
+                entry = {"batch": msgspec.msgpack.encode(batch(days))}
+                client.xadd(key_of(connection, "ranker"), entry, f"{1000 * at}-0")
+    else:
+        log, folder = FolderEvents(tmp_path, "ranker"), tmp_path / "signals" / "ranker"
+        folder.mkdir(parents=True)
+        for days, at in times.items():
+            path = folder / f"{10**9 * at}.events"
+            path.write_bytes(msgspec.json.encode(batch(days)) + b"\n")
+            os.utime(path, (at, at))
+    log.append(batch(0))
+
+    assert read_all(log)[0] == [batch(29), batch(0)]
 
 
 def test_a_batch_of_a_newer_format_is_skipped(log):

@@ -12,8 +12,9 @@ from widerank.features.spec import fold
 FORMAT = 1
 
 MOST_BYTES = 320 << 20
-MOST_SECONDS = 7 * 86_400
-"""A log in Redis or in a folder drops its oldest batches beyond either limit."""
+MOST_SECONDS = 30 * 86_400
+"""A log in Redis or in a folder drops its oldest batches beyond either limit. A worker that
+starts later knows only what is left, so the time covers a monthly retrain."""
 
 EVENT = np.dtype(
     [("user", "<u8"), ("item", "<u8"), ("time", "<f8"), ("occasion", "<u4"), ("kind", "u1")]
