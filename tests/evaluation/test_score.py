@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 from tests.support.logs import read_texts
 from widerank.errors import InputError
 from widerank_export.commands.score import app
+from widerank_export.evaluation import logits
 from widerank_export.formats import files
 
 
@@ -31,6 +32,15 @@ def test_rows_keep_their_order_and_get_the_served_score(
     assert list(written) == [*impressions.columns, "score"]
     np.testing.assert_allclose(np.array(written.pop("score"), float), served, atol=1e-3)
     assert written == impressions.cast(pl.String).to_dict(as_series=False)
+
+
+def test_scoring_on_several_cores_changes_no_score(score, impressions, tmp_path, monkeypatch):
+    impressions.sample(1500, with_replacement=True, seed=0).write_parquet(tmp_path / "a.parquet")
+    score(tmp_path / "a.parquet", "--out", tmp_path / "whole.csv")
+    monkeypatch.setattr(logits, "_CHUNKS_IN_A_PIECE", 1)
+    monkeypatch.setattr(logits, "usable_cores", lambda: 3)
+    score(tmp_path / "a.parquet", "--out", tmp_path / "pieces.csv")
+    assert (tmp_path / "pieces.csv").read_text() == (tmp_path / "whole.csv").read_text()
 
 
 def test_cells_and_types_stay_as_they_were(score, tmp_path):

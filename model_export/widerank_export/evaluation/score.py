@@ -28,6 +28,7 @@ from widerank_export.formats.cells import Doubles, Integers, RawBatch
 from widerank_export.formats.drafts import refuse_overwriting
 from widerank_export.formats.files import Source
 from widerank_export.formats.output import output_format, write_rows
+from widerank_export.formats.prefetch import prefetched
 from widerank_export.formats.reading import Format
 from widerank_export.schema.row_reader import RowReader
 
@@ -100,7 +101,7 @@ def score(
             batches = (batch for source in sources for batch in source.batches())
             rows = (items for batch in batches for items, _ in reader.every_row(batch))
             signals = replay_file(version, rows, spec.heads, delay, scratch)
-        write_rows(out, scored(_Scorer(version, signals, columns)), inputs)
+        write_rows(out, prefetched(scored(_Scorer(version, signals, columns))), inputs)
     return Written(count, notes)
 
 

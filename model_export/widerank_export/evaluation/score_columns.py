@@ -15,6 +15,7 @@ from widerank.ranking.model import Model
 from widerank.ranking.scope import Scope
 from widerank.repository.version import Version
 from widerank.steps import run_to_end
+from widerank_export.evaluation.logits import batch_logits
 from widerank_export.formats.cells import Doubles, RawBatch
 
 
@@ -33,7 +34,7 @@ class ScoreColumns:
 
     def values(self, batch: RawBatch, rows: Rows, places: Mapping[Side, Codes]) -> Doubles:
         """[rows, names], from a batch and what `encode` made of it."""
-        predicted = predictions(self._version.manifest.contract, self._model.logits(rows))
+        predicted = predictions(self._version.manifest.contract, batch_logits(self._model, rows))
         scores = predicted[:, 0]
         if self._formula:
             heads, others = self._scope.of_formula(self._formula)

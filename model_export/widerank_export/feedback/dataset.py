@@ -3,7 +3,6 @@
 import io
 import shlex
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import msgspec
@@ -17,6 +16,7 @@ from widerank_export.feedback.block import json_of
 from widerank_export.feedback.join import Join, LabelledBlock
 from widerank_export.formats.drafts import refuse_overwriting
 from widerank_export.formats.output import output_format, stream_to, write_rows
+from widerank_export.formats.prefetch import prefetched
 from widerank_export.formats.reading import Format
 from widerank_export.schema.added_columns import ADDED_COLUMNS, PREFIX
 
@@ -51,7 +51,9 @@ class Dataset:
         refuse_overwriting(out, self._join.files)
         kind = output_format(out)
         as_json = kind is Format.JSON_LINES
-        frames = (self._frame(block, as_json) for block in _ahead(self._join.blocks()))
+        # The next block is decoded while polars, without the GIL, lays this one out and writes it.
+        blocks = prefetched(map(_decoded, self._join.blocks()))
+        frames = (self._frame(block, as_json) for block in blocks)
         if kind is not Format.PARQUET:
             frames = (part for frame in frames for part in frame.iter_slices(_TEXT_ROWS))
         if as_json:
@@ -100,19 +102,9 @@ class Dataset:
             yield values
 
 
-def _ahead(blocks: Iterator[LabelledBlock]) -> Iterator[LabelledBlock]:
-    """Decode the next block while polars, without the GIL, lays this one out and writes it."""
-
-    def decoded() -> LabelledBlock | None:
-        if labelled := next(blocks, None):
-            labelled.block.decode()
-        return labelled
-
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(decoded)
-        while labelled := coming.result():
-            coming = pool.submit(decoded)
-            yield labelled
+def _decoded(labelled: LabelledBlock) -> LabelledBlock:
+    labelled.block.decode()
+    return labelled
 
 
 def _write_json(out: Path, frames: Iterable[pl.DataFrame]) -> None:
