@@ -8,8 +8,10 @@ import numpy as np
 
 from widerank.errors import InputError, quoted
 from widerank.features.contract import Array, Tensors
+from widerank.features.spec import fold
 from widerank.features.values import Value
 from widerank_export.importing.feed import Wiring
+from widerank_export.importing.matching import columns_with_a_length
 from widerank_export.importing.model_file import ModelFile
 
 TOLERANCE = 1e-4
@@ -91,3 +93,37 @@ def check_padding(model: ModelFile, wiring: Wiring, values: Mapping[str, Sequenc
             f"the scores of {model.name} depend on which end of {names} is padded; pass --padding "
             "left or --padding right, as it was in training"
         )
+
+
+def check_list_length(
+    model: ModelFile, wiring: Wiring, values: Mapping[str, Sequence[Value]]
+) -> None:
+    """Where a list's length was guessed from the sample, more padding must change no score."""
+    given = columns_with_a_length(wiring.options.inputs)
+    guessed = [
+        slot
+        for tensor, slots in wiring.layout.items()
+        for slot in slots
+        if tensor.width is None and slot.is_list and fold(slot.column) not in given
+        if wiring.columns[slot.column].indices is not None
+    ]
+    if wiring.options.list_length or not guessed:
+        return
+    layout = {
+        tensor: [replace(slot, width=slot.width + (slot in guessed)) for slot in slots]
+        for tensor, slots in wiring.layout.items()
+    }
+    last = {name: list(column[-200:]) for name, column in values.items()}
+    try:
+        longer = np.hstack(model.run(replace(wiring, layout=layout).feed(last)))
+    except (InputError, ValueError):
+        return  # It takes no other length, so the guess is right.
+    if difference(longer, np.hstack(model.run(wiring.feed(last)))) > TOLERANCE:
+        raise length_matters(model.name, [slot.column for slot in guessed])
+
+
+def length_matters(model: str, columns: Sequence[str]) -> InputError:
+    return InputError(
+        f"the scores of {model} depend on the length to which {', '.join(map(quoted, columns))} "
+        "is padded; pass --list-length, as it was in training"
+    )

@@ -58,6 +58,7 @@ class ImportedModel:
         checks.check_finite(model, self._scores)
         checks.check_rows_are_independent(model, self._feed)
         checks.check_padding(model, self.wiring, values)
+        checks.check_list_length(model, self.wiring, values)
         self._warnings = checks.missing_value_warnings(model, self.wiring, values)
 
         sources = output_sources(*probe_graph(model.model, self._feed), probes, self._widths)

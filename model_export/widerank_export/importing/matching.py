@@ -27,6 +27,11 @@ def named_columns(inputs: Sequence[str], given: Sequence[str]) -> list[str]:
     return [_parsed(entry)[0] for entry in given] or list(inputs)
 
 
+def columns_with_a_length(given: Sequence[str]) -> set[str]:
+    """The folded names that `--inputs` gives as `name:length`."""
+    return {fold(name) for name, length in map(_parsed, given) if length}
+
+
 def row_width(
     given: Sequence[str], columns: Mapping[str, str], longest: Callable[[str], int | None]
 ) -> int:

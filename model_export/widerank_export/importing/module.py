@@ -8,8 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from widerank.errors import InputError, quoted
+from widerank.features.contract import Array
 from widerank.features.spec import fold
 from widerank_export.graph.trace import to_onnx
+from widerank_export.importing.checks import TOLERANCE, difference, length_matters
 from widerank_export.importing.matching import named_columns, row_width
 from widerank_export.importing.options import ImportOptions
 from widerank_export.importing.sample_files import SampleFiles
@@ -42,6 +44,7 @@ def write_onnx(
 ) -> None:
     """The module is traced in evaluation mode, and left in the mode that it was in."""
     names = input_names(module, example)
+    is_guessed = example is None and not options.list_length
     if example is None:
         example = _made_up(names, files, options)
     if isinstance(example, Mapping):
@@ -53,10 +56,41 @@ def write_onnx(
         arguments = tuple(tensors)
     modes = [(part, part.training) for part in module.modules()]
     try:
-        to_onnx(module.eval(), arguments, tensors, names).save(file, external_data=True)
+        module.eval()
+        if is_guessed:
+            _check_list_length(module, dict(zip(names, tensors, strict=True)), options)
+        to_onnx(module, arguments, tensors, names).save(file, external_data=True)
     finally:
         for part, training in modes:
             part.training = training
+
+
+def _check_list_length(
+    module: nn.Module, inputs: Mapping[str, Tensor], options: ImportOptions
+) -> None:
+    """Tracing fixes a list's length, so a wrong guess at it would not show in the ONNX file."""
+    lists = [name for name, x in inputs.items() if x.ndim == 2 and not x.is_floating_point()]
+
+    def padded(tensor: Tensor, more: int) -> Tensor:
+        count = tensor.shape[1] - 1 + more
+        ends = (count, 0) if options.padding == "left" else (0, count)
+        one_index = torch.full((_ROWS, 1), int(options.pad_index != 1))
+        return nn.functional.pad(one_index, ends, value=options.pad_index)
+
+    def scores(more: int) -> Array:
+        with torch.no_grad():
+            outputs = module(*(padded(x, more) if k in lists else x for k, x in inputs.items()))
+        if isinstance(outputs, Mapping):
+            outputs = list(outputs.values())
+        outputs = [outputs] if isinstance(outputs, Tensor) else outputs
+        return torch.cat([x.reshape(_ROWS, -1) for x in outputs], 1).nan_to_num().numpy()
+
+    try:
+        gap = difference(scores(1), scores(0)) if lists else 0
+    except Exception:  # A module that takes no other length can say so in any way.
+        return
+    if gap > TOLERANCE:
+        raise length_matters(type(module).__name__, lists)
 
 
 def _takes_keywords(module: nn.Module, example: Mapping[str, Tensor]) -> bool:
