@@ -187,6 +187,11 @@ def test_seen_follows_one_sided_feedback_and_outlasts_a_rollout(log, own_models,
     wait_for(lambda: server.rank(APPS)["version"] == 2)
     assert seen() == {trained, "new", "other", "early"}
 
+    send(server, [{"user": "visitor", "id": "new"}])
+    wait_for(lambda: seen("visitor") == {"new"})
+    assert run("forget", "visitor", "--models", own_models).returncode == 0
+    wait_for(lambda: seen("visitor") == set())
+
 
 def test_replicas_agree_through_an_outage_a_flush_and_a_new_version(own_models, redis, serve):
     one, other = (serve(own_models, "--redis-url", redis.url) for _ in range(2))
