@@ -7,9 +7,7 @@ from starlette.requests import Request
 
 from widerank.errors import AbandonedError
 from widerank.transports.errors import ApiError
-from widerank.transports.http.parser import Parser as Parser
 from widerank.transports.http.request import request_info
-from widerank.transports.http.responses import json_response as json_response
 
 
 def check_not_compressed(headers: Mapping[bytes, bytes]) -> None:

@@ -9,9 +9,11 @@ from msgspec import Meta
 from widerank.serving.feedback import Feedback
 from widerank.serving.observer import LoggingOffError
 from widerank.transports.errors import ApiError
-from widerank.transports.http.bodies import Parser, json_response, read_body
+from widerank.transports.http.bodies import read_body
 from widerank.transports.http.openapi import NO_MODEL, documented
+from widerank.transports.http.parser import Parser
 from widerank.transports.http.request import service_of
+from widerank.transports.http.responses import json_response
 
 router = APIRouter()
 
