@@ -1,6 +1,7 @@
 """Every release must open what earlier ones stored, and score it the same."""
 
 import shutil
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 from rich.console import Console
 
 import widerank_export
-from tests.support.logs import write_app_store_log
+from tests.support.logs import coin_flips, write_app_store_log
 from tests.support.news import DAY, START, news_log
 from widerank import Ranker
 from widerank.errors import RepositoryError
@@ -91,3 +92,24 @@ def test_a_version_without_a_first_pass_ranks_in_the_order_sent_when_time_is_sho
     rushed = ranker.rank({"user_id": "u1"}, candidates, budget_ms=0.001)
     assert rushed.degraded == ["budget"]
     assert [item.id for item in rushed.items[rushed.scored :]] == candidates[rushed.scored :]
+
+
+def test_spellings_that_format_1_told_apart_keep_their_scores_until_a_retrain(tmp_path):
+    """0.1.0 trained this wide model on every combination of these values, and gave these scores."""
+    models = shutil.copytree(STORED / "format-1-spellings", tmp_path / "models")
+    ranker, users, items = Ranker.load(models), ["1", "1.0", "\\N"], ["7", "7.0", "\\N"]
+    places = ["caf\u00e9", "cafe\u0301", "bar"]
+    scores = [
+        ranker.rank({"user_id": user, "place": place}, [item]).items[0].score
+        for user, place, item in zip(users, places, items, strict=True)
+    ]
+    assert scores == pytest.approx([0.16844, 0.41299, 0.7369], abs=1e-5)
+
+    rows = list(product(users, places, items)) * 20
+    log = pl.DataFrame(rows, ["user_id", "place", "item_id"], orient="row")
+    log.with_columns(click=pl.Series(coin_flips(len(rows)))).write_csv(tmp_path / "log.csv")
+    options = {"label": "click", "epochs": 1, "warm_start": True, "console": Console(quiet=True)}
+    retrained = widerank_export.train(tmp_path / "log.csv", models, **options).version
+    tokens = {name: set(known.tokens) for name, known in retrained.encoder.vocabularies.items()}
+    assert tokens == {"user_id": {"1"}, "place": {places[0], "bar"}, "item_id": {"7"}}
+    assert [list(table.ids.tokens) for table in retrained.tables.values()] == [["1"], ["7"]]

@@ -83,7 +83,7 @@ def test_a_stored_vocabulary_keeps_its_codes_under_earlier_spellings(tmp_path):
     Vocabulary.of([*filler, "101.0", DECOMPOSED, "7.0", "7", "\\N"]).save(tmp_path)
     first = FIRST_KNOWN + len(filler)
     values = ["101.0", "101", 101, 101.0, DECOMPOSED, COMPOSED, "7.0", "7", "\\N", "a.01"]
-    expected = [first] * 4 + [first + 1] * 2 + [first + 3] * 2 + [MISSING, FIRST_KNOWN]
+    expected = [first] * 4 + [first + 1] * 2 + [first + 2, first + 3, first + 4, FIRST_KNOWN]
     vocabulary = Vocabulary.open(tmp_path)
     assert looked_up(vocabulary, values, id_token) == expected
     assert len(set(vocabulary.tokens)) == len(filler) + 5

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from widerank.features.forgotten import NOBODY, Forgotten, is_vacancy
 from widerank.features.spec import FIRST_KNOWN, Side
+from widerank.features.values import id_token, normal_form
 from widerank.features.vocabulary import Vocabulary
 from widerank.repository.version import Version
 from widerank_export.formats.durations import DAY
@@ -81,7 +82,7 @@ class Calendar:
         if self._earlier is None or side not in self._earlier.tables:
             return self.blank()
         folder = self._earlier.folder / "tables" / side / "ids"
-        return self._history(self._earlier.tables[side].ids, folder, side is Side.USER)
+        return self._history(self._earlier.tables[side].ids, folder, side)
 
     def of_feature(self, name: str) -> LastSeen:
         if self._earlier is None or name not in self._earlier.encoder.vocabularies:
@@ -89,19 +90,24 @@ class Calendar:
         encoder = self._earlier.encoder
         place = encoder.spec.features.index(encoder.fields[name].feature)
         folder = self._earlier.folder / "vocabularies" / str(place)
-        return self._history(encoder.vocabularies[name], folder, name == encoder.spec.user_id)
+        ids = {encoder.spec.user_id: Side.USER, encoder.spec.item_id: Side.ITEM}
+        return self._history(encoder.vocabularies[name], folder, ids.get(name))
 
-    def _history(self, vocabulary: Vocabulary, folder: Path, of_users: bool) -> LastSeen:
-        """Tokens that were stored without days, as in format 1, count as seen today."""
+    def _history(self, vocabulary: Vocabulary, folder: Path, ids_of: Side | None) -> LastSeen:
+        """Tokens that were stored without days, as in format 1, count as seen today.
+
+        Those that only format 1 told apart, such as `7.0` beside `7`, are not carried over.
+        """
         tokens = vocabulary.tokens
         if self._is_same_clock and (folder / _FILE_NAME).is_file():
             last_seen = dict(zip(tokens, np.load(folder / _FILE_NAME).tolist(), strict=True))
         else:
-            last_seen = dict.fromkeys(tokens, self._today)
-        if of_users:
+            normal = id_token if ids_of else normal_form
+            last_seen = {token: self._today for token in tokens if normal(token) == token}
+        if ids_of is Side.USER:
             forgotten = (
                 tokens[code - FIRST_KNOWN] for code in self._forgotten.codes_in(vocabulary)
             )
             for token in {*forgotten, *filter(is_vacancy, last_seen)}:
-                del last_seen[token]
+                last_seen.pop(token, None)
         return LastSeen(self._today, last_seen)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from widerank.errors import WiderankError
 from widerank.features.spec import FIRST_KNOWN, Codes
+from widerank.features.spellings import other_spellings
 from widerank.features.values import BadValueError, id_token
 from widerank.features.vocabulary import Vocabulary, token_hash
 
@@ -155,11 +156,9 @@ class Forgotten:
 
     def codes_in(self, ids: Vocabulary) -> Codes:
         """The codes that forgotten users have in a vocabulary, rising."""
-        found, texts = self.among(ids.hashes()), ids.tokens
-        # A version of format 1 keeps an id's second spelling behind NUL characters.
-        firsts = texts.data.take(texts.offsets[:-1], mode="clip") if len(texts.data) else texts.data
-        for place in np.flatnonzero(firsts == 0).tolist():
-            found[FIRST_KNOWN + place] = texts[place].lstrip("\0") in self
+        found = self.among(ids.hashes())
+        for place, normal in other_spellings(ids.tokens).items():
+            found[FIRST_KNOWN + place] = normal in self
         return np.flatnonzero(found).astype(np.int32)
 
 

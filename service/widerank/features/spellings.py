@@ -1,7 +1,7 @@
 """Other spellings of a vocabulary's tokens, which must find the same codes."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import count
 from unicodedata import is_normalized
 
@@ -39,31 +39,35 @@ def boolean_index(tokens: Sequence[str]) -> DictIndex | None:
 
 
 def in_normal_form(stored: Texts) -> list[str] | None:
-    """The tokens of a stored vocabulary in normal form, or None if they all are already.
+    """The tokens of a stored vocabulary in normal form, or None if none needs to change.
 
     A version of format 1 may hold `101.0` or decomposed Unicode. If it also holds the normal form,
-    that one is found. The other keeps its place under a spelling that no value has.
+    both stay as they are, since each has its own weights.
     """
-    if not any(map(_may_need_respelling, _pieces(stored))):
+    if not (other := other_spellings(stored)):
         return None
     tokens = list(stored)
     taken, changed = set(tokens), False
-    for place, token in enumerate(tokens):
-        if place % 256 == 0:
-            yield_to_requests()
-        if (normal := normal_form(token)) != token:
-            while normal in taken:
-                normal = "\0" + normal
+    for place, normal in other.items():
+        if normal not in taken:
             taken.add(normal)
             tokens[place], changed = normal, True
     return tokens if changed else None
 
 
-def _pieces(texts: Texts) -> Iterator[Texts]:
-    for start in range(0, len(texts), _TOKENS_AT_ONCE):
-        offsets = texts.offsets[start : start + _TOKENS_AT_ONCE + 1]
-        yield Texts(texts.data[offsets[0] : offsets[-1]], offsets - offsets[0])
+def other_spellings(tokens: Texts) -> dict[int, str]:
+    """By place, the normal form of each token that is spelt otherwise."""
+    found = {}
+    for start in range(0, len(tokens), _TOKENS_AT_ONCE):
+        offsets = tokens.offsets[start : start + _TOKENS_AT_ONCE + 1]
+        piece = Texts(tokens.data[offsets[0] : offsets[-1]], offsets - offsets[0])
+        for place, token in enumerate(piece if _may_need_respelling(piece) else (), start):
+            if place % 256 == 0:
+                yield_to_requests()
+            if (normal := normal_form(token)) != token:
+                found[place] = normal
         yield_to_requests()
+    return found
 
 
 def _may_need_respelling(piece: Texts) -> bool:

@@ -13,7 +13,7 @@ from widerank.features.arrays import Texts, map_array
 from widerank.features.index import ABSENT, DictIndex, HashIndex, index_of
 from widerank.features.spec import FIRST_KNOWN, MISSING, UNKNOWN, Codes
 from widerank.features.spellings import MOST_BOOLEAN_TOKENS, boolean_index, in_normal_form
-from widerank.features.values import MISSING_ID, id_token
+from widerank.features.values import id_token
 from widerank.pacing import yield_to_requests
 
 HELD_WHOLE = 1_100_000
@@ -43,7 +43,9 @@ def _in_pieces(tokens: Iterable[str]) -> Iterator[list[str]]:
 class Vocabulary:
     """The i-th token has the code FIRST_KNOWN + i; any other token has the code UNKNOWN.
 
-    Tokens must be distinct and already in the form that `values.token` or `id_token` gives.
+    Tokens must be distinct, and should be in the form that `values.token` or `id_token` gives.
+    A version of format 1 may hold others, such as `7.0` beside `7`. So a value that is itself a
+    token always finds that token.
     """
 
     def __init__(self, tokens: Texts, hashes: NDArray[np.uint64], order: Codes) -> None:
@@ -57,9 +59,6 @@ class Vocabulary:
         """Whether every token is indexed in memory. See `hold`."""
         few = len(tokens) <= MOST_BOOLEAN_TOKENS
         self._booleans = boolean_index(list(tokens)) if few else None
-        # A version of format 1 may have taken `\N` for an id.
-        self._null_id = self._search([MISSING_ID])[0] != UNKNOWN
-        self.recent.clear()
 
     @classmethod
     def of(cls, tokens: Iterable[str]) -> Self:
@@ -111,8 +110,11 @@ class Vocabulary:
         if self._booleans and tokenise is not id_token:
             return self._boolean_code(self._booleans, value, tokenise)
         token = tokenise(value)
-        if token is None:
-            return MISSING
+        if type(value) is str and value != token and (exact := self._code_of(value)) != UNKNOWN:
+            return exact
+        return MISSING if token is None else self._code_of(token)
+
+    def _code_of(self, token: str) -> int:
         if code := self.recent.get(token):
             return code
         if not self.held:
@@ -141,8 +143,6 @@ class Vocabulary:
             codes = (booleans or self._index).find(keys, len(values))
         except TypeError:
             codes = np.full(len(values), ABSENT, np.int32)
-        if self._null_id and tokenise is id_token:
-            codes[[value == MISSING_ID for value in values]] = MISSING
         unseen = (codes == ABSENT).nonzero()[0]
         if len(unseen) and booleans:
             codes[unseen] = [self.code(values[index], tokenise) for index in unseen.tolist()]
@@ -155,6 +155,13 @@ class Vocabulary:
             codes[unseen] = MISSING
             given = unseen[[token is not None for token in tokens]]
             codes[given] = self._look_up(list(filter(None, tokens)))
+            if not held:  # Then the first lookup did not try the values as they stand.
+                pairs = zip(unseen.tolist(), unseen_values, tokens, strict=True)
+                respelt = [
+                    at for at, value, token in pairs if type(value) is str and value != token
+                ]
+                exact = self._look_up([str(values[at]) for at in respelt])
+                codes[respelt] = np.where(exact == UNKNOWN, codes[respelt], exact)
         return codes
 
     def _look_up(self, tokens: list[str]) -> Codes:
