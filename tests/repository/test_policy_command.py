@@ -101,3 +101,34 @@ def test_stored_policies_and_their_impressions_are_read(own_models):
     assert logged.block.policies.tolist() == [2, 2, 1, 1, 1, 1, 2, 2]
     assert logged.block.predictions()[2] == -logged.block.scores()[2]
     assert logged.block.predictions("watch_s")[0] == pytest.approx(42.326469)
+
+
+def filters(*texts):
+    return "".join(f'[[rules]]\nfilter = "{text}"\n' for text in texts)
+
+
+@pytest.mark.parametrize(
+    ("texts", "cause"),
+    [
+        (["category == 'Games'"], "no stored item passes .* did you mean 'games'"),
+        (["device == 'tv' and (age > 9 and Category in ['gmes'])"], "did you mean 'games'"),
+        (["category != 'GAMES' or age > 17"], "has category 'GAMES'; did you mean 'games'"),
+        (["category == 'zzz'"], "most common values of category are 'video', 'music'"),
+        (["price > 1000"], "values of price are .* list 'price' in the policy's `inputs`"),
+        (["category == 'games'", "category == 'news'"], "together"),
+        (["false"], "no stored item passes the filter 'false'"),
+    ],
+)
+def test_a_filter_that_does_not_fit_the_stored_items_is_refused(own_models, store, texts, cause):
+    with pytest.raises(InputError, match=cause):
+        store(filters(*texts))
+    assert Repository(own_models).policies() == {}
+
+
+def test_filters_on_values_from_elsewhere_are_accepted(own_models, store):
+    elsewhere = "device == 'fridge'", "age > 500", "id == 'new'", "price > 1000 or hour == 3"
+    assert store(filters(*elsewhere, "category in ['games', 'yet to come']")) == (1, None)
+
+    assert store('inputs = ["category"]\n' + filters("category in ['Games', 'news']")) == (2, None)
+    apps = [{"id": "new", "category": "Games"}, "app5", "app7"]
+    assert {item.id for item in Ranker.load(own_models).rank({}, apps).items} == {"new", "app5"}

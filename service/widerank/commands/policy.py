@@ -52,6 +52,7 @@ def policy(
 
 
 def _use(repository: Repository, file: Path, share: float | None) -> None:
+    from widerank.ranking.filter_check import check_filters
     from widerank.ranking.scope import Scope
 
     is_number = str(file).isdecimal()
@@ -59,12 +60,16 @@ def _use(repository: Repository, file: Path, share: float | None) -> None:
     with repository.lock():
         routing = repository.routing()
         for role, version in routing.roles().items():
+            opened = repository.open(version)
             try:
-                Scope(repository.open(version)).check(chosen)
+                Scope(opened).check(chosen)
             except RequestError as error:
                 raise RepositoryError(
                     f"version {version} ({role}) cannot rank by this policy: {error}"
                 ) from None
+            # An earlier policy cannot be edited, and nothing should stand in a rollback's way.
+            if version == routing.live and not is_number:
+                check_filters(opened, chosen)
         number = repository.add_policy(chosen)
         if share is None:
             repository.reroute(lambda routing: routing.with_policy(number))

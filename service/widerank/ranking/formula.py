@@ -78,6 +78,17 @@ def parse_filter(text: str) -> Expression:
     return _compiled("filter", text, lambda compiler: compiler.condition(compiler.root))
 
 
+def parse_conditions(text: str) -> list[Expression]:
+    """The parts of a filter that `and` joins. Each has the whole filter's text."""
+
+    def parts(node: ast.expr) -> list[Expression]:
+        if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.And):
+            return [part for operand in node.values for part in parts(operand)]
+        return [_compiled("filter", text, lambda compiler: compiler.condition(node))]
+
+    return parts(parse(text).root)
+
+
 def _compiled(role: str, text: str, compile_root: Callable[["_Compiler"], _Step]) -> Expression:
     try:
         compiler = _Compiler(text)

@@ -47,6 +47,6 @@ class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     score: str | None = None
     rules: Rules = ()
     inputs: NameList = ()
-    """NameList that the version does not have, and that requests or live records supply."""
+    """Names whose values requests or live records supply. The version need not have them."""
     number: int = 0
     """Given by the repository."""
