@@ -48,6 +48,16 @@ groups:
         annotations:
           summary: Over 10% of answers leave candidates unscored. Add cores, or raise the budget.
 
+      - alert: WiderankEmptyAnswers
+        # Low enough to catch a policy that is a canary for a tenth of the users.
+        expr: >
+          sum by (model_name) (rate(widerank_emptied_total[5m]))
+          / sum by (model_name) (rate(widerank_request_seconds_count[5m])) > 0.05
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Rules leave no candidate in over 5% of answers. Check the filters of the policy and of requests.
+
       - alert: WiderankVersionRefused
         expr: widerank_rollout_refusals > 0
         for: 5m

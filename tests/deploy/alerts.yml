@@ -44,6 +44,7 @@ tests:
       - {series: 'widerank_requests_total{outcome="shed"}', values: 0+100x60}
       - {series: widerank_request_seconds_count, values: 0+1000x60}
       - {series: widerank_budget_misses_total, values: 0+100x60}
+      - {series: widerank_emptied_total, values: 0+100x60}
       - {series: 'widerank_degraded_total{reason="budget"}', values: 0+500x60}
       - {series: widerank_rollout_refusals, values: 1x60}
       - {series: widerank_broken_files, values: 1x60}
@@ -56,7 +57,7 @@ tests:
     promql_expr_test:
       - expr: count(ALERTS{alertstate="firing"})
         eval_time: 60m
-        exp_samples: [{labels: "{}", value: 13}]
+        exp_samples: [{labels: "{}", value: 14}]
 
   - name: bad feedback alerts while requests are ranked
     interval: 1m

@@ -229,3 +229,14 @@ def test_an_explanation_follows_the_rules_and_covers_each_head(site):
     effects = sum(share["effect"] for share in (*watch["features"], *watch["crosses"]))
     total = watch["base"] + effects + watch["other_crosses"]
     assert np.exp(total) == pytest.approx(item["scores"]["watch_s"], rel=0.02)
+
+
+def test_answers_that_rules_leave_empty_are_counted(site):
+    server = site.serve()
+    before = server.metric("widerank_emptied_total")
+
+    assert server.rank([], USER, rules=[{"filter": "price < 0"}])["items"] == []
+    assert server.rank(APPS, USER, rules=[{"filter": "id == 'app1'"}])["items"]
+    assert server.rank(APPS, USER, rules=[{"filter": "price < 0"}])["items"] == []
+
+    assert server.metric("widerank_emptied_total") == before + 1

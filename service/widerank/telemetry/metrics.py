@@ -43,6 +43,7 @@ BY_VERSION = [NAME, "version"]
 _REQUESTS = Counter("widerank_requests", "Requests, by outcome.", ["outcome", *BY_VERSION])
 _DEGRADED = Counter("widerank_degraded", "Degraded answers, by reason.", ["reason", *BY_VERSION])
 _MISSES = Counter("widerank_budget_misses", "Answers that were ready too late.", BY_VERSION)
+_EMPTIED = Counter("widerank_emptied", "Answers in which rules left no candidate.", BY_VERSION)
 _RECEIVED = Counter("widerank_candidates_received", "Candidates in answered requests.", BY_VERSION)
 _SCORED = Counter("widerank_candidates_scored", "Candidates that got the full model.", BY_VERSION)
 _TOOK = Histogram(
@@ -70,7 +71,7 @@ WAITING = Gauge(
     "widerank_waiting_requests", "Requests in the queue.", [NAME], multiprocess_mode="livesum"
 )
 
-PER_VERSION = [_REQUESTS, _DEGRADED, _MISSES, _RECEIVED, _SCORED, _VALUES, _MODEL]
+PER_VERSION = [_REQUESTS, _DEGRADED, _MISSES, _EMPTIED, _RECEIVED, _SCORED, _VALUES, _MODEL]
 """Those that `drop_series` clears. Other modules add theirs."""
 PER_VERSION += [_TOOK, _STAGES, _SCORE]
 
@@ -111,6 +112,7 @@ class _Series:
             name: _DEGRADED.labels(name, model_name, version) for name in get_args(Degradation)
         }
         self.misses = _MISSES.labels(model_name, version)
+        self.emptied = _EMPTIED.labels(model_name, version)
         self.received, self.scored = (
             _RECEIVED.labels(model_name, version),
             _SCORED.labels(model_name, version),
@@ -176,6 +178,8 @@ class Recorder:
             item = ranking.items[self._answers * _STRIDE % scored]
             # The first head's, since a formula's value may be on any scale.
             score = next(iter(item.scores.values())) if item.scores else item.score
+        elif result.size and not ranking.items:
+            _series(self._model_name, ranking.version).emptied.inc()
         if not self._uncounted:
             asyncio.get_running_loop().call_later(_LAG, self._count)
         self._uncounted[ranking.version].append(
