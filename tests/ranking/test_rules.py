@@ -169,6 +169,7 @@ def test_diversify_compares_the_items_categories_by_default(ranker):
         ([{"diversify": 2}], "<= 1"),
         ([{"diversify": 0.1}] * 2, "twice"),
         ([{"pin": 7, "at": 0}, {"pin": "7", "at": 1}], "same id or position"),
+        ([{"cap": "iid", "most": 1}], "did you mean 'item_id'"),
         ([{"cap": "catgory", "most": 1}], "did you mean 'category'"),
         ([{"filter": "category > 1"}], "'category' is not a number"),
         ([{"filter": "price > 0"}] * 33, "length <= 32"),

@@ -127,6 +127,7 @@ def test_only_bare_ids_are_reported_unknown(ranker):
     [
         ({"devcie": "tv"}, APPS, "did you mean 'device'"),
         ({}, [{"id": 1, "prize": 2}], "did you mean 'price'"),
+        ({"uid": "u1"}, APPS, "this model calls that id 'user_id'"),
         ({"age": "old"}, APPS, "age: expected a number"),
         ({"device": ["a"]}, APPS, "device: expected one string"),
         ({"user_id": 1.5}, APPS, "user_id: an id is a string or an integer"),

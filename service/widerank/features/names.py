@@ -6,14 +6,29 @@ from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
 from widerank.errors import RequestError, quoted
-from widerank.features.spec import fold
+from widerank.features.spec import Side, Spec, fold
 
 _T = TypeVar("_T")
 
+_USUAL_IDS = {
+    **dict.fromkeys(["user", "user_id", "userid", "uid"], Side.USER),
+    **dict.fromkeys(["item", "item_id", "itemid", "iid"], Side.ITEM),
+}
+
+
+def id_meant_by(name: str, spec: Spec) -> str | None:
+    """The model's own name for the user's or the item's id, if `name` is a usual one for it."""
+    side = _USUAL_IDS.get(fold(name))
+    return spec.id_column(side) if side else None
+
 
 class Names:
-    def __init__(self, names: Iterable[str], labels: Iterable[str] = ()) -> None:
-        """Of names that fold alike, the first is the right spelling."""
+    def __init__(
+        self, names: Iterable[str], labels: Iterable[str] = (), spec: Spec | None = None
+    ) -> None:
+        """Of names that fold alike, the first is the right spelling. `labels` and `spec` only
+        improve the message for an unknown name."""
+        self._spec = spec
         self._spellings: dict[str, str] = {}
         for name in names:
             self._spellings.setdefault(fold(name), name)
@@ -29,6 +44,8 @@ class Names:
         folded = fold(name)
         if folded in self._labels:
             problem = "is the label, which the model predicts; leave it out"
+        elif self._spec and (meant := id_meant_by(name, self._spec)):
+            problem = f"is not a known feature; this model calls that id {quoted(meant)}"
         else:
             longer = [known for known in self._spellings if folded in known]
             nearest = difflib.get_close_matches(folded[:100], longer or self._spellings, 1, 0)

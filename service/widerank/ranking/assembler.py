@@ -82,7 +82,7 @@ class Assembler:
 
     def accept(self, names: Iterable[str]) -> None:
         """Let requests carry these names too, which this version then ignores."""
-        self._names = Names([*self._spec.names(), *names], self._heads)
+        self._names = Names([*self._spec.names(), *names], self._heads, self._spec)
 
     @property
     def names(self) -> Names:

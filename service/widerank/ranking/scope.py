@@ -8,6 +8,7 @@ import msgspec
 from widerank.errors import RepositoryError, RequestError, quoted
 from widerank.features.arrays import Texts
 from widerank.features.kinds import CODECS
+from widerank.features.names import id_meant_by
 from widerank.features.spec import Side, fold
 from widerank.features.values import MISSING_NUMBERS
 from widerank.ranking.columns import Form, Use, is_numeric
@@ -82,9 +83,10 @@ class Scope:
             return RequestError(reason, "unknown_feature")
         known = {fold(other): other for other in (*others, *self.derived, *self.heads)}
         (nearest,) = difflib.get_close_matches(fold(name)[:100], known, 1, 0)
+        meant = id_meant_by(name, self._spec) or known[nearest]
         return RequestError(
             f"{quoted(name)} is not a head or a known column; did you mean "
-            f"{quoted(known[nearest])}? {remedy}",
+            f"{quoted(meant)}? {remedy}",
             "unknown_feature",
         )
 
