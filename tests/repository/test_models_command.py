@@ -83,6 +83,17 @@ def test_list_shows_an_unreadable_version_too(repository):
     assert "cannot read" in listed[1]["error"]
 
 
+def test_an_unknown_value_in_a_manifest_may_be_a_newer_releases(repository):
+    path = repository.root / "2/manifest.json"
+    text = path.read_text()
+    path.write_text(text.replace('"category"', '"hologram"'))
+    with pytest.raises(RepositoryError, match=r"hologram.*a newer widerank may have written it"):
+        repository.open(2)
+    path.write_text(text[:100])
+    with pytest.raises(RepositoryError, match=r"\); copy the version again"):
+        repository.open(2)
+
+
 def test_list_warns_of_a_routed_version_that_is_missing(repository):
     (repository.root / "1").rename(repository.root / "moved")
     assert "the live version, 1, is missing" in run("models", "list", repository.root).stderr

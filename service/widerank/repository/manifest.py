@@ -104,6 +104,11 @@ def read_manifest(folder: Path) -> Manifest:
         raise RepositoryError(
             f"cannot read {path}; this user needs permission to read it"
         ) from error
+    except msgspec.ValidationError as error:
+        raise RepositoryError(
+            f"cannot read {path} ({error}); a newer widerank may have written it, so upgrade "
+            "widerank, or else copy the version again"
+        ) from error
     except (OSError, ValueError, KeyError) as error:
         raise RepositoryError(f"cannot read {path} ({error}); copy the version again") from error
 
