@@ -27,7 +27,7 @@ def test_help_imports_nothing_heavy_and_training_says_what_to_install(tmp_path):
     assert "serve" in without(["numpy", "onnxruntime", "fastapi", "torch"], "--help").stdout
     result = without(["torch", "polars"], "train", "log.csv", "--label", "click", "--out", "m")
     assert result.returncode == 1
-    assert "pip install 'widerank[train]'" in result.stderr
+    assert "pip install --constraint constraints.txt '.[train]'" in result.stderr
     assert list(tmp_path.iterdir()) == []
 
 

@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
-from widerank.errors import BucketError, InputError
+from widerank.errors import BucketError, InputError, how_to_install
 from widerank.paths import BucketPath, location
 
 _TRANSFERS = 8
@@ -50,8 +50,7 @@ class Bucket:
             from obstore.store import from_url
         except ModuleNotFoundError:
             raise InputError(
-                f"{root} needs obstore, which is part of the `s3` extra; "
-                "run: pip install 'widerank[s3]'"
+                f"{root} needs obstore, which is part of the `s3` extra; {how_to_install('s3')}"
             ) from None
         self.root = root
         scheme, bucket, *self._prefix = root.parts

@@ -11,7 +11,7 @@ from typer.core import TyperCommand, TyperGroup
 
 from widerank.commands import new_app
 from widerank.commands.options import with_repeats_merged
-from widerank.errors import WiderankError
+from widerank.errors import WiderankError, how_to_install
 
 _TRAINING = "widerank_export.commands"
 _SERVING = "widerank.commands"
@@ -110,7 +110,7 @@ def main() -> None:
             raise
         sys.exit(
             f"error: this command needs {error.name}, which is part of the `train` extra; "
-            "run: pip install 'widerank[train]'"
+            f"{how_to_install('train')}"
         )
     except BaseException as error:
         # Each library written in Rust has its own class of this name, and none is an `Exception`.

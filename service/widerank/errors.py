@@ -49,6 +49,14 @@ class AbandonedError(WiderankError):
     """Whoever sent a request no longer waits for its answer."""
 
 
+def how_to_install(extra: str) -> str:
+    """The remedy for a missing extra. It names no index, since widerank is on none."""
+    return (
+        f"in widerank's source folder, run: pip install --constraint constraints.txt '.[{extra}]' "
+        f"(or install widerank's wheel again, with [{extra}] after its name)"
+    )
+
+
 def quoted(value: object, limit: int = 60) -> str:
     """A user's value as it may stand in a message: on one line, and short."""
     text = repr(value)

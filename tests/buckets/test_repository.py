@@ -224,4 +224,4 @@ def test_only_a_url_needs_the_extra(models):
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "s3://b/m needs obstore" in result.stderr
-    assert "pip install 'widerank[s3]'" in result.stderr
+    assert "constraints.txt '.[s3]'" in result.stderr

@@ -163,7 +163,7 @@ assert open_tracer() is None
 """
     env = os.environ | collector.env()
     done = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True)
-    assert (done.returncode, done.stderr.count("pip install 'widerank[otel]'")) == (0, 1)
+    assert (done.returncode, done.stderr.count("constraints.txt '.[otel]'")) == (0, 1)
 
 
 def test_an_endpoint_with_no_scheme_is_reported_by_its_variable(serve, models):

@@ -17,6 +17,7 @@ from collections.abc import Mapping
 from random import getrandbits
 from typing import TYPE_CHECKING, NamedTuple
 
+from widerank.errors import how_to_install
 from widerank.telemetry.record import RequestRecord
 
 if TYPE_CHECKING:
@@ -108,8 +109,8 @@ def open_tracer() -> Tracer | None:
     except ModuleNotFoundError:
         # Clusters often set the variables for every pod, so this must not stop a server.
         _log.error(
-            "OTEL_* names an endpoint, but no traces will be sent without the `otel` extra; "
-            "run: pip install 'widerank[otel]'"
+            "OTEL_* names an endpoint, but no traces will be sent without the `otel` extra; %s",
+            how_to_install("otel"),
         )
         return None
 

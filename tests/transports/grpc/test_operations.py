@@ -210,7 +210,7 @@ def test_only_the_option_needs_the_extra(models, tmp_path, monkeypatch):
     program = "import sys; sys.modules['jh2'] = None; from widerank.cli import main; main()"
     monkeypatch.setattr("tests.support.server.COMMAND", [sys.executable, "-c", program])
     finished = run("serve", models, "--port", 0, "--grpc-port", 0, timeout=60)
-    assert (finished.returncode, "widerank[grpc]" in finished.stderr) == (1, True)
+    assert (finished.returncode, "'.[grpc]'" in finished.stderr) == (1, True)
     assert Server(tmp_path, models).stop() == 0
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 
-from widerank.errors import InputError
+from widerank.errors import InputError, how_to_install
 from widerank.serving.settings import Settings
 from widerank.telemetry.logs import start_logging
 from widerank.transports.ports import bind
@@ -20,7 +20,7 @@ def reserved(settings: Settings) -> Iterator[Settings]:
     program, so it is first bound here without that option.
     """
     if not find_spec("jh2"):
-        raise InputError("--grpc-port needs the `grpc` extra; run: pip install 'widerank[grpc]'")
+        raise InputError(f"--grpc-port needs the `grpc` extra; {how_to_install('grpc')}")
     if settings.grpc_port and settings.grpc_port == settings.port:
         raise InputError(f"--port and --grpc-port are both {settings.port}; give each its own")
     with bind(settings.host, settings.grpc_port or 0, "--grpc-port") as bound:
