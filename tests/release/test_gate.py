@@ -83,6 +83,12 @@ def test_lists_are_measured_in_training_and_in_the_report(first):
         assert f"{metrics['list_ndcg@10']:.4f}" in text
 
 
+def test_figures_with_and_without_the_position_are_told_apart(first, tmp_path):
+    _, console = train(log(0).with_columns(position=pl.int_range(3000) % 5), tmp_path / "models")
+    assert "The final figures leave it out" in console.export_text()
+    assert "The final figures" not in first[1].export_text(clear=False)
+
+
 def test_a_model_of_another_label_is_held_back_and_listed_so(shop):
     outcome, console = train(log(1).rename({"click": "hide"}), shop, label="hide")
     reason = "it predicts 'hide', and the live version predicts 'click'"

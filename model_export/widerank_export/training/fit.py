@@ -32,6 +32,10 @@ from widerank_export.training.workers import Workers
 
 Builder = Callable[[Encoder], nn.Module]
 
+_POSITION_NOTE = (
+    "The epochs' figures use each row's position, which a server cannot know. "
+    "The final figures leave it out, so their AUC is usually lower."
+)
 _FM_EPOCHS = 2
 _INHERITED_SHARE = 0.9
 """Below 1, so that what no later log confirms fades over the generations."""
@@ -88,6 +92,8 @@ def fit(job: TrainingJob, console: Console, checkpoint: Checkpoint | None = None
         sum(int(weight.count_nonzero()) for weight in wide),
     )
     console.print(f"Keeping epoch {history.best.epoch:.3g}.")
+    if data.valid.positions is not None:
+        console.print(_POSITION_NOTE, soft_wrap=True)
     if total:
         console.print(f"L1 left {total - non_zero:,} of {total:,} wide weights at zero.")
     announce_dropped(learner.pairs, console)
