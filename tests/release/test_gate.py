@@ -89,6 +89,17 @@ def test_figures_with_and_without_the_position_are_told_apart(first, tmp_path):
     assert "The final figures" not in first[1].export_text(clear=False)
 
 
+def test_a_risen_click_rate_is_explained_and_can_be_tried_in_a_canary(shop):
+    more = CLICK | (pl.int_range(3000) % 3 > 0).cast(int)
+    outcome, console = train(log(1).with_columns(click=more), shop)
+    printed = console.export_text()
+    assert outcome.verdict.failed == "label rate"
+    for words in ("logging", "a better ranker", "random", "models canary", "models promote"):
+        assert words in printed
+    started = CliRunner().invoke(models_app, ["canary", str(shop), "2"]).output
+    assert started == f"Version 2 takes 5% of users.\nIt was held back: {outcome.verdict.reason}.\n"
+
+
 def test_a_model_of_another_label_is_held_back_and_listed_so(shop):
     outcome, console = train(log(1).rename({"click": "hide"}), shop, label="hide")
     reason = "it predicts 'hide', and the live version predicts 'click'"

@@ -16,6 +16,11 @@ from widerank_export.release.gate import FIRST_VERSION
 from widerank_export.release.metric_tables import head_rows, metric_rows
 from widerank_export.release.report import FILE_NAME as REPORT
 
+_RATE_CAUSES = (
+    "Such a change may mean that the logging of impressions or outcomes is broken, so check that. "
+    "But a better ranker also raises the rate, above all where the order used to be random."
+)
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -61,18 +66,23 @@ def _describe(outcome: Outcome, repository: Repository) -> list[str]:
     """What became of the version and, unless it is live, the command that serves it."""
     version, verdict = outcome.version, outcome.verdict
     name, place = f"Version {version.number}", f"{quote(str(repository.root))} {version.number}"
+    canary = f"To try it on some users: widerank models canary {place}"
     if outcome.held_back:
-        first = ", change the policy first" if verdict.failed == "policy" else " anyway"
-        return [
-            f"{name} is kept but held back: {verdict.reason}.",
-            f"To serve it{first}: widerank models promote {place}",
-        ]
+        lines = [f"{name} is kept but held back: {verdict.reason}."]
+        if verdict.failed == "label rate":
+            lines.append(_RATE_CAUSES)
+        if verdict.failed == "policy":
+            return [
+                *lines,
+                f"To serve it, change the policy first: widerank models promote {place}",
+            ]
+        if verdict.comparison:
+            lines.append(canary)
+        return [*lines, f"To serve it anyway: widerank models promote {place}"]
     reason = f" ({verdict.reason})" if verdict.reason != FIRST_VERSION else ""
     if outcome.live:
         return [f"{name} is live, in {version.manifest.precision}{reason}."]
     return [
         f"{name} is added but not live{reason}.",
-        f"To try it on some users: widerank models canary {place}"
-        if verdict.comparison
-        else f"To serve it: widerank models promote {place}",
+        canary if verdict.comparison else f"To serve it: widerank models promote {place}",
     ]

@@ -143,6 +143,8 @@ def canary(
 
     _route(repository, "canary", change)
     print("There is no canary." if off else f"Version {version} takes {share * 100:g}% of users.")
+    if version and (verdict := repository.manifest(version).verdict) and verdict.failed:
+        print(_escaped(f"It was held back: {verdict.reason}."))
     servers.wait_for(repository)
 
 
