@@ -6,6 +6,7 @@ import shlex
 import signal
 import subprocess
 from contextlib import suppress
+from subprocess import PIPE
 
 import httpx
 import polars as pl
@@ -59,7 +60,7 @@ def test_a_log_with_no_ids_trains_and_serves(tmp_path, serve):
 def test_the_demo_serves_and_prints_a_request_that_works(own_models):
     port = free_port()
     command = [*COMMAND, "demo", "--folder", own_models.parent, "--port", str(port)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as demo:
+    with subprocess.Popen(command, stdout=PIPE, stderr=PIPE, text=True) as demo:
         try:
             curl = shlex.split(next(line for line in demo.stdout if line.startswith("curl")))
 
@@ -71,3 +72,6 @@ def test_the_demo_serves_and_prints_a_request_that_works(own_models):
             assert len(wait_for(ask).json()["items"]) == 3
         finally:
             demo.send_signal(signal.SIGTERM)
+        log = demo.stderr.read()
+    assert f"127.0.0.1:{port}" in log
+    assert "/v1/rank" not in log

@@ -36,7 +36,8 @@ def demo(
 ) -> None:
     """Train on a synthetic app-store log, serve it, and show a new app start to trend.
 
-    A model that the folder has already is used again.
+    A model that the folder has already is used again. The access log is off, unless
+    WIDERANK_ACCESS_LOG is true.
     """
     from widerank.repository.manifest import read_manifest
     from widerank.repository.repository import Repository
@@ -66,6 +67,8 @@ def demo(
         if manifest.signals:
             visitors = ["-m", f"{__package__}.demo_trend", str(port), manifest.created]
             subprocess.Popen([sys.executable, *visitors])
+        # A line for each of the visitors' requests would bury what they print.
+        os.environ.setdefault("WIDERANK_ACCESS_LOG", "false")
         # A new program, so that the server does not carry torch around.
         arguments = ["serve", str(models), "--port", str(port)]
         os.execv(sys.executable, [sys.executable, "-m", "widerank", *arguments])

@@ -42,7 +42,8 @@ def play(port: int, created: str) -> None:
             clicks += sum(event["id"] == NEW_APP and event["event"] == "click" for event in events)
             _call(port, "/v1/feedback", events)
             time.sleep(1)
-    print("Nothing was retrained. They only sent `shown` and `click` to /v1/feedback.\n")
+    print("Nothing was retrained. They only sent `shown` and `click` to /v1/feedback.")
+    print(f"See it under Trending at http://127.0.0.1:{port}/console. Ctrl+C stops the server.\n")
 
 
 def _visit(draw: random.Random) -> list[dict[str, str]]:
