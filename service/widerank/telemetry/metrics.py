@@ -41,6 +41,7 @@ NAME = "model_name"
 """The label for a model's name. With no name it is empty, which Prometheus takes as no label."""
 BY_VERSION = [NAME, "version"]
 _REQUESTS = Counter("widerank_requests", "Requests, by outcome.", ["outcome", *BY_VERSION])
+_ERRORS = Counter("widerank_errors", "Errors, by status and code.", ["status", "code", NAME])
 _DEGRADED = Counter("widerank_degraded", "Degraded answers, by reason.", ["reason", *BY_VERSION])
 _MISSES = Counter("widerank_budget_misses", "Answers that were ready too late.", BY_VERSION)
 _EMPTIED = Counter("widerank_emptied", "Answers in which rules left no candidate.", BY_VERSION)
@@ -78,7 +79,9 @@ PER_VERSION += [_TOOK, _STAGES, _SCORE]
 _dropped_versions: set[tuple[str, str]] = set()
 
 
-def count_refusal(status: int, model_name: str = "") -> None:
+def count_refusal(status: int, code: str, model_name: str) -> None:
+    """`code` is one of the API's own, and never a client's text."""
+    _ERRORS.labels(status, code, model_name).inc()
     _REQUESTS.labels(_OUTCOMES.get(status, "invalid"), model_name, "").inc()
 
 

@@ -36,9 +36,13 @@ def test_traffic_that_fails_is_not_idle_and_drift_says_what_it_lacks(visit, serv
 
     def send_invalid():
         for _ in range(50):
-            assert server.http.post("/v1/rank", json={"candidates": 1}).status_code == 422
+            body = {"context": {"private_name": "private value"}, "candidates": ["app1"]}
+            assert server.http.post("/v1/rank", json=body).status_code == 422
 
-    wait_for_text(page, "#causes", "refused as invalid", send_invalid)
+    wait_for_text(page, "#causes", "got 422 unknown_feature: they use a name", send_invalid)
+    expect(page.locator("#state")).to_have_text("Requests are failing")
+    expect(page.locator("#alerts")).to_contain_text("of requests fail: 422 unknown_feature.")
+    assert "private" not in server.http.get("/metrics").text
     expect(page.locator("#errors")).to_have_text(re.compile(r"^(9\d\.\d|100)%"))
     expect(page.locator("#rate")).to_contain_text("requests/s")
 
@@ -46,6 +50,22 @@ def test_traffic_that_fails_is_not_idle_and_drift_says_what_it_lacks(visit, serv
     assert page.locator("#drift .down").count()
     expect(page.locator("#p99")).to_contain_text("ms")
     expect(page.locator("#budget")).to_have_text("budget 20000 ms")
+
+
+def test_empty_answers_are_in_the_header_and_one_slip_is_not(visit, serve, models):
+    server = serve(models)
+    page = visit(server, "/console")
+    wait_for_text(page, "#rate", "requests")
+    assert server.http.post("/v1/rank", json={"candidates": 1}).status_code == 422
+    wait_for_text(page, "#causes", "got 422 invalid_request")
+    assert page.inner_text("#state") == "Up"
+
+    def send_emptied():
+        for _ in range(10):
+            server.rank(["app1"], rules=[{"filter": "price < 0"}])
+
+    wait_for_text(page, "#state", "Answers are empty", send_emptied)
+    expect(page.locator("#alerts")).to_contain_text("filters drop every candidate")
 
 
 def test_a_frozen_restarted_or_stopped_server_behind_nginx(visit, serve, models):

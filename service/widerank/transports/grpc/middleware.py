@@ -68,7 +68,7 @@ class CallMiddleware:
         status = error.status if error else 200
         if error:
             call.error_code = error.error.code
-            count_refusal(status, call.model)
+            count_refusal(status, call.error_code, call.model)
         if tracer := self._service.tracer:
             self._trace(tracer, call, method, status)
         if self._log:

@@ -130,5 +130,5 @@ def _refusal(raised: Exception, info: RequestInfo) -> Response:
     info.error_code = error.error.code
     info.body = None  # The answer may be held back, and nothing would bound the bodies that wait.
     if not is_public(info.path):
-        count_refusal(error.status, info.model)
+        count_refusal(error.status, error.error.code, info.model)
     return error_response(error, info.path)

@@ -1,6 +1,7 @@
 // The header: whether the server answers, what it serves, and the choice of model.
 
 import { byId, show, warning } from "./dom.js";
+import { failuresOf } from "./failures.js";
 import { clock } from "./format.js";
 
 let lastAnswer = null;
@@ -11,13 +12,15 @@ function showState(text, kind) {
 }
 
 /** `state` is the model's, as /health/ready gives it. */
-export function showHealth(state, { now, isBalanced }) {
+export function showHealth(state, { now, recent, isBalanced }) {
   lastAnswer = new Date();
   const isRedisDown = now.all("store_up").some(({ value }) => !value);
+  const failures = failuresOf(recent);
   const problems = [
     state === "unavailable" && "This model has no version loaded. Versions gives the reason.",
     state !== "unavailable" && now.sum("rollout_refusals") > 0 &&
       "The server refuses something that its repository asks for. Versions gives the reason.",
+    ...failures.problems,
     isRedisDown && "A worker cannot use Redis, so live features may be out of date.",
     now.sum("store_incomplete") > 0 && "Redis has lost live features. Write them again.",
     ...now.all("broken_files").map(
@@ -25,6 +28,7 @@ export function showHealth(state, { now, isBalanced }) {
     ),
   ].filter(Boolean);
   if (state === "unavailable") showState("Unavailable", "down");
+  else if (failures.state) showState(failures.state, "down");
   else if (problems.length) showState("Up, with a problem", "caution");
   else showState("Up", "up");
   const balanced = isBalanced && "Several servers answer at this address. Each figure is of one of them.";

@@ -1,18 +1,23 @@
 // The Traffic panel: requests, latency, and what goes wrong.
 
 import { byId, element, show } from "./dom.js";
+import { errorCodes } from "./failures.js";
 import { milliseconds, percent, perSecond } from "./format.js";
 
 const CHART_MS = 60_000;
 const LONGEST_STEP_MS = 5000;
 const [WIDTH, TOP, BOTTOM] = [300, 18, 80];
 const QUANTILES = { p50: 0.5, p99: 0.99 };
+/** By error code. Any other is explained by its answer's message. */
 const ERRORS = {
-  shed: "shed (503): overloaded, or no model is loaded",
-  invalid: "refused as invalid (4xx): each answer says why",
-  unauthorized: "refused for their API key (401, 403)",
-  failed: "failed (500): the server's log says why",
-  abandoned: "abandoned by the client before the answer",
+  overloaded: "the server had no time for them",
+  model_unavailable: "no version is loaded",
+  invalid_request: "a field or a value cannot be used; each answer says which",
+  unknown_feature: "they use a name that the model does not know; each answer says which",
+  unauthorized: "their API key is missing or wrong",
+  forbidden: "their sender lacks a permission",
+  internal: "the server's log says why",
+  abandoned: "the client left before the answer",
 };
 const DEGRADATIONS = {
   budget: "degraded: the model scored only some candidates in time",
@@ -54,7 +59,8 @@ export function showTraffic({ now, recent, seconds }) {
   const period = `the last ${Math.round(seconds)} s`;
   show("rate", all ? `${perSecond(all / seconds)} requests/s in ${period}` : `no requests in ${period}`);
   const causes = [
-    ...Object.entries(ERRORS).map(([outcome, words]) => [of(outcome), words]),
+    ...errorCodes(recent).map(({ count, status, code }) => [count, `got ${status} ${code}: ${ERRORS[code] ?? "each answer says why"}`]),
+    [recent.sum("emptied_total"), "got an empty list: filters dropped every candidate"],
     ...Object.entries(DEGRADATIONS).map(([reason, words]) => [recent.sum("degraded_total", { reason }), words]),
     [recent.sum("budget_misses_total"), "answered after their budget"],
   ];
