@@ -93,11 +93,20 @@ def test_a_formula_and_rules_show_how_the_list_moved(page, server):
         page.wait_for_selector("#ranked[aria-busy=false]")
     rules = json.loads(page.input_value("#rules"))
     assert len(rules) == 5
+    assert page.locator("#rules").evaluate("box => box.scrollHeight <= box.clientHeight")
     expect_ranking(page, ids(server.rank(**BODY, rules=rules)))
 
     page.fill("#rules", "[{")
     page.click("#rank")
     expect(page.locator("#problem")).to_contain_text("The rules are not valid JSON")
+
+
+def test_an_unknown_id_that_a_filter_drops_is_not_called_scored(page):
+    ask(page, {"candidates": ["nope"], "rules": [{"filter": "price > 0"}]})
+
+    expect(page.locator("#summary")).to_contain_text("0 scored")
+    expect(page.locator("#notes .warning")).to_contain_text("has no features: nope")
+    expect(page.locator("#notes")).not_to_contain_text("scored")
 
 
 def test_users_text_stays_text_and_errors_are_shown(page):

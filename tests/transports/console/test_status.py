@@ -15,7 +15,7 @@ from tests.support.console import MARKUP, refresh, wait_for_text
 from tests.support.nginx import nginx
 from tests.support.server import Server, wait_for
 from widerank.repository.manifest import read_manifest, seal
-from widerank.repository.policy import Policy
+from widerank.repository.policy import Policy, Rule
 from widerank.repository.repository import Repository
 from widerank.repository.routing import Canary, PolicyCanary, Routing
 from widerank.repository.verdict import Comparison, Estimate, Gains, Verdict
@@ -138,7 +138,7 @@ def rollout(tmp_path_factory):
         metrics = manifest.metrics | {"auc": 0.987}
         seal(version, msgspec.structs.replace(manifest, verdict=judged, metrics=metrics))
     (repository.folder(4) / "signals" / "latest.npy").write_text("cut short")
-    repository.add_policy(Policy(score="click + share"))
+    repository.add_policy(Policy("click + share", (Rule(filter=f"id != '{MARKUP}'"),)))
     repository.reroute(lambda _: Routing(1, canary=CANARY, shadow=4, policy_canary=POLICY_CANARY))
     server = Server(folder, repository.root, "--workers", 2)
     wait_for(lambda: len(server.workers()) == 2)
@@ -161,6 +161,8 @@ def test_versions_have_the_gates_verdict_and_the_reason_for_a_refusal(visit, rol
     expect(row(page, "Version 3")).to_contain_text("−0.0500 ± 0.0098, worse")
     expect(row(page, "Version 4")).to_contain_text("does not match its checksum")
     expect(row(page, "Version 4").locator(".badge")).to_have_text(["refused"])
+    policy = ["formula click + share", f"""rule {{"filter":"id != '{MARKUP}'"}}"""]
+    expect(row(page, "Policy 1").locator("li")).to_have_text(policy)
     expect(page.locator("#versions")).not_to_contain_text(re.compile("0.987|Loaded by"))
     expect(page.locator("#state")).to_have_text("Up, with a problem")
 
@@ -188,6 +190,19 @@ def test_feedback_to_any_worker_shows_in_trending_and_in_the_canaries_results(vi
         clicks = sum(canary.takes(user) for clickers in clicked.values() for user in clickers)
         cells = [str(shown), str(240 - shown), f"{clicks} (", f"{70 - clicks} ("]
         expect(row(page, title).locator("td")).to_contain_text(cells)
+
+
+def test_a_trending_rate_agrees_with_the_counts_beside_it(visit, rollout):
+    def fade(route):
+        answer = route.fetch().json()
+        answer["trends"]["items"] = [{"id": "a1", "positives": 9.7, "shown": 20.4}]
+        route.fulfill(json=answer)
+
+    page = visit(rollout, "/console")
+    page.route("**/console/feedback", fade)
+
+    expect(page.locator("#feedback td")).to_have_text(["a1", "10", "20", "50.0%"])
+    page.unroute_all(behavior="ignoreErrors")
 
 
 def test_every_worker_names_the_same_server(rollout, server):

@@ -10,6 +10,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 from starlette.exceptions import HTTPException
 
+from widerank.repository.policy import Policy
 from widerank.repository.routing import Routing
 from widerank.serving.live_signals import SignalsInfo
 from widerank.serving.model import ServedModel
@@ -48,6 +49,8 @@ class Asked(msgspec.Struct):
 class Versions(msgspec.Struct):
     routing: Routing
     """What the worker that answers serves."""
+    policies: list[Policy]
+    """Those that `routing` names."""
     refused: tuple[Refusal, ...]
     versions: list[VersionSummary]
     workers: int
@@ -105,9 +108,11 @@ async def versions(request: Request) -> Response:
     model, _ = await _read(request)
     rollout, settings = model.rollout, service_of(request).settings
     routing, refused = rollout.routes.routing() if rollout.started else Routing(), rollout.refusals
+    policies = rollout.routes.policies() if rollout.started else []
     wanted = {*routing.roles().values(), *filter(None, (refusal.version for refusal in refused))}
     found = await asyncio.to_thread(summaries, rollout.repository, wanted)
-    return json_response(Versions(routing, refused, found, settings.worker_count, settings.drift))
+    workers = settings.worker_count
+    return json_response(Versions(routing, policies, refused, found, workers, settings.drift))
 
 
 @router.post("/console/feedback")

@@ -14,7 +14,7 @@ export function canaryResults({ version, policy }, { now, recent, seconds }, liv
     : "No feedback with a user's id has come to this server during the canary. From the logs, ";
   return [
     rows.length + outcomes.length > 0 && table(["Live results", "canary's users", "other users"], [...rows, ...outcomes]),
-    note(words, element("code", "", "widerank compare"), " gives intervals and a verdict."),
+    note(words, element("code", "", "widerank compare"), " gives intervals, a verdict, and calibration (predicted over actual)."),
   ];
 }
 

@@ -17,7 +17,17 @@ function body() {
   return isObject(parsed) ? parsed : undefined;
 }
 
+/** Makes the Rules box as tall as its text, or as the rules in force while it is empty. */
+function fitRules() {
+  const box = byId("rules");
+  box.style.minHeight = "";
+  box.style.minHeight = `${box.scrollHeight + box.offsetHeight - box.clientHeight}px`;
+}
+
+const rulesText = (rules) => `[${rules.map((rule) => JSON.stringify(rule)).join(",\n ")}]`;
+
 function changed() {
+  fitRules();
   sessionStorage.setItem(storageKey, JSON.stringify(FIELDS.map((id) => byId(id).value)));
 }
 
@@ -29,6 +39,7 @@ function showUser() {
 
 function fill(values) {
   FIELDS.forEach((id, place) => (byId(id).value = values[place] ?? ""));
+  fitRules();
   showUser();
 }
 
@@ -59,7 +70,8 @@ export function offer(answer, rank) {
 export function showInForce({ score, rules, heads }) {
   rulesInForce = body()?.rules ?? rules;
   byId("score").placeholder = body()?.score ?? score ?? heads[0][0];
-  byId("rules").placeholder = JSON.stringify(rulesInForce);
+  byId("rules").placeholder = rulesText(rulesInForce);
+  fitRules();
   byId("head-names").textContent = heads.map(([name]) => name).join(", ");
 }
 
@@ -67,7 +79,7 @@ function addRule(rule) {
   const text = byId("rules").value.trim();
   const rules = text ? tryParse(text) : rulesInForce;
   if (!Array.isArray(rules)) return;
-  byId("rules").value = `[${[...rules, rule].map((rule) => JSON.stringify(rule)).join(",\n ")}]`;
+  byId("rules").value = rulesText([...rules, rule]);
   changed();
 }
 
@@ -106,6 +118,7 @@ export function onRank(rank) {
   });
   byId("ask").addEventListener("input", changed);
   byId("request").addEventListener("input", showUser);
+  window.addEventListener("resize", fitRules);
   byId("user").addEventListener("input", ({ inputType }) => {
     writeUser();
     // A choice from the list, as opposed to typing.

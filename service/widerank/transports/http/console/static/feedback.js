@@ -33,11 +33,13 @@ function trending(trends) {
   const { head, half_life, items } = trends;
   if (!items.length) return [note("No item has had a recent ", verbatim(head), ".")];
   const hasShown = items[0].shown !== null;
-  const rows = items.map(({ id, positives, shown }) => [
-    verbatim(id),
-    count(positives),
-    ...(hasShown ? [count(shown), percent(shown >= positives ? positives / shown : null)] : []),
-  ]);
+  const rows = items.map((item) => {
+    // Decayed counts are fractions. The rate is of the rounded ones, so that a row adds up.
+    const [positives, shown] = [item.positives, item.shown].map(Math.round);
+    const rate = percent(shown >= positives ? positives / shown : null);
+    return [verbatim(item.id), count(positives), ...(hasShown ? [count(shown), rate] : [])];
+  });
   const titles = ["item", verbatim(head), ...(hasShown ? ["shown", "rate"] : [])];
-  return [table(titles, rows), note(`Recent events count most: each loses half its weight in ${duration(half_life)}.`)];
+  const words = `Recent events count most: each loses half its weight in ${duration(half_life)}. The counts are rounded.`;
+  return [table(titles, rows), note(words)];
 }

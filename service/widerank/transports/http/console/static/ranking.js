@@ -51,7 +51,7 @@ export function showRanking({ request, answer, user, before, length }) {
   show(
     "notes",
     ...degraded.map((reason) => warning(DEGRADED[reason])),
-    unknown_ids.length > 0 && warning("Unknown ids, scored as new items with no features: ", ...named(unknown_ids)),
+    unknown_ids.length > 0 && warning("Unknown ids, for which the server has no features: ", ...named(unknown_ids)),
     ...unmet_rules.map((rule) => warning("The list does not keep ", element("code", "", JSON.stringify(rule)), ".")),
     moves && movesNote(moves, before.version === version ? null : before.version),
     items.length ? note("The score is ", ...scoreIs, ". Click an item to see why.") : note("No candidate is left."),

@@ -17,20 +17,31 @@ export function showVersions(rollout, figures) {
     "versions",
     ...general.map(({ reason }) => warning(`Refused: ${reason}.`)),
     byOthers && warning("Another worker refuses a version or the routing. The server's log gives the reason."),
-    ...policies(routing, figures),
+    ...policyRows(rollout, figures),
     ...versions.map((summary) => versionRow(summary, rollout, figures)),
   );
 }
 
-function policies({ policy, policy_canary: canary }, figures) {
+function policyRows({ routing: { policy, policy_canary: canary }, policies }, figures) {
   const row = (number, role, ...more) =>
     element("article", "", element("h3", "", `Policy ${number}`, role), element("div", "", ...more));
   const share = canary?.share ?? 0;
-  const about = () => note("A stored formula and rules.");
+  const about = (wanted) => policyText(policies.find(({ number }) => number === wanted));
   return [
-    canary && row(canary.policy, badge(`canary ${exactPercent(share)}`, "accent"), about(), ...canaryResults(canary, figures)),
-    policy && row(policy, badge(`live ${exactPercent(1 - share)}`, "up"), about()),
+    canary && row(canary.policy, badge(`canary ${exactPercent(share)}`, "accent"), about(canary.policy), ...canaryResults(canary, figures)),
+    policy && row(policy, badge(`live ${exactPercent(1 - share)}`, "up"), about(policy)),
   ];
+}
+
+function policyText({ score, rules = [], inputs = [] }) {
+  const line = (label, text) => element("li", "", element("span", "quiet", `${label} `), element("code", "", verbatim(text)));
+  return element(
+    "ul",
+    "",
+    score && line("formula", score),
+    ...rules.map((rule) => line("rule", JSON.stringify(rule))),
+    inputs.length > 0 && line("inputs", inputs.join(", ")),
+  );
 }
 
 function role(version, { live, canary, shadow }) {
