@@ -132,6 +132,30 @@ def test_a_warm_start_carries_the_state_on_and_counts_nothing_twice(trained, tmp
         assert volume == pytest.approx(0.3 * np.log1p(count), abs=0.01)
 
 
+def test_a_warm_start_on_a_burst_sees_its_outcomes_but_no_row_sees_its_own(
+    trained, prepared, tmp_path
+):
+    def warm(times):
+        news_log(2).with_columns(timestamp=START + 3 * DAY + times).write_csv(tmp_path / "log.csv")
+        return prepared(tmp_path / "log.csv", previous=trained[1], label="click")
+
+    def volumes(examples):
+        field = burst.encoder.derived["signal:item_id"]
+        return field.of(examples.rows(np.arange(len(examples))))[:, 2]
+
+    lists = np.arange(6000) // 5
+    burst = warm(lists / 60)
+    assert burst.feedback_delay == pytest.approx(0.9, abs=0.02)
+    # These items are new, so all that is counted of them happened in these 20 seconds.
+    items = news_log(2)["item_id"].str.slice(1).cast(int).to_numpy()[: len(burst.train)]
+    counted, is_new = volumes(burst.train) > 0, items > 55
+    assert counted[is_new].mean() > 0.4
+    assert (volumes(burst.valid) > 0).mean() > 0.8
+    firsts = np.unique(items, return_index=True)[1]
+    assert not counted[firsts[is_new[firsts]]].any()
+    assert warm(lists * 3).feedback_delay == warm(lists // 200 * DAY).feedback_delay == 60
+
+
 @pytest.mark.parametrize("change", [{"add_signals": ["weekday"]}, {"forbid_signals": ["history"]}])
 def test_a_warm_start_refuses_to_change_the_signals(trained, tmp_path, change):
     models, log = shutil.copytree(trained[0], tmp_path / "models"), write(tmp_path / "log.csv", 2)

@@ -14,6 +14,7 @@ from widerank.features.forgotten import NOBODY, Forgotten
 from widerank.features.spec import Feature, Side, Spec, fold
 from widerank.features.table import Table
 from widerank.repository.version import Version
+from widerank.signals.replay import LIVE_DELAY
 from widerank.signals.state import State
 from widerank_export.dataset.coverage import Coverage, check_files, check_ids_over_time, check_table
 from widerank_export.dataset.example_files import write_examples
@@ -58,6 +59,8 @@ class Prepared:
     """As of the end of the log."""
     without_feedback: Examples | None = None
     """If there are signals, `valid` with none of its own outcomes fed back."""
+    feedback_delay: float = LIVE_DELAY
+    """Seconds by which the outcomes in `valid`'s signals are late."""
     score: str | None = None
     """The formula that the version will rank by."""
 

@@ -8,7 +8,6 @@ import numpy as np
 from widerank.features.contract import Array
 from widerank.repository.version import Version
 from widerank.scratch import scratch_folder
-from widerank.signals.replay import LIVE_DELAY
 from widerank_export.dataset.prepare import Prepared
 from widerank_export.evaluation.heads import in_version_order
 from widerank_export.evaluation.scoring import ScoredRows, TimedBatch, score_rows
@@ -48,7 +47,7 @@ def _signals(version: Version, data: Prepared, feedback: bool, scratch: Path) ->
     if version.signals is None or data.valid.times is None:
         return FrozenSignals(version, hide_outcomes=False)
     if version.signals is not data.signals:
-        return replayed_signals(version, _latest_rows(version, data), LIVE_DELAY, scratch)
+        return replayed_signals(version, _latest_rows(version, data), data.feedback_delay, scratch)
     examples = data.valid if feedback else data.without_feedback
     assert examples
     assert examples.signals

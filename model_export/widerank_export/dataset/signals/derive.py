@@ -1,5 +1,6 @@
 """Replays a log, so that each row gets the signals that a server would have had."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -28,6 +29,7 @@ from widerank_export.schema.config import DataConfig
 _LIVE_SHARE = 0.6
 _LATE_DELAYS = 8
 _SHORTEST_LATE_DELAY = 600
+_UNREPORTED_SHARE = 0.05
 _SAMPLED_ROWS = 60_000
 _LEAST_HISTORY_USE = 0.25
 _MOST_PAIRS = 2_000_000  # More would push out the keys of the counters that do help.
@@ -43,6 +45,8 @@ class Derived:
     """With live feedback."""
     without_feedback: Examples
     """The validation rows again, with the signals as they stood before the first of them."""
+    feedback_delay: float
+    """Seconds by which live feedback was taken to be late."""
 
 
 def derive(
@@ -65,9 +69,10 @@ def derive(
             )
         if not previous.signals:
             return None
-        return _replayed(_with_heads(_carried(previous, encoder), train), train, valid, folder)
+        carried = _with_heads(_carried(previous, encoder), train)
+        return _replayed(carried, train, valid, folder, _warm_start_delay(train))
     definition = _only(candidates(encoder, train, valid, added), lambda name: name not in forbidden)
-    tried = _replayed(State.empty(definition, encoder.spec), train, valid, folder)
+    tried = _replayed(State.empty(definition, encoder.spec), train, valid, folder, LIVE_DELAY)
     kept = helpful(
         _sample(tried, tried.train),
         _sample(tried, tried.valid),
@@ -84,7 +89,21 @@ def derive(
     # Replay again, since the dropped counters' keys cannot be picked out of the tried state.
     state = State.empty(definition, encoder.spec)
     replay(state, [_stream(definition, examples) for examples in (train, valid)], [])
-    return _with_signals(state, tried.train, tried.valid, tried.without_feedback)
+    return _with_signals(state, LIVE_DELAY, tried.train, tried.valid, tried.without_feedback)
+
+
+def _warm_start_delay(train: Examples) -> float:
+    """The usual delay, or in a short burst of traffic the time that 5% of the rows take to come.
+
+    With a delay as long as the burst, no row would see its outcomes in the counters. The weights
+    would then learn a rise in clicks, and in serving the counters would add that rise again.
+    """
+    assert train.times is not None
+    rows = math.ceil(len(train) * _UNREPORTED_SHARE)
+    starts = np.arange(0, len(train) - rows, len(train) // _SAMPLED_ROWS + 1)
+    spans = train.times[starts + rows] - train.times[starts]
+    spans = spans[spans > 0]  # Rows that share a coarse time, such as a date, are no burst.
+    return min(LIVE_DELAY, float(np.median(spans))) if len(spans) else LIVE_DELAY
 
 
 def _pair_counter(encoder: Encoder) -> str:
@@ -125,24 +144,31 @@ def _only(definition: Definition, is_kept: Callable[[str], bool]) -> Definition:
     )
 
 
-def _replayed(state: State, train: Examples, valid: Examples, folder: Path) -> Derived:
+def _replayed(
+    state: State, train: Examples, valid: Examples, folder: Path, live_delay: float
+) -> Derived:
     definition = state.definition
     features = definition.features(train.layout.encoder.spec)
     training, validation = (_stream(definition, examples) for examples in (train, valid))
     mixed = StoredSignals(folder / "signals-train", features, len(train))
     live = StoredSignals(folder / "signals-live", features, len(valid))
     frozen = StoredSignals(folder / "signals-frozen", features, len(valid))
+    delays = _delays(definition, live_delay)
     readers = [
-        Reader(validation, LIVE_DELAY, live.write),
-        Reader(validation, LIVE_DELAY, frozen.write, known_until=float(validation.times[0])),
-        *(Reader(training, delay, mixed.write, chosen) for delay, chosen in _delays(definition)),
+        Reader(validation, live_delay, live.write),
+        Reader(validation, live_delay, frozen.write, known_until=float(validation.times[0])),
+        *(Reader(training, delay, mixed.write, chosen) for delay, chosen in delays),
     ]
     replay(state, [training, validation], readers)
     stored = ((train, mixed), (valid, live), (valid, frozen))
-    return _with_signals(state, *(replace(rows, signals=file.read) for rows, file in stored))
+    return _with_signals(
+        state, live_delay, *(replace(rows, signals=file.read) for rows, file in stored)
+    )
 
 
-def _delays(definition: Definition) -> list[tuple[float, Callable[[Array], Array]]]:
+def _delays(
+    definition: Definition, live_delay: float
+) -> list[tuple[float, Callable[[Array], Array]]]:
     """How late each training row's feedback is: a delay, and which rows have it.
 
     A model that has only seen fresh counters is worse than one with none when they lag. The delay
@@ -159,7 +185,7 @@ def _delays(definition: Definition) -> list[tuple[float, Callable[[Array], Array
 
         return chosen
 
-    return [(delay, having(level)) for level, delay in enumerate([LIVE_DELAY, *late.tolist()])]
+    return [(delay, having(level)) for level, delay in enumerate([live_delay, *late.tolist()])]
 
 
 def _stream(definition: Definition, examples: Examples) -> Stream:
@@ -179,14 +205,15 @@ def _stream(definition: Definition, examples: Examples) -> Stream:
     return Stream(examples.times, subjects, lambda rows: definition.counts(examples.outcomes(rows)))
 
 
-def _with_signals(state: State, train: Examples, valid: Examples, frozen: Examples) -> Derived:
+def _with_signals(
+    state: State, live_delay: float, train: Examples, valid: Examples, frozen: Examples
+) -> Derived:
     plain = train.layout.encoder
     spec = msgspec.structs.replace(plain.spec, derived=state.definition.features(plain.spec))
     encoder = Encoder(spec, plain.vocabularies)
     layout = train.layout.of(encoder)
-    return Derived(
-        encoder, state, *(replace(rows, layout=layout) for rows in (train, valid, frozen))
-    )
+    train, valid, frozen = (replace(rows, layout=layout) for rows in (train, valid, frozen))
+    return Derived(encoder, state, train, valid, frozen, live_delay)
 
 
 def _sample(derived: Derived, examples: Examples) -> SignalRows:
