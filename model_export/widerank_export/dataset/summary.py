@@ -9,12 +9,13 @@ from rich.console import Console
 from rich.table import Column, Table
 
 from widerank.features.encoder import Field
-from widerank.features.spec import Side
+from widerank.features.spec import Kind, Side
 from widerank.signals.words import duration
 from widerank_export.dataset.prepare import Prepared
 from widerank_export.messages import literal, print_lines, printable
 from widerank_export.schema.kinds import RAW_TIME
 from widerank_export.schema.names import may_be_id
+from widerank_export.schema.shown_lists import may_be_position
 
 
 def print_summary(data: Prepared, console: Console) -> None:
@@ -45,7 +46,8 @@ def print_summary(data: Prepared, console: Console) -> None:
             f"Left out as outcomes, which a request cannot know: {', '.join(data.leaks)}. "
             "To keep one, set allow_leak = true for it under [features] in a config."
         )
-    lines += [*data.log.notes(), *data.notes, *_id_hints(data), *_time_hint(data)]
+    lines += [*data.log.roles.notes, *data.log.notes(), *data.notes]
+    lines += [*_id_hints(data), *_time_hint(data), *_position_hint(data)]
     if data.signals and data.signals.definition.counters:
         spans = ", ".join(map(duration, data.signals.definition.half_lives))
         lines.append(f"Signals count with half-lives of {spans}.")
@@ -92,6 +94,18 @@ def _time_hint(data: Prepared) -> Iterator[str]:
     times = [name for name, reason in data.encoder.spec.left_out.items() if reason == RAW_TIME]
     if times and data.log.roles.time is None:
         yield f"No time: to validate on the latest rows, pass --time {shlex.quote(times[0])}."
+
+
+def _position_hint(data: Prepared) -> Iterator[str]:
+    """For positions that the rows do not bear out, as in a log that keeps a sample of each list."""
+    spec = data.encoder.spec
+    for feature in () if spec.position else spec.features:
+        is_stored = feature.side in (Side.USER, Side.ITEM) and spec.id_column(feature.side)
+        if may_be_position(feature.name) and feature.kind is Kind.NUMBER and not is_stored:
+            yield (
+                f"{feature.name} is a feature, so requests must send it. If it is where the item "
+                f"was shown, pass --position {shlex.quote(feature.name)}."
+            )
 
 
 def describe(data: Prepared, field: Field) -> str:

@@ -26,6 +26,7 @@ from widerank_export.schema.names import TIME_UNITS
 from widerank_export.schema.outcomes import parse_positions
 from widerank_export.schema.positives import positive_head
 from widerank_export.schema.selection import asked_for
+from widerank_export.schema.shown_lists import LIST_NAMES, POSITION_NAMES, ShownRows
 
 _TIME_PREFIXES = ("widerank", "", "event", "impression", "request", "log", "unix", "server")
 _TIME_STEMS = [
@@ -37,6 +38,14 @@ _TIME_STEMS = [
 _TIME_NAMES = [stem + unit for stem in _TIME_STEMS for unit in ("", *TIME_UNITS) if unit != "s"]
 """Without underscores, and the more precise first."""
 _GROUP_NAMES = ["widerankrequestid", "requestid", "impressionid"]
+_TAKEN_AS_GROUP = (
+    "Took {} as the group, since each value names one shown list. "
+    "If it is a feature, pass --group ''."
+)
+_TAKEN_AS_POSITION = (
+    "Took {} as the shown position, since it numbers each list's rows. "
+    "If requests will send it, as with a recall stage's rank, pass --position ''."
+)
 
 
 @dataclass(frozen=True)
@@ -52,6 +61,8 @@ class Roles:
     """If `time` is two columns joined, the first."""
     month_first: bool | None = None
     """As `Spec.month_first`. It is known once the whole log has been read."""
+    notes: tuple[str, ...] = ()
+    """A line for each role that was given to a column whose name alone does not show it."""
 
     @property
     def label(self) -> str:
@@ -146,6 +157,17 @@ def find_roles(
         position = found(names, lambda cells: unclaimed(cells) and _holds_places(cells))
     if group is None:
         group = found(_GROUP_NAMES, lambda cells: unclaimed(cells) and holds_groups(cells))
+    shown, notes = ShownRows(with_joined_time(first, time), ids, time), []
+    if group is None and (
+        group := found(LIST_NAMES, lambda cells: unclaimed(cells) and shown.are_list_ids(cells))
+    ):
+        notes.append(_TAKEN_AS_GROUP.format(quoted(group)))
+    if position is None and (
+        position := found(
+            POSITION_NAMES, lambda cells: unclaimed(cells) and shown.are_positions(cells, group)
+        )
+    ):
+        notes.append(_TAKEN_AS_POSITION.format(quoted(position)))
     if owners is not None and group in (None, LIST_NUMBER):
         group = LIST_NUMBER
     else:
@@ -158,6 +180,7 @@ def find_roles(
         named(position, "--position", logs[:1]),
         group,
         time_parts[0] if len(time_parts) > 1 else None,
+        notes=tuple(notes),
     )
     names = [*outcomes, *ids.values(), *time_parts]
     keys = [fold(name or "") for name in (*names, weight, position, group)]
