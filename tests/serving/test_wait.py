@@ -1,5 +1,9 @@
+import itertools
 import shutil
 import socket
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from typer.testing import CliRunner
@@ -107,3 +111,37 @@ def test_a_mistyped_url_changes_nothing(own_models, url):
     with pytest.raises(InputError, match="--wait takes"):
         command("promote", own_models, "--wait", url)
     assert Repository(own_models).live() == 1
+
+
+def test_every_server_behind_a_load_balancer_must_take_it(fleet):
+    home, first, copy, second = fleet
+    for root in (home, copy):
+        Repository(root).reroute(lambda _: Routing(1))
+    assert command("canary", home, 2, "--wait", first.url).exit_code == 0
+    with load_balancer(first, first, second) as url:  # The second has no canary in its copy.
+        result = command("canary", home, 2, "--wait", url, "--wait-s", 0)
+        assert result.exit_code == wait.NOT_TAKEN
+        assert "a server behind 127.0.0.1" in result.stderr
+        Repository(home).reroute(lambda _: Routing(1))
+        assert "All 2 servers have" in command("promote", home, 1, "--wait", url).stdout
+
+
+@contextmanager
+def load_balancer(*servers):
+    """Sends each request to the next server."""
+    turns = itertools.cycle(servers)
+
+    class Proxy(BaseHTTPRequestHandler):
+        def do_GET(self):
+            answer = next(turns).http.get(self.path)
+            self.send_response(answer.status_code)
+            self.send_header("X-Server-Id", answer.headers.get("X-Server-Id", ""))
+            self.end_headers()
+            self.wfile.write(answer.content)
+
+    with HTTPServer(("127.0.0.1", 0), Proxy) as proxy:
+        threading.Thread(target=proxy.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{proxy.server_port}"
+        finally:
+            proxy.shutdown()

@@ -6,8 +6,9 @@ import ssl
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from http.client import HTTPConnection, HTTPException
+from itertools import chain
 from typing import Annotated, Literal
 from urllib.parse import SplitResult, urlencode, urlsplit
 
@@ -24,6 +25,10 @@ DEFAULT_SECONDS = 300.0
 _POLL_SECONDS = 0.25
 _ANSWER_SECONDS = 5.0
 _REASON_TRIES = 5  # Any worker may answer, and it may not have tried the version yet.
+# One address may be a load balancer's, so it is asked this often for each server that is seen
+# there. If the balancer picks at random, one more server then goes unseen once in 4,000 times.
+_ANSWERS_PER_SERVER = 12
+_MOST_ANSWERS = 6000
 
 Wait = Annotated[
     str | None,
@@ -92,7 +97,8 @@ class Servers:
             except OSError as error:
                 reports.append(_Report(url.netloc, "pending", f"it has no address ({error})"))
         with ThreadPoolExecutor(16) as pool:
-            return [*reports, *pool.map(lambda r: r.report(served, refused, explain), replicas)]
+            found = pool.map(lambda replica: replica.reports(served, refused, explain), replicas)
+            return [*reports, *chain.from_iterable(found)]
 
 
 @dataclass(frozen=True)
@@ -104,13 +110,24 @@ class _Replica:
         host = self.address[0]
         return self.url.netloc if host == self.url.hostname else f"{self.url.netloc} at {host}"
 
-    def report(self, served: int, refused: int, explain: bool) -> _Report:
+    def reports(self, served: int, refused: int, explain: bool) -> list[_Report]:
+        """One for each server that answers at this address, up to the first that is behind."""
+        seen: dict[str | None, _Report] = {}
+        for answers in range(1, _MOST_ANSWERS + 1):
+            try:
+                metrics, server_id = self._get("/metrics")
+            except (OSError, HTTPException) as error:
+                return [_Report(str(self), "pending", f"it cannot be asked ({error})")]
+            seen[server_id] = report = self._report(metrics, served, refused, explain)
+            if report.state != "taken" or answers >= _ANSWERS_PER_SERVER * len(seen):
+                break
+        name = f"a server behind {self}" if len(seen) > 1 else str(self)
+        return [replace(report, server=name) for report in seen.values()]
+
+    def _report(self, metrics: bytes, served: int, refused: int, explain: bool) -> _Report:
         from widerank.telemetry.rollouts import routings_in
 
-        try:
-            models = routings_in(self._get("/metrics").decode(errors="replace"))
-        except (OSError, HTTPException) as error:
-            return _Report(str(self), "pending", f"it cannot be asked ({error})")
+        models = routings_in(metrics.decode(errors="replace"))
         if any(all(worker.served == served for worker in workers) for workers in models.values()):
             return _Report(str(self), "taken")
         for name, workers in models.items():
@@ -126,14 +143,17 @@ class _Replica:
         path = f"/v1/model?{urlencode({'model': model})}" if model else "/v1/model"
         with suppress(OSError, HTTPException, ValueError):
             for _ in range(_REASON_TRIES):
-                info = msgspec.json.decode(self._get(path, key), type=_ModelInfo)
+                info = msgspec.json.decode(self._get(path, key)[0], type=_ModelInfo)
                 if reasons := "; ".join(refusal.reason for refusal in info.refused):
                     text = reasons if reasons.isprintable() else repr(reasons)
                     return f"{text} (version {info.version} serves)"
         return None
 
-    def _get(self, path: str, key: str = "") -> bytes:
-        """From this address, but with the URL's name in the Host header and the certificate."""
+    def _get(self, path: str, key: str = "") -> tuple[bytes, str | None]:
+        """The body and the server's id, over a new connection to this address.
+
+        The Host header and the certificate have the URL's name.
+        """
         with closing(HTTPConnection(self.url.netloc)) as connection:
             connection.sock = socket.create_connection(self.address, _ANSWER_SECONDS)
             if self.url.scheme == "https":
@@ -144,7 +164,7 @@ class _Replica:
             answer = connection.getresponse()
             if answer.status != 200:
                 raise HTTPException(f"{path} answered {answer.status}")
-            return answer.read()
+            return answer.read(), answer.getheader("X-Server-Id")
 
 
 def _parsed(text: str) -> SplitResult:
