@@ -40,14 +40,16 @@ def test_policies_are_numbered_tried_promoted_and_rolled_back(own_models, store)
     assert Ranker.load(own_models, 1).rank({}, ["app1"]).policy is None
 
 
-def test_a_request_replaces_the_policys_formula_or_its_rules(own_models, store):
+def test_a_request_replaces_the_policys_formula_but_not_its_filters(own_models, store):
     store('score = "bid"\ninputs = ["bid"]\nrules = [{filter = "id != \'a\'"}]')
     ranker, candidates = Ranker.load(own_models), ["a", "b", {"id": "c", "bid": 2}]
 
     def ids(**arguments):
         return "".join(item.id for item in ranker.rank({}, candidates, **arguments).items)
 
-    assert (ids(), ids(rules=[]), ids(score="1")) == ("cb", "cab", "bc")
+    assert (ids(), ids(rules=[]), ids(score="1")) == ("cb", "cb", "bc")
+    assert ids(rules=[{"cap": "id", "most": 1}, {"pin": "a", "at": 0}]) == "cb"
+    assert ids(rules=[{"filter": "id != 'c'"}]) == "b"
     policy(own_models, off=True)
     assert len(Ranker.load(own_models).rank({}, candidates).items) == 3  # `bid` is still accepted.
 

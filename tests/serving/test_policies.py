@@ -97,6 +97,19 @@ def test_a_client_behind_a_proxy_reads_no_users_features_without_a_key(site, ser
     assert status(keyless) == status(keyless, **{"return": ["price"]}) == 200
 
 
+def test_a_policys_filter_reads_users_features_beside_a_clients_own_rules(site):
+    server = site.serve(policy=3)
+
+    def ranked(rules):
+        body = {"context": USER, "candidates": APPS, "rules": rules, "return": ["price"]}
+        return server.http.post("/v1/rank", json=body, headers={"X-Forwarded-For": "127.0.0.2"})
+
+    items = ranked([{"cap": "id", "most": 1}]).json()["items"]
+    assert max(item["features"]["price"] for item in items) < 3
+    assert len(items) > len(server.rank(APPS, USER)["items"])  # The policy's cap is replaced.
+    assert ranked([{"filter": "age > 9"}]).status_code == 403
+
+
 def test_a_policy_is_tried_on_a_share_of_users_and_logged(site):
     canary = PolicyCanary(1, 0.5)
     server, users = site.serve(policy_canary=canary), [f"u{number}" for number in range(30)]

@@ -44,7 +44,10 @@ def _as_dicts(names: tuple[str, ...], rows: Array) -> Iterator[dict[str, float]]
 
 class Decision:
     """A request's own formula replaces the policy's, which replaces the version's. A request's
-    own rules replace the policy's. Raises `RequestError` for any that cannot be used."""
+    own rules replace the policy's, except that the policy's filters always hold.
+
+    Raises `RequestError` for any that cannot be used.
+    """
 
     def __init__(self, engine: Engine, query: Query) -> None:
         self._engine, self._query, self._size = engine, query, len(query.ids)
@@ -54,6 +57,10 @@ class Decision:
         text = next((text for text in texts if text is not None), None)
         self.formula = None if text is None else parse_formula(text)
         self.rules = parse_rules(policy.rules if options.rules is None else options.rules)
+        self._filters, of_kept_filters = self.rules.filters, []
+        if options.rules is not None and policy.rules:
+            kept = parse_rules(policy.filters())
+            self._filters, of_kept_filters = kept.filters + self._filters, scope.of_rules(kept)
         self._heads, of_formula = scope.of_formula(self.formula) if self.formula else ({}, [])
         self._returned = scope.of_return(options.returned)
         needed: dict[Use, bool] = {}
@@ -61,6 +68,7 @@ class Decision:
         for uses, allowed in (
             (of_formula, options.may_read_users or options.score is None),
             (scope.of_rules(self.rules), options.may_read_users or options.rules is None),
+            (of_kept_filters, True),
             (self._returned, options.may_read_users),
         ):
             for use in uses:
@@ -78,10 +86,10 @@ class Decision:
         if not size:
             return None
         self._columns = yield from self.values.read(assembled)
-        if not (rules.filters or rules.pins):
+        if not (self._filters or rules.pins):
             return None
         passes = None
-        for condition in rules.filters:
+        for condition in self._filters:
             holds = condition.holds(self._columns, size)
             passes = holds if passes is None else passes & holds
             yield

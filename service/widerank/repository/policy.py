@@ -42,7 +42,10 @@ Rules = Annotated[tuple[Rule, ...], Meta(max_length=MOST_RULES)]
 
 
 class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """What a request is ranked by, unless it sends a `score` or `rules` of its own."""
+    """What a request is ranked by, unless it sends a `score` or `rules` of its own.
+
+    Its filters hold even then, since they may be a block list.
+    """
 
     score: str | None = None
     rules: Rules = ()
@@ -50,3 +53,6 @@ class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     """Names whose values requests or live records supply. The version need not have them."""
     number: int = 0
     """Given by the repository."""
+
+    def filters(self) -> Rules:
+        return tuple(rule for rule in self.rules if rule.filter is not None)

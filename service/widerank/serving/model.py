@@ -149,4 +149,4 @@ class ServedModel:
 
 @lru_cache(64)
 def _with_only_filters(policy: Policy) -> Policy:
-    return replace(policy, rules=tuple(rule for rule in policy.rules if rule.filter is not None))
+    return replace(policy, rules=policy.filters())

@@ -7,7 +7,7 @@ const FIELDS = ["request", "score", "rules"];
 
 let storageKey = "";
 let example = null;
-let rulesInForce = [];
+let editableRules = [];
 
 const isObject = (value) => value?.constructor === Object;
 
@@ -68,16 +68,19 @@ export function offer(answer, rank) {
 
 /** Takes the answer of /console/user, which says what applies while nothing is tried. */
 export function showInForce({ score, rules, heads }) {
-  rulesInForce = body()?.rules ?? rules;
+  const sent = body()?.rules;
+  // A policy's filters apply whatever is sent, so they are shown but are not copied into the field.
+  const filters = rules.filter((rule) => rule.filter);
+  editableRules = sent ?? rules.filter((rule) => !rule.filter);
   byId("score").placeholder = body()?.score ?? score ?? heads[0][0];
-  byId("rules").placeholder = rulesText(rulesInForce);
+  byId("rules").placeholder = rulesText(sent ? filters.concat(sent) : rules);
   fitRules();
   byId("head-names").textContent = heads.map(([name]) => name).join(", ");
 }
 
 function addRule(rule) {
   const text = byId("rules").value.trim();
-  const rules = text ? tryParse(text) : rulesInForce;
+  const rules = text ? tryParse(text) : editableRules;
   if (!Array.isArray(rules)) return;
   byId("rules").value = rulesText([...rules, rule]);
   changed();
