@@ -118,6 +118,20 @@ class Imported(nn.Module):
         return (self.users(user_id) * self.items(item_id)).mean(1).sigmoid()
 
 
+class ByNumber(torch.nn.Module):
+    def forward(self, user_id, item_id):
+        return (user_id / 10 - item_id).sigmoid()
+
+
+def test_an_imported_model_that_reads_the_id_as_a_number(tmp_path):
+    rows = {"user_id": [*range(1, 8)] * 6, "item_id": [1, 2, 3] * 14}
+    pl.DataFrame(rows).write_csv(tmp_path / "sample.csv")
+    import_model(ByNumber(), tmp_path / "sample.csv", models := tmp_path / "models", console=QUIET)
+    assert "warning" in forget(5, "--models", models)
+    ranker = Ranker.load(models)
+    assert [ranker.rank({"user_id": user}, [1]).unknown_user for user in (4, 5)] == [False, True]
+
+
 @pytest.mark.parametrize("ids", ["indices", "a vocabulary"])
 def test_an_imported_model(tmp_path, ids):
     """In the vocabulary, two users share a row. It stays for the one who is not forgotten."""

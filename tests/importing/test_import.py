@@ -187,6 +187,33 @@ def test_a_classifier_of_trees_gets_nan_for_a_missing_number(sample, tmp_path):
     assert "without --label it cannot be compared with version 1" in again.verdict.reason
 
 
+@pytest.mark.parametrize("dtype", ["float", "int64"])
+def test_ids_read_as_numbers_reach_the_model_though_the_sample_lacks_them(sample, tmp_path, dtype):
+    file = write_model(
+        tmp_path / "model.onnx",
+        f"({dtype}[N, 2] x) => (float[N] y) {{ n = Cast<to = 1>(x) y = MatMul(n, weights) }}",
+        weights=[1000.0, 1.0],
+    )
+    models = tmp_path / "models"
+    options = {"inputs": "user_id,item", "item_id": "item", "scores": "raw"}
+    import_model(file, sample, models, console=Console(quiet=True), **options)
+
+    def scores(ranker, user, candidates):
+        return {item.id: item.score for item in ranker.rank({"user_id": user}, candidates).items}
+
+    ranker = Ranker.load(models)
+    assert scores(ranker, 5, [3, 4]) == {3: 5003, 4: 5004}
+    assert scores(ranker, "77", [3, 500, "600"]) == {3: 77003, 500: 77500, "600": 77600}
+    assert scores(ranker, "guest", [3, "new"]) == {3: 3, "new": 0}
+    assert scores(ranker, 5, [{"id": 3, "user_id": 88}, 4]) == {3: 88003, 4: 5004}
+    ranker.engine.update_items({"700": {"price": 1}})
+    assert scores(ranker, 5, [3, 700]) == {3: 5003, 700: 5700}
+
+    (tmp_path / "new.csv").write_text("user_id,item\n77,500\n5,3\n")
+    run("score", models, tmp_path / "new.csv", "--out", tmp_path / "scored.csv")
+    assert pl.read_csv(tmp_path / "scored.csv")["score"].to_list() == [77500, 5003]
+
+
 def test_a_graph_that_cannot_be_split_is_served_whole(sample, tmp_path):
     """It numbers the rows by the user's side, which in a split graph has only one."""
     file = write_model(

@@ -33,7 +33,7 @@ def table_records(columns: Mapping[str, Array], ids: Vocabulary) -> Texts:
 
 def logged_fields(encoder: Encoder, batch: RawBatch) -> list[Field]:
     """The features that a batch gives itself. An id's code is found in its table."""
-    ids = (encoder.spec.user_id, encoder.spec.item_id)
+    ids = {encoder.spec.user_id, encoder.spec.item_id} & encoder.vocabularies.keys()
     return [field for name, field in encoder.fields.items() if name in batch and name not in ids]
 
 

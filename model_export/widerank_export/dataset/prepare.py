@@ -150,7 +150,7 @@ def prepare(
         notes += coverage.check()
     tables = {side: draft.finish(encoder) for side, draft in drafts.items()}
     if config.negatives:
-        known = previous.encoder.vocabularies[str(spec.item_id)] if previous else None
+        known = previous.encoder.vocabularies.get(str(spec.item_id)) if previous else None
         log = with_negatives(log, spec, known, folder)
         notes.append(RELATIVE.format(config.negatives))
     train, valid = write_examples(log, encoder, tables, folder)

@@ -52,7 +52,8 @@ def gather_ids(
         )
     if file:
         seen.update(filter(None, map(id_token, file.ids.texts)))
-        learnt = set(previous.encoder.vocabularies[name].tokens) if previous else set()
+        embedded = previous.encoder.vocabularies.get(name) if previous else None
+        learnt = set(embedded.tokens) if embedded else set()
         kept = {key: day for key, day in history.last_seen.items() if key in learnt or key in seen}
         history = replace(history, last_seen=kept)
     vocabulary = history.updated(seen, sorted(seen), expire=True)
@@ -90,7 +91,8 @@ class TableDraft:
     def finish(self, encoder: Encoder) -> Table:
         tensors = encoder.blank(self._side, self.ids.size)
         id_field = encoder.fields[self._id]
-        id_field.of(tensors)[UNKNOWN] = UNKNOWN
+        if id_field.codec.has_vocabulary:
+            id_field.of(tensors)[UNKNOWN] = UNKNOWN
         id_field.write_column(tensors[id_field.input][FIRST_KNOWN:], list(self.ids.tokens))
         for name, values in self.values.items():
             field = encoder.fields[name]

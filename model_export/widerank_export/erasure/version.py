@@ -47,12 +47,13 @@ def write_without(version: Version, forgotten: Forgotten, draft: Path) -> bool:
     for name in version.manifest.checksums:
         (draft / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(version.folder / name, draft / name)
-    codes = forgotten.codes_in(encoder.vocabularies[user_id])
+    is_numeric = Side.USER in encoder.numeric_ids
+    ids = Vocabulary.of([]) if is_numeric else encoder.vocabularies[user_id]
+    codes = forgotten.codes_in(ids)
     if len(codes):
         tables = erase_embeddings(draft / "graphs", encoder, encoder.fields[user_id], codes)
         erase_training_state(draft, encoder, codes, tables)
-    vocabularies = {**encoder.vocabularies, user_id: _vacated(encoder.vocabularies[user_id], codes)}
-    encoder = Encoder(encoder.spec, vocabularies)
+        encoder = Encoder(encoder.spec, {**encoder.vocabularies, user_id: _vacated(ids, codes)})
     copy = replace(
         version,
         folder=draft,
@@ -67,7 +68,9 @@ def write_without(version: Version, forgotten: Forgotten, draft: Path) -> bool:
     replace(copy, manifest=_manifest(version.number, copy, after)).save()
     probes = np.append(UNKNOWN, codes[:_CHECKED_USERS])
     logits = [_logits(copy, graphs, probes) for graphs in after.values()]
-    return all(np.allclose(x, x[:1], 0, _TOLERANCE, equal_nan=True) for x in logits)
+    return not is_numeric and all(
+        np.allclose(x, x[:1], 0, _TOLERANCE, equal_nan=True) for x in logits
+    )
 
 
 def _vacated(ids: Vocabulary, codes: Codes) -> Vocabulary:

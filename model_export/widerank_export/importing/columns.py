@@ -2,13 +2,12 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import msgspec
 
 from widerank.errors import InputError, quoted
 from widerank.features.spec import Feature, Kind
-from widerank.features.values import number
 from widerank.features.vocabulary import Vocabulary
 from widerank_export.dataset.kinds import COLUMNS
 from widerank_export.formats.cells import Cells
@@ -26,7 +25,7 @@ class InputColumn:
     feature: Feature
     note: str
     """How it is read, in words."""
-    indices: Mapping[str, float] | None = None
+    indices: Mapping[str, int] | None = None
     """What the model is given for each token. A raw number has none."""
 
 
@@ -130,17 +129,7 @@ def _raw(slot: Slot, files: SampleFiles, whole: bool) -> InputColumn:
     return InputColumn(msgspec.structs.replace(feature, edges=usual), "as it is")
 
 
-def as_id(
-    name: str, column: InputColumn | None, files: SampleFiles, known: Vocabulary
-) -> InputColumn:
-    """An id is a category, so that its table can be found, even if the model reads no table."""
-    feature = files.feature(name, Kind.CATEGORY)
-    if column is None:
-        return InputColumn(
-            feature, "not an input: it finds the other features", dict.fromkeys(known.tokens, 0)
-        )
-    if column.indices is not None:
-        return column
-    numbers = {text: number(text) for text in known.tokens}
-    note = f"as a number, for the {len(numbers):,} ids of the sample and the table"
-    return replace(column, feature=feature, note=note, indices=numbers)
+def unread_id(name: str, files: SampleFiles, known: Vocabulary) -> InputColumn:
+    """An id that the model does not read is still a feature, so that its table can be found."""
+    note = "not an input: it finds the other features"
+    return InputColumn(files.feature(name, Kind.CATEGORY), note, dict.fromkeys(known.tokens, 0))

@@ -16,7 +16,7 @@ from widerank_export.dataset.last_seen import Calendar
 from widerank_export.dataset.prepare import Prepared
 from widerank_export.dataset.tables import TableDraft, cell_values, gather_ids
 from widerank_export.formats.cells import RawBatch
-from widerank_export.importing.columns import InputColumn, as_id
+from widerank_export.importing.columns import InputColumn, unread_id
 from widerank_export.importing.sample_files import SampleFiles
 
 _CHECKED_ROWS = 10_000
@@ -36,7 +36,8 @@ class SampleTables:
         for side, name in log.roles.ids.items():
             file = files.tables.get(side)
             seen = gather_ids(side, log, file, Calendar(log, None).blank(), None).vocabulary
-            columns[name] = as_id(name, columns.get(name), files, seen)
+            if name not in columns:
+                columns[name] = unread_id(name, files, seen)
             learnt = filter(None, columns[name].indices or ())
             ids = Vocabulary.of(dict.fromkeys([*seen.tokens, *learnt]))
             ids.hold()

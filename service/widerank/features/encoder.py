@@ -22,7 +22,7 @@ from widerank.features.contract import (
 from widerank.features.kinds import CODECS
 from widerank.features.kinds.codec import Codec
 from widerank.features.spec import Feature, Side, Spec
-from widerank.features.values import BadValueError
+from widerank.features.values import BadValueError, id_token, number
 from widerank.features.vocabulary import Vocabulary
 
 _NO_VOCABULARY = Vocabulary.of([])
@@ -66,6 +66,12 @@ class Field:
         except BadValueError as error:
             raise BadValueError(f"{self.feature.name}: {error}") from None
 
+    def write_ids(self, rows: Array, places: Array, ids: Sequence[object]) -> None:
+        """For a feature in `Encoder.numeric_ids`. An id that is no number counts as missing."""
+        rows[places, self.columns] = self.codec.many(
+            [_as_number(ids[at]) for at in places.tolist()]
+        )
+
     def write_encoded(self, tensors: Tensors, columns: Array) -> None:
         """Write columns that need no codec. If the input has one shared row and `columns` has
         several, the input is first replaced by one with as many."""
@@ -84,6 +90,13 @@ class Field:
         except BadValueError:
             return None
         return value
+
+
+def _as_number(key: object) -> float | None:
+    try:
+        return number(id_token(key))
+    except BadValueError:
+        return None
 
 
 class Encoder:
@@ -109,6 +122,12 @@ class Encoder:
 
         self.fields = placed(codec_of(feature) for side in Side for feature in spec.on(side))
         """The log's features by name, in the order of the sides and then of their columns."""
+        self.numeric_ids = {
+            field.feature.side: field
+            for name, field in self.fields.items()
+            if name in (spec.user_id, spec.item_id) and not field.codec.has_vocabulary
+        }
+        """The ids that an imported model reads as plain numbers, even if no table has them."""
         timed = (field.codec.timed() for field in self.fields.values())
         self._age_codecs = {codec.feature.name: codec for codec in timed if codec}
         self.ages = placed(self._age_codecs.values())

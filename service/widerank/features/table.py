@@ -23,7 +23,7 @@ class Table:
     """An id's code here is its row in `tensors`."""
     tensors: Tensors
     """The side's inputs. Row MISSING is all missing. So is row UNKNOWN, except for the id
-    feature, which is UNKNOWN there."""
+    feature, which is UNKNOWN there if it has a vocabulary."""
     records: Texts
     """For each id, a JSON object of its raw values, without the id and without missing ones."""
     extras: Texts | None = None

@@ -61,6 +61,8 @@ class Assembler:
         self.catalog = Catalog(encoder, items) if items else None
         stored = version.signals
         self.signals = Signals(stored, encoder, items) if stored and items else None
+        self._numeric_user = encoder.numeric_ids.get(Side.USER)
+        self._numeric_item = encoder.numeric_ids.get(Side.ITEM)
         self._heads = version.manifest.contract.heads
         self.accept(())
         self._non_id_features = encoder.fields.keys() - {spec.item_id}
@@ -194,7 +196,14 @@ class Assembler:
             slots = np.full(len(ids), UNKNOWN, np.int32)
             return Found(slots, self._encoder.blank(Side.ITEM, len(ids)), None)
         try:
-            return self.catalog.find(self._item_ids(ids, column))
+            items = self._item_ids(ids, column)
+            found = self.catalog.find(items)
+            if field := self._numeric_item:
+                is_new = (found.slots == UNKNOWN) | (found.slots >= self.catalog.table.ids.size)
+                if is_new.any():
+                    field.write_ids(found.tensors[field.input], is_new.nonzero()[0], items)
+                    return found._replace(revision=None)
+            return found
         except BadValueError as error:
             raise BadValueError(f"{self._item_id}: {error}") from None
 
@@ -215,13 +224,17 @@ class Assembler:
             if column is not None:
                 ids = [shared if user is UNSET else user for user in column]
                 tensors |= self._users.take(self._users.ids.codes(ids, id_token))
-                return False
-            row = self._users.ids.code(shared, id_token)
+                is_unknown = False
+            else:
+                ids, row = [shared], self._users.ids.code(shared, id_token)
+                for name, rows in self._users.tensors.items():
+                    tensors[name][0] = rows[row]
+                is_unknown = row == UNKNOWN
+            if field := self._numeric_user:
+                field.write_ids(tensors[field.input], np.arange(len(ids)), ids)
         except BadValueError as error:
             raise BadValueError(f"{self._user_id}: {error}") from None
-        for name, rows in self._users.tensors.items():
-            tensors[name][0] = rows[row]
-        return row == UNKNOWN
+        return is_unknown
 
 
 def _with_even_sides(rows: Rows) -> Rows:

@@ -23,8 +23,8 @@ class Found(NamedTuple):
     tensors: Tensors
     live: NDArray[np.object_] | None
     """Each item's live record as JSON, or None; None as a whole while no item has one."""
-    revision: int = 0
-    """The catalog's, when these were read."""
+    revision: int | None = 0
+    """The catalog's, when these were read. None once `tensors` differ from the catalog's rows."""
 
 
 class Catalog:
