@@ -17,7 +17,7 @@ import widerank
 import widerank_export
 
 FILMS = {f"film{index}": index for index in range(1, 200)}  # Row 0 is for unknown films.
-USERS = 300
+USERS = 300  # Users' ids are their rows, from 1 up. Row 0 is for unknown users.
 
 
 class ClickModel(nn.Module):
@@ -34,7 +34,7 @@ class ClickModel(nn.Module):
 def trained() -> tuple[ClickModel, pl.DataFrame]:
     """The model, and its log with raw values."""
     torch.manual_seed(0)
-    users, films = torch.randint(USERS, (5000,)), torch.randint(1, len(FILMS) + 1, (5000,))
+    users, films = torch.randint(1, USERS, (5000,)), torch.randint(1, len(FILMS) + 1, (5000,))
     prices = films % 8 / 4
     clicks = torch.bernoulli(torch.sigmoid((users + films) % 2 - prices))
     model = ClickModel()

@@ -131,7 +131,7 @@ def test_the_command_imports_a_matrix_model_with_one_table_and_external_weights(
 
     models = tmp_path / "models"
     options = "--inputs", "user_id,item,price", "--item-id", "item", "--label", "click"
-    done = run("import", file, sample, "--out", models, *options)
+    done = run("import", file, sample, "--out", models, "--unknown", 0, *options)
     assert done.returncode == 0, done.stderr
     assert "an index from 0 to 19" in done.stdout
     assert "an index from 0 to 30" in done.stdout
@@ -230,7 +230,7 @@ def test_a_graph_that_cannot_be_split_is_served_whole(sample, tmp_path):
         table=np.arange(20.0),
     )
     printed = io.StringIO()
-    import_model(file, sample, tmp_path / "models", console=Console(file=printed))
+    import_model(file, sample, tmp_path / "models", unknown=0, console=Console(file=printed))
     assert "It is served whole" in printed.getvalue()
     items = Ranker.load(tmp_path / "models").rank({"user_id": 4}, ["app2", "app8", "app4"]).items
     assert [(item.id, item.score) for item in items] == [("app8", 4), ("app4", 2), ("app2", 1)]

@@ -38,7 +38,13 @@ def imported(sample, tmp_path_factory):
     vocabularies = {"item_id": {name: index for index, name in enumerate(IDS, 1)}}
     console = Console(file=printed, width=200)
     import_model(
-        Shop(), sample, models, vocabularies=vocabularies, precision="int8", console=console
+        Shop(),
+        sample,
+        models,
+        vocabularies=vocabularies,
+        unknown=0,
+        precision="int8",
+        console=console,
     )
     return Ranker.load(models), Ranker.load(models, exact=True), printed.getvalue()
 

@@ -64,6 +64,8 @@ def refused(sample, tmp_path):
         (PRICE % "y = Relu(price)", {"scores": "probability"}, "so it is no probability"),
         (PRICE % "y = Relu(price)", {"scores": "odds"}, "'odds' for scores"),
         (ITEM_ID, {}, "'item_id' takes the indices 0 to 30, but the sample has 'app.*--vocab"),
+        (ITEM_ID, {"vocabularies": {"item_id": APPS | {"x": 0}}}, "'item_id' .* 'x' .* --unknown"),
+        (LOOKUP % ("user_id", "user_id"), {}, "'user_id' .* '0' .* --unknown"),
         (ITEM, {"unknown": 31}, "--unknown is the index 31"),
         (ITEM_ID, {"vocabularies": {"item_id": APPS | {"x": 31}}}, "gives 'x' the index 31"),
         (ITEM_ID, {"vocabularies": {"item_id": APPS | {"x": -1}}}, "gives 'x' the index -1"),

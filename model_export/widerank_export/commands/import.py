@@ -27,7 +27,7 @@ _OPTIONS = {
         Path | None, option("--vocabularies", "FILE", 'JSON: {"column": {"value": index}}.')
     ],
     "unknown": Annotated[
-        int | None, option("--unknown", "N", "The index of an unknown value, if not 0.")
+        int | None, option("--unknown", "N", "The index of an unknown value; 0 if it is free.")
     ],
     "inputs": text("--inputs", "COL,COL", "The inputs' columns in order; a list's is COL:LENGTH."),
     "heads": text("--heads", "NAME,NAME", "Names for the scores, with no --label; - drops one."),

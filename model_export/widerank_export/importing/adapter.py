@@ -44,7 +44,11 @@ def _indices(
     """A table with an entry for each code, so that no code can be out of range."""
     options, indices = wiring.options, wiring.columns[slot.column].indices or {}
     missing = options.pad_index if slot.is_list else wiring.missing(slot.column, dtype)
-    table = [missing, options.unknown, *map(indices.__getitem__, field.codec.vocabulary.tokens)]
+    table = [
+        missing,
+        options.unknown_index,
+        *map(indices.__getitem__, field.codec.vocabulary.tokens),
+    ]
     codes = build.columns(tensor, field.columns.start, field.columns.stop)
     if slot.is_list and options.padding == "left":
         codes = _padded_on_the_left(build, codes, slot.width)

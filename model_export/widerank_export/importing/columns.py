@@ -75,7 +75,9 @@ def _indexed(
     if indices is None:
         assert lookup
         note = f"{listed}an index from {lookup.rows.start} to {lookup.rows.stop - 1:,}"
-        return InputColumn(feature, note, _passed_through(feature, counts, lookup.rows, options))
+        passed = _passed_through(feature, counts, lookup.rows, options)
+        _check_unknown_is_free(slot, {text: passed[text] for text in counts}, options)
+        return InputColumn(feature, note, passed)
     known = sum(count for text, count in counts.items() if text in indices) / (counts.total() or 1)
     if counts and known < _LEAST_KNOWN:
         unlisted = next(text for text in counts if text not in indices)
@@ -84,6 +86,7 @@ def _indexed(
             f"has {quoted(next(iter(indices), None))} but not {quoted(unlisted)}; give the raw "
             "values in the sample, or correct --vocabularies"
         )
+    _check_unknown_is_free(slot, indices, options)
     note = f"{listed}in a vocabulary of {len(indices):,}"
     if counts and known < 0.9995:
         note += f"; {1 - known:.1%} unknown"
@@ -92,7 +95,7 @@ def _indexed(
 
 def _check_range(slot: Slot, rows: range, indices: Indices, options: ImportOptions) -> None:
     wanted = {f"--vocabularies gives {quoted(x)}": i for x, i in indices.items() if i not in rows}
-    wanted["--unknown is"] = options.unknown
+    wanted["--unknown is"] = options.unknown_index
     if slot.is_list and options.pad_index != -1:  # Models that pad with -1 mask the row it reads.
         wanted["--pad-index is"] = options.pad_index
     for source, index in wanted.items():
@@ -100,6 +103,20 @@ def _check_range(slot: Slot, rows: range, indices: Indices, options: ImportOptio
             raise InputError(
                 f"the model's table for {quoted(slot.column)} takes the indices {rows.start} to "
                 f"{rows.stop - 1}, but {source} the index {index}; correct that"
+            )
+
+
+def _check_unknown_is_free(slot: Slot, indices: Indices, options: ImportOptions) -> None:
+    """Unless `--unknown` is given, its default must not be the index of a real value."""
+    if options.unknown is not None:
+        return
+    no_value = ("", str(options.pad_index)) if slot.is_list else ("",)
+    for text, index in indices.items():
+        if index == options.unknown_index and text not in no_value:
+            raise InputError(
+                f"in {quoted(slot.column)} the value {quoted(text)} has the index {index}, so "
+                "unknown and missing values would be scored as that value; pass --unknown with "
+                f"the index that the model keeps for them, or --unknown {index} to accept this"
             )
 
 

@@ -38,11 +38,11 @@ class Wiring:
     def missing(self, column: str, dtype: np.dtype[Any]) -> float:
         """What the model is given in place of a value."""
         if (indices := self.columns[column].indices) is not None:
-            return indices.get("", self.options.unknown)
+            return indices.get("", self.options.unknown_index)
         return self.missing_number if dtype.kind == "f" else 0
 
     def _matrix(self, slot: Slot, values: Sequence[Any], dtype: np.dtype[Any]) -> Array:
-        indices, unknown = self.columns[slot.column].indices, self.options.unknown
+        indices, unknown = self.columns[slot.column].indices, self.options.unknown_index
         missing = [self.missing(slot.column, dtype)] * slot.width
         if indices is None:
             rows = [missing if value is None else np.ravel(value) for value in values]

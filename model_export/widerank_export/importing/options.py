@@ -18,9 +18,14 @@ class ImportOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
     """One for all heads, or one for each."""
     vocabularies: Any = None
     """A JSON file, or what it would hold: by column, the index of each value."""
-    unknown: int = 0
+    unknown: int | None = None
+    """Read `unknown_index`."""
     padding: Literal["left", "right"] | None = None
     pad_index: int = 0
     list_length: Annotated[int, Meta(ge=1, le=4096)] | None = None
     """For the list inputs whose length the model leaves open."""
     precision: Literal["auto", "fp32", "int8"] = "auto"
+
+    @property
+    def unknown_index(self) -> int:
+        return self.unknown or 0

@@ -121,5 +121,7 @@ def _print_columns(model: ImportedModel, console: Console) -> None:
     console.print(table)
     lines = [f"The head {output.name} is {_SCORES[output.meaning]}." for output in model.outputs]
     if model.data.encoder.vocabularies:
-        lines.append(f"An unknown value gets the index {model.wiring.options.unknown} (--unknown).")
+        lines.append(
+            f"An unknown value gets the index {model.wiring.options.unknown_index} (--unknown)."
+        )
     print_lines(console, [*lines, *model.data.log.notes()])
