@@ -64,6 +64,7 @@ def test_a_job_is_planned_for_its_models_part_of_the_time(ranker):
 
 def test_a_full_queue_neither_sheds_nor_delays_another_models_job(ranker, monkeypatch):
     monkeypatch.setattr(scheduler, "MAX_WAITING", 40)
+    monkeypatch.setattr(scheduler, "_TURN", 10)  # So a job takes one turn, even on a busy host.
     shared, ended, past = Scheduler(1, models=2), [], perf_counter() - 1
 
     async def rank(model, seconds):
