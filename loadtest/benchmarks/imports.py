@@ -29,6 +29,7 @@ _TOOLKITS += ("lightgbm==4.7.0", "onnxmltools==1.16.0")
 _MODELS = ("rechub-deepfm", "rechub-dcn-v2", "rechub-din", "rechub-mmoe", "deepctr-wdl")
 _MODELS += ("deepctr-deepfm", "floats", "lightgbm")
 
+_HISTORY = 50  # As DIN was trained, in `peers.toolkit_models`.
 _CANDIDATES = 500
 _CHECKED_REQUESTS = 30
 _FP32_TOLERANCE = 1e-5
@@ -74,6 +75,7 @@ class Log:
             command += ["--vocabularies", folder / "vocabularies.json", "--precision", precision]
             command += ["--inputs", self.matrix(model)] if self.matrix(model) else []
             command += ["--label", "label,stays" if model.endswith("mmoe") else "label"]
+            command += ["--list-length", _HISTORY] if model.endswith("din") else []
             run(command, WORK / "logs" / f"import-{self.name}-{model}-{precision}.log")
         return models
 
