@@ -1,8 +1,8 @@
-"""Threads, memory, a million items and batch scoring."""
+"""Threads, memory, a million items, explanations and batch scoring."""
 
 import time
 from contextlib import ExitStack
-from statistics import median
+from statistics import median, quantiles
 from typing import Annotated
 
 import polars as pl
@@ -12,7 +12,7 @@ from loadtest.benchmarks.reference.models import WORKLOADS
 from loadtest.harness import options
 from loadtest.harness.processes import CORES, WIDERANK, failure, memory_mb, run
 from loadtest.harness.results import Figures, Results
-from loadtest.harness.servers import Server, widerank
+from loadtest.harness.servers import Server, call, widerank
 from loadtest.harness.traffic import Traffic
 from loadtest.harness.wrk import Requests
 
@@ -80,6 +80,19 @@ def million(seconds: int) -> Figures:
     yield "time with 1,000,000 items / with 100,000", times[1] / times[0]
 
 
+def explain(seconds: int) -> Figures:
+    times = []
+    with widerank(_PAPER.models(), "--no-access-log") as server:
+        for body in Traffic(_PAPER.models()).bodies(70 * seconds, [500]):
+            began = time.perf_counter()
+            status, _ = call(server.port, "/v1/explain", body)
+            times.append(1000 * (time.perf_counter() - began))
+            if status != 200:
+                raise failure(f"/v1/explain answered {status}", server.log)
+    yield "`/v1/explain`, 500 candidates: median ms", median(times)
+    yield "95th percentile", quantiles(times, n=20)[-1]
+
+
 def score(seconds: int) -> Figures:
     """The whole command, start-up included, on a log of some length and on twice that."""
     workload = WORKLOADS["default"]
@@ -97,7 +110,7 @@ def score(seconds: int) -> Figures:
             file.unlink()
 
 
-CHECKS = {check.__name__: check for check in (memory, million, threads, score)}
+CHECKS = {check.__name__: check for check in (memory, million, threads, explain, score)}
 
 
 def main(
