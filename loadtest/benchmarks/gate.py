@@ -96,7 +96,7 @@ def _report(results: Results, retrains: list[Retrain]) -> None:
 
 
 def main(
-    data: Annotated[Path, typer.Argument(help="Holds the folders ebnerd, kuairand and ml-1m.")],
+    data: Annotated[Path, typer.Argument(help="Has the folders ebnerd and kuairand.")],
     logs: Annotated[str, typer.Option(help=f"Any of {', '.join(LOGS)}.")] = "all",
     starts: Annotated[str, typer.Option(help="cold or warm.")] = "all",
     seed: Annotated[int, typer.Option(min=0, help="Chooses the users or the period, too.")] = 1,

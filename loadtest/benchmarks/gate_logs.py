@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from loadtest.benchmarks.datasets import movielens
 from loadtest.benchmarks.impression_logs import news, videos
 from widerank_export.dataset.synthetic import app_store_log
 
@@ -35,13 +36,13 @@ def _videos(data: Path, seed: int) -> Days:
     return _by_day(videos(data), seed)
 
 
-def _films(data: Path, seed: int) -> Days:
+def _films(_: Path, seed: int) -> Days:
     """MovieLens has no regular days, so a day is the next 10,000 ratings."""
-    folder = data / "ml-1m"
-    rows = pl.read_csv(folder / "by-time" / "train.csv").rename({"label": "click"})
+    split = movielens("by-time")
+    rows = pl.read_csv(split.train).rename({"label": "click"})
     rows = rows.slice(200_000 * seed % 700_000, 80_000)
-    for side in ("user", "item"):
-        table = pl.read_csv(folder / f"{side}s.csv", infer_schema=False)
+    for side, file in (("user", split.users), ("item", split.items)):
+        table = pl.read_csv(file, infer_schema=False)
         rows = rows.join(table, f"{side}_id", maintain_order="left")
     return list(rows.iter_slices(10_000))
 

@@ -10,11 +10,14 @@ import polars as pl
 import typer
 
 from loadtest import WORK
+from loadtest.benchmarks.datasets import Split
+from loadtest.benchmarks.impression_logs import videos_split
 from loadtest.harness import options
 from loadtest.harness.processes import WIDERANK, run
 from loadtest.harness.results import Results
 from loadtest.harness.traffic import Traffic
 from loadtest.harness.trainers import train_widerank
+from loadtest.harness.venvs import installed
 from widerank import Ranker
 from widerank_export.metrics import auc, spearman
 
@@ -25,6 +28,8 @@ ALL_HEADS, ONE_LABEL = "five heads", "one label each"
 PEERS = {"mmoe": "torch-rechub MMoE", "ple": "torch-rechub PLE", "lightgbm": "LightGBM Tweedie"}
 MODELS = {name: name for name in ("heads", *LABELS, *PEERS)}
 
+_OUTCOMES = {"long_view": "long_view", AMOUNT: AMOUNT} | {name: f"is_{name}" for name in LABELS[1:]}
+_PEER_PACKAGES = ("torch-rechub==0.9.0", "torch==2.13.0", "lightgbm==4.7.0", "polars")
 _PEER_SCRIPT = Path(__file__).parent / "peers" / "several_goals.py"
 _COLUMNS = (*LABELS, "rank correlation", "predicted / actual")
 
@@ -33,19 +38,24 @@ def _folder(model: str, seed: int, signals: bool) -> Path:
     return WORK / "heads" / f"{model}-{seed}{'-signals' * signals}"
 
 
-def _widerank(data: Path, model: str, seed: int, signals: bool) -> pl.DataFrame:
+def _widerank(split: Split, model: str, seed: int, signals: bool) -> pl.DataFrame:
     """The test rows' predictions, by head, as a server with no feedback gives them."""
     folder = _folder(model, seed, signals)
     heads = {"label": LABELS, "amount": [AMOUNT], "score": FORMULA}
     if model != "heads":
         heads = {"label": model, "ignore": [name for name in (*LABELS, AMOUNT) if name != model]}
-    arguments = [data / "train.parquet", "--valid", data / "valid.parquet"]
-    arguments += ["--users", data / "users.parquet", "--seed", seed]
+    arguments = [split.train, *split.options(), "--seed", seed]
     models = train_widerank(folder, arguments, {"data": heads | {"signals": signals}}).models
     out = folder / "scores.parquet"
-    run([*WIDERANK, "score", models, data / "test.parquet", "--out", out], folder / "score.log")
+    run([*WIDERANK, "score", models, split.test, "--out", out], folder / "score.log")
     columns = {name: f"score_{name}" for name in (*LABELS, AMOUNT)}
     return pl.read_parquet(out).select(**columns if model == "heads" else {model: "score"})
+
+
+def _peer(split: Split, name: str, seed: int, out: Path) -> None:
+    out.parent.mkdir(parents=True, exist_ok=True)
+    python = installed("several-goals", *_PEER_PACKAGES) / "python"
+    run([python, _PEER_SCRIPT, split.train.parent, name, seed, out], out.with_name("train.log"))
 
 
 def _figures(predicted: pl.DataFrame, test: pl.DataFrame) -> dict[str, float]:
@@ -81,30 +91,26 @@ def _serving_ms(repositories: list[Path], top_k: int | None) -> list[float]:
 
 
 def main(
-    data: Annotated[Path, typer.Argument(help="Holds train, valid, test and users.parquet.")],
+    data: Annotated[Path, typer.Argument(help="Has the folder kuairand.")],
     models: Annotated[str, typer.Option(help=f"Any of {', '.join(MODELS)}.")] = "all",
     seeds: Annotated[int, typer.Option(min=1, help="How many, counting from 0.")] = 3,
     signals: Annotated[bool, typer.Option(help="Let widerank derive signals.")] = True,
-    peers: Annotated[
-        Path | None, typer.Option(help="A python with torch-rechub 0.9.0 and lightgbm.")
-    ] = None,
     resume: Annotated[bool, typer.Option(help="Keep the predictions of an earlier run.")] = False,
     out: options.Out = options.RESULTS,
 ) -> None:
     """Test AUC of each label, and how well watch time is predicted: the mean (and the range) over
     the seeds. Then the time that five heads and a formula take, beside one head."""
-    names = [name for name in options.chosen(models, MODELS) if peers or name not in PEERS]
-    results, test = Results(out, "heads"), pl.read_parquet(data / "test.parquet")
+    names, split = options.chosen(models, MODELS), videos_split(data, "kuairand-heads", _OUTCOMES)
+    results, test = Results(out, "heads"), pl.read_parquet(split.test)
     measured: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for seed in range(seeds):
         for name in names:
             file = _folder(name, seed, signals and name not in PEERS) / "predicted.parquet"
             if not (resume and file.exists()):
                 if name in PEERS:
-                    file.parent.mkdir(parents=True, exist_ok=True)
-                    run([peers, _PEER_SCRIPT, data, name, seed, file], file.with_name("train.log"))
+                    _peer(split, name, seed, file)
                 else:
-                    _widerank(data, name, seed, signals).write_parquet(file)
+                    _widerank(split, name, seed, signals).write_parquet(file)
             title = PEERS.get(name) or (ALL_HEADS if name == "heads" else ONE_LABEL)
             predicted = pl.read_parquet(file)
             for figure, value in _figures(predicted, test).items():

@@ -5,6 +5,7 @@ KuaiRand-Pure is by Gao et al. (2022), under CC BY-SA 4.0. EB-NeRD is by Kruse e
 `kuairand/{val,test}.parquet` and `kuairand/user_features_pure.csv`.
 """
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from loadtest import WORK
 from loadtest.benchmarks.datasets import Split
 
 _DAY = 86_400
+_LONG_VIEW = {"click": "long_view"}
 _USER_COLUMNS = ("user_active_degree", "follow_user_num", "fans_user_num", "register_days")
 
 
@@ -46,12 +48,12 @@ def news(data: Path) -> pl.DataFrame:
     return pl.concat(weeks).sort("timestamp", "request_id", maintain_order=True)
 
 
-def videos(data: Path) -> pl.DataFrame:
-    """KuaiRand in time order, with a long view as the `click`."""
+def videos(data: Path, outcomes: Mapping[str, str] = _LONG_VIEW) -> pl.DataFrame:
+    """KuaiRand in time order. `outcomes` gives the published column for each outcome's name."""
     rows = pl.read_parquet([data / "kuairand" / name for name in ("val.parquet", "test.parquet")])
     return rows.sort("time_ms", maintain_order=True).select(
         pl.col("user_id"),
-        pl.col("long_view").alias("click"),
+        *(pl.col(column).alias(name) for name, column in outcomes.items()),
         pl.col("video_id").alias("item_id"),
         (pl.col("time_ms") // 1000).alias("timestamp"),
         pl.format("t{}", "tab").alias("tab"),
@@ -69,11 +71,13 @@ def news_split(data: Path) -> Split:
     return _split("ebnerd", rows, second_week - _DAY, second_week)
 
 
-def videos_split(data: Path) -> Split:
+def videos_split(
+    data: Path, name: str = "kuairand", outcomes: Mapping[str, str] = _LONG_VIEW
+) -> Split:
     """70%, 10% and 20% of the rows, by time."""
-    rows, users = videos(data), WORK / "data" / "kuairand" / "users.parquet"
+    rows, users = videos(data, outcomes), WORK / "data" / name / "users.parquet"
     cuts = (rows["timestamp"][int(share * len(rows))] for share in (0.7, 0.8))
-    split = _split("kuairand", rows, *cuts, users)
+    split = _split(name, rows, *cuts, users)
     table = pl.read_csv(data / "kuairand" / "user_features_pure.csv")
     table.select("user_id", *_USER_COLUMNS).write_parquet(users)
     return split
