@@ -162,6 +162,10 @@ class Fleet:
         traffic = Traffic(models)
         fields = {"top_k": 10, "budget_ms": budget_ms}
         self._requests = [traffic.request(size, **fields) for _ in range(_BODIES)]
+        # Signals fade with time, so scores can be checked only for a request that states its own.
+        if time_column := Repository(models).open().manifest.spec.time:
+            for request in self._requests:
+                request["context"][time_column] = int(time.time())
         self._truths = [self._truth(number) for number in range(1, SHIFTS + 1)]
         if self._truths[0] == self._truths[1]:
             raise SystemExit("versions cannot be told apart; use a model that has a crossed pair")
